@@ -1,0 +1,35 @@
+// What the replacement action_engine.cpp offers MindIO TFT beyond the members of its class. Any thread may
+// call these once Initialize has returned. Each returns false, or "", if the engine or the rank is unknown.
+#ifndef RANKCALL_MINDIO_HPP
+#define RANKCALL_MINDIO_HPP
+
+#include <cstdint>
+#include <string>
+
+namespace ock {
+namespace ttp {
+class ActionEngine;
+}
+} // namespace ock
+
+namespace rankcall {
+namespace mindio {
+
+// The running action stops waiting for the rank. The next one tries it again, so a host needs no call to
+// match this one when the rank reconnects.
+bool LinkGone(ock::ttp::ActionEngine *engine, int32_t rank);
+
+// As LinkGone, but later actions leave the rank out too, until DeclareBack.
+bool DeclareLost(ock::ttp::ActionEngine *engine, int32_t rank);
+bool DeclareBack(ock::ttp::ActionEngine *engine, int32_t rank);
+
+// Ends the running action; false if there is none.
+bool Cancel(ock::ttp::ActionEngine *engine);
+
+// The running or last action in one line, such as "ok 0-6, lost 7".
+std::string Report(ock::ttp::ActionEngine *engine);
+
+} // namespace mindio
+} // namespace rankcall
+
+#endif
