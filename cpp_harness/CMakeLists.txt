@@ -1,0 +1,3 @@
+find_package(Threads REQUIRED)
+
+add_subdirectory(host)
