@@ -1,0 +1,102 @@
+// Package action sends a message to a set of ranks and learns what became of each.
+//
+// It owns no socket. An [Engine] calls a send function, and the transport hands it two kinds of event, on any
+// goroutine and in any order: a callback (the message left, or could not) and a reply (the rank's answer).
+//
+// All decisions are made by a [Machine], a step function with no clock and no I/O. Engine is the loop that
+// drives one for Go callers; the C library and simulations bring their own.
+package action
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Limits. Input past one is refused with [ErrArgument].
+const (
+	MaxWorld        = 1 << 20
+	MaxListed       = 1 << 22 // Groups in one action, and entries in all their lists.
+	MaxOps          = 1 << 16
+	MaxMessageTypes = 1 << 15
+	MaxAttachment   = 10 << 20 // Bytes of data and error text on one reply.
+	MaxLimit        = 30 * 24 * time.Hour
+)
+
+// Every error of this package wraps one of these.
+var (
+	ErrFailed    = errors.New("action failed")
+	ErrCancelled = errors.New("action cancelled")
+	ErrArgument  = errors.New("bad argument")
+	ErrState     = errors.New("wrong state")
+	ErrBusy      = errors.New("an action is running")
+	ErrStale     = errors.New("no action expects this event from this rank with this sn")
+)
+
+func badArgument(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrArgument, fmt.Sprintf(format, args...))
+}
+
+// Action is one call to some ranks.
+type Action struct {
+	Op     Op
+	Groups []Group
+	// SN is the number that replies must quote. Any will do, a repeated one too.
+	SN uint16
+	// NoReply makes the action succeed once its messages are sent.
+	NoReply bool
+	// Retries is the number of further rounds for ranks that stay silent.
+	Retries uint32
+	// Limit is how long ranks have to answer in each round. Zero takes the op's.
+	Limit time.Duration
+	// Policy, unless zero, overrides the engine's.
+	Policy Policy
+}
+
+// Group is one message and the ranks that get it. The engine changes none of it.
+type Group struct {
+	Type  MessageType
+	Body  []byte
+	Ranks []int32
+}
+
+// Taken is what a send function writes over each rank that it has taken.
+const Taken int32 = 1<<31 - 1
+
+// Offer asks the transport to send one group's message to some of its ranks. The slices are valid until the
+// send function returns.
+type Offer struct {
+	// Group is an index into the action's groups.
+	Group int
+	// Ranks is the send function's to change. It must skip entries that are [Taken].
+	Ranks []int32
+	// Contexts has an entry for each of Ranks, to be handed back with its callback.
+	Contexts []Context
+	// Refusals is how often in a row this list has been refused.
+	Refusals int
+}
+
+// Context names one message to one rank.
+type Context struct {
+	Rank int32
+	SN   uint16
+	_    uint16 // The C ABI shares this layout.
+}
+
+// ParseContext reads the 8 bytes in which MindIO's transport carries a context: int32 rank, uint16 sn, padding.
+func ParseContext(b []byte) (Context, error) {
+	if len(b) != 8 {
+		return Context{}, badArgument("a context has 8 bytes, not %d", len(b))
+	}
+	return Context{Rank: int32(binary.LittleEndian.Uint32(b)), SN: binary.LittleEndian.Uint16(b[4:])}, nil
+}
+
+// SendResult is what a callback says. Any value above zero is a failure.
+type SendResult int32
+
+const (
+	Sent SendResult = iota
+	SendTimeout
+	LinkBroken
+)

@@ -1,0 +1,65 @@
+package board
+
+// Arm targets ranks with a new action, which awaits both of their events.
+func (b *Board) Arm(ranks []int32, sn uint16) {
+	fresh := Word(sn)<<snShift | callbackAwaited | replyAwaited
+	for _, rank := range ranks {
+		b.update(rank, func(w Word) Word {
+			next := fresh | (w+epochOne)&epochMask
+			if w&down != 0 {
+				next |= down | lost
+			}
+			return next
+		})
+	}
+}
+
+// CloseCallback rejects a first callback from now on. Repeats stay welcome.
+func (b *Board) CloseCallback(rank int32) {
+	b.replaceCallback(rank, callbackAwaited, 0)
+}
+
+// CloseReply rejects a first reply from now on. Repeats stay welcome.
+func (b *Board) CloseReply(rank int32) {
+	b.update(rank, func(w Word) Word {
+		if w&replyMask != replyAwaited {
+			return w
+		}
+		return w.with(replyMask, 0)
+	})
+}
+
+// ClearCallback awaits the callback anew.
+func (b *Board) ClearCallback(rank int32) {
+	b.update(rank, func(w Word) Word { return w.with(callbackMask, callbackAwaited) })
+}
+
+// ClearFailedCallback awaits the callback anew if the last one was a failure.
+func (b *Board) ClearFailedCallback(rank int32) {
+	b.replaceCallback(rank, callbackFailed, callbackAwaited)
+}
+
+// AssumeSent stores a success in place of a callback that has not come.
+func (b *Board) AssumeSent(rank int32) {
+	b.replaceCallback(rank, callbackAwaited, callbackSent)
+}
+
+// ClearReply awaits the reply anew if it is settled with this status. Any other reply is newer than the
+// caller's knowledge, and stays.
+func (b *Board) ClearReply(rank, status int32) {
+	b.update(rank, func(w Word) Word {
+		if !w.Settled() || w.Status() != status {
+			return w
+		}
+		return w.with(replyMask|statusMask, replyAwaited) + epochOne
+	})
+}
+
+func (b *Board) replaceCallback(rank int32, from, to Word) {
+	b.update(rank, func(w Word) Word {
+		if w&callbackMask != from {
+			return w
+		}
+		return w.with(callbackMask, to)
+	})
+}

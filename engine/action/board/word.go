@@ -1,0 +1,74 @@
+package board
+
+// Word is all that events know of one rank. It changes only by compare-and-swap, so one load is a consistent
+// view. The zero Word is a rank that no action has targeted, and it rejects every event.
+//
+//	bits  0-30  status of the last reply
+//	     31-46  sn of the last action that targeted the rank
+//	     47-48  callback: closed, awaited, sent, failed
+//	     49-50  reply: closed, awaited, in its hook, settled
+//	     51     down: declared lost, and not back since
+//	     52     lost: was down at some time in the rank's last action
+//	     53-63  epoch
+//
+// The epoch rises each time the reply is awaited anew. It keeps a hook that outlives its action from settling
+// a later reply, unless it outlives a multiple of 2048 of them.
+type Word uint64
+
+const (
+	statusMask Word = 1<<31 - 1
+
+	snShift      = 31
+	snMask  Word = 0xffff << snShift
+
+	callbackAwaited Word = 1 << 47
+	callbackSent    Word = 2 << 47
+	callbackFailed  Word = 3 << 47
+	callbackMask    Word = 3 << 47
+
+	replyAwaited Word = 1 << 49
+	replyInHook  Word = 2 << 49
+	replySettled Word = 3 << 49
+	replyMask    Word = 3 << 49
+
+	down Word = 1 << 51
+	lost Word = 1 << 52
+
+	epochOne  Word = 1 << 53
+	epochMask Word = 0x7ff << 53
+)
+
+// AwaitsCallback reports that the rank's callback has not come.
+func (w Word) AwaitsCallback() bool { return w&callbackMask == callbackAwaited }
+
+// Sent reports that the last callback was a success.
+func (w Word) Sent() bool { return w&callbackMask == callbackSent }
+
+// SendFailed reports that the last callback was a failure.
+func (w Word) SendFailed() bool { return w&callbackMask == callbackFailed }
+
+// Answered reports that a reply has come, whether or not its hook has returned.
+func (w Word) Answered() bool { return w&replyInHook != 0 }
+
+// InHook reports that a reply has come and its hook has not returned.
+func (w Word) InHook() bool { return w&replyMask == replyInHook }
+
+// Settled reports that a reply has come and its hook has returned.
+func (w Word) Settled() bool { return w&replyMask == replySettled }
+
+// Unheard reports that neither event has come.
+func (w Word) Unheard() bool { return w&(callbackMask|replyMask) == callbackAwaited|replyAwaited }
+
+// Lost reports that the rank was declared lost before or during its last action.
+func (w Word) Lost() bool { return w&lost != 0 }
+
+// Status is that of the last reply, if the rank has answered.
+func (w Word) Status() int32 { return int32(w & statusMask) }
+
+// SameReply reports that two answered words of one rank hold the same status from the same round.
+func (w Word) SameReply(other Word) bool { return (w^other)&(epochMask|statusMask) == 0 }
+
+func (w Word) sn() uint16 { return uint16(w & snMask >> snShift) }
+
+// with replaces the bits under mask.
+func (w Word) with(mask, bits Word) Word { return w&^mask | bits }

@@ -1,0 +1,50 @@
+package action
+
+import (
+	"cmp"
+
+	"go.uber.org/zap"
+)
+
+// Config is what stays the same for an engine's whole life. The zero Config behaves as MindIO does.
+type Config struct {
+	// Protocol, unless nil, replaces MindIO's.
+	Protocol *Protocol
+	// Policy is that of actions that name none. Zero means [MindIO].
+	Policy Policy
+	// Logger gets one entry for each action, and none for an event. Nil logs nothing.
+	Logger *zap.Logger
+}
+
+// Checked returns a copy of c with its defaults filled in, or says which rule it breaks.
+func (c Config) Checked() (Config, error) {
+	if err := c.Policy.check(); err != nil {
+		return Config{}, err
+	}
+	if c.Protocol != nil {
+		protocol, err := c.Protocol.Checked()
+		if err != nil {
+			return Config{}, err
+		}
+		c.Protocol = &protocol
+	}
+	c.Policy = cmp.Or(c.Policy, MindIO)
+	c.Logger = cmp.Or(c.Logger, zap.NewNop())
+	return c, nil
+}
+
+// Vocabulary is the protocol that c stands for, given the value of [TimeLimitVariable].
+func (c Config) Vocabulary(timeLimit string) Protocol {
+	if c.Protocol != nil {
+		return *c.Protocol
+	}
+	return MindIOProtocol(timeLimit)
+}
+
+// CheckWorld refuses a number of ranks that no engine takes.
+func CheckWorld(world int) error {
+	if world < 1 || world > MaxWorld {
+		return badArgument("the world has 1 to %d ranks, not %d", MaxWorld, world)
+	}
+	return nil
+}

@@ -1,0 +1,99 @@
+package action
+
+import (
+	"bytes"
+
+	"rankcall/engine/action/board"
+)
+
+// These are made once, so that a peer cannot have text formatted by sending rubbish.
+var (
+	errNegative   = badArgument("the status or result is negative")
+	errOutside    = badArgument("the rank is outside the world")
+	errReplySize  = badArgument("a reply without a parser must have %d bytes", mindIOReplySize)
+	errAttachment = badArgument("the reply attaches more than %d bytes", MaxAttachment)
+)
+
+// HandleCallback says what became of one message. An event that is rejected changes nothing: the error wraps
+// [ErrArgument] if it is malformed and is [ErrStale] if nothing expects it.
+func (e *Engine) HandleCallback(result SendResult, c Context) error {
+	return e.record(func(b *board.Board) board.Outcome { return b.Callback(c.Rank, c.SN, int32(result)) })
+}
+
+// HandleReply parses a message, records it and, if it is the rank's first reply, runs the reply hook of its
+// type. It rejects events as [Engine.HandleCallback] does.
+func (e *Engine) HandleReply(message Message) error {
+	w := e.world.Load()
+	if w == nil {
+		return errNotInitialised
+	}
+	reply, err := e.parse(message)
+	if err != nil {
+		return err
+	}
+	outcome, word := w.board.Reply(reply.Rank, reply.SN, reply.Status, e.now())
+	if outcome != board.First {
+		return rejection(outcome)
+	}
+	defer w.board.Settle(reply.Rank, word)
+	if len(reply.Data) > 0 || reply.ErrorText != "" {
+		w.board.Attach(board.Note{Rank: reply.Rank, Word: word, Data: bytes.Clone(reply.Data), Text: reply.ErrorText})
+	}
+	if hook := e.hooks.reply[message.Type].Load(); hook != nil {
+		(*hook)(message)
+	}
+	return nil
+}
+
+func (e *Engine) parse(message Message) (Reply, error) {
+	if err := checkType(message.Type, len(e.hooks.parsers)); err != nil {
+		return Reply{}, err
+	}
+	parser := e.hooks.defaultParser
+	if own := e.hooks.parsers[message.Type].Load(); own != nil {
+		parser = *own
+	}
+	if parser == nil {
+		if len(message.Body) != mindIOReplySize {
+			return Reply{}, errReplySize
+		}
+		return parseMindIOReply(message.Body), nil
+	}
+	reply := parser(message, Reply{Status: 1, Rank: -1})
+	if len(reply.Data)+len(reply.ErrorText) > MaxAttachment {
+		return Reply{}, errAttachment
+	}
+	return reply, nil
+}
+
+// DeclareLost declares a rank dead. The running action and later ones neither send to it nor wait for it. An
+// answer that it gives before an action ends still counts.
+func (e *Engine) DeclareLost(rank int32) error {
+	return e.record(func(b *board.Board) board.Outcome { return b.DeclareLost(rank) })
+}
+
+// DeclareBack takes a lost rank back, from the next action on.
+func (e *Engine) DeclareBack(rank int32) error {
+	return e.record(func(b *board.Board) board.Outcome { return b.DeclareBack(rank) })
+}
+
+func (e *Engine) record(event func(*board.Board) board.Outcome) error {
+	w := e.world.Load()
+	if w == nil {
+		return errNotInitialised
+	}
+	return rejection(event(w.board))
+}
+
+func rejection(outcome board.Outcome) error {
+	switch outcome {
+	case board.Negative:
+		return errNegative
+	case board.Outside:
+		return errOutside
+	case board.Stale:
+		return ErrStale
+	default:
+		return nil
+	}
+}

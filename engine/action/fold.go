@@ -1,0 +1,87 @@
+package action
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// String is the report in one line, such as "ok 0-1021, failed 1022 (status 3), lost 1023".
+func (r *Report) String() string { return r.fold(math.MaxInt, math.MaxInt) }
+
+// abridged is String cut to a length that suits a log, however the ranks are scattered.
+func (r *Report) abridged() string { return r.fold(32, 4) }
+
+// clause is the ranks that one part of the line names.
+type clause struct {
+	state  State
+	status int64 // Of failed ranks. otherStatuses stands for all that have no clause of their own.
+}
+
+const otherStatuses = math.MaxInt32 + 1
+
+func (r *Report) fold(maxRanges, maxStatuses int) string {
+	if len(r.Ranks) == 0 {
+		return "no ranks"
+	}
+	ranks := map[clause][]int32{}
+	statuses := 0
+	for i := range r.Ranks {
+		rank := &r.Ranks[i]
+		key := clause{state: rank.State}
+		if rank.State == StateFailed {
+			key.status = int64(rank.Status)
+			if _, known := ranks[key]; !known {
+				if statuses++; statuses > maxStatuses {
+					key.status = otherStatuses
+				}
+			}
+		}
+		ranks[key] = append(ranks[key], rank.Rank)
+	}
+
+	var parts []string
+	for _, key := range slices.SortedFunc(maps.Keys(ranks), compareClauses) {
+		part := key.state.String() + " " + foldRanks(ranks[key], maxRanges)
+		if key.status == otherStatuses {
+			part += " (other statuses)"
+		} else if key.state == StateFailed {
+			part += fmt.Sprintf(" (status %d)", key.status)
+		}
+		parts = append(parts, part)
+	}
+	return strings.Join(parts, ", ")
+}
+
+// compareClauses keeps the order of the states, but puts pending, which is zero, last.
+func compareClauses(a, b clause) int {
+	return cmp.Or(cmp.Compare(a.state-1, b.state-1), cmp.Compare(a.status, b.status))
+}
+
+// foldRanks sorts distinct ranks and writes them as "0-3,7".
+func foldRanks(ranks []int32, maxRanges int) string {
+	slices.Sort(ranks)
+	var text []byte
+	for first, ranges := 0, 0; first < len(ranks); ranges++ {
+		if ranges == maxRanges {
+			return fmt.Sprintf("%s and %d more", text, len(ranks)-first)
+		}
+		last := first
+		for last+1 < len(ranks) && ranks[last+1] == ranks[last]+1 {
+			last++
+		}
+		if ranges > 0 {
+			text = append(text, ',')
+		}
+		text = strconv.AppendInt(text, int64(ranks[first]), 10)
+		if last > first {
+			text = strconv.AppendInt(append(text, '-'), int64(ranks[last]), 10)
+		}
+		first = last + 1
+	}
+	return string(text)
+}

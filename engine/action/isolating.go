@@ -1,0 +1,191 @@
+package action
+
+import (
+	"slices"
+	"time"
+
+	"rankcall/engine/action/board"
+)
+
+// isolating is the [Isolate] and [FailFast] policies. A round offers every group at once and has one deadline,
+// the limit after those offers. Ranks in trouble are retried, or given up on, one by one meanwhile.
+type isolating struct {
+	*Machine
+	deadline time.Duration // Forever until the round's first offers are made.
+	// suspects were left untaken in a refused list. A send function may stop at the first rank that it cannot
+	// take, so each is offered again at once, alone. If refused alone it moves to paused, which is in order of
+	// due time because all pauses are equally long.
+	suspects, paused []refusal
+	// While offers follow one another the words are read only after a ring, or each offer would cost a pass.
+	offering bool
+	rings    uint32
+}
+
+// refusal is one entry of a group that the send function has not taken.
+type refusal struct {
+	due   time.Duration
+	group int32
+	rank  int32
+	count int32 // Refusals of this entry alone.
+}
+
+func (p *isolating) begin([]int32) {
+	p.deadline, p.offering = Forever, false
+	p.suspects, p.paused = p.suspects[:0], p.paused[:0]
+}
+
+func (p *isolating) refused(now time.Duration) {
+	for rank := range p.untaken {
+		r := refusal{group: int32(p.offer.Group), rank: rank}
+		if len(p.offer.Ranks) > 1 {
+			p.suspects = append(p.suspects, r)
+			continue
+		}
+		r.count, r.due = int32(p.offer.Refusals)+1, now+refusalPause
+		if r.count < maxRefusals {
+			p.paused = append(p.paused, r)
+		} else if !p.moot(r) {
+			p.records[rank].blame = StateRefused
+			p.offering = false
+		}
+	}
+}
+
+func (p *isolating) next(now time.Duration) *Command {
+	if p.news() && p.doomed() {
+		return nil
+	}
+	for {
+		if p.nextOffer(p.board, p.action.SN) || p.offerRefused(&p.suspects, now) {
+			return p.send()
+		}
+		if p.deadline == Forever {
+			p.deadline = now + p.action.Limit
+		}
+		if now >= p.deadline {
+			p.blameUndelivered()
+			return nil
+		}
+		if p.offerRefused(&p.paused, now) {
+			return p.send()
+		}
+		wanting, resending := p.survey()
+		if p.doomed() {
+			return nil
+		}
+		if resending {
+			continue
+		}
+		p.paused = slices.DeleteFunc(p.paused, p.moot)
+		switch {
+		case len(p.paused) > 0:
+			return p.wait(max(wanting, 1), min(p.paused[0].due, p.deadline))
+		case wanting > 0:
+			return p.wait(wanting, p.deadline)
+		default:
+			return nil
+		}
+	}
+}
+
+// offerRefused takes the next entry that is due from a queue, and makes it the offer.
+func (p *isolating) offerRefused(queue *[]refusal, now time.Duration) bool {
+	for len(*queue) > 0 && (*queue)[0].due <= now {
+		r := (*queue)[0]
+		*queue = (*queue)[1:]
+		if !p.moot(r) {
+			p.offerAlone(int(r.group), r.rank, p.action.SN, int(r.count))
+			return true
+		}
+	}
+	return false
+}
+
+// moot reports that a refused entry needs no offer: its rank is lost, or an event shows that it was taken.
+func (p *isolating) moot(r refusal) bool {
+	word := p.board.Load(r.rank)
+	return word.Lost() || !word.Unheard() && !p.records[r.rank].repeated
+}
+
+// alarms is what, besides a loss, may end the action early.
+func (p *isolating) alarms() board.Watch {
+	if p.action.Policy == FailFast && !p.action.NoReply {
+		return board.FailedReplies
+	}
+	return 0
+}
+
+// news reports whether anything may have doomed the action since the last offer.
+func (p *isolating) news() bool {
+	if !p.offering {
+		p.board.Watch(p.alarms())
+	} else if p.rings == p.board.Rings() {
+		return false
+	}
+	p.offering, p.rings = true, p.board.Rings()
+	return true
+}
+
+// survey counts the ranks that are still awaited, and starts a wave for those whose callback failed.
+func (p *isolating) survey() (wanting int, resending bool) {
+	awaited := board.SettledReplies
+	if p.action.NoReply {
+		awaited = board.FirstEvents
+	}
+	p.offering = false
+	p.board.Watch(awaited | board.FailedCallbacks | p.alarms())
+	for _, rank := range p.targets {
+		rec, word := &p.records[rank], p.board.Load(rank)
+		if word.Answered() || p.stateOf(rec, word) != StatePending {
+			continue
+		}
+		if word.SendFailed() {
+			if rec.failures++; rec.failures == maxAttempts {
+				rec.blame = StateUndelivered
+				continue
+			}
+			if !resending {
+				resending = true
+				p.startWave()
+			}
+			p.board.ClearFailedCallback(rank)
+			p.enlist(rank)
+		}
+		wanting++
+	}
+	return wanting, resending
+}
+
+// doomed ends a fail-fast action if some rank has put success out of reach.
+func (p *isolating) doomed() bool {
+	if p.action.Policy != FailFast {
+		return false
+	}
+	for _, rank := range p.targets {
+		rec, word := &p.records[rank], p.board.Load(rank)
+		state := p.stateOf(rec, word)
+		if state == StatePending && word.Answered() && p.roundsLeft == 0 {
+			rec.blame, state = StateSilent, StateSilent
+		}
+		if state != StatePending && state != StateOK {
+			p.cause = causeCannotSucceed
+			return true
+		}
+	}
+	return false
+}
+
+// blameUndelivered gives up, at the deadline, on ranks that are not known to have been sent the message.
+func (p *isolating) blameUndelivered() {
+	for _, r := range p.paused {
+		if !p.moot(r) {
+			p.records[r.rank].blame = StateRefused
+		}
+	}
+	for _, rank := range p.targets {
+		rec, word := &p.records[rank], p.board.Load(rank)
+		if rec.blame == StatePending && !word.Sent() && !word.Answered() {
+			rec.blame = StateUndelivered
+		}
+	}
+}

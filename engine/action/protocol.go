@@ -1,0 +1,70 @@
+package action
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Op is a kind of action: an index into a protocol's Ops.
+type Op uint32
+
+// MessageType tells messages apart on the wire.
+type MessageType int32
+
+// OpSpec describes one op.
+type OpSpec struct {
+	Name  string
+	Limit time.Duration // How long ranks have to answer.
+}
+
+// Protocol is the vocabulary of an engine.
+type Protocol struct {
+	Ops []OpSpec
+	// MessageTypes is one more than the highest type of a reply. Zero means MindIO's 48.
+	MessageTypes int
+	// SilentStatus, unless zero, is a status that answers without deciding: its rank stays silent.
+	SilentStatus int32
+	// Parser reads replies whose type has no parser of its own. Nil takes MindIO's 12-byte layout.
+	Parser Parser
+}
+
+// Message is a reply as the transport received it.
+type Message struct {
+	Type MessageType
+	Body []byte
+}
+
+// Reply is what a message means. Data and ErrorText are copied into the report from a rank's first reply.
+type Reply struct {
+	Status    int32 // Zero is success.
+	SN        uint16
+	Rank      int32
+	Data      []byte
+	ErrorText string
+}
+
+// Parser fills in a reply that is preset to status 1, sn 0 and rank -1. To reject a message, return the preset.
+type Parser func(message Message, preset Reply) Reply
+
+// Checked returns a copy of p with its defaults filled in, or says which rule it breaks.
+func (p Protocol) Checked() (Protocol, error) {
+	if len(p.Ops) < 1 || len(p.Ops) > MaxOps {
+		return Protocol{}, badArgument("a protocol has 1 to %d ops, not %d", MaxOps, len(p.Ops))
+	}
+	for op, spec := range p.Ops {
+		if spec.Limit <= 0 || spec.Limit > MaxLimit {
+			return Protocol{}, badArgument("the limit of op %d must be above 0 and at most 30 days", op)
+		}
+	}
+	if p.MessageTypes < 0 || p.MessageTypes > MaxMessageTypes {
+		return Protocol{}, badArgument("a protocol has 1 to %d message types, not %d",
+			MaxMessageTypes, p.MessageTypes)
+	}
+	if p.SilentStatus < 0 {
+		return Protocol{}, badArgument("the silent status is negative: %d", p.SilentStatus)
+	}
+	p.Ops = slices.Clone(p.Ops)
+	p.MessageTypes = cmp.Or(p.MessageTypes, mindIOMessageTypes)
+	return p, nil
+}

@@ -1,0 +1,143 @@
+package action
+
+import (
+	"encoding/json"
+	"strconv"
+	"time"
+)
+
+// State is what became of one rank in an action.
+type State uint8
+
+const (
+	StatePending     State = iota // Still had time to answer.
+	StateOK                       // Replied with status 0; with no reply asked for, was sent to.
+	StateFailed                   // Replied with another status.
+	StateSilent                   // Was sent the message and did not answer within the limit.
+	StateLost                     // Was declared lost and had not answered.
+	StateRefused                  // The send function would not take it.
+	StateUndelivered              // The send function took it, but its callback failed or never came.
+	StateNotSent                  // The action ended before its turn.
+)
+
+var stateNames = []string{"pending", "ok", "failed", "silent", "lost", "refused", "undelivered", "not_sent"}
+
+func (s State) String() string { return nameOf(stateNames, s) }
+
+// ToBlame reports that the rank had its chance and gave no answer. A rank that failed did answer.
+func (s State) ToBlame() bool { return s >= StateSilent && s <= StateUndelivered }
+
+// Result is how an action stands as a whole.
+type Result int32
+
+const (
+	ResultRunning Result = iota
+	ResultOK
+	ResultFailed
+	ResultCancelled
+)
+
+var resultNames = []string{"running", "ok", "failed", "cancelled"}
+
+func (r Result) String() string { return nameOf(resultNames, r) }
+
+func nameOf[T ~uint8 | ~int32](names []string, value T) string {
+	if int(value) < 0 || int(value) >= len(names) {
+		return strconv.Itoa(int(value))
+	}
+	return names[value]
+}
+
+// NoStatus is the status of a rank that has not replied.
+const NoStatus = -1
+
+// Report is a copy of how an action stands or ended. Later events do not change it.
+type Report struct {
+	Op      Op
+	Name    string // Of the op.
+	SN      uint16
+	Policy  Policy
+	Result  Result
+	Cause   string // Why the action ended before all ranks had had their time, if it did. For people to read.
+	Limit   time.Duration
+	Elapsed time.Duration
+	Ranks   []RankReport // Each target once, in the order in which the action first listed them.
+}
+
+// RankReport is one rank's part of a report.
+type RankReport struct {
+	Rank      int32
+	State     State
+	Status    int32         // Of its last reply, or NoStatus.
+	Sends     uint32        // How often the send function was asked to send to it.
+	ReplyTime time.Duration // From the start of the action to its reply, if it has one.
+	Data      []byte        // Attached to its reply. Reports of one action share it, so do not change it.
+	ErrorText string        // Likewise.
+}
+
+// Count is the number of ranks in a state.
+func (r *Report) Count(state State) int {
+	n := 0
+	for i := range r.Ranks {
+		if r.Ranks[i].State == state {
+			n++
+		}
+	}
+	return n
+}
+
+type reportJSON struct {
+	OK        bool           `json:"ok"`
+	Result    string         `json:"result"`
+	Cause     string         `json:"cause,omitempty"`
+	Op        Op             `json:"op"`
+	Name      string         `json:"name"`
+	SN        uint16         `json:"sn"`
+	Policy    string         `json:"policy"`
+	LimitMS   float64        `json:"limit_ms"`
+	ElapsedMS float64        `json:"elapsed_ms"`
+	Counts    map[string]int `json:"counts"`
+	Ranks     []rankJSON     `json:"ranks"`
+}
+
+type rankJSON struct {
+	Rank    int32    `json:"rank"`
+	State   string   `json:"state"`
+	Status  *int32   `json:"status,omitempty"`
+	Sends   uint32   `json:"sends"`
+	ReplyMS *float64 `json:"reply_ms,omitempty"`
+	Data    []byte   `json:"data,omitempty"`
+	Error   string   `json:"error,omitempty"`
+}
+
+// MarshalJSON gives the form that docs/report.md describes.
+func (r *Report) MarshalJSON() ([]byte, error) {
+	out := reportJSON{
+		OK:        r.Result == ResultOK,
+		Result:    r.Result.String(),
+		Cause:     r.Cause,
+		Op:        r.Op,
+		Name:      r.Name,
+		SN:        r.SN,
+		Policy:    r.Policy.String(),
+		LimitMS:   milliseconds(r.Limit),
+		ElapsedMS: milliseconds(r.Elapsed),
+		Counts:    make(map[string]int, len(stateNames)),
+		Ranks:     make([]rankJSON, len(r.Ranks)),
+	}
+	for state, name := range stateNames {
+		out.Counts[name] = r.Count(State(state))
+	}
+	for i := range r.Ranks {
+		rank := &r.Ranks[i]
+		out.Ranks[i] = rankJSON{
+			Rank: rank.Rank, State: rank.State.String(), Sends: rank.Sends, Data: rank.Data, Error: rank.ErrorText,
+		}
+		if rank.Status != NoStatus {
+			out.Ranks[i].Status, out.Ranks[i].ReplyMS = &rank.Status, new(milliseconds(rank.ReplyTime))
+		}
+	}
+	return json.Marshal(out)
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }

@@ -1,0 +1,149 @@
+package action
+
+import (
+	"slices"
+
+	"rankcall/engine/action/board"
+)
+
+// record is what the machine alone knows of a rank. It means something only while the rank is a target.
+type record struct {
+	// wave is the last wave that the rank was enlisted in.
+	wave uint64
+	// word is the rank's word when the last round closed.
+	word     board.Word
+	sends    uint32
+	failures uint8 // Failed callbacks in this round, under the isolating policies.
+	// blame is StatePending until the machine gives up on the rank. An answer outweighs it.
+	blame State
+	// repeated marks a rank that is listed more than once. Its events do not say which entry they are for.
+	repeated bool
+}
+
+// roster is the ranks of an action, and cuts them into offers.
+//
+// Ranks are offered in waves: a wave goes through the groups in order, and offers each group's enlisted ranks.
+// All slices are reused from one action to the next, so that an action like the last allocates nothing.
+type roster struct {
+	records []record // By rank.
+	entries []int32  // The caller's lists, end to end.
+	ends    []int32  // Where each group ends in entries.
+	targets []int32  // The entries without repeats.
+
+	wave      uint64
+	nextGroup int  // The wave is over when this reaches len(ends).
+	firstWave bool // The action's first wave offers empty groups too.
+
+	offer Offer
+}
+
+func checkGroups(groups []Group, world int) (entries int, err error) {
+	for _, group := range groups {
+		entries += len(group.Ranks)
+	}
+	if len(groups) > MaxListed || entries > MaxListed {
+		return 0, badArgument("an action lists at most %d groups and as many ranks, not %d and %d",
+			MaxListed, len(groups), entries)
+	}
+	for index, group := range groups {
+		for _, rank := range group.Ranks {
+			if rank < 0 || int(rank) >= world {
+				return 0, badArgument("rank %d of group %d is outside the world of %d", rank, index, world)
+			}
+		}
+	}
+	return entries, nil
+}
+
+// load takes on checked groups, and starts a wave with all their ranks.
+func (r *roster) load(groups []Group, entries int) {
+	r.entries = slices.Grow(r.entries[:0], entries)
+	r.ends = r.ends[:0]
+	for _, group := range groups {
+		r.entries = append(r.entries, group.Ranks...)
+		r.ends = append(r.ends, int32(len(r.entries)))
+	}
+	r.startWave()
+	r.firstWave = true
+	targets, records, wave := slices.Grow(r.targets[:0], min(entries, len(r.records))), r.records, r.wave
+	for _, rank := range r.entries {
+		if rec := &records[rank]; rec.wave == wave {
+			rec.repeated = true
+		} else {
+			*rec = record{wave: wave}
+			targets = append(targets, rank)
+		}
+	}
+	r.targets = targets
+}
+
+// startWave starts a wave that nobody is enlisted in yet.
+func (r *roster) startWave() {
+	r.wave++
+	r.nextGroup = 0
+	r.firstWave = false
+}
+
+func (r *roster) enlist(rank int32) { r.records[rank].wave = r.wave }
+
+// nextOffer fills r.offer with the wave's next group, less its lost ranks. It is false when the wave is over.
+func (r *roster) nextOffer(b *board.Board, sn uint16) bool {
+	for r.nextGroup < len(r.ends) {
+		group := r.nextGroup
+		r.nextGroup++
+		listed := r.entries[:r.ends[group]]
+		if group > 0 {
+			listed = listed[r.ends[group-1]:]
+		}
+		ranks := slices.Grow(r.offer.Ranks[:0], len(listed))[:len(listed)]
+		contexts := slices.Grow(r.offer.Contexts[:0], len(listed))[:len(listed)]
+		records, wave, n := r.records, r.wave, 0
+		for _, rank := range listed {
+			if rec := &records[rank]; rec.wave == wave && !b.Load(rank).Lost() {
+				rec.sends++
+				ranks[n], contexts[n] = rank, Context{Rank: rank, SN: sn}
+				n++
+			}
+		}
+		r.offer = Offer{Group: group, Ranks: ranks[:n], Contexts: contexts[:n]}
+		if n > 0 || len(listed) == 0 && r.firstWave {
+			return true
+		}
+	}
+	return false
+}
+
+// offerAlone fills r.offer with one rank.
+func (r *roster) offerAlone(group int, rank int32, sn uint16, refusals int) {
+	r.records[rank].sends++
+	r.offer = Offer{
+		Group:    group,
+		Ranks:    append(r.offer.Ranks[:0], rank),
+		Contexts: append(r.offer.Contexts[:0], Context{Rank: rank, SN: sn}),
+		Refusals: refusals,
+	}
+}
+
+// untaken yields the ranks of the last offer that the send function left as they were.
+func (r *roster) untaken(yield func(int32) bool) {
+	for i, context := range r.offer.Contexts {
+		if r.offer.Ranks[i] == context.Rank && !yield(context.Rank) {
+			return
+		}
+	}
+}
+
+// dropLost takes lost ranks out of the last offer, and reports whether the send function had left one of them.
+func (r *roster) dropLost(b *board.Board) (untaken bool) {
+	ranks, contexts, n := r.offer.Ranks, r.offer.Contexts, 0
+	for i, context := range contexts {
+		if b.Load(context.Rank).Lost() {
+			untaken = untaken || ranks[i] == context.Rank
+			continue
+		}
+		ranks[n], contexts[n] = ranks[i], context
+		n++
+	}
+	r.offer.Ranks, r.offer.Contexts = ranks[:n], contexts[:n]
+	return untaken
+}

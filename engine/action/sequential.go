@@ -1,0 +1,199 @@
+package action
+
+import (
+	"time"
+
+	"rankcall/engine/action/board"
+)
+
+// callbackGrace is how long a callback is awaited once its rank's reply has shown that the message arrived.
+const callbackGrace = 2 * time.Second
+
+// sequential is the [MindIO] policy. A round is up to four attempts at delivery, then one wait for replies.
+type sequential struct {
+	*Machine
+	ranks    []int32 // Of this round.
+	phase    phase
+	attempts int
+	deadline time.Duration // Of the phase.
+}
+
+type phase int
+
+const (
+	offering phase = iota
+	pausing        // After a refusal.
+	awaitingCallbacks
+	inGrace // Every rank without a callback has answered.
+	awaitingReplies
+	over
+)
+
+func (s *sequential) begin(ranks []int32) {
+	s.board.Watch(0)
+	s.ranks, s.phase, s.attempts = ranks, offering, 1
+}
+
+func (s *sequential) refused(now time.Duration) {
+	s.offer.Refusals++
+	s.enter(pausing, now+refusalPause)
+}
+
+// next runs phases until one has a command. A phase that has none has moved to another.
+func (s *sequential) next(now time.Duration) (command *Command) {
+	for command == nil && s.phase != over {
+		switch s.phase {
+		case offering:
+			command = s.offerGroup(now)
+		case pausing:
+			command = s.pause(now)
+		case awaitingCallbacks, inGrace:
+			command = s.awaitCallbacks(now)
+		case awaitingReplies:
+			command = s.awaitReplies(now)
+		}
+	}
+	return command
+}
+
+func (s *sequential) enter(p phase, deadline time.Duration) { s.phase, s.deadline = p, deadline }
+
+func (s *sequential) giveUp(c cause) { s.phase, s.cause = over, c }
+
+func (s *sequential) offerGroup(now time.Duration) *Command {
+	if s.nextOffer(s.board, s.action.SN) {
+		return s.send()
+	}
+	s.enter(awaitingCallbacks, now+s.action.Limit)
+	return nil
+}
+
+func (s *sequential) pause(now time.Duration) *Command {
+	s.board.Watch(0)
+	if s.dropLost(s.board) && !s.anyUntaken() {
+		s.phase = offering // Only lost ranks stood in the way.
+		return nil
+	}
+	if now < s.deadline {
+		return s.wait(1, s.deadline)
+	}
+	if s.offer.Refusals == maxRefusals {
+		for rank := range s.untaken {
+			if rec := &s.records[rank]; rec.repeated || s.board.Load(rank).AwaitsCallback() {
+				rec.blame = StateRefused
+			}
+		}
+		s.giveUp(causeRefused)
+		return nil
+	}
+	for rank := range s.untaken {
+		s.records[rank].sends++
+	}
+	s.phase = offering
+	return s.send()
+}
+
+func (s *sequential) anyUntaken() bool {
+	for range s.untaken {
+		return true
+	}
+	return false
+}
+
+func (s *sequential) awaitCallbacks(now time.Duration) *Command {
+	if s.phase == inGrace {
+		s.board.Watch(board.FirstCallbacks)
+	} else {
+		s.board.Watch(board.FirstEvents)
+	}
+	missing, unheard, failed := s.countCallbacks()
+	switch {
+	case missing == 0:
+		s.endAttempt(now, failed > 0)
+	case s.phase == awaitingCallbacks && unheard == 0:
+		s.enter(inGrace, now+callbackGrace)
+	case s.phase == awaitingCallbacks && now < s.deadline:
+		return s.wait(unheard, s.deadline)
+	case s.phase == awaitingCallbacks:
+		s.blameForLostCallbacks()
+		s.giveUp(causeLostCallbacks)
+	case now < s.deadline:
+		return s.wait(missing, s.deadline)
+	default:
+		for _, rank := range s.ranks {
+			if word := s.board.Load(rank); word.Answered() {
+				s.board.AssumeSent(rank)
+			}
+		}
+	}
+	return nil
+}
+
+func (s *sequential) countCallbacks() (missing, unheard, failed int) {
+	b := s.board
+	for _, rank := range s.ranks {
+		switch word := b.Load(rank); {
+		case word.Sent() || word.Lost():
+		case word.SendFailed():
+			failed++
+		case word.Answered():
+			missing++
+		default:
+			missing++
+			unheard++
+		}
+	}
+	return missing, unheard, failed
+}
+
+func (s *sequential) blameForLostCallbacks() {
+	for _, rank := range s.ranks {
+		if s.board.Load(rank).Sent() {
+			s.records[rank].blame = StateSilent
+		} else {
+			s.records[rank].blame = StateUndelivered
+		}
+	}
+}
+
+func (s *sequential) endAttempt(now time.Duration, failed bool) {
+	if !failed {
+		s.enter(awaitingReplies, now+s.action.Limit)
+		if s.action.NoReply {
+			s.phase = over
+		}
+		return
+	}
+	s.board.Watch(0)
+	s.startWave()
+	for _, rank := range s.ranks {
+		if word := s.board.Load(rank); word.SendFailed() && !word.Lost() {
+			s.board.ClearFailedCallback(rank)
+			s.enlist(rank)
+			if s.attempts == maxAttempts {
+				s.records[rank].blame = StateUndelivered
+			}
+		}
+	}
+	if s.attempts == maxAttempts {
+		s.giveUp(causeFailedCallbacks)
+		return
+	}
+	s.attempts++
+	s.phase = offering
+}
+
+func (s *sequential) awaitReplies(now time.Duration) *Command {
+	b, wanting := s.board, 0
+	b.Watch(board.SettledReplies)
+	for _, rank := range s.ranks {
+		if word := b.Load(rank); !word.Settled() && !word.Lost() {
+			wanting++
+		}
+	}
+	if wanting > 0 && now < s.deadline {
+		return s.wait(wanting, s.deadline)
+	}
+	s.phase = over
+	return nil
+}

@@ -1,0 +1,175 @@
+package action
+
+import (
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+
+	"rankcall/engine/action/board"
+)
+
+// decided reports that a rank has answered, and not with the status that leaves it silent.
+func (m *Machine) decided(word board.Word) bool {
+	return word.Answered() && (word.Status() == 0 || word.Status() != m.protocol.SilentStatus)
+}
+
+func (m *Machine) succeeded(word board.Word) bool {
+	if m.action.NoReply {
+		return word.Sent() || word.Answered() && m.action.Policy != MindIO
+	}
+	return word.Answered() && word.Status() == 0
+}
+
+// entryRefused reports that one of a rank's several messages never left, whatever it said to the others.
+func (r *record) entryRefused() bool { return r.repeated && r.blame == StateRefused }
+
+func (m *Machine) stateOf(rec *record, word board.Word) State {
+	switch {
+	case rec.entryRefused():
+		return StateRefused
+	case m.succeeded(word):
+		return StateOK
+	case !m.action.NoReply && m.decided(word):
+		return StateFailed
+	case word.Lost():
+		return StateLost
+	default:
+		return rec.blame
+	}
+}
+
+// finish ends the action on the words that closeRound copied.
+func (m *Machine) finish(now time.Duration, succeeded bool) *Command {
+	m.board.Watch(0)
+	m.elapsed = now - m.started
+	for _, rank := range m.targets {
+		if word := m.records[rank].word; word.AwaitsCallback() || !word.Answered() {
+			m.unheard = append(m.unheard, rank)
+		}
+	}
+	m.command = Command{Kind: Finish}
+	if succeeded {
+		m.result = ResultOK
+		if entry := m.log.Check(zap.DebugLevel, "action succeeded"); entry != nil {
+			entry.Write(m.logFields(m.report(now))...)
+		}
+		return &m.command
+	}
+
+	kind, level := ErrFailed, zap.ErrorLevel
+	m.result = ResultFailed
+	if m.cause == causeCancelled {
+		kind, level = ErrCancelled, zap.WarnLevel
+		m.result = ResultCancelled
+	}
+	m.command.Blamed = m.assignBlame()
+	report := m.report(now)
+	m.command.Err = fmt.Errorf("%w: %s", kind, report.abridged())
+	m.log.Log(level, kind.Error(), m.logFields(report)...)
+	return &m.command
+}
+
+// assignBlame gives each open rank its last state, and returns the ranks for the status hook.
+func (m *Machine) assignBlame() []int32 {
+	// MindIO names every rank that has not answered, even one that had no chance to.
+	nameAll := m.action.Policy == MindIO && m.cause != causeCancelled
+	blamed := []int32{}
+	for _, rank := range m.targets {
+		rec := &m.records[rank]
+		if m.stateOf(rec, rec.word) == StatePending {
+			rec.blame = m.lastState(rec)
+		}
+		state := m.stateOf(rec, rec.word)
+		if nameAll {
+			if m.action.NoReply && !rec.word.Sent() || !m.action.NoReply && !m.decided(rec.word) {
+				blamed = append(blamed, rank)
+			}
+		} else if state.ToBlame() {
+			blamed = append(blamed, rank)
+		}
+	}
+	return blamed
+}
+
+// lastState is what becomes of a rank that is still pending when its action ends.
+func (m *Machine) lastState(rec *record) State {
+	switch {
+	case rec.sends == 0:
+		return StateNotSent
+	case m.cause != "":
+		return StatePending
+	case m.action.NoReply:
+		return StateUndelivered
+	default:
+		return StateSilent
+	}
+}
+
+func (m *Machine) logFields(r *Report) []zap.Field {
+	fields := []zap.Field{
+		zap.Uint32("op", uint32(r.Op)),
+		zap.String("name", r.Name),
+		zap.Uint16("sn", r.SN),
+		zap.Stringer("policy", r.Policy),
+		zap.Duration("limit", r.Limit),
+		zap.Duration("elapsed", r.Elapsed),
+		zap.String("ranks", r.abridged()),
+	}
+	if r.Cause != "" {
+		fields = append(fields, zap.String("cause", r.Cause))
+	}
+	return fields
+}
+
+// Report copies the report of the running action, or else of the last one. It is nil if there has been none.
+func (m *Machine) Report(now time.Duration) *Report {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.strategy == nil {
+		return nil
+	}
+	return m.report(now)
+}
+
+func (m *Machine) report(now time.Duration) *Report {
+	r := &Report{
+		Op:      m.action.Op,
+		Name:    m.protocol.Ops[m.action.Op].Name,
+		SN:      m.action.SN,
+		Policy:  m.action.Policy,
+		Result:  m.result,
+		Cause:   string(m.cause),
+		Limit:   m.action.Limit,
+		Elapsed: m.elapsed,
+		Ranks:   make([]RankReport, len(m.targets)),
+	}
+	if m.result == ResultRunning {
+		r.Elapsed = max(now-m.started, 0)
+		for _, rank := range m.targets {
+			m.records[rank].word = m.board.Load(rank)
+		}
+	}
+	// After the words, so that every settled reply has its note.
+	m.notes = append(m.notes, m.board.TakeNotes()...)
+	notes := make(map[int32]*board.Note, len(m.notes))
+	for i, note := range m.notes {
+		if word := m.records[note.Rank].word; word.Answered() && word.SameReply(note.Word) {
+			notes[note.Rank] = &m.notes[i]
+		}
+	}
+
+	for i, rank := range m.targets {
+		rec := &m.records[rank]
+		line := RankReport{Rank: rank, State: m.stateOf(rec, rec.word), Status: NoStatus, Sends: rec.sends}
+		if rec.word.Answered() {
+			line.Status = rec.word.Status()
+			line.ReplyTime = min(max(m.board.RepliedAt(rank)-m.started, 0), r.Elapsed)
+		}
+		if note := notes[rank]; note != nil {
+			line.Data, line.ErrorText = note.Data, note.Text
+		}
+		r.Ranks[i] = line
+	}
+	return r
+}
