@@ -1,0 +1,61 @@
+# librankcall.so, which the go command builds, as a target that CMake can link.
+find_program(GO_EXECUTABLE go REQUIRED)
+
+set(soname librankcall.so.0) # RANKCALL_SONAME
+set(library_dir ${PROJECT_BINARY_DIR}/lib)
+set(library ${library_dir}/librankcall.so.${PROJECT_VERSION})
+
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*.h)
+file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/engine/*.go)
+file(GLOB own_sources CONFIGURE_DEPENDS *.go *.c *.h)
+set(sources ${headers} ${engine_sources} ${own_sources} exports.map ${PROJECT_SOURCE_DIR}/go.mod)
+list(FILTER sources EXCLUDE REGEX "_test\\.go$")
+
+# Go's build cache does not see headers outside a package, so their digest is made one of the flags.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+set(digest "")
+foreach(header ${headers})
+  file(MD5 ${header} header_digest)
+  string(MD5 digest "${digest}${header_digest}")
+endforeach()
+
+set(target_flags ${CMAKE_C_FLAGS})
+if(CMAKE_SYSROOT)
+  list(APPEND target_flags --sysroot=${CMAKE_SYSROOT})
+endif()
+list(JOIN target_flags " " target_flags)
+list(JOIN RANKCALL_WARNINGS " " warnings)
+
+set(go_env CGO_ENABLED=1 CC=${CMAKE_C_COMPILER} "CGO_LDFLAGS=${target_flags}"
+    "CGO_CFLAGS=-O2 -g ${target_flags} ${warnings} -Wno-unused-parameter -DRC_HEADERS_${digest}")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  list(APPEND go_env GOARCH=arm64)
+endif()
+set(go_flags -buildmode=c-shared -trimpath -buildvcs=false)
+if(RANKCALL_ASAN)
+  list(APPEND go_flags -asan)
+endif()
+
+# Go also writes a header beside its output. It is private, so both are made here and the library is moved.
+add_custom_command(
+  OUTPUT ${library}
+  COMMAND ${CMAKE_COMMAND} -E env ${go_env} ${GO_EXECUTABLE} build ${go_flags}
+          "-ldflags=-extldflags '-Wl,-soname,${soname} \"-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map\"'"
+          -o ${CMAKE_CURRENT_BINARY_DIR}/go.so .
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${library_dir}
+  COMMAND ${CMAKE_COMMAND} -E rename ${CMAKE_CURRENT_BINARY_DIR}/go.so ${library}
+  COMMAND ${CMAKE_COMMAND} -E create_symlink librankcall.so.${PROJECT_VERSION} ${library_dir}/${soname}
+  COMMAND ${CMAKE_COMMAND} -E create_symlink ${soname} ${library_dir}/librankcall.so
+  DEPENDS ${sources}
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+  COMMENT "Building librankcall.so"
+  VERBATIM)
+add_custom_target(rankcall_library ALL DEPENDS ${library})
+
+add_library(rankcall_headers INTERFACE)
+target_include_directories(rankcall_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
+
+add_library(rankcall::rankcall SHARED IMPORTED GLOBAL)
+set_target_properties(rankcall::rankcall PROPERTIES IMPORTED_LOCATION ${library} IMPORTED_SONAME ${soname})
+target_link_libraries(rankcall::rankcall INTERFACE rankcall_headers)
+add_dependencies(rankcall::rankcall rankcall_library)

@@ -1,0 +1,104 @@
+#include "base.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "_cgo_export.h"
+#include "guard.h"
+
+#define TEXT(number) #number
+#define VERSION_TEXT(major, minor, patch) TEXT(major) "." TEXT(minor) "." TEXT(patch)
+
+/* Past this a struct_size is not a later version's but rubbish, and reading that far is unsafe. */
+enum { MAX_STRUCT_SIZE = 1024 };
+
+enum { MAX_PARALLELISM = 1024 };
+
+uint32_t rankcall_version(void) {
+    return RANKCALL_VERSION;
+}
+
+const char *rankcall_version_string(void) {
+    return VERSION_TEXT(RANKCALL_VERSION_MAJOR, RANKCALL_VERSION_MINOR, RANKCALL_VERSION_PATCH);
+}
+
+const char *rankcall_code_name(rankcall_code code) {
+    static const char *const names[] = {"ok",   "failed", "cancelled", "argument", "handle", "state",
+                                        "busy", "stale",  "buffer",    "resource", "forked", "internal"};
+    return (size_t)code < sizeof names / sizeof *names ? names[code] : "unknown";
+}
+
+rankcall_code rankcall_set_parallelism(int32_t threads, rankcall_error *error) {
+    RC_TRY(rc_guard_check(error));
+    if (threads < 1 || threads > MAX_PARALLELISM) {
+        return rc_failf(error, RANKCALL_ERR_ARGUMENT, "bad argument: parallelism is 1 to %d threads, not %d",
+                        MAX_PARALLELISM, threads);
+    }
+    return RC_GO(error, rc_go_set_parallelism(threads, error));
+}
+
+rankcall_code rc_fail(rankcall_error *error, rankcall_code code, const char *message) {
+    if (error != NULL) {
+        error->code = code;
+        error->message[0] = '\0';
+        strncat(error->message, message, sizeof error->message - 1);
+    }
+    return code;
+}
+
+rankcall_code rc_failf(rankcall_error *error, rankcall_code code, const char *format, ...) {
+    if (error != NULL) {
+        error->code = code;
+        va_list arguments;
+        va_start(arguments, format);
+        vsnprintf(error->message, sizeof error->message, format, arguments);
+        va_end(arguments);
+    }
+    return code;
+}
+
+static rankcall_code check_size(const void *pointer, size_t known, const char *name, rankcall_error *error) {
+    if (pointer == NULL) {
+        return rc_failf(error, RANKCALL_ERR_ARGUMENT, "bad argument: the %s is NULL", name);
+    }
+    size_t size = *(const size_t *)pointer;
+    if (size < known || size > MAX_STRUCT_SIZE || size % sizeof(size_t) != 0) {
+        return rc_failf(error, RANKCALL_ERR_ARGUMENT,
+                        "bad argument: the struct_size of a %s is %zu, not %zu; use RANKCALL_INIT", name,
+                        size, known);
+    }
+    return RANKCALL_OK;
+}
+
+rankcall_code rc_check_structs(const void *first, size_t count, size_t known, const char *name,
+                               rankcall_error *error) {
+    if (count == 0) {
+        return RANKCALL_OK;
+    }
+    RC_TRY(check_size(first, known, name, error));
+    size_t size = *(const size_t *)first;
+    for (size_t index = 0; index < count; index++) {
+        const char *bytes = (const char *)first + index * size;
+        if (*(const size_t *)bytes != size) {
+            return rc_failf(error, RANKCALL_ERR_ARGUMENT,
+                            "bad argument: the struct_size of %s %zu differs from that of the first", name,
+                            index);
+        }
+        for (size_t at = known; at < size; at++) {
+            if (bytes[at] != 0) {
+                return rc_failf(error, RANKCALL_ERR_ARGUMENT,
+                                "bad argument: a %s with struct_size %zu sets fields that library version %s "
+                                "does not know",
+                                name, size, rankcall_version_string());
+            }
+        }
+    }
+    return RANKCALL_OK;
+}
+
+rankcall_code rc_clear_struct(void *out, size_t known, const char *name, rankcall_error *error) {
+    RC_TRY(check_size(out, known, name, error));
+    size_t *size = out;
+    memset(size + 1, 0, *size - sizeof *size);
+    return RANKCALL_OK;
+}

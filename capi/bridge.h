@@ -1,0 +1,55 @@
+/* What the C and Go halves of the library pass each other. None of it is public. */
+#ifndef RC_BRIDGE_H
+#define RC_BRIDGE_H
+
+#include <stdbool.h>
+#include <stdlib.h>
+
+#include "events.h"
+#include "rankcall.h"
+
+/* A Go object: a runtime/cgo.Handle. */
+typedef uintptr_t rc_object;
+
+/* A caller's buffer. */
+typedef struct rc_buffer {
+    void *data;
+    size_t capacity;
+    size_t needed;
+} rc_buffer;
+
+typedef struct rc_log_line {
+    bool taken; /* There was a line. */
+    bool more;  /* And there is another. */
+    int32_t level;
+    char text[4096];
+} rc_log_line;
+
+/* Mirrors action.CommandKind. */
+enum { RC_SEND = 1, RC_WAIT = 2, RC_FINISH = 3 };
+
+/* One exchange between the loop in process.c and the machine. Its pointers are to pinned Go memory, and hold
+ * until the next. */
+typedef struct rc_step {
+    /* To Go. */
+    const rankcall_action *begin; /* Not NULL in an action's first step. */
+    int64_t now_ns;
+    bool refused;
+    bool cancelled;
+
+    /* To C. */
+    bool log_pending;
+    int32_t command;
+    size_t group;                     /* SEND */
+    uint32_t refusals;                /* SEND */
+    const rankcall_context *contexts; /* SEND */
+    int32_t *ranks;                   /* SEND; FINISH, for the status hook */
+    size_t count;                     /* Of ranks. */
+    int64_t until_ns;                 /* WAIT */
+    rankcall_code verdict;            /* FINISH */
+} rc_step;
+
+/* The parts of a report that go into a caller's buffer. */
+enum { RC_REPORT_TEXT, RC_REPORT_JSON, RC_RANK_DATA, RC_RANK_ERROR };
+
+#endif

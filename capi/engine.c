@@ -1,0 +1,188 @@
+/* An engine's life: creating, initialising, registering hooks and destroying. */
+#include "engine.h"
+
+#include "_cgo_export.h"
+
+static rankcall_code out_of_memory(rankcall_error *error) {
+    return rc_fail(error, RANKCALL_ERR_RESOURCE, "out of memory");
+}
+
+rankcall_code rankcall_policy_parse(const char *text, int32_t *policy, rankcall_error *error) {
+    RC_TRY(rc_guard_check(error));
+    RC_NEED(text, error);
+    RC_NEED(policy, error);
+    return RC_GO(error, rc_go_policy_parse((char *)text, policy, error));
+}
+
+/* Checks what Go must be able to trust before it reads a config; Go checks the rest. */
+static rankcall_code check_config(const rankcall_engine_config *config, rankcall_error *error) {
+    RC_TRY(RC_CHECK(rankcall_engine_config, config, 1, error));
+    if (config->log_level < RANKCALL_LOG_DEBUG || config->log_level > RANKCALL_LOG_ERROR) {
+        return rc_failf(error, RANKCALL_ERR_ARGUMENT,
+                        "bad argument: log_level %d is not a RANKCALL_LOG_ value", config->log_level);
+    }
+    const rankcall_protocol *protocol = config->protocol;
+    if (protocol == NULL) {
+        return RANKCALL_OK;
+    }
+    RC_TRY(RC_CHECK(rankcall_protocol, protocol, 1, error));
+    if (protocol->op_count > RANKCALL_MAX_OPS) {
+        return rc_failf(error, RANKCALL_ERR_ARGUMENT, "bad argument: a protocol has 1 to %d ops, not %zu",
+                        RANKCALL_MAX_OPS, protocol->op_count);
+    }
+    return RC_CHECK(rankcall_op, protocol->ops, protocol->op_count, error);
+}
+
+static void free_engine(rc_engine *engine) {
+    (void)RC_GO(NULL, rc_go_engine_destroy(engine->decider, NULL));
+    rc_boards_free(engine->board);
+    pthread_mutex_destroy(&engine->hooks_lock);
+    free(engine);
+}
+
+rankcall_code rankcall_engine_create(const rankcall_engine_config *config, rankcall_engine **engine,
+                                     rankcall_error *error) {
+    static const rankcall_engine_config defaults = {.struct_size = sizeof defaults};
+    RC_TRY(rc_guard_check(error));
+    RC_NEED(engine, error);
+    *engine = NULL;
+    config = config != NULL ? config : &defaults;
+    RC_TRY(check_config(config, error));
+
+    rc_object decider;
+    int32_t types;
+    RC_TRY(RC_GO(error, rc_go_engine_create((rankcall_engine_config *)config, &decider, &types, error)));
+    rc_engine *made = calloc(1, sizeof *made + (size_t)types * sizeof *made->hooks);
+    if (made == NULL) {
+        (void)RC_GO(NULL, rc_go_engine_destroy(decider, NULL));
+        return out_of_memory(error);
+    }
+    made->decider = decider;
+    made->message_types = types;
+    made->log_sink = config->log_sink;
+    made->log_user = config->log_user;
+    if (config->protocol != NULL) {
+        made->default_parser = config->protocol->parser;
+        made->default_parser_user = config->protocol->parser_user;
+    }
+    pthread_mutex_init(&made->hooks_lock, NULL);
+
+    void *handle = NULL;
+    rankcall_code code = rc_handle_open(RC_ENGINE, made, &handle, error);
+    if (code != RANKCALL_OK) {
+        free_engine(made);
+    }
+    *engine = handle;
+    return code;
+}
+
+rankcall_code rc_engine_occupy(rc_engine *engine, rc_activity activity, rankcall_error *error) {
+    rc_activity found = RC_IDLE;
+    if (atomic_compare_exchange_strong(&engine->activity, &found, activity)) {
+        return RANKCALL_OK;
+    }
+    return rc_fail(error, RANKCALL_ERR_BUSY,
+                   found == RC_INITIALIZING ? "the engine is being initialised" : "an action is running");
+}
+
+static rankcall_code replace_board(rc_engine *engine, const rc_pin *pin, int32_t world_size,
+                                   rankcall_error *error) {
+    rc_board *board = rc_board_new(world_size);
+    if (board == NULL) {
+        return out_of_memory(error);
+    }
+    /* Go has only the environment that the process started with. */
+    char *time_limit = getenv("TTP_NORMAL_ACTION_TIME_LIMIT");
+    rankcall_code code = RC_GO(error, rc_go_engine_initialize(engine->decider, board, time_limit, error));
+    if (code != RANKCALL_OK) {
+        rc_boards_free(board);
+        return code;
+    }
+    /* Waiting for events on the old board could deadlock with their hooks, so it lingers while there are any.
+     */
+    board->replaced = atomic_exchange(&engine->board, board);
+    if (rc_handle_alone(pin)) {
+        rc_boards_free(board->replaced);
+        board->replaced = NULL;
+    }
+    return RANKCALL_OK;
+}
+
+rankcall_code rankcall_engine_initialize(rankcall_engine *handle, rankcall_send send, void *user,
+                                         int32_t world_size, rankcall_error *error) {
+    RC_USE_ENGINE(engine, handle, error);
+    RC_NEED(send, error);
+    if (world_size < 1 || world_size > RANKCALL_MAX_WORLD) {
+        return rc_failf(error, RANKCALL_ERR_ARGUMENT, "bad argument: the world has 1 to %d ranks, not %d",
+                        RANKCALL_MAX_WORLD, world_size);
+    }
+    RC_TRY(rc_engine_occupy(engine, RC_INITIALIZING, error));
+    rankcall_code code = replace_board(engine, &pin, world_size, error);
+    if (code == RANKCALL_OK) {
+        engine->send = send;
+        engine->send_user = user;
+    }
+    atomic_store(&engine->activity, RC_IDLE);
+    return code;
+}
+
+rankcall_code rankcall_engine_destroy(rankcall_engine *handle, rankcall_error *error) {
+    RC_USE_ENGINE(engine, handle, error);
+    RC_TRY(rc_handle_close(&pin, handle, error));
+    atomic_store(&engine->destroyed, true);
+    rc_board *board = atomic_load(&engine->board);
+    if (board != NULL) {
+        rc_board_ring(board);
+    }
+    rc_handle_retire(&pin);
+    free_engine(engine);
+    return RANKCALL_OK;
+}
+
+static rankcall_code already_has(const char *what, int32_t type, rankcall_error *error) {
+    return rc_failf(error, RANKCALL_ERR_STATE, "wrong state: message type %d already has a %s", type, what);
+}
+
+rankcall_code rankcall_engine_register_reply_hook(rankcall_engine *handle, int32_t type,
+                                                  rankcall_reply_hook hook, void *user,
+                                                  rankcall_error *error) {
+    RC_USE_ENGINE(engine, handle, error);
+    RC_NEED(hook, error);
+    RC_TRY(rc_engine_check_type(engine, type, error));
+    rc_type_hooks *hooks = &engine->hooks[type];
+    pthread_mutex_lock(&engine->hooks_lock);
+    bool first = hooks->reply_hook == NULL;
+    if (first) {
+        hooks->reply_hook_user = user;
+        hooks->reply_hook = hook;
+    }
+    pthread_mutex_unlock(&engine->hooks_lock);
+    return first ? RANKCALL_OK : already_has("reply hook", type, error);
+}
+
+rankcall_code rankcall_engine_register_parser(rankcall_engine *handle, int32_t type, rankcall_parser parser,
+                                              void *user, rankcall_error *error) {
+    RC_USE_ENGINE(engine, handle, error);
+    RC_NEED(parser, error);
+    RC_TRY(rc_engine_check_type(engine, type, error));
+    rc_type_hooks *hooks = &engine->hooks[type];
+    pthread_mutex_lock(&engine->hooks_lock);
+    bool first = hooks->parser == NULL;
+    if (first) {
+        hooks->parser_user = user;
+        hooks->parser = parser;
+    }
+    pthread_mutex_unlock(&engine->hooks_lock);
+    return first ? RANKCALL_OK : already_has("parser", type, error);
+}
+
+rankcall_code rankcall_engine_register_status_hook(rankcall_engine *handle, rankcall_status_hook hook,
+                                                   void *user, rankcall_error *error) {
+    RC_USE_ENGINE(engine, handle, error);
+    RC_NEED(hook, error);
+    pthread_mutex_lock(&engine->hooks_lock);
+    engine->status_hook = hook;
+    engine->status_hook_user = user;
+    pthread_mutex_unlock(&engine->hooks_lock);
+    return RANKCALL_OK;
+}

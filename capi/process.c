@@ -1,0 +1,133 @@
+/* The loop that runs an action for C callers: ask Go what to do next, and do it outside Go. */
+#include "_cgo_export.h"
+#include "engine.h"
+
+static const rankcall_group *group_at(const rankcall_action *action, size_t index) {
+    return (const rankcall_group *)((const char *)action->groups + index * action->groups->struct_size);
+}
+
+/* Checks what Go must be able to trust before it reads an action; Go checks the rest. */
+static rankcall_code check_action(const rankcall_action *action, rankcall_error *error) {
+    RC_TRY(RC_CHECK(rankcall_action, action, 1, error));
+    if (action->group_count > RANKCALL_MAX_LISTED) {
+        return rc_failf(error, RANKCALL_ERR_ARGUMENT,
+                        "bad argument: an action has at most %d groups, not %zu", RANKCALL_MAX_LISTED,
+                        action->group_count);
+    }
+    RC_TRY(RC_CHECK(rankcall_group, action->groups, action->group_count, error));
+    for (size_t index = 0; index < action->group_count; index++) {
+        const rankcall_group *group = group_at(action, index);
+        if (group->rank_count > RANKCALL_MAX_LISTED) {
+            return rc_failf(error, RANKCALL_ERR_ARGUMENT,
+                            "bad argument: an action lists at most %d ranks, and group %zu has %zu",
+                            RANKCALL_MAX_LISTED, index, group->rank_count);
+        }
+        bool no_ranks = group->ranks == NULL && group->rank_count > 0;
+        if (no_ranks || (group->body == NULL && group->body_size > 0)) {
+            return rc_failf(error, RANKCALL_ERR_ARGUMENT,
+                            "bad argument: in group %zu, %s is NULL but not empty", index,
+                            no_ranks ? "ranks" : "body");
+        }
+    }
+    return RANKCALL_OK;
+}
+
+static void drain_log(rc_engine *engine) {
+    rc_log_line line;
+    while (RC_GO(NULL, rc_go_engine_log(engine->decider, &line, NULL)) == RANKCALL_OK && line.taken) {
+        engine->log_sink(engine->log_user, line.level, line.text);
+        if (!line.more) {
+            break;
+        }
+    }
+}
+
+/* Returns whether the send function refused. */
+static bool offer_group(rc_engine *engine, const rankcall_action *action, const rc_step *step) {
+    const rankcall_group *group = group_at(action, step->group);
+    rankcall_offer offer = {
+        .struct_size = sizeof offer,
+        .op = action->op,
+        .sn = action->sn,
+        .type = group->type,
+        .body = group->body,
+        .body_size = group->body_size,
+        .tag = group->tag,
+        .ranks = step->ranks,
+        .contexts = step->contexts,
+        .count = step->count,
+        .refusals = step->refusals,
+    };
+    return engine->send(engine->send_user, &offer) != 0;
+}
+
+static void tell_status_hook(rc_engine *engine, const rc_step *step) {
+    pthread_mutex_lock(&engine->hooks_lock);
+    rankcall_status_hook hook = engine->status_hook;
+    void *user = engine->status_hook_user;
+    pthread_mutex_unlock(&engine->hooks_lock);
+    if (hook != NULL && !atomic_load(&engine->destroyed)) {
+        hook(user, step->ranks, step->count);
+    }
+}
+
+/* Returns RANKCALL_OK if the action ran, with its end in *step. */
+static rankcall_code run(rc_engine *engine, rc_board *board, const rankcall_action *action, rc_step *step,
+                         rankcall_error *error) {
+    for (step->begin = action;; step->begin = NULL) {
+        /* The bell is read first, so that whatever happens during the step cuts the sleep short. */
+        uint32_t rings = __atomic_load_n(&board->signals.bell, __ATOMIC_SEQ_CST);
+        step->cancelled = atomic_load(&engine->activity) == RC_CANCELLING || atomic_load(&engine->destroyed);
+        step->now_ns = rc_now_ns();
+        RC_TRY(RC_GO(error, rc_go_engine_step(engine->decider, step, error)));
+        if (step->log_pending) {
+            drain_log(engine);
+        }
+        if (step->command == RC_FINISH) {
+            return RANKCALL_OK;
+        }
+        step->refused = step->command == RC_SEND && offer_group(engine, action, step);
+        if (step->command == RC_WAIT) {
+            rc_board_sleep(board, rings, step->until_ns);
+        }
+    }
+}
+
+static void vacate(rc_engine **engine) {
+    atomic_store(&(*engine)->activity, RC_IDLE);
+}
+
+rankcall_code rankcall_engine_process(rankcall_engine *handle, const rankcall_action *action,
+                                      rankcall_report **report, rankcall_error *error) {
+    if (report != NULL) {
+        *report = NULL;
+    }
+    RC_USE_ENGINE(engine, handle, error);
+    RC_TRY(check_action(action, error));
+    RC_TRY(rc_engine_occupy(engine, RC_RUNNING, error));
+    __attribute__((cleanup(vacate))) rc_engine *occupied = engine;
+
+    rc_board *board;
+    rc_step step = {0};
+    RC_TRY(rc_engine_board(occupied, &board, error));
+    RC_TRY(run(occupied, board, action, &step, error));
+    if (step.verdict != RANKCALL_OK) {
+        tell_status_hook(occupied, &step);
+    }
+    if (report != NULL) {
+        rc_report_open(occupied, report, NULL); /* The verdict matters more than the lack of a handle. */
+    }
+    return step.verdict;
+}
+
+rankcall_code rankcall_engine_cancel(rankcall_engine *handle, rankcall_error *error) {
+    RC_USE_ENGINE(engine, handle, error);
+    rc_activity found = RC_RUNNING;
+    if (!atomic_compare_exchange_strong(&engine->activity, &found, RC_CANCELLING) && found != RC_CANCELLING) {
+        return rc_fail(error, RANKCALL_ERR_STATE, "wrong state: no action is running");
+    }
+    rc_board *board;
+    RC_TRY(rc_engine_board(engine, &board, error));
+    rc_board_ring(board);
+    return RANKCALL_OK;
+}
