@@ -97,6 +97,8 @@ func (m *Machine) lastState(rec *record) State {
 	switch {
 	case rec.sends == 0:
 		return StateNotSent
+	case m.cause == causeRefused && rec.word.SendFailed():
+		return StateUndelivered
 	case m.cause != "":
 		return StatePending
 	case m.action.NoReply:
