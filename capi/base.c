@@ -37,13 +37,12 @@ rankcall_code rankcall_set_parallelism(int32_t threads, rankcall_error *error) {
     return RC_GO(error, rc_go_set_parallelism(threads, error));
 }
 
-rankcall_code rc_fail(rankcall_error *error, rankcall_code code, const char *message) {
+void rc_explain(rankcall_error *error, rankcall_code code, const char *message) {
     if (error != NULL) {
         error->code = code;
         error->message[0] = '\0';
         strncat(error->message, message, sizeof error->message - 1);
     }
-    return code;
 }
 
 rankcall_code rc_failf(rankcall_error *error, rankcall_code code, const char *format, ...) {

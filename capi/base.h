@@ -10,13 +10,17 @@
 #define RC_TRY(call)                                                                                         \
     do {                                                                                                     \
         rankcall_code tried = (call);                                                                        \
-        if (tried != RANKCALL_OK) {                                                                          \
+        if (__builtin_expect(tried != RANKCALL_OK, 0)) {                                                     \
             return tried;                                                                                    \
         }                                                                                                    \
     } while (0)
 
-/* Both fill *error, unless it is NULL, and return the code. rc_fail formats nothing, so it suits events. */
-__attribute__((cold)) rankcall_code rc_fail(rankcall_error *error, rankcall_code code, const char *message);
+/* These fill *error, unless it is NULL. Only rc_failf formats, so the others suit events. */
+__attribute__((cold)) void rc_explain(rankcall_error *error, rankcall_code code, const char *message);
+static inline rankcall_code rc_fail(rankcall_error *error, rankcall_code code, const char *message) {
+    rc_explain(error, code, message);
+    return code;
+}
 __attribute__((cold, format(printf, 3, 4))) rankcall_code rc_failf(rankcall_error *error, rankcall_code code,
                                                                    const char *format, ...);
 

@@ -1,13 +1,11 @@
-/* A board's memory, its bell and its clock. */
+#include "board.h"
+
 #include <limits.h>
 #include <linux/futex.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
-
-#include "events.h"
 
 #define NS_PER_SECOND INT64_C(1000000000)
 
@@ -61,10 +59,4 @@ void rc_board_sleep(rc_board *board, uint32_t rings, int64_t until_ns) {
     struct timespec until = {.tv_sec = until_ns / NS_PER_SECOND, .tv_nsec = until_ns % NS_PER_SECOND};
     syscall(SYS_futex, &board->signals.bell, FUTEX_WAIT_BITSET_PRIVATE, rings,
             until_ns == INT64_MAX ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
-}
-
-int64_t rc_now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
 }

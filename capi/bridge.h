@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-#include "events.h"
+#include "board.h"
 #include "rankcall.h"
 
 /* A Go object: a runtime/cgo.Handle. */

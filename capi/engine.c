@@ -85,8 +85,7 @@ rankcall_code rc_engine_occupy(rc_engine *engine, rc_activity activity, rankcall
                    found == RC_INITIALIZING ? "the engine is being initialised" : "an action is running");
 }
 
-static rankcall_code replace_board(rc_engine *engine, const rc_pin *pin, int32_t world_size,
-                                   rankcall_error *error) {
+static rankcall_code replace_board(rc_engine *engine, rc_pin pin, int32_t world_size, rankcall_error *error) {
     rc_board *board = rc_board_new(world_size);
     if (board == NULL) {
         return out_of_memory(error);
@@ -101,7 +100,7 @@ static rankcall_code replace_board(rc_engine *engine, const rc_pin *pin, int32_t
     /* Waiting for events on the old board could deadlock with their hooks, so it lingers while there are any.
      */
     board->replaced = atomic_exchange(&engine->board, board);
-    if (rc_handle_alone(pin)) {
+    if (board->replaced != NULL && rc_handle_alone(pin)) {
         rc_boards_free(board->replaced);
         board->replaced = NULL;
     }
@@ -117,7 +116,7 @@ rankcall_code rankcall_engine_initialize(rankcall_engine *handle, rankcall_send 
                         RANKCALL_MAX_WORLD, world_size);
     }
     RC_TRY(rc_engine_occupy(engine, RC_INITIALIZING, error));
-    rankcall_code code = replace_board(engine, &pin, world_size, error);
+    rankcall_code code = replace_board(engine, pin, world_size, error);
     if (code == RANKCALL_OK) {
         engine->send = send;
         engine->send_user = user;
@@ -128,13 +127,13 @@ rankcall_code rankcall_engine_initialize(rankcall_engine *handle, rankcall_send 
 
 rankcall_code rankcall_engine_destroy(rankcall_engine *handle, rankcall_error *error) {
     RC_USE_ENGINE(engine, handle, error);
-    RC_TRY(rc_handle_close(&pin, handle, error));
+    RC_TRY(rc_handle_close(pin, error));
     atomic_store(&engine->destroyed, true);
     rc_board *board = atomic_load(&engine->board);
     if (board != NULL) {
         rc_board_ring(board);
     }
-    rc_handle_retire(&pin);
+    rc_handle_retire(pin);
     free_engine(engine);
     return RANKCALL_OK;
 }

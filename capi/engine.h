@@ -44,9 +44,8 @@ typedef struct rc_engine {
 
 /* Declares `name`, the engine of a handle, pinned until the scope ends; or returns the error. */
 #define RC_USE_ENGINE(name, handle, error)                                                                   \
-    RC_PIN(pin);                                                                                             \
-    RC_TRY(rc_handle_pin(&pin, handle, RC_ENGINE, error));                                                   \
-    rc_engine *name = pin.slot->object
+    RC_PIN(handle, RC_ENGINE, error)                                                                         \
+    rc_engine *name = rc_handle_object(handle)
 
 /* Takes the engine from RC_IDLE to `activity`, or gives RANKCALL_ERR_BUSY. */
 rankcall_code rc_engine_occupy(rc_engine *engine, rc_activity activity, rankcall_error *error);

@@ -25,7 +25,7 @@
 extern bool rc_guard_forked;
 
 /* Refuses a call in a forked child, where Go's threads are gone and any lock may be held for good. Every
- * public function starts with this, or with rc_handle_pin, which calls it. */
+ * public function starts with this, or with RC_PIN, which calls it. */
 static inline rankcall_code rc_guard_check(rankcall_error *error) {
     if (__builtin_expect(rc_guard_forked, false)) {
         return rc_fail(error, RANKCALL_ERR_FORKED,

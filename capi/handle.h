@@ -1,4 +1,10 @@
-/* Handles: numbers that name the library's objects, and are safe to use while another thread closes them. */
+/* Handles: numbers that name the library's objects, and are safe to use while another thread closes them.
+ *
+ * A call pins a handle by writing it into its thread's own record and then checking that it is still open. A
+ * closer shuts the handle and then waits until no record holds it. One side must put a memory barrier between
+ * its write and its read. Events are many and closings few, so the closer has the kernel run the barrier on
+ * every thread (membarrier), and an event's pin costs no atomic instruction.
+ */
 #ifndef RC_HANDLE_H
 #define RC_HANDLE_H
 
@@ -11,87 +17,77 @@
 typedef enum rc_kind { RC_ENGINE = 1, RC_REPORT } rc_kind;
 
 /* A handle is, from the top: 8 bits of kind, 40 that count the handles ever opened, and 16 of slot. */
-enum { RC_SLOTS = 1 << 16, RC_KIND_SHIFT = 56, RC_STRIPES = 16 };
+enum { RC_SLOTS = 1 << 16, RC_KIND_SHIFT = 56 };
 
-/* Slots are reused and never freed, so a stale handle can always be looked up. */
 typedef struct rc_slot {
     _Atomic uintptr_t handle; /* 0 unless open. */
-    void *object;
-    struct rc_slot *next_free;
-    uint32_t index;
-    /* Calls in progress. Each thread counts on one stripe, so that events share no cache line here. */
-    struct {
-        _Alignas(64) atomic_uint count;
-    } pins[RC_STRIPES];
+    void *object;             /* While the slot is free, the next free slot. */
 } rc_slot;
 
-/* Keeps an object from being freed during one call. It lives on that call's stack. */
-typedef struct rc_pin {
-    rc_slot *slot;
-    atomic_uint *count; /* NULL unless pinned. */
-    struct rc_pin *outer;
-} rc_pin;
+extern rc_slot rc_slots[RC_SLOTS];
 
-typedef struct rc_thread {
-    rc_pin *innermost;
-    uint32_t stripe; /* Plus one; 0 until the thread's first call. */
-} rc_thread;
+/* The place in a thread's record that holds a handle for one call. NULL if the handle could not be pinned. */
+typedef _Atomic uintptr_t *rc_pin;
 
-/* Go's own thread-local variable already puts all of this library's in static storage, so keep this small. */
-extern _Thread_local rc_thread rc_this_thread __attribute__((tls_model("initial-exec")));
-extern rc_slot *_Atomic rc_slots[RC_SLOTS];
-
-uint32_t rc_handle_next_stripe(void);
-__attribute__((cold)) rankcall_code rc_handle_unknown(const void *handle, rc_kind kind,
-                                                      rankcall_error *error);
-
-/* Declares a pin that is released however its scope ends, by an exception from the host's code too. */
-#define RC_PIN(name) __attribute__((cleanup(rc_handle_unpin))) rc_pin name = {0}
+/* This thread's first place; NULL before its first call, and always where the kernel has no membarrier. */
+extern _Thread_local rc_pin rc_first_pin __attribute__((tls_model("initial-exec")));
 
 static inline void rc_handle_unpin(rc_pin *pin) {
-    if (pin->count != NULL) {
-        rc_this_thread.innermost = pin->outer;
-        atomic_fetch_sub_explicit(pin->count, 1, memory_order_release);
-        pin->count = NULL;
+    if (*pin != NULL) {
+        atomic_store_explicit(*pin, 0, memory_order_release);
     }
 }
 
-/* On success the object is pin->slot->object. */
-static inline rankcall_code rc_handle_pin(rc_pin *pin, const void *handle, rc_kind kind,
-                                          rankcall_error *error) {
-    RC_TRY(rc_guard_check(error));
+/* Pins with a barrier of its own, or says why it cannot. */
+rankcall_code rc_handle_pin_slowly(rc_pin *pin, const void *handle, rc_kind kind, rankcall_error *error);
+
+/* Pins an engine, or gives NULL. It tries two places: an event may come from within the send function. */
+static inline rc_pin rc_handle_pin_quickly(const void *handle, rc_kind kind) {
     uintptr_t number = (uintptr_t)handle;
-    rc_slot *slot = atomic_load_explicit(&rc_slots[number % RC_SLOTS], memory_order_acquire);
-    /* Looking before counting keeps a flood of stale calls from holding up the slot's next closer. */
-    if (slot == NULL || number >> RC_KIND_SHIFT != kind || atomic_load(&slot->handle) != number) {
-        return rc_handle_unknown(handle, kind, error);
+    rc_pin pin = rc_first_pin;
+    if (kind != RC_ENGINE || pin == NULL || rc_guard_forked || number >> RC_KIND_SHIFT != kind) {
+        return NULL;
     }
-    rc_thread *thread = &rc_this_thread;
-    if (thread->stripe == 0) {
-        thread->stripe = rc_handle_next_stripe() + 1;
+    if (atomic_load_explicit(pin, memory_order_relaxed) != 0 &&
+        atomic_load_explicit(++pin, memory_order_relaxed) != 0) {
+        return NULL;
     }
-    *pin = (rc_pin){slot, &slot->pins[thread->stripe - 1].count, thread->innermost};
-    thread->innermost = pin;
-    atomic_fetch_add(pin->count, 1);
-    /* A closer clears the handle and then reads the counts, so it sees this pin or this sees the closing. */
-    if (atomic_load(&slot->handle) != number) {
-        rc_handle_unpin(pin);
-        return rc_handle_unknown(handle, kind, error);
+    atomic_store_explicit(pin, number, memory_order_relaxed);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (atomic_load_explicit(&rc_slots[number % RC_SLOTS].handle, memory_order_acquire) != number) {
+        rc_handle_unpin(&pin);
+        return NULL;
     }
-    return RANKCALL_OK;
+    return pin;
+}
+
+/* Declares `pin`, which holds the handle until the scope ends, by an exception from the host's code too; or
+ * returns the error. */
+#define RC_PIN(handle, kind, error)                                                                          \
+    __attribute__((cleanup(rc_handle_unpin))) rc_pin pin = rc_handle_pin_quickly(handle, kind);              \
+    if (__builtin_expect(pin == NULL, false)) {                                                              \
+        rc_pin slow_pin;                                                                                     \
+        RC_TRY(rc_handle_pin_slowly(&slow_pin, handle, kind, error));                                        \
+        pin = slow_pin;                                                                                      \
+    }
+
+/* The object of a pinned handle. */
+static inline void *rc_handle_object(const void *handle) {
+    return rc_slots[(uintptr_t)handle % RC_SLOTS].object;
 }
 
 rankcall_code rc_handle_open(rc_kind kind, void *object, void **handle, rankcall_error *error);
 
-/* Whether no other call has the object pinned. */
-bool rc_handle_alone(const rc_pin *pin);
+/* Whether no other call has the handle pinned. One that pins it later sees all that the caller has written.
+ */
+bool rc_handle_alone(rc_pin pin);
 
 /* Turns new calls away. It fails if another thread closed the handle first, or if this thread is within
  * another call on it. On success the caller ends what the calls in progress wait for, then retires it. */
-rankcall_code rc_handle_close(const rc_pin *pin, const void *handle, rankcall_error *error);
+rankcall_code rc_handle_close(rc_pin pin, rankcall_error *error);
 
-/* Unpins, and waits for the other calls to return. The object is then the caller's to free. */
-void rc_handle_retire(rc_pin *pin);
+/* Waits for the other calls to return. The object is then the caller's to free. */
+void rc_handle_retire(rc_pin pin);
 
 #pragma GCC visibility pop
 

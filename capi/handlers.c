@@ -1,10 +1,12 @@
 /* The public event calls: they read an event, record it on the board, and run the host's hooks. */
 #include "engine.h"
+#include "events.h"
 
 /* A reply in MindIO's layout. */
-typedef struct mindio_reply {
+typedef struct __attribute__((packed, may_alias)) mindio_reply {
     int32_t status;
     uint16_t sn;
+    uint16_t padding;
     int32_t rank;
 } mindio_reply;
 
@@ -56,29 +58,6 @@ static rankcall_code check_attachment(const rankcall_reply *reply, rankcall_erro
     return RANKCALL_OK;
 }
 
-static inline rankcall_code parse(rc_engine *engine, const rankcall_message *message, rankcall_reply *reply,
-                                  rankcall_error *error) {
-    rc_type_hooks *hooks = &engine->hooks[message->type];
-    rankcall_parser own = atomic_load_explicit(&hooks->parser, memory_order_acquire);
-    if (own != NULL) {
-        own(hooks->parser_user, message, reply);
-        return check_attachment(reply, error);
-    }
-    if (engine->default_parser != NULL) {
-        engine->default_parser(engine->default_parser_user, message, reply);
-        return check_attachment(reply, error);
-    }
-    mindio_reply plain;
-    if (message->body_size != sizeof plain) {
-        return malformed("bad argument: a reply without a parser must have 12 bytes", error);
-    }
-    memcpy(&plain, message->body, sizeof plain);
-    reply->status = plain.status;
-    reply->sn = plain.sn;
-    reply->rank = plain.rank;
-    return RANKCALL_OK;
-}
-
 /* A first reply that is recorded and not yet settled. */
 typedef struct unsettled {
     rc_board *board;
@@ -90,6 +69,46 @@ static inline void settle(const unsettled *reply) {
     rc_board_settle(reply->board, reply->rank, reply->word);
 }
 
+/* Records a reply and runs its hook. It takes over the note, which may be NULL. */
+__attribute__((always_inline)) static inline rankcall_code
+record_reply(rc_board *board, rc_type_hooks *hooks, const rankcall_message *message, int32_t rank,
+             uint16_t sn, int32_t status, rc_note *note, rankcall_error *error) {
+    uint64_t word;
+    rc_outcome outcome = rc_board_reply(board, rank, sn, status, rc_reply_time_ns(board), &word);
+    if (outcome != RC_FIRST) {
+        free(note);
+        return code_of(outcome, error);
+    }
+    __attribute__((cleanup(settle))) unsettled first = {board, rank, word};
+    if (note != NULL) {
+        note->rank = first.rank;
+        note->word = first.word;
+        rc_board_attach(board, note);
+    }
+    rankcall_reply_hook hook = atomic_load_explicit(&hooks->reply_hook, memory_order_acquire);
+    if (hook != NULL) {
+        hook(hooks->reply_hook_user, message);
+    }
+    return RANKCALL_OK;
+}
+
+static rankcall_code parse_and_record(rankcall_parser parser, void *user, rc_board *board,
+                                      rc_type_hooks *hooks, const rankcall_message *message,
+                                      rankcall_error *error) {
+    rankcall_reply reply = {.struct_size = sizeof reply, .status = 1, .rank = -1};
+    parser(user, message, &reply);
+    RC_TRY(check_attachment(&reply, error));
+    /* The copy is made first, because a reply that is recorded cannot be taken back. */
+    rc_note *note = NULL;
+    if (reply.data_size > 0 || reply.error_text_size > 0) {
+        note = rc_note_new(reply.data, reply.data_size, reply.error_text, reply.error_text_size);
+        if (note == NULL) {
+            return rc_fail(error, RANKCALL_ERR_RESOURCE, "out of memory for the reply's attachment");
+        }
+    }
+    return record_reply(board, hooks, message, reply.rank, reply.sn, reply.status, note, error);
+}
+
 rankcall_code rankcall_engine_handle_reply(rankcall_engine *handle, int32_t type, const void *body,
                                            size_t body_size, void *tag, rankcall_error *error) {
     USE_BOARD(handle, error);
@@ -99,36 +118,20 @@ rankcall_code rankcall_engine_handle_reply(rankcall_engine *handle, int32_t type
     }
     rankcall_message message = {
         .struct_size = sizeof message, .body = body, .body_size = body_size, .tag = tag, .type = type};
-    rankcall_reply reply = {.struct_size = sizeof reply, .status = 1, .rank = -1};
-    RC_TRY(parse(engine, &message, &reply, error));
-
-    /* The copy is made first, because a reply that is recorded cannot be taken back. */
-    rc_note *note = NULL;
-    if (reply.data_size > 0 || reply.error_text_size > 0) {
-        note = rc_note_new(reply.data, reply.data_size, reply.error_text, reply.error_text_size);
-        if (note == NULL) {
-            return rc_fail(error, RANKCALL_ERR_RESOURCE, "out of memory for the reply's attachment");
-        }
-    }
-    uint64_t word;
-    rc_outcome outcome = rc_board_reply(board, reply.rank, reply.sn, reply.status, rc_now_ns(), &word);
-    if (outcome != RC_FIRST) {
-        rc_notes_free(note);
-        return code_of(outcome, error);
-    }
-
-    __attribute__((cleanup(settle))) unsettled first = {board, reply.rank, word};
-    if (note != NULL) {
-        note->rank = first.rank;
-        note->word = first.word;
-        rc_board_attach(board, note);
-    }
     rc_type_hooks *hooks = &engine->hooks[type];
-    rankcall_reply_hook hook = atomic_load_explicit(&hooks->reply_hook, memory_order_acquire);
-    if (hook != NULL) {
-        hook(hooks->reply_hook_user, &message);
+    rankcall_parser own = atomic_load_explicit(&hooks->parser, memory_order_acquire);
+    if (own != NULL) {
+        return parse_and_record(own, hooks->parser_user, board, hooks, &message, error);
     }
-    return RANKCALL_OK;
+    if (engine->default_parser != NULL) {
+        return parse_and_record(engine->default_parser, engine->default_parser_user, board, hooks, &message,
+                                error);
+    }
+    const mindio_reply *plain = body;
+    if (body_size != sizeof *plain) {
+        return malformed("bad argument: a reply without a parser must have 12 bytes", error);
+    }
+    return record_reply(board, hooks, &message, plain->rank, plain->sn, plain->status, NULL, error);
 }
 
 rankcall_code rankcall_engine_declare_lost(rankcall_engine *handle, int32_t rank, rankcall_error *error) {

@@ -4,9 +4,8 @@
 
 /* Declares `report`, the Go object of a handle, pinned until the scope ends; or returns the error. */
 #define USE_REPORT(handle, error)                                                                            \
-    RC_PIN(pin);                                                                                             \
-    RC_TRY(rc_handle_pin(&pin, handle, RC_REPORT, error));                                                   \
-    rc_object report = (rc_object)pin.slot->object
+    RC_PIN(handle, RC_REPORT, error)                                                                         \
+    rc_object report = (rc_object)rc_handle_object(handle)
 
 const char *rankcall_rank_state_name(int32_t state) {
     static const char *const names[] = {"pending", "ok",      "failed",      "silent",
@@ -87,7 +86,7 @@ rankcall_code rankcall_report_json(const rankcall_report *report, char *buffer, 
 
 rankcall_code rankcall_report_destroy(rankcall_report *handle, rankcall_error *error) {
     USE_REPORT(handle, error);
-    RC_TRY(rc_handle_close(&pin, handle, error));
-    rc_handle_retire(&pin);
+    RC_TRY(rc_handle_close(pin, error));
+    rc_handle_retire(pin);
     return RC_GO(error, rc_go_report_destroy(report, error));
 }

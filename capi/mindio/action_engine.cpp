@@ -32,6 +32,7 @@ namespace {
 
 #define RANKCALL_FUNCTIONS(X)                                                                                \
     X(version_string)                                                                                        \
+    X(code_name)                                                                                             \
     X(policy_parse)                                                                                          \
     X(engine_create)                                                                                         \
     X(engine_initialize)                                                                                     \
@@ -70,6 +71,10 @@ struct Library {
     }
 };
 
+[[gnu::cold, gnu::noinline]] void LogException(const char *what, const char *why) {
+    TTP_LOG_ERROR("rankcall: " << what << " threw: " << why);
+}
+
 // Runs code that may throw, where an exception must not pass: it would unwind through the library.
 template <typename Body>
 TResult Contained(const char *what, Body body) {
@@ -78,9 +83,9 @@ TResult Contained(const char *what, Body body) {
     } catch (const abi::__forced_unwind &) {
         throw; // The thread is being cancelled, which may not be stopped.
     } catch (const std::exception &exception) {
-        TTP_LOG_ERROR("rankcall: " << what << " threw: " << exception.what());
+        LogException(what, exception.what());
     } catch (...) {
-        TTP_LOG_ERROR("rankcall: " << what << " threw");
+        LogException(what, "not a std::exception");
     }
     return TTP_ERROR;
 }
@@ -109,55 +114,80 @@ bool HostLogsDebug() {
 
 // ---- Offers in the host's types ----
 
+// Referable::GetRef is a locked addition of zero, which costs more than all else that is done for a context.
+struct References : Referable {
+    static int32_t To(const Referable &object) {
+        return __atomic_load_n(&(object.*&References::mRefCount), __ATOMIC_ACQUIRE);
+    }
+};
+
 // Turns an offer into the vectors that the host's send function takes. Each rank has a context buffer that is
 // used again and again, which at 100,000 ranks is most of the gain over allocating them.
 class Outbox {
 public:
     TResult Send(const ActionMsgSend &send, int32_t worldSize, const rankcall_offer &offer) {
-        idle_.resize(worldSize);
         // A refused list goes back as it was left, even resized, unless lost ranks have been taken out of it.
-        const bool resized =
-            offer.refusals > 0 && offer.count == lent_.size() && offer.count != ranks_.size();
-        if (!resized) {
+        const bool again = offer.refusals > 0 && offer.count == contexts_.size();
+        if (!again || offer.count == ranks_.size()) {
             ranks_.assign(offer.ranks, offer.ranks + offer.count);
         }
-        if (!Lend(offer)) {
+        if (offer.refusals > 0 || ranks_ != owners_) {
+            Gather(worldSize, offer);
+        }
+        if (!Fill(offer)) {
             TTP_LOG_ERROR("rankcall: out of memory for callback contexts");
             return TTP_ERROR;
         }
         const ActionInfo &group = *static_cast<const ActionInfo *>(offer.tag);
-        const TResult result = send(group.msgType, group.d, ranks_, lent_);
+        const TResult result = send(group.msgType, group.d, ranks_, contexts_);
         if (result != TTP_OK && ranks_.size() == offer.count) {
             std::copy(ranks_.begin(), ranks_.end(), offer.ranks);
-        }
-        for (size_t i = 0; i < offer.count; i++) {
-            idle_[offer.contexts[i].rank] = std::move(lent_[i]);
         }
         return result;
     }
 
 private:
-    bool Lend(const rankcall_offer &offer) {
-        static_assert(sizeof(CallbackCtx) == sizeof(rankcall_context), "the host's context has changed");
-        lent_.resize(offer.count);
+    // Puts the last offer's buffers away and takes out those of this one.
+    void Gather(int32_t worldSize, const rankcall_offer &offer) {
+        idle_.resize(worldSize);
+        contexts_.reserve(offer.count);
+        owners_.reserve(offer.count);
+        for (size_t i = 0; i < owners_.size(); i++) {
+            idle_[owners_[i]] = std::move(contexts_[i]);
+        }
+        contexts_.clear();
+        owners_.clear();
         for (size_t i = 0; i < offer.count; i++) {
-            AccDataBufferPtr &buffer = lent_[i];
-            buffer = std::move(idle_[offer.contexts[i].rank]);
+            owners_.push_back(offer.contexts[i].rank);
+            contexts_.push_back(std::move(idle_[owners_[i]]));
+        }
+    }
+
+    bool Fill(const rankcall_offer &offer) {
+        static_assert(sizeof(CallbackCtx) == sizeof(rankcall_context), "the host's context has changed");
+        // The buffers were last touched by the transport's threads, so each is fetched well before its turn.
+        constexpr size_t AHEAD = 24;
+        AccDataBufferPtr *const buffers = contexts_.data();
+        for (size_t i = 0, count = offer.count; i < count; i++) {
+            if (i + AHEAD < count) {
+                __builtin_prefetch(buffers[i + AHEAD].Get(), 1);
+            }
             // A buffer that the transport still holds must keep what it says, for its late callback.
-            if (buffer.Get() == nullptr || buffer->GetRef() > 1) {
-                buffer = AccDataBuffer::Create(sizeof(rankcall_context));
-                if (buffer.Get() == nullptr) {
+            if (buffers[i].Get() == nullptr || References::To(*buffers[i].Get()) > 1) {
+                buffers[i] = AccDataBuffer::Create(sizeof(rankcall_context));
+                if (buffers[i].Get() == nullptr) {
                     return false;
                 }
             }
-            memcpy(buffer->DataPtrVoid(), &offer.contexts[i], sizeof(rankcall_context));
+            memcpy(buffers[i]->DataPtrVoid(), &offer.contexts[i], sizeof(rankcall_context));
         }
         return true;
     }
 
-    std::vector<AccDataBufferPtr> idle_; // By rank.
-    std::vector<AccDataBufferPtr> lent_;
     std::vector<int32_t> ranks_;
+    std::vector<AccDataBufferPtr> contexts_;
+    std::vector<int32_t> owners_;        // The rank of each of contexts_.
+    std::vector<AccDataBufferPtr> idle_; // By rank: the buffers that are not in contexts_.
 };
 
 // ---- The engine ----
@@ -397,8 +427,9 @@ private:
         const std::shared_ptr<Core> self = shared_from_this();
         for (int16_t type : REQUEST_TYPES) {
             server->RegisterRequestSentHandler(
-                type, [self](AccMsgSentResult result, const AccMsgHeader &, const AccDataBufferPtr &context) {
-                    return self->HandleCallback(result, context.Get());
+                type,
+                [self](AccMsgSentResult result, const AccMsgHeader &header, const AccDataBufferPtr &context) {
+                    return self->HandleCallback(result, header, context.Get());
                 });
         }
         for (int16_t type : REPLY_TYPES) {
@@ -407,28 +438,30 @@ private:
         }
     }
 
-    TResult HandleCallback(AccMsgSentResult result, const AccDataBuffer *context) {
-        rankcall_error error;
+    TResult HandleCallback(AccMsgSentResult result, const AccMsgHeader &header,
+                           const AccDataBuffer *context) {
+        const uint32_t size = context != nullptr ? context->DataLen() : 0;
         const rankcall_code code = library_.engine_handle_callback(
-            handle_, result, context != nullptr ? context->DataPtrVoid() : nullptr,
-            context != nullptr ? context->DataLen() : 0, &error);
-        return code == RANKCALL_OK ? TTP_OK : Rejected("callback", error);
+            handle_, result, context != nullptr ? context->DataPtrVoid() : nullptr, size, nullptr);
+        return code == RANKCALL_OK ? TTP_OK : Rejected("callback", header.type, size, code);
     }
 
     TResult HandleReply(const AccTcpRequestContext &request) {
-        rankcall_error error;
         const rankcall_code code =
             library_.engine_handle_reply(handle_, request.MsgType(), request.DataPtr(), request.DataLen(),
-                                         const_cast<AccTcpRequestContext *>(&request), &error);
-        return code == RANKCALL_OK ? TTP_OK : Rejected("reply", error);
+                                         const_cast<AccTcpRequestContext *>(&request), nullptr);
+        return code == RANKCALL_OK ? TTP_OK : Rejected("reply", request.MsgType(), request.DataLen(), code);
     }
 
-    // Late events are normal, and malformed ones may come in floods, so only the first of those is an error.
-    TResult Rejected(const char *event, const rankcall_error &error) {
-        if (error.code == RANKCALL_ERR_ARGUMENT && !malformedLogged_.exchange(true)) {
-            TTP_LOG_ERROR("rankcall: a " << event << " was rejected: " << error.message);
-        } else if (debug_ && error.code != RANKCALL_ERR_FORKED) {
-            TTP_LOG_DEBUG("rankcall: a " << event << " was rejected: " << error.message);
+    // Late events are normal, and malformed ones may come in floods, so only an action's first is an error.
+    [[gnu::cold, gnu::noinline]] TResult Rejected(const char *event, int type, uint32_t size,
+                                                  rankcall_code code) {
+        if (code == RANKCALL_ERR_ARGUMENT && !malformedLogged_.exchange(true)) {
+            TTP_LOG_ERROR("rankcall: rejected a " << event << " of type " << type << " and " << size
+                                                  << " bytes: its size, status or rank is out of range");
+        } else if (debug_ && code != RANKCALL_ERR_FORKED) {
+            TTP_LOG_DEBUG("rankcall: rejected a " << event << " of type " << type << ": "
+                                                  << library_.code_name(code));
         }
         return TTP_ERROR;
     }

@@ -13,22 +13,20 @@ class Referable {
 public:
     virtual ~Referable() = default;
 
-    void IncreaseRef() { owners_.fetch_add(1); }
+    void IncreaseRef() { __sync_add_and_fetch(&mRefCount, 1); }
 
     void DecreaseRef() {
-        if (owners_.fetch_sub(1) == 1) {
+        if (__sync_fetch_and_sub(&mRefCount, 1) == 1) {
             Dispose();
         }
     }
 
-    // The host pays for a read-modify-write here, so a benchmark against the stand-in must too.
-    int32_t GetRef() { return owners_.fetch_add(0); }
+protected:
+    int32_t mRefCount = 0; // The adapter reads it, so it has the host's name and type.
 
 private:
     // Out of line, or GCC cannot tell the last owner from the others and warns of a use after free.
     [[gnu::noinline]] void Dispose() { delete this; }
-
-    std::atomic<int32_t> owners_{0};
 };
 
 // Has no operator* and no conversion to bool, since the host's has neither.

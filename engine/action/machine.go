@@ -74,6 +74,8 @@ type run struct {
 	// roundOver is true from the end of a round's waits until its hooks have returned.
 	roundOver  bool
 	roundsLeft uint32
+	// flawless is true once words holds a success, with both its events, for every target.
+	flawless bool
 	// cause says why the action ends before all its ranks have had their time. No round follows it.
 	cause cause
 	notes []board.Note
@@ -92,7 +94,7 @@ const (
 // NewMachine makes a machine for a board, from a checked config and the value of [TimeLimitVariable].
 func NewMachine(b *board.Board, config Config, timeLimit string) *Machine {
 	m := &Machine{board: b, protocol: config.Vocabulary(timeLimit), policy: config.Policy, log: config.Logger}
-	m.records = make([]record, b.World())
+	m.records, m.words = make([]record, b.World()), make([]board.Word, b.World())
 	m.sequential.Machine, m.isolating.Machine = m, m
 	return m
 }
@@ -117,7 +119,7 @@ func (m *Machine) Begin(now time.Duration, a Action) error {
 	defer m.mu.Unlock()
 	m.closeEarlier(entries > 0)
 	m.load(a.Groups, entries)
-	m.board.Arm(m.targets, a.SN)
+	m.arm(m.board, a.SN)
 
 	a.Groups = nil
 	a.Limit = cmp.Or(a.Limit, m.protocol.Ops[a.Op].Limit)
@@ -181,14 +183,16 @@ func (m *Machine) Step(in Input) *Command {
 	}
 }
 
-// closeRound copies every target's word into its record. If no hook is running, that copy is the verdict.
+// closeRound copies every target's word. If no hook is running, that copy is the verdict.
 func (m *Machine) closeRound() (inHook int, succeeded bool) {
+	if m.flawless {
+		return 0, true
+	}
 	m.board.Watch(board.SettledReplies)
 	succeeded = m.cause == ""
-	b, records := m.board, m.records
 	for _, rank := range m.targets {
-		rec, word := &records[rank], b.Load(rank)
-		rec.word = word
+		rec, word := &m.records[rank], m.board.Load(rank)
+		m.words[rank] = word
 		if word.InHook() {
 			inHook++
 		}
@@ -206,7 +210,7 @@ func (m *Machine) retryable() bool {
 	}
 	m.retried = m.retried[:0]
 	for _, rank := range m.targets {
-		if rec := &m.records[rank]; m.stateOf(rec, rec.word) == StatePending {
+		if m.stateOf(&m.records[rank], m.words[rank]) == StatePending {
 			m.retried = append(m.retried, rank)
 		}
 	}

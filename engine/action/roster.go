@@ -9,9 +9,7 @@ import (
 // record is what the machine alone knows of a rank. It means something only while the rank is a target.
 type record struct {
 	// wave is the last wave that the rank was enlisted in.
-	wave uint64
-	// word is the rank's word when the last round closed.
-	word     board.Word
+	wave     uint64
 	sends    uint32
 	failures uint8 // Failed callbacks in this round, under the isolating policies.
 	// blame is StatePending until the machine gives up on the rank. An answer outweighs it.
@@ -25,14 +23,18 @@ type record struct {
 // Ranks are offered in waves: a wave goes through the groups in order, and offers each group's enlisted ranks.
 // All slices are reused from one action to the next, so that an action like the last allocates nothing.
 type roster struct {
-	records []record // By rank.
-	entries []int32  // The caller's lists, end to end.
-	ends    []int32  // Where each group ends in entries.
-	targets []int32  // The entries without repeats.
+	records []record     // By rank.
+	words   []board.Word // By rank: a copy of the board, as the verdict or the last report read it.
+	entries []int32      // The caller's lists, end to end.
+	ends    []int32      // Where each group ends in entries.
+	targets []int32      // The entries without repeats.
 
 	wave      uint64
 	nextGroup int  // The wave is over when this reaches len(ends).
 	firstWave bool // The action's first wave offers empty groups too.
+
+	anyLost    bool   // When the action began.
+	armedRings uint32 // The bell's count just before.
 
 	offer Offer
 }
@@ -47,7 +49,7 @@ func checkGroups(groups []Group, world int) (entries int, err error) {
 	}
 	for index, group := range groups {
 		for _, rank := range group.Ranks {
-			if rank < 0 || int(rank) >= world {
+			if uint32(rank) >= uint32(world) {
 				return 0, badArgument("rank %d of group %d is outside the world of %d", rank, index, world)
 			}
 		}
@@ -77,6 +79,12 @@ func (r *roster) load(groups []Group, entries int) {
 	r.targets = targets
 }
 
+// arm has the board await the targets' events.
+func (r *roster) arm(b *board.Board, sn uint16) {
+	r.armedRings = b.Rings()
+	r.anyLost = b.Arm(r.targets, sn)
+}
+
 // startWave starts a wave that nobody is enlisted in yet.
 func (r *roster) startWave() {
 	r.wave++
@@ -95,33 +103,34 @@ func (r *roster) nextOffer(b *board.Board, sn uint16) bool {
 		if group > 0 {
 			listed = listed[r.ends[group-1]:]
 		}
-		ranks := slices.Grow(r.offer.Ranks[:0], len(listed))[:len(listed)]
-		contexts := slices.Grow(r.offer.Contexts[:0], len(listed))[:len(listed)]
-		records, wave, n := r.records, r.wave, 0
-		for _, rank := range listed {
-			if rec := &records[rank]; rec.wave == wave && !b.Load(rank).Lost() {
-				rec.sends++
-				ranks[n], contexts[n] = rank, Context{Rank: rank, SN: sn}
-				n++
-			}
+		ranks := append(r.offer.Ranks[:0], listed...)
+		// Lost ranks are rare and ring the bell, which spares the first wave a look at each rank.
+		if !r.firstWave || r.anyLost || r.armedRings != b.Rings() {
+			ranks = slices.DeleteFunc(ranks, func(rank int32) bool {
+				return r.records[rank].wave != r.wave || b.Load(rank).Lost()
+			})
 		}
-		r.offer = Offer{Group: group, Ranks: ranks[:n], Contexts: contexts[:n]}
-		if n > 0 || len(listed) == 0 && r.firstWave {
+		r.setOffer(group, ranks, sn)
+		if len(ranks) > 0 || len(listed) == 0 && r.firstWave {
 			return true
 		}
 	}
 	return false
 }
 
+func (r *roster) setOffer(group int, ranks []int32, sn uint16) {
+	records, contexts := r.records, slices.Grow(r.offer.Contexts[:0], len(ranks))[:len(ranks)]
+	for i, rank := range ranks {
+		records[rank].sends++
+		contexts[i].Rank, contexts[i].SN = rank, sn
+	}
+	r.offer = Offer{Group: group, Ranks: ranks, Contexts: contexts}
+}
+
 // offerAlone fills r.offer with one rank.
 func (r *roster) offerAlone(group int, rank int32, sn uint16, refusals int) {
-	r.records[rank].sends++
-	r.offer = Offer{
-		Group:    group,
-		Ranks:    append(r.offer.Ranks[:0], rank),
-		Contexts: append(r.offer.Contexts[:0], Context{Rank: rank, SN: sn}),
-		Refusals: refusals,
-	}
+	r.setOffer(group, append(r.offer.Ranks[:0], rank), sn)
+	r.offer.Refusals = refusals
 }
 
 // untaken yields the ranks of the last offer that the send function left as they were.

@@ -9,6 +9,8 @@ import (
 // callbackGrace is how long a callback is awaited once its rank's reply has shown that the message arrived.
 const callbackGrace = 2 * time.Second
 
+const maxNap = 20 * time.Millisecond
+
 // sequential is the [MindIO] policy. A round is up to four attempts at delivery, then one wait for replies.
 type sequential struct {
 	*Machine
@@ -65,7 +67,28 @@ func (s *sequential) offerGroup(now time.Duration) *Command {
 		return s.send()
 	}
 	s.enter(awaitingCallbacks, now+s.action.Limit)
-	return nil
+	return s.nap(now)
+}
+
+// nap is a short first wait, for the replies of the ranks offered last. When they are in, the others' mostly
+// are too, and the round ends after one wake-up and one pass over the words instead of two and three. The
+// price is that the next attempt, or the limit for replies, may start that much late.
+func (s *sequential) nap(now time.Duration) *Command {
+	if s.action.NoReply {
+		return nil
+	}
+	first, last := s.board.WatchBlock(board.SettledReplies|board.FirstFailures, s.ranks[len(s.ranks)-1])
+	wanting, unheard := 0, false
+	for rank := first; rank <= last; rank++ {
+		if word := s.board.Load(rank); word.AwaitsReply() && !word.SendFailed() && !word.Lost() {
+			wanting++
+			unheard = unheard || word.Unheard()
+		}
+	}
+	if !unheard {
+		return nil
+	}
+	return s.wait(wanting, now+min(maxNap, s.action.Limit/100))
 }
 
 func (s *sequential) pause(now time.Duration) *Command {
@@ -100,7 +123,18 @@ func (s *sequential) anyUntaken() bool {
 	return false
 }
 
+// isFlawless ends the round in one pass if all has gone well, as it mostly has.
+func (s *sequential) isFlawless() bool {
+	if s.flawless = s.board.CopyIfFlawless(s.words, s.targets); s.flawless {
+		s.phase = over
+	}
+	return s.flawless
+}
+
 func (s *sequential) awaitCallbacks(now time.Duration) *Command {
+	if s.isFlawless() {
+		return nil
+	}
 	if s.phase == inGrace {
 		s.board.Watch(board.FirstCallbacks)
 	} else {
@@ -184,6 +218,9 @@ func (s *sequential) endAttempt(now time.Duration, failed bool) {
 }
 
 func (s *sequential) awaitReplies(now time.Duration) *Command {
+	if s.isFlawless() {
+		return nil
+	}
 	b, wanting := s.board, 0
 	b.Watch(board.SettledReplies)
 	for _, rank := range s.ranks {

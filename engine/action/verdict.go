@@ -43,10 +43,8 @@ func (m *Machine) stateOf(rec *record, word board.Word) State {
 func (m *Machine) finish(now time.Duration, succeeded bool) *Command {
 	m.board.Watch(0)
 	m.elapsed = now - m.started
-	for _, rank := range m.targets {
-		if word := m.records[rank].word; word.AwaitsCallback() || !word.Answered() {
-			m.unheard = append(m.unheard, rank)
-		}
+	if !m.flawless {
+		m.unheard = append(m.unheard, m.targets...)
 	}
 	m.command = Command{Kind: Finish}
 	if succeeded {
@@ -76,13 +74,13 @@ func (m *Machine) assignBlame() []int32 {
 	nameAll := m.action.Policy == MindIO && m.cause != causeCancelled
 	blamed := []int32{}
 	for _, rank := range m.targets {
-		rec := &m.records[rank]
-		if m.stateOf(rec, rec.word) == StatePending {
-			rec.blame = m.lastState(rec)
+		rec, word := &m.records[rank], m.words[rank]
+		if m.stateOf(rec, word) == StatePending {
+			rec.blame = m.lastState(rec, word)
 		}
-		state := m.stateOf(rec, rec.word)
+		state := m.stateOf(rec, word)
 		if nameAll {
-			if m.action.NoReply && !rec.word.Sent() || !m.action.NoReply && !m.decided(rec.word) {
+			if m.action.NoReply && !word.Sent() || !m.action.NoReply && !m.decided(word) {
 				blamed = append(blamed, rank)
 			}
 		} else if state.ToBlame() {
@@ -93,11 +91,11 @@ func (m *Machine) assignBlame() []int32 {
 }
 
 // lastState is what becomes of a rank that is still pending when its action ends.
-func (m *Machine) lastState(rec *record) State {
+func (m *Machine) lastState(rec *record, word board.Word) State {
 	switch {
 	case rec.sends == 0:
 		return StateNotSent
-	case m.cause == causeRefused && rec.word.SendFailed():
+	case m.cause == causeRefused && word.SendFailed():
 		return StateUndelivered
 	case m.cause != "":
 		return StatePending
@@ -149,23 +147,23 @@ func (m *Machine) report(now time.Duration) *Report {
 	if m.result == ResultRunning {
 		r.Elapsed = max(now-m.started, 0)
 		for _, rank := range m.targets {
-			m.records[rank].word = m.board.Load(rank)
+			m.words[rank] = m.board.Load(rank)
 		}
 	}
 	// After the words, so that every settled reply has its note.
 	m.notes = append(m.notes, m.board.TakeNotes()...)
 	notes := make(map[int32]*board.Note, len(m.notes))
 	for i, note := range m.notes {
-		if word := m.records[note.Rank].word; word.Answered() && word.SameReply(note.Word) {
+		if word := m.words[note.Rank]; word.Answered() && word.SameReply(note.Word) {
 			notes[note.Rank] = &m.notes[i]
 		}
 	}
 
 	for i, rank := range m.targets {
-		rec := &m.records[rank]
-		line := RankReport{Rank: rank, State: m.stateOf(rec, rec.word), Status: NoStatus, Sends: rec.sends}
-		if rec.word.Answered() {
-			line.Status = rec.word.Status()
+		rec, word := &m.records[rank], m.words[rank]
+		line := RankReport{Rank: rank, State: m.stateOf(rec, word), Status: NoStatus, Sends: rec.sends}
+		if word.Answered() {
+			line.Status = word.Status()
 			line.ReplyTime = min(max(m.board.RepliedAt(rank)-m.started, 0), r.Elapsed)
 		}
 		if note := notes[rank]; note != nil {

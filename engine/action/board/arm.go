@@ -1,17 +1,19 @@
 package board
 
-// Arm targets ranks with a new action, which awaits both of their events.
-func (b *Board) Arm(ranks []int32, sn uint16) {
-	fresh := Word(sn)<<snShift | callbackAwaited | replyAwaited
+// Arm targets ranks with a new action, which awaits both of their events. It reports whether any is lost.
+func (b *Board) Arm(ranks []int32, sn uint16) (anyLost bool) {
+	cells, fresh, seen := b.cells, Word(sn)<<snShift|callbackAwaited|replyAwaited, Word(0)
 	for _, rank := range ranks {
-		b.update(rank, func(w Word) Word {
-			next := fresh | (w+epochOne)&epochMask
-			if w&down != 0 {
-				next |= down | lost
+		for word := &cells[rank].word; ; {
+			old := Word(word.Load())
+			seen |= old
+			// The lost bit is next to the down bit, and starts as a copy of it.
+			if word.CompareAndSwap(uint64(old), uint64(fresh|(old+epochOne)&(epochMask|down)|old&down<<1)) {
+				break
 			}
-			return next
-		})
+		}
 	}
+	return seen&down != 0
 }
 
 // CloseCallback rejects a first callback from now on. Repeats stay welcome.

@@ -18,32 +18,6 @@ type Cell struct {
 	repliedAt atomic.Int64
 }
 
-// Signals is how events wake the one waiter. Every event reads watch and many write countdown, so the two are
-// on different cache lines.
-type Signals struct {
-	watch     atomic.Uint32
-	_         [124]byte
-	countdown atomic.Int32
-	bell      atomic.Uint32
-	_         [120]byte
-}
-
-// Watch is a set of happenings that the waiter cares for.
-type Watch uint32
-
-const (
-	// Each of these counts down. A waiter watches at most one of them.
-	FirstEvents    Watch = 1 << iota // An unheard rank is heard from.
-	FirstCallbacks                   // An awaited callback comes.
-	SettledReplies                   // The hook of a first reply returns.
-
-	// Each of these rings the bell at once, as the loss of a rank always does.
-	FailedCallbacks
-	FailedReplies
-
-	counted = FirstEvents | FirstCallbacks | SettledReplies
-)
-
 // Note is what a rank attached to its first reply.
 type Note struct {
 	Rank int32
@@ -84,6 +58,23 @@ func (b *Board) World() int { return len(b.cells) }
 // Load reads a rank's word.
 func (b *Board) Load(rank int32) Word { return Word(b.cells[rank].word.Load()) }
 
+// CopyIfFlawless copies the words of these ranks to their places in a slice, for as long as each was sent to
+// and has settled with status 0. It reports whether all have.
+func (b *Board) CopyIfFlawless(byRank []Word, ranks []int32) bool {
+	cells := b.cells
+	byRank = byRank[:len(cells)]
+	// Backwards, because the last to be offered is the likeliest to be wanting.
+	for i := len(ranks) - 1; i >= 0; i-- {
+		rank := ranks[i]
+		word := Word(cells[rank].word.Load())
+		if word&(callbackMask|replyMask|statusMask) != callbackSent|replySettled {
+			return false
+		}
+		byRank[rank] = word
+	}
+	return true
+}
+
 // RepliedAt is when a settled rank's first reply came.
 func (b *Board) RepliedAt(rank int32) time.Duration {
 	return time.Duration(b.cells[rank].repliedAt.Load())
@@ -91,37 +82,6 @@ func (b *Board) RepliedAt(rank int32) time.Duration {
 
 // TakeNotes returns the notes that have come since it was last called.
 func (b *Board) TakeNotes() []Note { return b.takeNotes() }
-
-// Watch starts a wait. The waiter then reads the words, and passes to Expect how many ranks it found wanting.
-//
-// An event changes its word and only then reads the watch, so a rank that the waiter found wanting is certain
-// to count down. An event that the waiter had already seen may count down too, which only rings the bell
-// early. The words are the truth and the bell is a hint: no event, however late, can end the wrong wait.
-func (b *Board) Watch(w Watch) {
-	b.signals.watch.Store(uint32(w))
-	b.signals.countdown.Store(0)
-}
-
-// Expect has the bell ring once n happenings have been counted since Watch.
-func (b *Board) Expect(n int) {
-	if b.signals.countdown.Add(int32(n)) <= 0 {
-		b.ring()
-	}
-}
-
-// Rings is how often the bell has rung, modulo 2^32.
-func (b *Board) Rings() uint32 { return b.signals.bell.Load() }
-
-// Bell yields a value if the bell has rung since it last did.
-func (b *Board) Bell() <-chan struct{} { return b.wake }
-
-func (b *Board) ring() {
-	b.signals.bell.Add(1)
-	select {
-	case b.wake <- struct{}{}:
-	default:
-	}
-}
 
 // update applies change to a rank's word atomically.
 func (b *Board) update(rank int32, change func(Word) Word) {

@@ -2,7 +2,7 @@ package board
 
 import "time"
 
-// This file is the reference for capi/events.c. Change both together.
+// This file is the reference for capi/events.h. Change both together.
 
 // Outcome is what became of an event.
 type Outcome int32
@@ -39,13 +39,16 @@ func (b *Board) Callback(rank int32, sn uint16, result int32) Outcome {
 		}
 	}
 	if !old.AwaitsCallback() {
-		b.announce(happened)
+		b.announce(rank, happened)
 		return Repeat
 	}
 	if old.Unheard() {
 		happened |= FirstEvents
 	}
-	b.announce(happened | FirstCallbacks)
+	if result > 0 {
+		happened |= FirstFailures
+	}
+	b.announce(rank, happened|FirstCallbacks)
 	return First
 }
 
@@ -78,14 +81,14 @@ func (b *Board) Reply(rank int32, sn uint16, status int32, now time.Duration) (O
 		happened = FailedReplies
 	}
 	if old.Answered() {
-		b.announce(happened)
+		b.announce(rank, happened)
 		return Repeat, next
 	}
 	cell.repliedAt.Store(int64(now))
 	if old.Unheard() {
 		happened |= FirstEvents
 	}
-	b.announce(happened)
+	b.announce(rank, happened)
 	return First, next
 }
 
@@ -104,7 +107,7 @@ func (b *Board) Settle(rank int32, replied Word) {
 			break
 		}
 	}
-	b.announce(SettledReplies)
+	b.announce(rank, SettledReplies)
 }
 
 // DeclareLost marks a rank lost for the running action and for later ones.
@@ -132,8 +135,12 @@ func (b *Board) DeclareBack(rank int32) Outcome {
 
 func (b *Board) holds(rank int32) bool { return rank >= 0 && int(rank) < len(b.cells) }
 
-func (b *Board) announce(happened Watch) {
-	watched := happened & Watch(b.signals.watch.Load())
+func (b *Board) announce(rank int32, happened Watch) {
+	watch := Watch(b.signals.watch.Load())
+	watched := happened & watch
+	if watched == 0 || !watch.covers(rank) {
+		return
+	}
 	last := watched&counted != 0 && b.signals.countdown.Add(-1) == 0
 	if last || watched&^counted != 0 {
 		b.ring()

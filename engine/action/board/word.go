@@ -47,6 +47,9 @@ func (w Word) Sent() bool { return w&callbackMask == callbackSent }
 // SendFailed reports that the last callback was a failure.
 func (w Word) SendFailed() bool { return w&callbackMask == callbackFailed }
 
+// AwaitsReply reports that the rank's reply has not come.
+func (w Word) AwaitsReply() bool { return w&replyMask == replyAwaited }
+
 // Answered reports that a reply has come, whether or not its hook has returned.
 func (w Word) Answered() bool { return w&replyInHook != 0 }
 
