@@ -167,8 +167,8 @@ func (p *isolating) doomed() bool {
 		if state == StatePending && word.Answered() && p.roundsLeft == 0 {
 			rec.blame, state = StateSilent, StateSilent
 		}
-		if state != StatePending && state != StateOK {
-			p.cause = causeCannotSucceed
+		if state.isFault() {
+			p.cause, p.offering = causeCannotSucceed, false
 			return true
 		}
 	}

@@ -3,6 +3,7 @@ package action
 import (
 	"cmp"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -159,10 +160,10 @@ func (m *Machine) Step(in Input) *Command {
 	if in.Refused {
 		m.strategy.refused(in.Now)
 	}
-	if in.Cancelled && !m.roundOver {
-		m.cause, m.roundOver = causeCancelled, true
-	}
 	for {
+		if in.Cancelled && !m.roundOver {
+			m.cause, m.roundOver = causeCancelled, true
+		}
 		if !m.roundOver {
 			if command := m.strategy.next(in.Now); command != nil {
 				return command
@@ -173,6 +174,8 @@ func (m *Machine) Step(in Input) *Command {
 		switch {
 		case inHook > 0:
 			return m.wait(inHook, Forever)
+		case m.cause == causeCannotSucceed && !slices.ContainsFunc(m.targets, m.atFault):
+			m.cause, m.roundOver = "", false // A later reply has mended it.
 		case succeeded || !m.retryable():
 			return m.finish(in.Now, succeeded)
 		case in.Cancelled:
@@ -202,6 +205,8 @@ func (m *Machine) closeRound() (inHook int, succeeded bool) {
 	}
 	return inHook, succeeded
 }
+
+func (m *Machine) atFault(rank int32) bool { return m.stateOf(&m.records[rank], m.words[rank]).isFault() }
 
 // retryable gathers the silent ranks in m.retried, and reports whether they get another round.
 func (m *Machine) retryable() bool {

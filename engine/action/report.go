@@ -27,6 +27,8 @@ func (s State) String() string { return nameOf(stateNames, s) }
 // ToBlame reports that the rank had its chance and gave no answer. A rank that failed did answer.
 func (s State) ToBlame() bool { return s >= StateSilent && s <= StateUndelivered }
 
+func (s State) isFault() bool { return s == StateFailed || s.ToBlame() }
+
 // Result is how an action stands as a whole.
 type Result int32
 

@@ -1,0 +1,12 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestPanicBecomesAnInternalError(t *testing.T) {
+	const internal = 11
+	require.EqualValues(t, internal, answer(nil, func() error { panic("a bug") }))
+}
