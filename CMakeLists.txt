@@ -27,6 +27,7 @@ if(RANKCALL_ASAN)
 endif()
 
 find_package(Threads REQUIRED)
+set(CMAKE_TARGET_MESSAGES OFF) # A benchmark's figures must be the last lines of its output.
 enable_testing()
 add_subdirectory(capi)
 add_subdirectory(docs/examples)

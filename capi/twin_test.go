@@ -214,6 +214,9 @@ func (w *twins) sleep() {
 		if w.ringsNow() != w.rings || w.command.Until == action.Forever {
 			return
 		}
+		if w.action.Policy == action.MindIO {
+			require.Equal(w, until, w.command.Until, "a wake-up was lost")
+		}
 		until = w.command.Until
 	}
 	w.now = until
