@@ -68,7 +68,6 @@ type twins struct {
 	command    *action.Command   // Nil between actions.
 	commands   []*action.Command // Of each side.
 	rings      uint32            // Before the last step.
-	mayNap     bool
 	cancelled  bool
 	hooks      []runningHook
 	lastStatus map[int32]int32
@@ -100,13 +99,11 @@ func (w *twins) begin() {
 	w.began, w.cancelled = w.now, false
 	w.lastStatus, w.lastResult = map[int32]int32{}, map[int32]int32{}
 	require.NoError(w, agree(w, func(s side) error { return s.machine.Begin(w.now, w.action) }))
-	w.command = nil
 	w.step(false)
 }
 
 func (w *twins) step(refused bool) {
 	w.rings = w.ringsNow()
-	w.mayNap = w.command != nil && w.command.Kind == action.Send || w.command == nil
 	input := action.Input{Now: w.now, Refused: refused, Cancelled: w.cancelled}
 	w.commands = nil
 	w.command = agree(w, func(s side) *action.Command {
@@ -208,7 +205,7 @@ func (w *twins) advance() {
 func (w *twins) sleep() {
 	until := w.command.Until
 	require.Greater(w, until, w.now)
-	if napping := w.mayNap && until-w.now <= napBound; !napping {
+	if napping := until-w.now <= napBound; !napping {
 		w.step(false)
 		require.True(w, w.command != nil && w.command.Kind == action.Wait, "a wake-up was lost")
 		if w.ringsNow() != w.rings || w.command.Until == action.Forever {
