@@ -1,0 +1,28 @@
+# One object for both programs, so that they differ only in the engine.
+add_library(engine_bench_main OBJECT engine_bench.cpp)
+target_link_libraries(engine_bench_main PUBLIC mindio_standin Threads::Threads)
+
+add_executable(engine_bench)
+target_link_libraries(engine_bench PRIVATE engine_bench_main mindio_adapter)
+
+add_executable(engine_bench_floor floor_engine.cpp)
+target_link_libraries(engine_bench_floor PRIVATE engine_bench_main)
+
+string(JOIN " " emulator ${CMAKE_CROSSCOMPILING_EMULATOR})
+set(compare_with_floor
+    ${CMAKE_COMMAND} -E env ${adapter_environment} ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/compare.py
+    --ours "${emulator} '$<TARGET_FILE:engine_bench>' run"
+    --theirs "${emulator} '$<TARGET_FILE:engine_bench_floor>' run"
+    --baseline floor --unit ns)
+
+# A case's arguments are ranks, threads, the percentage of sends that fail once, and milliseconds per run.
+set(cases)
+foreach(ranks 8 1000 10000 100000)
+  list(APPEND cases --case engine/${ranks} "${ranks} 10 0 100")
+endforeach()
+add_custom_target(bench-engine COMMAND ${compare_with_floor} --rounds 21 ${cases} USES_TERMINAL VERBATIM)
+add_dependencies(bench-engine engine_bench engine_bench_floor)
+
+# The program counts every send and hook call, so a short run is also a test of the threaded event path.
+add_test(NAME harness/bench COMMAND ${compare_with_floor} --rounds 2 --case resend "1000 4 10 20")
+set_tests_properties(harness/bench PROPERTIES TIMEOUT 120 PASS_REGULAR_EXPRESSION "\"case\": \"resend\".*\"ratio\": [0-9]")
