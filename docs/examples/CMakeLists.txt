@@ -1,0 +1,11 @@
+add_executable(minimal minimal.c)
+set_target_properties(minimal PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_compile_options(minimal PRIVATE -pedantic)
+target_link_libraries(minimal PRIVATE rankcall::rankcall)
+
+add_executable(demo demo.cpp)
+target_link_libraries(demo PRIVATE rankcall::rankcall Threads::Threads)
+
+add_test(NAME examples/minimal COMMAND minimal)
+add_test(NAME examples/demo COMMAND demo --launcher ${CMAKE_CROSSCOMPILING_EMULATOR})
+set_tests_properties(examples/minimal examples/demo PROPERTIES TIMEOUT 120)
