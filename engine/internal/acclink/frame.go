@@ -1,0 +1,93 @@
+package acclink
+
+import (
+	"fmt"
+
+	"rankcall/engine/action"
+)
+
+// Frame is one message on a link.
+type Frame struct {
+	Type action.MessageType
+	// Seq counts a sender's frames. Nothing is matched by it.
+	Seq  uint32
+	Body []byte
+}
+
+// AppendHeader appends the bytes that go before f.Body.
+func (f Frame) AppendHeader(b []byte) []byte {
+	b = le.AppendUint16(b, uint16(f.Type))
+	b = le.AppendUint16(b, 0) // A result, which no peer reads.
+	b = le.AppendUint32(b, uint32(len(f.Body)))
+	b = le.AppendUint32(b, f.Seq)
+	return le.AppendUint32(b, 0) // A checksum, likewise.
+}
+
+// Decoder cuts one link's bytes into frames. The zero value is ready, and holds no memory between frames.
+type Decoder struct {
+	partial []byte // What has arrived of an unfinished frame, header included.
+}
+
+// Feed takes the link's next bytes, cut anywhere, and delivers each frame that they complete. A frame's body is
+// valid only during deliver. Feed stops at deliver's first error or at a header that claims more than maxBody
+// bytes; the rest of data is then dropped, so the link is of no further use.
+func (d *Decoder) Feed(data []byte, maxBody int, deliver func(Frame) error) error {
+	if len(d.partial) > 0 {
+		data = d.fill(HeaderSize, data)
+		if len(d.partial) < HeaderSize {
+			return nil
+		}
+		size, err := frameSize(d.partial, maxBody)
+		if err != nil {
+			d.partial = nil
+			return err
+		}
+		data = d.fill(size, data)
+		if len(d.partial) < size {
+			return nil
+		}
+		frame := parseFrame(d.partial, size)
+		d.partial = nil
+		if err := deliver(frame); err != nil {
+			return err
+		}
+	}
+	for len(data) >= HeaderSize {
+		size, err := frameSize(data, maxBody)
+		if err != nil {
+			return err
+		}
+		if len(data) < size {
+			break
+		}
+		if err := deliver(parseFrame(data, size)); err != nil {
+			return err
+		}
+		data = data[size:]
+	}
+	d.partial = append(d.partial, data...)
+	return nil
+}
+
+// fill moves bytes from data until the partial frame has size of them, and returns what is left.
+func (d *Decoder) fill(size int, data []byte) []byte {
+	n := min(max(size-len(d.partial), 0), len(data))
+	if needed := len(d.partial) + n; needed > cap(d.partial) {
+		// Doubling what has arrived keeps the copying linear, and a mere claim free.
+		d.partial = append(make([]byte, 0, min(2*needed, size)), d.partial...)
+	}
+	d.partial = append(d.partial, data[:n]...)
+	return data[n:]
+}
+
+func frameSize(header []byte, maxBody int) (int, error) {
+	claimed := le.Uint32(header[4:])
+	if int64(claimed) > int64(maxBody) {
+		return 0, fmt.Errorf("a frame claims a body of %d bytes; the limit is %d", claimed, maxBody)
+	}
+	return HeaderSize + int(claimed), nil
+}
+
+func parseFrame(b []byte, size int) Frame {
+	return Frame{Type: action.MessageType(int16(le.Uint16(b))), Seq: le.Uint32(b[8:]), Body: b[HeaderSize:size:size]}
+}
