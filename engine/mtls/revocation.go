@@ -1,0 +1,125 @@
+package mtls
+
+//lint:file-ignore SA1019 Only the deprecated parser reads version 1 lists, which "openssl ca -gencrl" writes by default.
+
+import (
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+type revocationList struct {
+	file    *file
+	signed  *pkix.CertificateList
+	issuer  string
+	serials map[string]bool
+}
+
+type revocations struct {
+	lists []*revocationList
+	// byIssuer saves checking signatures at each handshake. Only CAs of verified chains get into it.
+	byIssuer sync.Map
+}
+
+func parseRevocations(files []*file, authorities []*x509.Certificate) (*revocations, error) {
+	r := &revocations{}
+	for _, f := range files {
+		lists, err := f.revocationLists()
+		if err != nil {
+			return nil, f.blame(err)
+		}
+		r.lists = append(r.lists, lists...)
+	}
+	for _, list := range r.lists {
+		// The list of an intermediate that only peers have can be checked no sooner than at a handshake.
+		if slices.ContainsFunc(authorities, list.names) && !slices.ContainsFunc(authorities, list.isFrom) {
+			return nil, list.file.blame(fmt.Errorf("is not signed by the CA %q that it names", list.issuer))
+		}
+		if !slices.ContainsFunc(r.lists, func(l *revocationList) bool { return l.issuer == list.issuer && l.inDate() }) {
+			return nil, list.outOfDate()
+		}
+	}
+	return r, nil
+}
+
+func (f *file) revocationLists() (lists []*revocationList, err error) {
+	blocks, err := f.blocks("X509 CRL")
+	if err != nil {
+		return nil, err
+	}
+	for _, block := range blocks {
+		signed, err := x509.ParseDERCRL(block.Bytes)
+		if err != nil {
+			return nil, err
+		}
+		list := &revocationList{f, signed, signed.TBSCertList.Issuer.String(), map[string]bool{}}
+		for _, entry := range signed.TBSCertList.RevokedCertificates {
+			list.serials[entry.SerialNumber.String()] = true
+		}
+		lists = append(lists, list)
+	}
+	return lists, nil
+}
+
+// check takes a verified chain. Like OpenSSL, it refuses what it has no current list for.
+func (r *revocations) check(chain []*x509.Certificate) error {
+	if len(r.lists) == 0 {
+		return nil
+	}
+	for i, certificate := range chain {
+		if i == len(chain)-1 && !isSelfIssued(certificate) {
+			break
+		}
+		issuer := chain[min(i+1, len(chain)-1)]
+		lists := r.from(issuer)
+		for _, list := range lists {
+			if list.serials[certificate.SerialNumber.String()] {
+				return fmt.Errorf("%s is revoked by the %s", describe(certificate), list.file)
+			}
+		}
+		if len(lists) == 0 {
+			return fmt.Errorf("%s: no revocation list is from its CA %q", describe(certificate), issuer.Subject)
+		}
+		if !slices.ContainsFunc(lists, (*revocationList).inDate) {
+			return fmt.Errorf("%s cannot be checked: %w", describe(certificate), lists[0].outOfDate())
+		}
+	}
+	return nil
+}
+
+func (r *revocations) from(issuer *x509.Certificate) (lists []*revocationList) {
+	key := string(issuer.RawTBSCertificate)
+	if known, ok := r.byIssuer.Load(key); ok {
+		return known.([]*revocationList)
+	}
+	for _, list := range r.lists {
+		if list.isFrom(issuer) {
+			lists = append(lists, list)
+		}
+	}
+	r.byIssuer.Store(key, lists)
+	return lists
+}
+
+func (l *revocationList) names(ca *x509.Certificate) bool {
+	var subject pkix.RDNSequence
+	_, err := asn1.Unmarshal(ca.RawSubject, &subject)
+	return err == nil && subject.String() == l.issuer
+}
+
+func (l *revocationList) isFrom(ca *x509.Certificate) bool {
+	return l.names(ca) && ca.CheckCRLSignature(l.signed) == nil
+}
+
+func (l *revocationList) inDate() bool {
+	due := l.signed.TBSCertList.NextUpdate
+	return due.IsZero() || time.Now().Before(due)
+}
+
+func (l *revocationList) outOfDate() error {
+	return l.file.blame(fmt.Errorf("expired at %s", stamp(l.signed.TBSCertList.NextUpdate)))
+}

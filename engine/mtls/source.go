@@ -1,0 +1,157 @@
+package mtls
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+// retryEvery is how often refused files are tried again unchanged: a new certificate may just be early.
+const retryEvery = time.Second
+
+// Source hands out TLS settings that follow the files on disk. It is safe for concurrent use, and has no
+// goroutine of its own.
+type Source struct {
+	log      *zap.Logger
+	password string
+
+	mu        sync.Mutex
+	cert, key *file
+	cas, crls []*file
+	good      *credentials
+	// refusal is why the files on disk are not the ones in use, if they are not.
+	refusal   string
+	refusedAt time.Time
+}
+
+// credentials are one consistent reading of all the files.
+type credentials struct {
+	own        *identity
+	peers      *trust
+	ownExpired sync.Once
+}
+
+// Load reads and checks the files. log may be nil.
+func Load(c Config, log *zap.Logger) (*Source, error) {
+	if log == nil {
+		log = zap.NewNop()
+	}
+	if len(c.skippedItems) > 0 {
+		log.Warn("tls_info has items with no known key, which are skipped", zap.Ints("positions", c.skippedItems))
+	}
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	s := &Source{log: log, password: c.KeyPassword, cert: openFile("certificate", c.CertFile)}
+	if c.KeyFile != "" {
+		s.key = openFile("key", c.KeyFile)
+	} else {
+		s.key = &file{role: "key", data: bytes.Clone(c.KeyPEM), fixed: true}
+	}
+	for _, path := range c.CAFiles {
+		s.cas = append(s.cas, openFile("CA file", path))
+	}
+	for _, path := range c.CRLFiles {
+		s.crls = append(s.crls, openFile("revocation list", path))
+	}
+	if err := s.adoptFiles(); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Server returns the settings for the end that accepts.
+func (s *Source) Server() *tls.Config {
+	config := s.common(x509.ExtKeyUsageClientAuth)
+	config.ClientAuth = tls.RequireAnyClientCert // VerifyConnection does the rest.
+	config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate(), nil }
+	return config
+}
+
+// Client returns the settings for the end that dials. In TLS 1.3 a client learns that it was refused only at its
+// first read, and not why: the server's error has the cause.
+func (s *Source) Client() *tls.Config {
+	config := s.common(x509.ExtKeyUsageServerAuth)
+	config.InsecureSkipVerify = true // The built-in check wants a host name; VerifyConnection replaces it.
+	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		return s.certificate(), nil
+	}
+	return config
+}
+
+func (s *Source) common(peerUsage x509.ExtKeyUsage) *tls.Config {
+	return &tls.Config{
+		MinVersion:             tls.VersionTLS13,
+		MaxVersion:             tls.VersionTLS13,
+		SessionTicketsDisabled: true,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if len(state.PeerCertificates) == 0 {
+				return errors.New("the peer sent no certificate")
+			}
+			if err := s.current().peers.verify(state.PeerCertificates, peerUsage); err != nil {
+				return fmt.Errorf("the peer's certificate %w", err)
+			}
+			return nil
+		},
+	}
+}
+
+// certificate returns even an expired one, so that the peer can name the cause too.
+func (s *Source) certificate() *tls.Certificate {
+	c := s.current()
+	if err := checkDates(c.own.chain[0]); err != nil {
+		c.ownExpired.Do(func() { s.warnOfOwnCertificate(err) })
+	}
+	return &c.own.certificate
+}
+
+func (s *Source) current() *credentials {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	due := s.refusal != "" && time.Since(s.refusedAt) >= retryEvery
+	for _, f := range slices.Concat([]*file{s.cert, s.key}, s.cas, s.crls) {
+		due = f.refresh() || due
+	}
+	if !due {
+		return s.good
+	}
+	if err := s.adoptFiles(); err != nil {
+		if err.Error() != s.refusal {
+			s.log.Warn("the changed TLS files are unusable; keeping the last good ones", zap.Error(err))
+		}
+		s.refusal, s.refusedAt = err.Error(), time.Now()
+	} else {
+		s.refusal = ""
+		s.log.Info("loaded the changed TLS files", zap.Time("expires", s.good.own.chain[0].NotAfter))
+	}
+	return s.good
+}
+
+func (s *Source) adoptFiles() error {
+	own, err := parseIdentity(s.cert, s.key, s.password)
+	if err != nil {
+		return err
+	}
+	peers, err := parseTrust(s.cas, s.crls)
+	if err != nil {
+		return err
+	}
+	s.good = &credentials{own: own, peers: peers}
+	// Only a warning: refusing a list that names this end would drop its other entries too. And the two ends may
+	// well have different CAs.
+	if err := peers.verify(own.chain, x509.ExtKeyUsageAny); err != nil && !errors.Is(err, errUnknownAuthority) {
+		s.warnOfOwnCertificate(err)
+	}
+	return nil
+}
+
+func (s *Source) warnOfOwnCertificate(err error) {
+	s.log.Warn("peers are likely to refuse the own TLS certificate", zap.Error(s.cert.blame(err)))
+}

@@ -1,0 +1,94 @@
+package mtls
+
+import (
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+)
+
+// MindIO's own manual has a full-width colon in its example.
+const keyPattern = `(tlsCert|tlsPk|tlsPkPwd|tlsCaPath|tlsCaFile|tlsCrlPath|tlsCrlFile|packagePath)[ \t]*[:：]`
+
+var (
+	itemStart = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?im)^[ \t]*` + keyPattern) })
+	nextItem  = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?i)` + keyPattern + `|\n.*:|` + pemBegin)
+	})
+)
+
+// ParseTLSInfo reads MindIO's tls_info: "key: value" items that end at a ';' or where a line starts with the next
+// key. As in MindIO, paths start at the root even without a leading '/', the last of a repeated key counts, and
+// other items are skipped; [Load] logs their positions. No error quotes the text, which holds secrets.
+func ParseTLSInfo(text string) (*Config, error) {
+	items, skipped := splitItems(text)
+	for _, key := range []string{"tlsCert", "tlsCaPath", "tlsCaFile", "tlsCrlPath", "tlsCrlFile"} {
+		// Load's errors quote paths, so none may swallow a secret.
+		if nextItem().MatchString(items.get(key)) {
+			return nil, fmt.Errorf("tls_info: the value of %s runs into the next item: a ';' is missing", key)
+		}
+	}
+	c := &Config{
+		KeyPEM:       tidyPEM(items.get("tlsPk")),
+		KeyPassword:  items.get("tlsPkPwd"),
+		CAFiles:      items.paths("tlsCaPath", "tlsCaFile"),
+		CRLFiles:     items.paths("tlsCrlPath", "tlsCrlFile"),
+		skippedItems: skipped,
+	}
+	switch {
+	case items.get("tlsCert") == "":
+		return nil, missingKey("tlsCert", "the path of the own certificate")
+	case !strings.Contains(items.get("tlsPk"), pemBegin):
+		return nil, missingKey("tlsPk", "the PEM text of the private key, not its path")
+	case len(c.CAFiles) == 0:
+		return nil, missingKey("tlsCaFile", "the names of the CA files in tlsCaPath")
+	}
+	c.CertFile = filepath.Join("/", items.get("tlsCert"))
+	return c, nil
+}
+
+func missingKey(key, meaning string) error {
+	return fmt.Errorf("tls_info needs %s: %s", key, meaning)
+}
+
+// infoItems has its keys in lower case.
+type infoItems map[string]string
+
+// splitItems also returns the positions, from 1, of the items that have no known key.
+func splitItems(text string) (items infoItems, skipped []int) {
+	items = infoItems{}
+	text = itemStart().ReplaceAllString(strings.TrimPrefix(text, "\ufeff"), ";$0")
+	position := 0
+	for item := range strings.SplitSeq(text, ";") {
+		if item = strings.TrimSpace(item); item == "" {
+			continue
+		}
+		position++
+		if match := itemStart().FindStringSubmatch(item); match != nil {
+			items[strings.ToLower(match[1])] = strings.TrimSpace(item[len(match[0]):])
+		} else {
+			skipped = append(skipped, position)
+		}
+	}
+	return items, skipped
+}
+
+func (items infoItems) get(key string) string { return items[strings.ToLower(key)] }
+
+func (items infoItems) paths(directoryKey, namesKey string) (paths []string) {
+	for name := range strings.SplitSeq(items.get(namesKey), ",") {
+		if name = strings.TrimSpace(name); name != "" {
+			paths = append(paths, filepath.Join("/", items.get(directoryKey), name))
+		}
+	}
+	return paths
+}
+
+// tidyPEM undoes what pasting into a script does to a key: indentation, and line ends left as escapes.
+func tidyPEM(text string) (tidy []byte) {
+	for line := range strings.Lines(strings.NewReplacer(`\r`, "", `\n`, "\n").Replace(text)) {
+		tidy = append(append(tidy, strings.TrimSpace(line)...), '\n')
+	}
+	return tidy
+}

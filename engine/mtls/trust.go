@@ -1,0 +1,98 @@
+package mtls
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+var errUnknownAuthority = errors.New("unknown authority")
+
+// trust decides which peers are let in.
+type trust struct {
+	roots, intermediates *x509.CertPool
+	revocations          *revocations
+}
+
+func parseTrust(caFiles, crlFiles []*file) (*trust, error) {
+	authorities, err := parseAuthorities(caFiles)
+	if err != nil {
+		return nil, err
+	}
+	t := &trust{roots: x509.NewCertPool(), intermediates: x509.NewCertPool()}
+	for _, ca := range authorities {
+		// A chain ends at its first root, so an intermediate that passed for one could never be revoked.
+		if !isSelfIssued(ca) && slices.ContainsFunc(authorities, func(parent *x509.Certificate) bool {
+			return bytes.Equal(ca.RawIssuer, parent.RawSubject) && ca.CheckSignatureFrom(parent) == nil
+		}) {
+			t.intermediates.AddCert(ca)
+		} else {
+			t.roots.AddCert(ca)
+		}
+	}
+	t.revocations, err = parseRevocations(crlFiles, authorities)
+	return t, err
+}
+
+// parseAuthorities lets a CA that is out of date stay beside its successor.
+func parseAuthorities(files []*file) (authorities []*x509.Certificate, err error) {
+	for _, f := range files {
+		certificates, err := f.certificates()
+		if err != nil {
+			return nil, f.blame(err)
+		}
+		authorities = append(authorities, certificates...)
+	}
+	if !slices.ContainsFunc(authorities, func(ca *x509.Certificate) bool { return checkDates(ca) == nil }) {
+		return nil, files[0].blame(fmt.Errorf("no CA is in date: %w", checkDates(authorities[0])))
+	}
+	return authorities, nil
+}
+
+func isSelfIssued(certificate *x509.Certificate) bool {
+	return bytes.Equal(certificate.RawSubject, certificate.RawIssuer)
+}
+
+// verify takes the certificates as a peer sent them, its own first.
+func (t *trust) verify(sent []*x509.Certificate, usage x509.ExtKeyUsage) error {
+	if err := checkDates(sent[0]); err != nil {
+		return err
+	}
+	intermediates := t.intermediates.Clone()
+	for _, certificate := range sent[1:] {
+		intermediates.AddCert(certificate)
+	}
+	chains, err := sent[0].Verify(x509.VerifyOptions{
+		Roots: t.roots, Intermediates: intermediates, KeyUsages: []x509.ExtKeyUsage{usage},
+	})
+	if err != nil {
+		return explain(err, sent[0], usage)
+	}
+	var refusal error
+	for _, chain := range chains {
+		err := t.revocations.check(chain)
+		if err == nil {
+			return nil
+		}
+		refusal = cmp.Or(refusal, err)
+	}
+	return refusal
+}
+
+func explain(err error, leaf *x509.Certificate, usage x509.ExtKeyUsage) error {
+	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
+		// Its text may add why a CA of that name would not do.
+		return fmt.Errorf("%s is from the %w %.200q: %w", describe(leaf), errUnknownAuthority, leaf.Issuer, err)
+	}
+	invalid, ok := errors.AsType[x509.CertificateInvalidError](err)
+	switch {
+	case ok && invalid.Reason == x509.Expired:
+		return fmt.Errorf("%s: its CA %w", describe(leaf), cmp.Or(checkDates(invalid.Cert), err))
+	case ok && invalid.Reason == x509.IncompatibleUsage:
+		return fmt.Errorf("%s lacks the extended key usage %s", describe(leaf), usage)
+	}
+	return fmt.Errorf("%s: %w", describe(leaf), err)
+}
