@@ -40,7 +40,9 @@ func badArgument(format string, args ...any) error {
 
 // Action is one call to some ranks.
 type Action struct {
-	Op     Op
+	Op Op
+	// Name, unless empty, stands for the op's in the report and the log.
+	Name   string
 	Groups []Group
 	// SN is the number that replies must quote. Any will do, a repeated one too.
 	SN uint16

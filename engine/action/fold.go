@@ -14,7 +14,9 @@ import (
 func (r *Report) String() string { return r.fold(math.MaxInt, math.MaxInt) }
 
 // abridged is String cut to a length that suits a log, however the ranks are scattered.
-func (r *Report) abridged() string { return r.fold(32, 4) }
+func (r *Report) abridged() string { return r.fold(abridgedRanges, 4) }
+
+const abridgedRanges = 32
 
 // clause is the ranks that one part of the line names.
 type clause struct {
@@ -61,6 +63,9 @@ func (r *Report) fold(maxRanges, maxStatuses int) string {
 func compareClauses(a, b clause) int {
 	return cmp.Or(cmp.Compare(a.state-1, b.state-1), cmp.Compare(a.status, b.status))
 }
+
+// FoldRanks writes distinct ranks as "0-3,7". It is for messages, so it stops after 32 ranges.
+func FoldRanks(ranks []int32) string { return foldRanks(slices.Clone(ranks), abridgedRanges) }
 
 // foldRanks sorts distinct ranks and writes them as "0-3,7".
 func foldRanks(ranks []int32, maxRanges int) string {

@@ -206,7 +206,9 @@ func (m *Machine) closeRound() (inHook int, succeeded bool) {
 	return inHook, succeeded
 }
 
-func (m *Machine) atFault(rank int32) bool { return m.stateOf(&m.records[rank], m.words[rank]).isFault() }
+func (m *Machine) atFault(rank int32) bool {
+	return m.stateOf(&m.records[rank], m.words[rank]).isFault()
+}
 
 // retryable gathers the silent ranks in m.retried, and reports whether they get another round.
 func (m *Machine) retryable() bool {

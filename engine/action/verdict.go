@@ -1,6 +1,7 @@
 package action
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -135,7 +136,7 @@ func (m *Machine) Report(now time.Duration) *Report {
 func (m *Machine) report(now time.Duration) *Report {
 	r := &Report{
 		Op:      m.action.Op,
-		Name:    m.protocol.Ops[m.action.Op].Name,
+		Name:    cmp.Or(m.action.Name, m.protocol.Ops[m.action.Op].Name),
 		SN:      m.action.SN,
 		Policy:  m.action.Policy,
 		Result:  m.result,

@@ -1,0 +1,67 @@
+// Package control is a controller and workers that run actions over TCP, with or without TLS, and tell a dead
+// rank from a slow one.
+//
+// They speak MindIO TFT's wire, so a [Controller] drives real MindIO processors and a real MindIO controller
+// drives a [Worker]. Between our own two ends they also have named actions, faults and progress.
+//
+// The protocol of each end is a state machine with no socket and no clock: hub for the controller and agent for
+// the worker. Controller and Worker are the shells that connect them to the network.
+package control
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"rankcall/engine/action"
+	"rankcall/engine/internal/acclink"
+)
+
+// Limits. Input past one is refused with [action.ErrArgument].
+const (
+	// MaxPayload is for an action's payload, and for the bytes of a reply. With a name or an error text and
+	// the fields round them, it fills a frame of 10 MiB.
+	MaxPayload = acclink.MaxBody - 2*MaxText
+	MaxName    = 255  // Of an action, a phase, a host or a job.
+	MaxText    = 4096 // Of a fault or an error. A longer one is cut.
+)
+
+// MindIOPrefix and an op's name make the name under which a worker handles that op: "mindio.saveckpt".
+const MindIOPrefix = "mindio."
+
+// Besides these, errors wrap those of package action.
+var (
+	ErrClosed  = errors.New("closed")
+	ErrRefused = errors.New("the controller refused this worker")
+)
+
+func badArgument(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", action.ErrArgument, fmt.Sprintf(format, args...))
+}
+
+func checkName(what, name string) error {
+	if len(name) > MaxName {
+		return badArgument("the %s has %d bytes, and the limit is %d", what, len(name), MaxName)
+	}
+	return nil
+}
+
+// cut makes text from anywhere valid UTF-8 of at most limit bytes.
+func cut(text string, limit int) string {
+	text = strings.ToValidUTF8(text[:min(len(text), limit)], "\uFFFD")
+	return strings.Clone(strings.ToValidUTF8(text[:min(len(text), limit)], ""))
+}
+
+// sampled keeps a crowd of peers from flooding a log: of one message, 50 a second pass, and then one in 1000.
+func sampled(log *zap.Logger) *zap.Logger {
+	if log == nil {
+		return zap.NewNop()
+	}
+	return log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
+		return zapcore.NewSamplerWithOptions(core, time.Second, 50, 1000)
+	}))
+}

@@ -1,0 +1,244 @@
+package control
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"rankcall/engine/action"
+	"rankcall/engine/internal/endpoint"
+	"rankcall/engine/internal/reactor"
+	"rankcall/engine/mtls"
+)
+
+// Controller listens for workers and runs actions on them, one at a time. It is safe for concurrent use.
+type Controller struct {
+	server *reactor.Server // Its lock guards the fields up to the gap.
+	hub    *hub
+	closed bool
+	// changed, if anyone waits, is closed when the hub has had more events than announced.
+	changed   chan struct{}
+	announced uint64
+
+	status    *statusServer // Nil without StatusListen.
+	closeOnce func() error
+}
+
+// Listen starts a controller.
+func Listen(config ControllerConfig) (*Controller, error) {
+	config, err := config.checked()
+	if err != nil {
+		return nil, err
+	}
+	var secure *tls.Config
+	if config.TLS != nil {
+		source, err := loadTLS(config.TLS, config.Logger)
+		if err != nil {
+			return nil, err
+		}
+		secure = source.Server()
+	}
+	if err := endpoint.ReserveFiles(config.World); err != nil {
+		return nil, err
+	}
+	listener, err := endpoint.Listen(config.Listen, config.TLS != nil || config.Insecure)
+	if err != nil {
+		return nil, err
+	}
+	server, err := reactor.New(listener, secure, tick)
+	if err != nil {
+		return nil, err
+	}
+
+	epoch := time.Now()
+	c := &Controller{server: server}
+	c.hub = newHub(config, rand.Text(), func() time.Duration { return time.Since(epoch) })
+	c.closeOnce = sync.OnceValue(c.close)
+	server.Start(serverOwner{c})
+	if config.StatusListen != "" {
+		if c.status, err = serveStatus(c, config.StatusListen, config.Insecure); err != nil {
+			return nil, errors.Join(fmt.Errorf("the status address: %w", err), c.Close())
+		}
+	}
+	return c, nil
+}
+
+func loadTLS(config *mtls.Config, log *zap.Logger) (*mtls.Source, error) {
+	if log == nil {
+		log = zap.NewNop()
+	}
+	source, err := mtls.Load(*config, log)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", action.ErrArgument, err)
+	}
+	return source, nil
+}
+
+// serverOwner keeps the reactor's calls out of Controller's methods.
+type serverOwner struct{ *Controller }
+
+func (o serverOwner) Accepted(conn *reactor.Conn) reactor.Peer { return o.hub.accepted(conn) }
+
+func (o serverOwner) Starved(cause error) {
+	o.hub.log.Warn("cannot accept connections", zap.Error(cause))
+	o.hub.makeRoom(cause)
+}
+
+func (o serverOwner) CaughtUp() {
+	o.hub.caughtUp()
+	if o.announced != o.hub.events.pushed {
+		o.announce()
+	}
+}
+
+func (c *Controller) announce() {
+	c.announced = c.hub.events.pushed
+	if c.changed != nil {
+		close(c.changed)
+		c.changed = nil
+	}
+}
+
+// await returns once ready, which runs with the lock held, is true. It asks again after each event.
+func (c *Controller) await(ctx context.Context, ready func() bool) error {
+	for {
+		c.server.Lock()
+		closed := c.closed
+		done := closed || ready()
+		if !done && c.changed == nil {
+			c.changed = make(chan struct{})
+		}
+		changed := c.changed
+		c.server.Unlock()
+		switch {
+		case closed:
+			return ErrClosed
+		case done:
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// Addr is the address that workers connect to.
+func (c *Controller) Addr() string { return c.server.Addr().String() }
+
+// StatusAddr is the address of the status server, or "" if there is none.
+func (c *Controller) StatusAddr() string {
+	if c.status == nil {
+		return ""
+	}
+	return c.status.listener.Addr().String()
+}
+
+// MissingError names the ranks that had not joined, or were lost, when a wait for the world ended.
+type MissingError struct {
+	Ranks []int32
+	Cause error
+}
+
+func (e *MissingError) Error() string {
+	return fmt.Sprintf("ranks %s are missing: %v", action.FoldRanks(e.Ranks), e.Cause)
+}
+
+func (e *MissingError) Unwrap() error { return e.Cause }
+
+// WaitForWorld returns once every rank has joined and none is lost. If ctx ends first, the error is a
+// [*MissingError].
+func (c *Controller) WaitForWorld(ctx context.Context) error {
+	err := c.await(ctx, func() bool { return c.hub.present == len(c.hub.members) })
+	if err == nil || err == ErrClosed {
+		return err
+	}
+	c.server.Lock()
+	defer c.server.Unlock()
+	if ranks := c.hub.missing(); len(ranks) > 0 {
+		return &MissingError{Ranks: ranks, Cause: err}
+	}
+	return nil
+}
+
+// NextEvent takes the oldest event, and waits for one until ctx ends. One that is queued is returned even then.
+func (c *Controller) NextEvent(ctx context.Context) (event Event, err error) {
+	err = c.await(ctx, func() (ok bool) {
+		event, ok = c.hub.events.take()
+		return ok
+	})
+	return event, err
+}
+
+// Call runs one action. If it is refused, the report is nil and nothing was sent. Otherwise the error is nil or
+// wraps [action.ErrFailed] or, if ctx ended or the controller was closed, [action.ErrCancelled]. Ranks that are
+// absent or lost are reported as lost at once.
+func (c *Controller) Call(ctx context.Context, call Call) (report *action.Report, err error) {
+	if ctx.Err() != nil {
+		return nil, fmt.Errorf("%w: %w", action.ErrCancelled, context.Cause(ctx))
+	}
+	ended := make(chan struct{})
+	c.server.Lock()
+	refusal := ErrClosed
+	if !c.closed {
+		refusal = c.hub.begin(call, func(r *action.Report, verdict error) {
+			report, err = r, verdict
+			close(ended)
+		})
+	}
+	c.server.Unlock()
+	if refusal != nil {
+		return nil, refusal
+	}
+
+	select {
+	case <-ended:
+	case <-ctx.Done():
+		c.server.Lock()
+		defer c.server.Unlock()
+		if report == nil {
+			c.hub.cancel()
+		}
+		if errors.Is(err, action.ErrCancelled) {
+			err = fmt.Errorf("%w: %w", err, context.Cause(ctx))
+		}
+	}
+	return report, err
+}
+
+// Report copies the report of the running action, or else of the last one, without the ranks' attached bytes.
+// It is nil if there has been none.
+func (c *Controller) Report() *action.Report {
+	c.server.Lock()
+	defer c.server.Unlock()
+	return c.hub.report()
+}
+
+// Status copies what the controller knows of every rank.
+func (c *Controller) Status() *Status {
+	c.server.Lock()
+	defer c.server.Unlock()
+	return c.hub.status()
+}
+
+// Close cancels the running action, ends every wait, and closes all connections.
+func (c *Controller) Close() error { return c.closeOnce() }
+
+func (c *Controller) close() error {
+	c.server.Lock()
+	c.closed = true
+	c.hub.cancel()
+	c.announce()
+	c.server.Unlock()
+	if c.status != nil {
+		c.status.close()
+	}
+	return c.server.Close()
+}

@@ -1,0 +1,72 @@
+package control
+
+import "strconv"
+
+// EventKind says what happened.
+type EventKind int32
+
+const (
+	Joined   EventKind = iota + 1 // A rank joined for the first time.
+	Lost                          // A rank is dead or cut off. Text says why.
+	Returned                      // A lost rank joined again.
+	Fault                         // A rank raised a fault. Text is its own.
+	Stalled                       // Ranks are furthest behind, at Step and in the phase Text, and not moving.
+	Dropped                       // Count older events were dropped, because nobody took them.
+)
+
+func (k EventKind) String() string {
+	if names := [...]string{"joined", "lost", "returned", "fault", "stalled", "dropped"}; k >= Joined && k <= Dropped {
+		return names[k-1]
+	}
+	return strconv.Itoa(int(k))
+}
+
+// Event is a change in the world. Its kind says which fields it uses.
+type Event struct {
+	Kind  EventKind
+	Rank  int32 // -1 for Stalled and Dropped.
+	Text  string
+	Ranks []int32
+	Step  int64
+	Count int
+}
+
+// eventSize is about that of an Event in memory, without what it points to.
+const eventSize = 64
+
+func (e *Event) size() int { return eventSize + len(e.Text) + 4*len(e.Ranks) }
+
+// eventQueue drops its oldest events when they would take more than its room, and counts them.
+type eventQueue struct {
+	events  []Event
+	room    int // In bytes, less what is queued.
+	dropped int
+	pushed  uint64
+}
+
+func (q *eventQueue) push(e Event) {
+	q.pushed++
+	q.events = append(q.events, e)
+	for q.room -= e.size(); q.room < 0; q.dropped++ {
+		q.pop()
+	}
+}
+
+func (q *eventQueue) pop() Event {
+	e := q.events[0]
+	q.events[0], q.events = Event{}, q.events[1:]
+	q.room += e.size()
+	return e
+}
+
+func (q *eventQueue) take() (e Event, ok bool) {
+	switch {
+	case q.dropped > 0:
+		e, q.dropped = Event{Kind: Dropped, Rank: -1, Count: q.dropped}, 0
+		return e, true
+	case len(q.events) > 0:
+		return q.pop(), true
+	default:
+		return Event{}, false
+	}
+}

@@ -1,0 +1,104 @@
+package control
+
+import (
+	"container/list"
+	"net/netip"
+	"time"
+
+	"go.uber.org/zap"
+
+	"rankcall/engine/action"
+	"rankcall/engine/action/board"
+	"rankcall/engine/internal/acclink"
+)
+
+// link is a connection as the hub sees it. reactor.Conn documents the methods.
+type link interface {
+	Send(head, body []byte) (queued bool, err error)
+	Secure(early []byte)
+	Close()
+	Address() netip.AddrPort
+}
+
+// hub is the controller's protocol: who is connected, who is lost, and the running action. It does no I/O but
+// through its links, reads no clock but the one it is given, and is not safe for concurrent use.
+type hub struct {
+	config      ControllerConfig
+	log         *zap.Logger
+	incarnation string
+	clock       patientClock
+
+	members   []member // By rank.
+	everyone  []int32
+	present   int       // Members that are connected or within their grace.
+	strangers list.List // Peers that are no member's yet, oldest first.
+	events    eventQueue
+	totals    Totals
+	judge
+
+	board   *board.Board
+	machine *action.Machine
+	serial  uint64 // Of the last action.
+	call    *call  // Nil between actions.
+	last    *action.Report
+
+	head []byte // Scratch for a frame's header.
+}
+
+// member is a rank, with or without a connection.
+type member struct {
+	presence Presence
+	peer     *peer         // Not nil while connected.
+	who      *introduction // Nil for a MindIO processor.
+	address  netip.AddrPort
+	// heardAt is when bytes last came or, while reconnecting, when the link broke.
+	heardAt time.Duration
+	cause   string // Of the last break or loss.
+
+	progress progress
+	movedAt  time.Duration
+	fault    mindIOFault // The last that a MindIO processor's heartbeat showed.
+	// turnedAway is the incarnation that was last refused this rank, so that its retries are logged once.
+	turnedAway string
+
+	// The rank was offered this group of the action with this serial. owed is true until its callback.
+	serial uint64
+	group  int32
+	owed   bool
+}
+
+func (m *member) isPresent() bool { return m.presence == Connected || m.presence == Reconnecting }
+
+// newHub takes a checked config.
+func newHub(config ControllerConfig, incarnation string, now func() time.Duration) *hub {
+	h := &hub{
+		config:      config,
+		log:         sampled(config.Logger),
+		incarnation: incarnation,
+		clock:       patientClock{read: now, last: now()},
+		members:     make([]member, config.World),
+		events:      eventQueue{room: 1<<20 + 4*eventSize*config.World},
+		board:       board.New(config.World),
+	}
+	h.machine = action.NewMachine(h.board, action.Config{Protocol: protocol(config.Timeout), Policy: config.Policy, Logger: h.log}, "")
+	for rank := range int32(config.World) {
+		h.everyone = append(h.everyone, rank)
+		h.board.DeclareLost(rank) // Until it joins.
+	}
+	return h
+}
+
+// caughtUp says that all that had arrived by its previous call has been handed over. Only now may time convict.
+func (h *hub) caughtUp() {
+	asOf := h.caughtUpAt
+	h.caughtUpAt = h.clock.now()
+	h.dismissStrangers(asOf)
+	h.judgeMembers(asOf)
+	h.advance(asOf)
+}
+
+// transmit sends a frame. It is false if the frame is not yet, or will never be, with the kernel.
+func (h *hub) transmit(p *peer, t action.MessageType, seq uint32, body []byte) (sent bool) {
+	h.head = acclink.Frame{Type: t, Seq: seq, Body: body}.AppendHeader(h.head[:0])
+	return p.send(h.head, body)
+}

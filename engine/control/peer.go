@@ -1,0 +1,229 @@
+package control
+
+import (
+	"container/list"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"go.uber.org/zap"
+
+	"rankcall/engine/control/mindio"
+	"rankcall/engine/internal/acclink"
+)
+
+const (
+	// strangerLimit is how long a connection has to say hello, finish TLS and send its first frame.
+	strangerLimit = 30 * time.Second
+	// spareStrangers is how many connections beyond one for each absent rank may be doing that.
+	spareStrangers = 1024
+	// strangerFrame is the longest first frame.
+	strangerFrame = 64 << 10
+)
+
+var errDropped = errors.New("dropped")
+
+// peer is one connection to the hub. It is a stranger until it has shown that it may have its rank.
+type peer struct {
+	hub  *hub
+	link link // Nil once closed.
+	rank int32
+	seq  uint32
+
+	hello    []byte // As much as has come.
+	decoder  acclink.Decoder
+	stranger *list.Element // Nil for a member's peer.
+	since    time.Duration
+	// unproven marks a MindIO processor that was taken back on its hello alone, and has sent no frame yet.
+	unproven   bool
+	complained bool
+}
+
+func (h *hub) accepted(l link) *peer {
+	if h.strangers.Len() >= len(h.members)-h.present+spareStrangers {
+		h.makeRoom(errors.New("too many connections are waiting to join"))
+	}
+	p := &peer{hub: h, link: l, rank: -1, since: h.clock.now()}
+	p.stranger = h.strangers.PushBack(p)
+	return p
+}
+
+// makeRoom drops the stranger that has had the longest to speak.
+func (h *hub) makeRoom(cause error) {
+	if oldest := h.strangers.Front(); oldest != nil {
+		oldest.Value.(*peer).Broken(cause)
+	}
+}
+
+func (h *hub) dismissStrangers(asOf time.Duration) {
+	for h.strangers.Len() > 0 && h.strangers.Front().Value.(*peer).since+strangerLimit <= asOf {
+		h.makeRoom(fmt.Errorf("it did not finish joining within %v", strangerLimit))
+	}
+}
+
+func (p *peer) Received(data []byte) {
+	if p.rank < 0 {
+		if data = p.takeHello(data); len(data) == 0 || p.link == nil {
+			return
+		}
+	}
+	limit := strangerFrame
+	if p.stranger == nil {
+		limit = acclink.MaxBody
+		p.hub.members[p.rank].heardAt = p.hub.clock.now()
+	}
+	if err := p.decoder.Feed(data, limit, p.receivedFrame); err != nil {
+		p.Broken(err)
+	}
+}
+
+// takeHello returns what follows the hello, if that is frames.
+func (p *peer) takeHello(data []byte) (rest []byte) {
+	n := min(len(data), acclink.HelloSize-len(p.hello))
+	if p.hello = append(p.hello, data[:n]...); len(p.hello) < acclink.HelloSize {
+		return nil
+	}
+	rank, err := acclink.ParseHello(p.hello)
+	if world := len(p.hub.members); err == nil && rank >= uint64(world) {
+		err = fmt.Errorf("rank %d is outside the world of %d", rank, world)
+	}
+	if err != nil {
+		p.Broken(err)
+		return nil
+	}
+	p.rank, p.hello = int32(rank), nil
+	if p.hub.config.TLS != nil {
+		p.link.Secure(data[n:])
+		return nil
+	}
+	p.Secured()
+	return data[n:]
+}
+
+func (p *peer) Secured() {
+	p.send(acclink.AppendAnswer(nil), nil)
+	// A MindIO processor that reconnects says nothing more until its next heartbeat, which may be too late.
+	if m := &p.hub.members[p.rank]; p.link != nil && m.presence == Reconnecting && m.who == nil {
+		p.unproven = true
+		p.hub.admit(p, nil, false)
+	}
+}
+
+func (p *peer) receivedFrame(f acclink.Frame) error {
+	if p.stranger != nil || p.unproven {
+		p.identify(f)
+	}
+	if p.link != nil {
+		if err := p.hub.receive(p, f); err != nil && !p.complained {
+			p.complained = true
+			p.hub.log.Warn("ignored a frame, and will not log this link's next",
+				zap.Int32("rank", p.rank), zap.Int32("type", int32(f.Type)), zap.Error(err))
+		}
+	}
+	if p.link == nil {
+		return errDropped
+	}
+	return nil
+}
+
+// identify admits or refuses a peer by its first frame.
+func (p *peer) identify(f acclink.Frame) {
+	h, m := p.hub, &p.hub.members[p.rank]
+	takenBack := p.unproven
+	p.unproven = false
+	if f.Type != typeIntroduction {
+		registers := f.Type == mindio.TypeRegister // Only a new process does.
+		switch {
+		case takenBack && !registers:
+		case m.presence == Connected && !takenBack:
+			p.Broken(fmt.Errorf("rank %d is already connected from %v", p.rank, m.address))
+		default:
+			h.admit(p, nil, registers || m.who != nil)
+		}
+		return
+	}
+
+	who, err := decodeIntroduction(f.Body)
+	restarted := m.who == nil || m.who.Incarnation != who.Incarnation
+	switch {
+	case err != nil:
+		p.Broken(err)
+	case h.config.Job != "" && who.Job != h.config.Job:
+		p.refuse(who, fmt.Errorf("it belongs to job %q, not to this one", who.Job), false)
+	case m.presence == Connected && restarted && !takenBack:
+		// The holder may be dead without our knowing yet, so the newcomer may try again.
+		p.refuse(who, fmt.Errorf("rank %d is already connected from %v", p.rank, m.address), true)
+	default:
+		p.greet(welcome{HeartbeatMS: h.config.heartbeatInterval().Milliseconds()})
+		if p.link != nil {
+			h.admit(p, &who, restarted)
+		}
+	}
+}
+
+func (p *peer) greet(w welcome) {
+	w.Version, w.Incarnation = extensionVersion, p.hub.incarnation
+	p.hub.transmit(p, typeWelcome, p.nextSeq(), encodeJSON(w))
+}
+
+func (p *peer) refuse(who introduction, cause error, retry bool) {
+	p.greet(welcome{Refusal: cause.Error(), Retry: retry})
+	if m := &p.hub.members[p.rank]; m.turnedAway != who.Incarnation || p.stranger == nil {
+		m.turnedAway = who.Incarnation
+		p.Broken(fmt.Errorf("process %d on %q: %w", who.PID, who.Host, cause))
+	}
+	p.close()
+}
+
+func (p *peer) nextSeq() uint32 {
+	p.seq++
+	return p.seq - 1
+}
+
+// send is false if the bytes are not yet, or will never be, with the kernel.
+func (p *peer) send(head, body []byte) (sent bool) {
+	if p.link == nil {
+		return false
+	}
+	queued, err := p.link.Send(head, body)
+	if err != nil {
+		p.Broken(err)
+	}
+	return !queued && err == nil
+}
+
+func (p *peer) Flushed() {
+	if p.stranger == nil {
+		p.hub.payCallback(p.rank, true)
+	}
+}
+
+// Broken closes the connection, and logs why or starts its rank's grace.
+func (p *peer) Broken(cause error) {
+	if p.link == nil {
+		return
+	}
+	if cause == io.EOF {
+		cause = errors.New("the peer closed the connection")
+	}
+	h := p.hub
+	if p.stranger != nil {
+		h.totals.Rejected++
+		h.log.Warn("rejected a connection", zap.Stringer("from", p.link.Address()), zap.Error(cause))
+	} else {
+		h.linkBroke(p.rank, cause)
+	}
+	p.close()
+}
+
+func (p *peer) close() {
+	if p.link == nil {
+		return
+	}
+	p.link.Close()
+	p.link = nil
+	if p.stranger != nil {
+		p.hub.strangers.Remove(p.stranger)
+	}
+}

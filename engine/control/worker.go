@@ -1,0 +1,193 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"sync"
+
+	"go.uber.org/zap"
+
+	"rankcall/engine/action"
+	"rankcall/engine/control/mindio"
+	"rankcall/engine/internal/endpoint"
+	"rankcall/engine/mtls"
+)
+
+// WorkerConfig sets up a worker. Only Connect and Rank are needed.
+type WorkerConfig struct {
+	// Connect is the controller's HOST:PORT.
+	Connect string
+	Rank    int32
+	// Job lets a controller refuse this worker if it is a leftover from another job.
+	Job string
+
+	TLS *mtls.Config
+	// Insecure allows an address other than loopback without TLS.
+	Insecure bool
+
+	// Replicas, unless nil, is reported after registering. A MindIO controller acts only once every rank has.
+	Replicas *mindio.ReplicaReport
+
+	Logger *zap.Logger
+}
+
+// Worker is one rank's end. Once started it stays joined to its controller, reconnecting as often as it takes,
+// and runs each action once. It is safe for concurrent use.
+type Worker struct {
+	config WorkerConfig
+	tls    *mtls.Source // Nil without TLS.
+	log    *zap.Logger
+	// ctx ends, with the reason as its cause, when the worker is closed or refused for good.
+	ctx    context.Context
+	stop   context.CancelCauseFunc
+	linked sync.WaitGroup
+	// posted tells the writer that the agent's outbox is not empty.
+	posted chan struct{}
+
+	mu       sync.Mutex // Guards all below.
+	agent    agent
+	started  bool
+	joined   chan struct{} // Closed while the agent is joined.
+	trouble  error         // Why the last connection failed.
+	handlers map[string]Handler
+	others   Handler
+	running  int
+}
+
+// NewWorker makes a worker. Give it its handlers, then start it.
+func NewWorker(config WorkerConfig) (*Worker, error) {
+	if config.Rank < 0 || config.Rank >= action.MaxWorld {
+		return nil, badArgument("a rank is from 0 to %d, not %d", action.MaxWorld-1, config.Rank)
+	}
+	if err := cmp.Or(endpoint.Check(config.Connect, config.mayExpose()), checkName("job id", config.Job)); err != nil {
+		return nil, err
+	}
+	w := &Worker{
+		config:   config,
+		log:      cmp.Or(config.Logger, zap.NewNop()).WithLazy(zap.Int32("rank", config.Rank)),
+		posted:   make(chan struct{}, 1),
+		joined:   make(chan struct{}),
+		handlers: map[string]Handler{},
+	}
+	if config.TLS != nil {
+		var err error
+		if w.tls, err = loadTLS(config.TLS, w.log); err != nil {
+			return nil, err
+		}
+	}
+	host, _ := os.Hostname()
+	w.agent = agent{rank: config.Rank, log: w.log, self: introduction{
+		Version: extensionVersion, Incarnation: rand.Text(), Host: cut(host, MaxName), PID: os.Getpid(), Job: config.Job,
+	}}
+	if config.Replicas != nil {
+		w.agent.replicas = new(*config.Replicas)
+		w.agent.replicas.Rank = config.Rank
+	}
+	w.ctx, w.stop = context.WithCancelCause(context.Background())
+	return w, nil
+}
+
+func (c *WorkerConfig) mayExpose() bool { return c.TLS != nil || c.Insecure }
+
+// Start joins the controller in the background.
+func (w *Worker) Start() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.ctx.Err() != nil {
+		return context.Cause(w.ctx)
+	}
+	if w.started {
+		return fmt.Errorf("%w: the worker has been started already", action.ErrState)
+	}
+	w.started = true
+	w.linked.Go(w.stayConnected)
+	return nil
+}
+
+// WaitJoined returns once the controller has accepted the worker. If ctx ends first, the error also says why the
+// last try failed.
+func (w *Worker) WaitJoined(ctx context.Context) error {
+	w.mu.Lock()
+	joined := w.joined
+	w.mu.Unlock()
+	select {
+	case <-joined:
+	case <-w.ctx.Done():
+	case <-ctx.Done():
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case w.ctx.Err() != nil:
+		return context.Cause(w.ctx)
+	case ctx.Err() == nil || w.agent.joined:
+		return nil
+	case w.trouble != nil:
+		return fmt.Errorf("not joined: %w; the last try ended with: %w", context.Cause(ctx), w.trouble)
+	default:
+		return fmt.Errorf("not joined: %w", context.Cause(ctx))
+	}
+}
+
+// Done is closed when the worker has stopped for good. Err then says why.
+func (w *Worker) Done() <-chan struct{} { return w.ctx.Done() }
+
+// Err is nil until Done is closed. Then it is [ErrClosed], or wraps [ErrRefused] or [action.ErrArgument].
+func (w *Worker) Err() error { return context.Cause(w.ctx) }
+
+// SetProgress says where the training loop is. The next heartbeat carries it.
+func (w *Worker) SetProgress(step int64, phase string) error {
+	if step < 0 {
+		return badArgument("the step is negative: %d", step)
+	}
+	if err := checkName("phase", phase); err != nil {
+		return err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.agent.setProgress(step, phase)
+	return nil
+}
+
+// RaiseFault tells the controller that this rank is in trouble, now or as soon as the worker has joined. A MindIO
+// controller learns only that the rank is abnormal.
+func (w *Worker) RaiseFault(text string) (err error) {
+	if err := w.Err(); err != nil {
+		return err
+	}
+	w.update(func(a *agent) { err = a.raiseFault(text) })
+	return err
+}
+
+// Close sends what is waiting to go, for up to a second, and disconnects. It does not wait for handlers, so
+// they may call it.
+func (w *Worker) Close() error {
+	w.update(func(*agent) { w.stop(ErrClosed) })
+	w.linked.Wait()
+	return nil
+}
+
+// update changes the agent, and passes on what that did.
+func (w *Worker) update(change func(*agent)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	wasJoined := w.agent.joined
+	change(&w.agent)
+	if w.agent.joined && !wasJoined {
+		w.trouble = nil
+		close(w.joined)
+		w.log.Info("joined the controller", zap.String("at", w.config.Connect))
+	} else if wasJoined && !w.agent.joined {
+		w.joined = make(chan struct{})
+	}
+	if len(w.agent.outbox) > 0 {
+		select {
+		case w.posted <- struct{}{}:
+		default:
+		}
+	}
+}

@@ -1,0 +1,180 @@
+package control
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"go.uber.org/zap"
+
+	"rankcall/engine/internal/acclink"
+	"rankcall/engine/internal/endpoint"
+)
+
+const (
+	// linkPatience is how long a controller's host may leave a dial or a write unacknowledged.
+	linkPatience = 10 * time.Second
+	// farewell is how long Close lets the last frames take.
+	farewell = time.Second
+	// steadyLink is how long a connection must have lasted for its end to be redialled without a pause.
+	steadyLink = 100 * time.Millisecond
+)
+
+// stayConnected dials until the worker stops. The first tries come well within the controller's grace.
+func (w *Worker) stayConnected() {
+	pauses := backoff.ExponentialBackOff{
+		InitialInterval: 10 * time.Millisecond, Multiplier: 2, MaxInterval: time.Second, RandomizationFactor: 0.5,
+	}
+	for logged := ""; ; {
+		began := time.Now()
+		joined, err := w.connectOnce()
+		if w.ctx.Err() != nil {
+			return
+		}
+		if r, refused := errors.AsType[*refusal](err); refused && !r.retry || errors.Is(err, endpoint.ErrExposed) {
+			w.log.Error("cannot join the controller", zap.Error(err))
+			w.stop(err)
+			return
+		}
+		w.update(func(*agent) { w.trouble = err })
+		if cause := rootCause(err); joined || cause != logged {
+			logged = cause
+			w.log.Warn("no link to the controller; still trying", zap.String("at", w.config.Connect), zap.Error(err))
+		}
+		if joined && time.Since(began) > steadyLink {
+			pauses.Reset()
+			continue
+		}
+		select {
+		case <-time.After(pauses.NextBackOff()):
+		case <-w.ctx.Done():
+			return
+		}
+	}
+}
+
+// rootCause leaves out the local port, which differs from one try to the next.
+func rootCause(err error) string {
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Err.Error()
+	}
+	return err.Error()
+}
+
+// connectOnce serves one connection until it fails or the worker stops.
+func (w *Worker) connectOnce() (joined bool, err error) {
+	socket, err := endpoint.Dial(w.ctx, w.config.Connect, w.config.mayExpose(), linkPatience)
+	if err != nil {
+		return false, err
+	}
+	defer socket.Close()
+	link, err := w.sayHello(socket)
+	if err != nil {
+		return false, err
+	}
+
+	w.update((*agent).connect)
+	ctx, hangUp := context.WithCancel(w.ctx)
+	defer context.AfterFunc(ctx, func() { _ = socket.SetWriteDeadline(time.Now().Add(farewell)) })()
+	var writer sync.WaitGroup
+	writer.Go(func() {
+		if w.write(ctx, link) != nil {
+			// What the controller sent before it hung up may say why, so the reader gets a moment for it.
+			_ = socket.SetReadDeadline(time.Now().Add(steadyLink))
+		} else {
+			_ = socket.Close()
+		}
+	})
+	err = w.read(link)
+	w.update(func(a *agent) {
+		joined = a.joined
+		a.disconnect()
+	})
+	hangUp()
+	_ = socket.Close()
+	writer.Wait()
+	return joined, err
+}
+
+// sayHello returns the connection, secured if need be, once the controller has answered.
+func (w *Worker) sayHello(socket *endpoint.Conn) (link net.Conn, err error) {
+	defer context.AfterFunc(w.ctx, func() { _ = socket.Close() })()
+	_ = socket.SetDeadline(time.Now().Add(strangerLimit))
+	if _, err := socket.Write(acclink.AppendHello(nil, w.config.Rank)); err != nil {
+		return nil, err
+	}
+	if link = socket; w.tls != nil {
+		link = tls.Client(socket, w.tls.Client())
+	}
+	answer := make([]byte, acclink.AnswerSize)
+	if _, err := io.ReadFull(link, answer); err != nil {
+		return nil, fmt.Errorf("no answer to the hello (is the rank in its world, and TLS set alike at both ends?): %w", err)
+	}
+	_ = socket.SetDeadline(time.Time{})
+	return link, acclink.CheckAnswer(answer)
+}
+
+func (w *Worker) read(link net.Conn) error {
+	var decoder acclink.Decoder
+	deliver := func(f acclink.Frame) (err error) {
+		w.update(func(a *agent) {
+			var j *job
+			if j, err = a.receive(f); j != nil {
+				w.dispatch(j)
+			}
+		})
+		return err
+	}
+	// The buffer is small until a large frame fills it, because one process may stand in for thousands of ranks.
+	for buffer := make([]byte, 512); ; {
+		n, readErr := link.Read(buffer)
+		if err := decoder.Feed(buffer[:n], acclink.MaxBody, deliver); err != nil {
+			return err
+		}
+		if readErr == io.EOF {
+			return errors.New("the controller closed the connection")
+		} else if readErr != nil {
+			return readErr
+		}
+		if n == len(buffer) && n < 64<<10 {
+			buffer = make([]byte, 4*n)
+		}
+	}
+}
+
+// write sends the agent's frames and makes it beat, until ctx ends. It shares nothing with handlers but the lock.
+func (w *Worker) write(ctx context.Context, link net.Conn) error {
+	interval := defaultHeartbeat
+	beat := time.NewTicker(interval)
+	defer beat.Stop()
+	for last := false; !last; {
+		select {
+		case <-w.posted:
+		case <-beat.C:
+			w.update((*agent).heartbeat)
+			continue
+		case <-ctx.Done():
+			last = true
+		}
+		w.mu.Lock()
+		frames, wanted := w.agent.outbox, w.agent.interval
+		w.agent.outbox = nil
+		w.mu.Unlock()
+		if wanted > 0 && wanted != interval {
+			interval = wanted
+			beat.Reset(interval)
+		}
+		for _, f := range frames {
+			if _, err := link.Write(append(f.AppendHeader(nil), f.Body...)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

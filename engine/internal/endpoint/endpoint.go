@@ -1,0 +1,133 @@
+// Package endpoint listens and dials, with the rules that every system shares: a listener binds only the address
+// that it is given, and traffic in clear stays on loopback unless the user says otherwise.
+package endpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"rankcall/engine/action"
+	"rankcall/engine/guest"
+)
+
+// ErrExposed is wrapped by the error for an address that is off loopback and may not be.
+var ErrExposed = errors.New("is not a loopback address: use TLS, or allow it with the insecure option")
+
+// Check refuses an address that is not HOST:PORT, or is plainly exposed when it may not be. Names are looked
+// up later.
+func Check(address string, mayExpose bool) error {
+	host, port, err := net.SplitHostPort(address)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil || host == "" {
+		return fmt.Errorf("%w: %q is not an address such as 127.0.0.1:29600, [::1]:29600 or host:29600",
+			action.ErrArgument, address)
+	}
+	if ip, err := netip.ParseAddr(host); err == nil {
+		return checkExposure(ip, mayExpose)
+	}
+	return nil
+}
+
+func checkExposure(ip netip.Addr, mayExpose bool) error {
+	if mayExpose || ip.Unmap().IsLoopback() {
+		return nil
+	}
+	return fmt.Errorf("%w: %v %w", action.ErrArgument, ip.Unmap(), ErrExposed)
+}
+
+// Listener is a TCP listener that a forked child closes.
+type Listener struct {
+	*net.TCPListener
+	closing func()
+}
+
+func (l *Listener) Close() error {
+	l.closing()
+	return l.TCPListener.Close()
+}
+
+// Listen binds one address. Of a name's several it takes the first, IPv4 before IPv6.
+func Listen(address string, mayExpose bool) (*Listener, error) {
+	if err := Check(address, mayExpose); err != nil {
+		return nil, err
+	}
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkExposure(resolved.AddrPort().Addr(), mayExpose); err != nil {
+		return nil, err
+	}
+	network := "tcp6" // With plain "tcp", either wildcard would bind both families.
+	if resolved.IP.To4() != nil {
+		network = "tcp4"
+	}
+	listener, err := net.ListenTCP(network, resolved)
+	if err != nil {
+		return nil, err
+	}
+	return &Listener{listener, sync.OnceFunc(guest.Track(listener))}, nil
+}
+
+// Conn is a TCP connection that a forked child closes.
+type Conn struct {
+	*net.TCPConn
+	closing func()
+}
+
+func (c *Conn) Close() error {
+	c.closing()
+	return c.TCPConn.Close()
+}
+
+// Dial connects. The connection breaks if what is written to it stays unacknowledged for patience.
+func Dial(ctx context.Context, address string, mayExpose bool, patience time.Duration) (*Conn, error) {
+	dialer := net.Dialer{Timeout: patience, Control: func(_, resolved string, raw syscall.RawConn) error {
+		target, err := netip.ParseAddrPort(resolved)
+		if err == nil {
+			err = checkExposure(target.Addr(), mayExpose)
+		}
+		if err != nil {
+			return err
+		}
+		return raw.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(patience.Milliseconds()))
+		})
+	}}
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	tcp := conn.(*net.TCPConn)
+	return &Conn{tcp, sync.OnceFunc(guest.Track(tcp))}, nil
+}
+
+// ReserveFiles makes sure that the process may open this many more descriptors than a program commonly has,
+// raising its soft limit if need be.
+func ReserveFiles(n int) error {
+	const common = 64
+	var limit unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
+		return err
+	}
+	if needed := uint64(n + common); needed > limit.Max {
+		return fmt.Errorf("%w: %d links need %d open files, and the limit is %d (ulimit -Hn)",
+			action.ErrArgument, n, needed, limit.Max)
+	}
+	if 2*uint64(n+common) <= limit.Cur {
+		return nil
+	}
+	limit.Cur = min(limit.Cur+2*uint64(n+common), limit.Max)
+	return unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)
+}

@@ -1,0 +1,176 @@
+package reactor
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/netip"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"rankcall/engine/guest"
+)
+
+// What may wait for a peer that does not read. Bodies are shared, so many such peers hold no more than one.
+const (
+	maxQueuedBytes = 64 << 20
+	maxQueuedParts = 256
+)
+
+var errNotReading = errors.New("the peer is not reading what it is sent")
+
+// Conn is one accepted connection.
+type Conn struct {
+	server  *Server
+	peer    Peer
+	fd      int32 // -1 once closed.
+	blocked bool  // The kernel has no room, and the loop is watching for some.
+	address netip.AddrPort
+	secure  *secureLayer
+
+	// Bytes go from queue, encrypted if need be, to wire, and from there to the kernel.
+	queue [][]byte
+	wire  []byte
+}
+
+// Address is the peer's.
+func (c *Conn) Address() netip.AddrPort { return c.address }
+
+// Send writes head and then body, and queues what the kernel will not take yet. It keeps body, which must not
+// change, but not head. After an error the caller must close the connection.
+func (c *Conn) Send(head, body []byte) (queued bool, err error) {
+	if !c.blocked && c.secure == nil && len(head)+len(body) <= chunkSize {
+		s := c.server
+		s.outbound = append(append(s.outbound[:0], head...), body...)
+		c.wire = s.outbound
+		err := c.flush()
+		c.wire = bytes.Clone(c.wire)
+		return c.blocked, err
+	}
+
+	size := len(head) + len(body)
+	for _, part := range c.queue {
+		size += len(part)
+	}
+	if size > maxQueuedBytes || len(c.queue) >= maxQueuedParts {
+		return false, errNotReading
+	}
+	// The start of the body goes with the head, so that a small message is one record and one packet.
+	start := min(len(body), chunkSize/4)
+	c.queue = append(c.queue, append(bytes.Clone(head), body[:start]...))
+	if start < len(body) {
+		c.queue = append(c.queue, body[start:])
+	}
+	if c.blocked {
+		return true, nil
+	}
+	err = c.flush()
+	return c.blocked, err
+}
+
+// flush writes until nothing is left or the kernel is full.
+func (c *Conn) flush() error {
+	for len(c.wire) > 0 || len(c.queue) > 0 {
+		if len(c.wire) == 0 {
+			if err := c.refill(); err != nil {
+				return err
+			}
+		}
+		// A host may have left SIGPIPE fatal.
+		n, err := unix.SendmsgN(int(c.fd), c.wire, nil, nil, unix.MSG_NOSIGNAL)
+		if err == unix.EAGAIN {
+			return c.setBlocked(true)
+		} else if err != nil {
+			return os.NewSyscallError("send", err)
+		}
+		c.wire = c.wire[n:]
+	}
+	c.wire, c.queue = nil, nil
+	return c.setBlocked(false)
+}
+
+// refill moves the next bytes from the queue to the wire. Encrypting a chunk at a time keeps a large body from
+// being copied for each peer.
+func (c *Conn) refill() error {
+	part := c.queue[0]
+	if c.secure != nil && len(part) > chunkSize {
+		part, c.queue[0] = part[:chunkSize], part[chunkSize:]
+	} else {
+		c.queue[0], c.queue = nil, c.queue[1:]
+	}
+	if c.secure == nil {
+		c.wire = part
+		return nil
+	}
+	_, err := c.secure.tls.Write(part)
+	return err
+}
+
+func (c *Conn) setBlocked(blocked bool) error {
+	if blocked == c.blocked {
+		return nil
+	}
+	c.blocked = blocked
+	events := uint32(unix.EPOLLIN)
+	if blocked {
+		events |= unix.EPOLLOUT
+	}
+	return c.server.watch(unix.EPOLL_CTL_MOD, int(c.fd), events)
+}
+
+func (c *Conn) serve(events uint32) {
+	if events&^unix.EPOLLOUT != 0 {
+		c.read()
+	}
+	if events&unix.EPOLLOUT != 0 && c.blocked && c.open() {
+		if err := c.flush(); err != nil {
+			c.breakOff(err)
+		} else if !c.blocked {
+			c.peer.Flushed()
+		}
+	}
+}
+
+// read reads once, so that a flood from one peer takes its turn like the rest.
+func (c *Conn) read() {
+	n, err := unix.Read(int(c.fd), c.server.inbound)
+	switch {
+	case err == unix.EAGAIN:
+	case err != nil:
+		c.breakOff(os.NewSyscallError("read", err))
+	case n == 0:
+		c.breakOff(io.EOF)
+	case c.secure != nil:
+		c.secure.received(c.server.inbound[:n])
+	default:
+		c.peer.Received(c.server.inbound[:n])
+	}
+}
+
+func (c *Conn) open() bool { return c.fd >= 0 }
+
+func (c *Conn) breakOff(cause error) {
+	if c.open() {
+		c.Close()
+		c.peer.Broken(cause)
+	}
+}
+
+// Close drops what is queued and closes the connection.
+func (c *Conn) Close() {
+	if !c.open() {
+		return
+	}
+	fd := int(c.fd)
+	delete(c.server.conns, c.fd)
+	// Closing would do neither of these while a child that is being forked has a copy.
+	_ = c.server.watch(unix.EPOLL_CTL_DEL, fd, 0)
+	_ = unix.Shutdown(fd, unix.SHUT_WR)
+	guest.Closing(fd)
+	_ = unix.Close(fd)
+	c.fd, c.queue, c.wire = -1, nil, nil
+	if c.secure != nil {
+		c.secure.arrived.Signal()
+	}
+}
