@@ -9,7 +9,7 @@ else()
   set(json_dir ${CMAKE_CURRENT_BINARY_DIR}/json)
   add_custom_command(
     OUTPUT ${json_dir}/fetched
-    COMMAND ${Python3_EXECUTABLE} -m pip install --quiet --disable-pip-version-check --upgrade
+    COMMAND ${Python3_EXECUTABLE} -m pip install --quiet --disable-pip-version-check --upgrade --no-deps
             --require-hashes --target ${json_dir} -r ${CMAKE_CURRENT_SOURCE_DIR}/requirements.txt
     COMMAND ${CMAKE_COMMAND} -E touch ${json_dir}/fetched
     DEPENDS requirements.txt

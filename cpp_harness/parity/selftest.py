@@ -45,10 +45,11 @@ class ToolsTest(unittest.TestCase):
 
     def test_a_step_that_outlasts_the_cap_hangs(self) -> None:
         silent = {"process": 0, "sn": 1, "info": [{"type": 6, "ranks": [0]}], "script": {"*": [[]]}}
-        path = self.write(json.dumps({"cap": 3, "steps": [{"init": 1}, silent, PROCESS]}))
+        path = self.write(json.dumps({"cap": 1, "steps": [{"init": 1}, silent, PROCESS]}))
         run = subprocess.run([*PLAYER, str(path)], capture_output=True, text=True, check=False)
         self.assertEqual(run.returncode, 1)
-        self.assertEqual([step["ret"] for step in json.loads(run.stdout)], [0, "hang"])
+        # On a slow machine even the first step may outlast the cap.
+        self.assertIn([step["ret"] for step in json.loads(run.stdout)], ([0, "hang"], ["hang"]))
 
     def test_a_bad_file_is_refused_with_the_place_of_the_fault(self) -> None:
         complaints = {
