@@ -1,0 +1,58 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
+
+# The public headers, in the oldest languages that they promise.
+add_executable(header_c99 header_test.c)
+add_executable(header_cxx11 header_test.cpp)
+foreach(program header_c99 header_cxx11)
+  set_target_properties(${program} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF CXX_STANDARD 11 CXX_EXTENSIONS OFF)
+  target_compile_options(${program} PRIVATE -pedantic -Werror)
+  target_link_libraries(${program} PRIVATE rankcall::rankcall)
+  add_test(NAME abi/${program} COMMAND ${program})
+endforeach()
+
+# Every further file has the host's std::string ABI, so that both programs can share this one.
+add_library(test_support OBJECT allocation_counter.cpp check.cpp)
+target_link_libraries(test_support PUBLIC mindio_standin Threads::Threads)
+# Optimising the tests would double the time to build them, and gain nothing.
+target_compile_options(test_support PUBLIC -O0)
+if(RANKCALL_ASAN)
+  target_compile_definitions(test_support PUBLIC RANKCALL_TESTS_ASAN)
+endif()
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  target_compile_definitions(test_support PUBLIC RANKCALL_TESTS_EMULATED)
+endif()
+
+# Builds the program <suite>_tests from the files that follow, with a test <suite>/<case> for each TEST in them.
+function(add_suite suite)
+  add_executable(${suite}_tests ${ARGN})
+  target_link_libraries(${suite}_tests PRIVATE test_support)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+  foreach(source IN LISTS ARGN)
+    file(READ ${source} text)
+    string(REGEX MATCHALL "\nTEST\\([A-Za-z0-9_]+" cases "${text}")
+    list(TRANSFORM cases REPLACE "\nTEST\\(" "")
+    foreach(case IN LISTS cases)
+      add_test(NAME ${suite}/${case} COMMAND ${suite}_tests ${case})
+      set_tests_properties(${suite}/${case} PROPERTIES
+        LABELS ${suite} TIMEOUT 150 SKIP_RETURN_CODE 77 ENVIRONMENT "${adapter_environment}")
+    endforeach()
+  endforeach()
+endfunction()
+
+add_suite(abi
+  abi_fixture.cpp
+  action_test.cpp
+  arguments_test.cpp
+  destroy_test.cpp
+  exceptions_test.cpp
+  handles_test.cpp
+  log_test.cpp
+  memory_test.cpp
+  protocol_test.cpp
+  report_test.cpp
+  state_test.cpp
+  struct_size_test.cpp)
+target_link_libraries(abi_tests PRIVATE rankcall::rankcall)
+
+add_suite(adapter adapter_lifetime_test.cpp adapter_sending_test.cpp adapter_setup_test.cpp)
+target_link_libraries(adapter_tests PRIVATE mindio_adapter)
