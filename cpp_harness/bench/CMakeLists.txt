@@ -10,7 +10,8 @@ target_link_libraries(engine_bench_floor PRIVATE engine_bench_main)
 
 string(JOIN " " emulator ${CMAKE_CROSSCOMPILING_EMULATOR})
 set(compare_with_floor
-    ${CMAKE_COMMAND} -E env ${adapter_environment} ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/compare.py
+    ${CMAKE_COMMAND} -E env ${adapter_environment}
+    ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/compare.py
     --ours "${emulator} '$<TARGET_FILE:engine_bench>' run"
     --theirs "${emulator} '$<TARGET_FILE:engine_bench_floor>' run"
     --baseline floor --unit ns)
@@ -25,4 +26,5 @@ add_dependencies(bench-engine engine_bench engine_bench_floor)
 
 # The program counts every send and hook call, so a short run is also a test of the threaded event path.
 add_test(NAME harness/bench COMMAND ${compare_with_floor} --rounds 2 --case resend "1000 4 10 20")
-set_tests_properties(harness/bench PROPERTIES TIMEOUT 120 PASS_REGULAR_EXPRESSION "\"case\": \"resend\".*\"ratio\": [0-9]")
+set_tests_properties(harness/bench PROPERTIES
+  TIMEOUT 120 PASS_REGULAR_EXPRESSION "\"case\": \"resend\".*\"ratio\": [0-9]")

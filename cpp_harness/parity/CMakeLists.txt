@@ -27,7 +27,8 @@ file(GLOB scenarios CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/parity/*/*.jso
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scenarios})
 foreach(scenario IN LISTS scenarios)
   string(REGEX REPLACE "^.*/([^/]+/[^/]+)\\.json$" "parity/\\1" name "${scenario}")
-  add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/check.py ${scenario} ${player})
+  add_test(NAME ${name}
+           COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/check.py ${scenario} ${player})
   set_tests_properties(${name} PROPERTIES LABELS parity TIMEOUT 600 ENVIRONMENT "${adapter_environment}")
   file(READ ${scenario} text)
   if(text MATCHES "\"slow\"[ \t\r\n]*:[ \t\r\n]*true")
@@ -36,5 +37,6 @@ foreach(scenario IN LISTS scenarios)
   endif()
 endforeach()
 
-add_test(NAME harness/parity_tools COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/selftest.py ${player})
+add_test(NAME harness/parity_tools
+         COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/selftest.py ${player})
 set_tests_properties(harness/parity_tools PROPERTIES TIMEOUT 120 ENVIRONMENT "${adapter_environment}")

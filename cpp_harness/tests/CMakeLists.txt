@@ -4,7 +4,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
 add_executable(header_c99 header_test.c)
 add_executable(header_cxx11 header_test.cpp)
 foreach(program header_c99 header_cxx11)
-  set_target_properties(${program} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF CXX_STANDARD 11 CXX_EXTENSIONS OFF)
+  set_target_properties(${program} PROPERTIES
+    C_STANDARD 99 C_EXTENSIONS OFF CXX_STANDARD 11 CXX_EXTENSIONS OFF)
   target_compile_options(${program} PRIVATE -pedantic -Werror)
   target_link_libraries(${program} PRIVATE rankcall::rankcall)
   add_test(NAME abi/${program} COMMAND ${program})
@@ -22,7 +23,7 @@ if(CMAKE_CROSSCOMPILING_EMULATOR)
   target_compile_definitions(test_support PUBLIC RANKCALL_TESTS_EMULATED)
 endif()
 
-# Builds the program <suite>_tests from the files that follow, with a test <suite>/<case> for each TEST in them.
+# Builds the program <suite>_tests from the given files, with a test <suite>/<case> for each TEST in them.
 function(add_suite suite)
   add_executable(${suite}_tests ${ARGN})
   target_link_libraries(${suite}_tests PRIVATE test_support)
