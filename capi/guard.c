@@ -14,6 +14,13 @@ static struct sigaction host_sigpipe, earlier_sigurg;
 
 static struct sigaction go_sigurg;
 
+/* The faults for which Go puts its own handler in front of the host's. */
+static struct {
+    int signal;
+    struct sigaction host_action, go_action;
+} shared_faults[] = {{.signal = SIGSEGV}, {.signal = SIGBUS}, {.signal = SIGFPE}};
+enum { SHARED_FAULTS = sizeof shared_faults / sizeof *shared_faults };
+
 /* A handler without SA_ONSTACK that runs while its thread is in Go overruns a goroutine's small stack. */
 void rc_guard_block_signals(sigset_t *host_mask) {
     pthread_sigmask(SIG_BLOCK, &blockable, host_mask);
@@ -24,8 +31,23 @@ void rc_guard_restore_signals(const sigset_t *host_mask) {
     pthread_sigmask(SIG_SETMASK, host_mask, NULL);
 }
 
-static void mark_forked(void) {
-    rc_guard_forked = true;
+/* Go's fault handler can wait for a lock that a thread of the parent held, so a child that crashed would hang
+ * instead of dying. A handler that was installed over Go's stays. */
+static void give_back_faults(void) {
+    for (size_t i = 0; i < SHARED_FAULTS; i++) {
+        struct sigaction current;
+        sigaction(shared_faults[i].signal, NULL, &current);
+        if (current.sa_handler == shared_faults[i].go_action.sa_handler) {
+            sigaction(shared_faults[i].signal, &shared_faults[i].host_action, NULL);
+        }
+    }
+}
+
+static void leave_go_in_child(void) {
+    if (!rc_guard_forked) {
+        rc_guard_forked = true;
+        give_back_faults();
+    }
 }
 
 static bool is_handler(const struct sigaction *action) {
@@ -46,6 +68,29 @@ static void chain_sigurg(int signal, siginfo_t *info, void *context) {
     run_handler(&earlier_sigurg, signal, info, context);
 }
 
+static void run_one_shot_handler(int signal, siginfo_t *info, void *context) {
+    sigaction(signal, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+    for (size_t i = 0; i < SHARED_FAULTS; i++) {
+        if (shared_faults[i].signal == signal) {
+            run_handler(&shared_faults[i].host_action, signal, info, context);
+        }
+    }
+}
+
+/* Go passes the host's faults on by calling its handler, which ignores SA_RESETHAND. A crash reporter that
+ * counts on that flag would be run for ever, and the process would never die. */
+static void keep_one_shot_handlers(void) {
+    for (size_t i = 0; i < SHARED_FAULTS; i++) {
+        const struct sigaction *host_action = &shared_faults[i].host_action;
+        if (is_handler(host_action) && (host_action->sa_flags & SA_RESETHAND)) {
+            struct sigaction wrapped = *host_action;
+            wrapped.sa_sigaction = run_one_shot_handler;
+            wrapped.sa_flags |= SA_SIGINFO;
+            sigaction(shared_faults[i].signal, &wrapped, NULL);
+        }
+    }
+}
+
 /* Go starts in a constructor without a priority, so after this one, and its threads keep the mask that it
  * starts with. That holds whether the library is linked, preloaded or opened with dlopen. */
 __attribute__((constructor(101))) static void before_go_starts(void) {
@@ -57,13 +102,21 @@ __attribute__((constructor(101))) static void before_go_starts(void) {
     rc_guard_block_signals(&loader_mask);
     sigaction(SIGPIPE, NULL, &host_sigpipe);
     sigaction(SIGURG, NULL, &earlier_sigurg);
-    pthread_atfork(NULL, NULL, mark_forked);
+    for (size_t i = 0; i < SHARED_FAULTS; i++) {
+        sigaction(shared_faults[i].signal, NULL, &shared_faults[i].host_action);
+    }
+    keep_one_shot_handlers();
+    pthread_atfork(NULL, NULL, leave_go_in_child);
 }
 
 /* Constructors without a priority run in link order, and Go links its own object first. */
 __attribute__((constructor)) static void after_go_starts(void) {
     /* With Go's handler in its place, programs that the host starts would no longer inherit SIG_IGN. */
     sigaction(SIGPIPE, &host_sigpipe, NULL);
+
+    for (size_t i = 0; i < SHARED_FAULTS; i++) {
+        sigaction(shared_faults[i].signal, NULL, &shared_faults[i].go_action);
+    }
 
     sigaction(SIGURG, NULL, &go_sigurg);
     if (is_handler(&earlier_sigurg) && go_sigurg.sa_handler != earlier_sigurg.sa_handler) {
