@@ -1,0 +1,12 @@
+# Sets `out` to the functions in the public headers whose return type matches the pattern `type`.
+function(declared_functions out root type)
+  file(GLOB_RECURSE headers ${root}/include/*.h)
+  set(names "")
+  foreach(header ${headers})
+    file(READ ${header} text)
+    string(REGEX MATCHALL "\n(${type})[ \n]*rankcall_[a-z0-9_]+\\(" declarations "${text}")
+    list(TRANSFORM declarations REPLACE ".*[ \n*](rankcall_[a-z0-9_]+)\\($" "\\1")
+    list(APPEND names ${declarations})
+  endforeach()
+  set(${out} ${names} PARENT_SCOPE)
+endfunction()
