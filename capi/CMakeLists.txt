@@ -13,6 +13,10 @@ list(FILTER sources EXCLUDE REGEX "_test\\.go$")
 
 # Go's build cache does not see headers outside a package, so their digest is made one of the flags.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+# That goes for a sysroot's too, so the header with its glibc's version is counted.
+if(RANKCALL_SYSROOT)
+  list(APPEND headers ${RANKCALL_SYSROOT}/usr/include/features.h)
+endif()
 set(digest "")
 foreach(header ${headers})
   file(MD5 ${header} header_digest)
@@ -26,10 +30,12 @@ endif()
 list(JOIN target_flags " " target_flags)
 list(JOIN RANKCALL_WARNINGS " " warnings)
 
-set(go_env CGO_ENABLED=1 CC=${CMAKE_C_COMPILER} "CGO_LDFLAGS=${target_flags}"
+set(go_env CGO_ENABLED=1 CC=${CMAKE_C_COMPILER} "CGO_LDFLAGS=${target_flags} ${CMAKE_SHARED_LINKER_FLAGS}"
     "CGO_CFLAGS=-O2 -g ${target_flags} ${warnings} -Wno-unused-parameter -DRC_HEADERS_${digest}")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   list(APPEND go_env GOARCH=arm64)
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  list(APPEND go_env GOARCH=amd64)
 endif()
 set(go_flags -buildmode=c-shared -trimpath -buildvcs=false)
 if(RANKCALL_ASAN)
@@ -59,3 +65,5 @@ add_library(rankcall::rankcall SHARED IMPORTED GLOBAL)
 set_target_properties(rankcall::rankcall PROPERTIES IMPORTED_LOCATION ${library} IMPORTED_SONAME ${soname})
 target_link_libraries(rankcall::rankcall INTERFACE rankcall_headers)
 add_dependencies(rankcall::rankcall rankcall_library)
+
+add_subdirectory(package)
