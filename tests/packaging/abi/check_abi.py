@@ -1,0 +1,88 @@
+"""Holds the headers to the list in capi/abi.txt, and the library's exports to the headers."""
+
+from __future__ import annotations
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import headers
+from headers import Abi
+
+ROOT = Path(__file__).resolve().parents[3]
+
+
+def read_list(path: Path) -> Abi:
+    """A struct that has grown has several sizes, of which the last counts."""
+    lines = [line for line in path.read_text(encoding="utf-8").splitlines() if line and line[0] != "#"]
+    return {key: value for key, _, value in (line.partition(": ") for line in lines)}
+
+
+def may_grow(struct: str, listed: Abi) -> bool:
+    return listed.get(f"field {struct}.struct_size", "").startswith("0 ")
+
+
+def breaks(listed: Abi, current: Abi) -> Iterator[str]:
+    """Yields what would break a program that was built against the listed ABI."""
+    for key, old in listed.items():
+        kind, name = key.split()
+        if key not in current:
+            yield f"removed: {key}"
+        elif current[key] != old:
+            grown = kind == "size" and may_grow(name, listed) and int(current[key]) > int(old)
+            if not grown:
+                yield f"changed: {key} was {old}, is {current[key]}"
+    for key, value in current.items():
+        kind, name = key.split()
+        struct = name.partition(".")[0]
+        if kind == "field" and key not in listed and f"size {struct}" in listed:
+            size = int(listed[f"size {struct}"])
+            if not may_grow(struct, listed):
+                yield f"added to a struct without struct_size: {key}"
+            elif int(value.split()[0]) < size:
+                # In old padding too, since struct_size could not tell whether the field is there.
+                yield f"added within the listed {size} bytes: {key}"
+
+
+def export_faults(library: Path, current: Abi) -> Iterator[str]:
+    symbols = subprocess.check_output(
+        ["nm", "--dynamic", "--defined-only", "--portability", library], text=True
+    )
+    exported = {line.split()[0] for line in symbols.splitlines()}
+    declared = {key.split()[1] for key in current if key.startswith("function ")}
+    yield from (f"declared but not exported: {name}" for name in sorted(declared - exported))
+    yield from (f"exported but not declared: {name}" for name in sorted(exported - declared))
+    yield from (
+        f"exported without the prefix: {n}" for n in sorted(exported) if not n.startswith("rankcall_")
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--include", type=Path, default=ROOT / "include")
+    parser.add_argument("--list", type=Path, default=ROOT / "capi/abi.txt")
+    parser.add_argument("--compiler", default="gcc")
+    parser.add_argument("--library", type=Path, help="also check the exports of this library")
+    parser.add_argument("--append", action="store_true", help="list what is new, unless something is broken")
+    arguments = parser.parse_args()
+
+    listed, current = read_list(arguments.list), headers.read(arguments.include, arguments.compiler)
+    faults = list(breaks(listed, current))
+    additions = [f"{key}: {value}" for key, value in current.items() if listed.get(key) != value]
+    if not faults and arguments.append:
+        with arguments.list.open("a", encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in additions)
+        print(f"{arguments.list.name}: {len(additions)} lines added")
+    elif not faults:
+        faults += [f"not listed yet (run `make abi-update`): {line}" for line in additions]
+    if arguments.library:
+        faults += export_faults(arguments.library, current)
+    for fault in faults:
+        print(fault)
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,3 @@
+#include "fake_host.h"
+
+void fake_host_helper(void) {}

@@ -1,0 +1,5 @@
+#include "fake_host.h"
+
+int main(void) {
+    return fake_host_run();
+}
