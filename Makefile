@@ -4,30 +4,92 @@ JOBS ?= $(shell nproc)
 # The scenarios mostly sleep, so far more run at once than there are cores.
 TEST_JOBS ?= 24
 PYTHON ?= python3
+PREFIX ?= /usr/local
+
+# These have names that other tools export, so only the command line sets them.
+BUILD := build
+ARCH := $(shell uname -m)
+SYSROOT = $(BUILD)/conda/$(ARCH)/$(ARCH)-conda-linux-gnu/sysroot
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all library demo test test-go test-native test-long test-slow test-asan lint format bench clean
+.PHONY: all library demo preload install aarch64 portable abi-update bench lint format clean
+.PHONY: test test-go test-native test-long test-slow test-asan test-aarch64 test-portable
 
-TOOLS := build/tools
+TOOLS := $(BUILD)/tools
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(TEST_JOBS)
 sources = $(shell find capi cpp_harness docs include tests $(foreach e,$(1),-name '*.$(e)' -print -o) -false)
 
 # $(call build,DIRECTORY,TARGET)
 build = cmake --build $(1) --parallel $(JOBS) --target $(2)
 
-all: build/CMakeCache.txt
-	$(call build,build,all)
+# $(call need,COMMAND,DEBIAN_PACKAGE)
+need = command -v $(1) >/dev/null || { echo "$@ needs $(1); on Debian: apt-get install $(2)" >&2; exit 1; }
 
-library: build/CMakeCache.txt
-	$(call build,build,rankcall_library)
+# The tests join the build only when a job needs them, so that the library can be built without their tools.
+LIBRARY_CONFIGURED := $(BUILD)/cmake_install.cmake
+ALL_CONFIGURED := $(BUILD)/tests-configured
 
-demo: build/CMakeCache.txt
-	$(call build,build,demo)
-	build/bin/demo
+all: $(ALL_CONFIGURED)
+	$(call build,$(BUILD),all)
 
-build/CMakeCache.txt:
-	cmake -S . -B build
+library: $(LIBRARY_CONFIGURED)
+	$(call build,$(BUILD),rankcall_library)
+
+demo: $(ALL_CONFIGURED)
+	$(call build,$(BUILD),demo)
+	$(BUILD)/bin/demo
+
+$(LIBRARY_CONFIGURED):
+	cmake -S . -B $(BUILD) -DRANKCALL_TESTS=OFF
+
+$(ALL_CONFIGURED):
+	cmake -S . -B $(BUILD) -DRANKCALL_TESTS=ON
+	touch $@
+
+# ---- Packaging ----
+
+preload: library
+	cmake -S capi/mindio -B $(BUILD)/preload -DMINDIO_SRC:PATH="$$(realpath -m -- "$(or $(MINDIO_SRC),$(error \
+	    say where MindIO's source is: make preload MINDIO_SRC=DIR))")" \
+	    -DCMAKE_LIBRARY_OUTPUT_DIRECTORY="$(abspath $(BUILD))/lib"
+	$(call build,$(BUILD)/preload,all)
+
+install: library
+	DESTDIR="$(DESTDIR)" cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+abi-update:
+	$(PYTHON) -B tests/packaging/abi/check_abi.py --append
+
+aarch64:
+	@$(call need,aarch64-linux-gnu-g++,g++-aarch64-linux-gnu)
+	cmake -S . -B $(BUILD)/aarch64 -DCMAKE_TOOLCHAIN_FILE="$(CURDIR)/capi/toolchains/aarch64.cmake"
+	$(call build,$(BUILD)/aarch64,all)
+
+PORTABLE = $(BUILD)/portable/$(ARCH)
+PORTABLE_TOOLCHAIN = -DCMAKE_TOOLCHAIN_FILE="$(CURDIR)/capi/toolchains/portable.cmake" \
+    -DRANKCALL_ARCH=$(ARCH) -DRANKCALL_SYSROOT="$$(realpath -m -- "$(SYSROOT)")"
+
+# CMake would keep the flags of an earlier SYSROOT, so this starts afresh. Go's cache makes that quick.
+portable: $(if $(filter file,$(origin SYSROOT)),$(BUILD)/conda/$(ARCH)/ready)
+	@test $(ARCH) = $$(uname -m) || $(call need,$(ARCH)-linux-gnu-gcc,gcc-$(subst _,-,$(ARCH))-linux-gnu)
+	rm -rf $(PORTABLE) $(PORTABLE)-build
+	cmake -S . -B $(PORTABLE)-build -DRANKCALL_TESTS=OFF $(PORTABLE_TOOLCHAIN)
+	$(call build,$(PORTABLE)-build,all)
+	DESTDIR= cmake --install $(PORTABLE)-build --prefix "$(abspath $(PORTABLE))"
+
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+CONDA_PLATFORM_x86_64 := linux-64
+CONDA_PLATFORM_aarch64 := linux-aarch64
+
+# The libgcc is for test-portable: this machine's own does not load with glibc 2.17.
+$(BUILD)/conda/%/ready:
+	$(if $(CONDA_PLATFORM_$*),,$(error ARCH must be x86_64 or aarch64, not $*))
+	$(if $(CONDA),,$(error install micromamba to fetch the glibc 2.17 sysroot, or name your own with SYSROOT=DIR))
+	rm -rf $(@D)
+	$(CONDA) create --yes --quiet --prefix "$(abspath $(@D))" --override-channels --channel conda-forge \
+	    sysroot_$(CONDA_PLATFORM_$*)=2.17 libgcc-devel_$(CONDA_PLATFORM_$*)
+	touch $@
 
 # ---- Tests ----
 
@@ -38,24 +100,38 @@ test-go:
 	go test -race ./...
 
 test-native: all
-	cd build && $(CTEST) --label-exclude slow
+	cd $(BUILD) && $(CTEST) --label-exclude slow
 
-test-long: test-slow test-asan
+test-long: test-slow test-asan test-aarch64
+	$(MAKE) test-portable ARCH=x86_64
+	$(MAKE) test-portable ARCH=aarch64
 
 test-slow: all
-	cd build && $(CTEST) --label-regex slow
+	@$(call need,pkg-config,pkgconf)
+	cd $(BUILD) && $(CTEST) --label-regex slow
 
 test-asan:
-	cmake -S . -B build/asan -DRANKCALL_ASAN=ON
-	$(call build,build/asan,all)
-	cd build/asan && $(CTEST) --label-exclude slow
+	cmake -S . -B $(BUILD)/asan -DRANKCALL_ASAN=ON
+	$(call build,$(BUILD)/asan,all)
+	cd $(BUILD)/asan && $(CTEST) --label-exclude slow
+
+test-aarch64: aarch64
+	@$(call need,qemu-aarch64,qemu-user)
+	cd $(BUILD)/aarch64 && $(CTEST) --label-regex 'parity|packaging'
+
+test-portable: portable
+	@test $(ARCH) = $$(uname -m) || $(call need,qemu-$(ARCH),qemu-user)
+	cmake -S tests/packaging/portable -B $(PORTABLE)-build/test $(PORTABLE_TOOLCHAIN) \
+	    -DCMAKE_PREFIX_PATH="$(abspath $(PORTABLE))"
+	$(call build,$(PORTABLE)-build/test,all)
+	cd $(PORTABLE)-build/test && $(CTEST)
 
 # ---- Benchmarks ----
 
 bench: bench-engine
 
-bench-%: build/CMakeCache.txt
-	@$(call build,build,$@)
+bench-%: $(ALL_CONFIGURED)
+	@$(call build,$(BUILD),$@)
 
 # ---- Lint ----
 
@@ -67,8 +143,9 @@ lint: $(TOOLS)/ready $(TOOLS)/bin/staticcheck
 	$(TOOLS)/bin/ruff check
 	$(TOOLS)/bin/ruff format --check
 	$(TOOLS)/bin/mypy
-	cmake -S . -B build/lint -DRANKCALL_WERROR=ON
-	$(call build,build/lint,all)
+	$(TOOLS)/bin/mypy tests/packaging
+	cmake -S . -B $(BUILD)/lint -DRANKCALL_WERROR=ON
+	$(call build,$(BUILD)/lint,all)
 
 format: $(TOOLS)/ready
 	gofmt -w capi engine tests
@@ -84,4 +161,4 @@ $(TOOLS)/bin/staticcheck:
 	GOBIN=$(abspath $(@D)) go install honnef.co/go/tools/cmd/staticcheck@v0.8.2
 
 clean:
-	rm -rf build
+	rm -rf $(BUILD)
