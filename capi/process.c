@@ -71,30 +71,51 @@ static void tell_status_hook(rc_engine *engine, const rc_step *step) {
     }
 }
 
-/* Returns RANKCALL_OK if the action ran, with its end in *step. */
-static rankcall_code run(rc_engine *engine, rc_board *board, const rankcall_action *action, rc_step *step,
-                         rankcall_error *error) {
-    for (step->begin = action;; step->begin = NULL) {
-        /* The bell is read first, so that whatever happens during the step cuts the sleep short. */
-        uint32_t rings = __atomic_load_n(&board->signals.bell, __ATOMIC_SEQ_CST);
-        step->cancelled = atomic_load(&engine->activity) == RC_CANCELLING || atomic_load(&engine->destroyed);
-        step->now_ns = rc_now_ns();
-        RC_TRY(RC_GO(error, rc_go_engine_step(engine->decider, step, error)));
-        if (step->log_pending) {
-            drain_log(engine);
-        }
-        if (step->command == RC_FINISH) {
-            return RANKCALL_OK;
-        }
-        step->refused = step->command == RC_SEND && offer_group(engine, action, step);
-        if (step->command == RC_WAIT) {
-            rc_board_sleep(board, rings, step->until_ns);
-        }
+/* A thread's hold on an engine for one action. */
+typedef struct running {
+    rc_engine *engine;
+    rc_board *board;
+    rc_step step;
+} running;
+
+/* Takes one step, and sleeps if that is what it says. */
+static rankcall_code take_step(running *r, rankcall_error *error) {
+    /* The bell is read first, so that whatever happens during the step cuts the sleep short. */
+    uint32_t rings = __atomic_load_n(&r->board->signals.bell, __ATOMIC_SEQ_CST);
+    r->step.cancelled = r->engine->activity == RC_CANCELLING || r->engine->destroyed;
+    r->step.now_ns = rc_now_ns();
+    r->step.command = 0;
+    RC_TRY(RC_GO(error, rc_go_engine_step(r->engine->decider, &r->step, error)));
+    r->step.begin = NULL;
+    r->step.refused = false;
+    if (r->step.command == RC_WAIT) {
+        rc_board_sleep(r->board, rings, r->step.until_ns);
     }
+    return RANKCALL_OK;
 }
 
-static void vacate(rc_engine **engine) {
-    atomic_store(&(*engine)->activity, RC_IDLE);
+/* Returns RANKCALL_OK if the action ran, with its end in r->step. */
+static rankcall_code run(running *r, const rankcall_action *action, rankcall_error *error) {
+    r->step.begin = action;
+    do {
+        RC_TRY(take_step(r, error));
+        if (r->step.log_pending) {
+            drain_log(r->engine);
+        }
+        if (r->step.command == RC_SEND) {
+            r->step.refused = offer_group(r->engine, action, &r->step);
+        }
+    } while (r->step.command != RC_FINISH);
+    return RANKCALL_OK;
+}
+
+/* If an exception from the host's code has cut the action short, it is cancelled. */
+static void vacate(running *r) {
+    while (r->step.command == RC_SEND || r->step.command == RC_WAIT) {
+        r->engine->activity = RC_CANCELLING;
+        take_step(r, NULL);
+    }
+    r->engine->activity = RC_IDLE;
 }
 
 rankcall_code rankcall_engine_process(rankcall_engine *handle, const rankcall_action *action,
@@ -105,19 +126,17 @@ rankcall_code rankcall_engine_process(rankcall_engine *handle, const rankcall_ac
     RC_USE_ENGINE(engine, handle, error);
     RC_TRY(check_action(action, error));
     RC_TRY(rc_engine_occupy(engine, RC_RUNNING, error));
-    __attribute__((cleanup(vacate))) rc_engine *occupied = engine;
+    __attribute__((cleanup(vacate))) running r = {.engine = engine};
 
-    rc_board *board;
-    rc_step step = {0};
-    RC_TRY(rc_engine_board(occupied, &board, error));
-    RC_TRY(run(occupied, board, action, &step, error));
-    if (step.verdict != RANKCALL_OK) {
-        tell_status_hook(occupied, &step);
+    RC_TRY(rc_engine_board(engine, &r.board, error));
+    RC_TRY(run(&r, action, error));
+    if (r.step.verdict != RANKCALL_OK) {
+        tell_status_hook(engine, &r.step);
     }
     if (report != NULL) {
-        rc_report_open(occupied, report, NULL); /* The verdict matters more than the lack of a handle. */
+        rc_report_open(engine, report, NULL); /* The verdict matters more than the lack of a handle. */
     }
-    return step.verdict;
+    return r.step.verdict;
 }
 
 rankcall_code rankcall_engine_cancel(rankcall_engine *handle, rankcall_error *error) {

@@ -82,24 +82,37 @@ func (e *Engine) Process(ctx context.Context, a Action) (*Report, error) {
 		return nil, err
 	}
 
+	var command *Command
+	defer func() {
+		for command != nil && command.Kind != Finish { // The send function has panicked.
+			command = e.step(ctx, w, Input{Cancelled: true})
+		}
+	}()
 	for refused := false; ; {
-		cancelled := ctx.Err() != nil
-		command := w.machine.Step(Input{Now: e.now(), Refused: refused, Cancelled: cancelled})
-		refused = false
-		switch command.Kind {
-		case Send:
-			group := a.Groups[command.Offer.Group]
-			refused = w.send(group.Type, group.Body, command.Offer) != nil
-		case Wait:
-			if cancelled {
-				<-w.board.Bell() // Only hooks are left to wait for.
-			} else {
-				e.sleep(ctx, w.board, command.Until)
-			}
-		case Finish:
+		command = e.step(ctx, w, Input{Refused: refused, Cancelled: ctx.Err() != nil})
+		if command.Kind == Finish {
 			return e.conclude(ctx, w, command)
 		}
+		refused = false
+		if command.Kind == Send {
+			group := a.Groups[command.Offer.Group]
+			refused = w.send(group.Type, group.Body, command.Offer) != nil
+		}
 	}
+}
+
+// step takes one step, and sleeps if that is what it says.
+func (e *Engine) step(ctx context.Context, w *world, in Input) *Command {
+	in.Now = e.now()
+	command := w.machine.Step(in)
+	switch {
+	case command.Kind != Wait:
+	case in.Cancelled:
+		<-w.board.Bell() // Only hooks are left to wait for.
+	default:
+		e.sleep(ctx, w.board, command.Until)
+	}
+	return command
 }
 
 func (e *Engine) sleep(ctx context.Context, b *board.Board, until time.Duration) {

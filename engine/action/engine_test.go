@@ -105,6 +105,7 @@ func TestPanicInTheSendFunctionLeavesTheEngineUsable(t *testing.T) {
 		succeed(e, c)
 	})
 	require.Panics(t, func() { _, _ = e.Process(t.Context(), action.Action{Groups: toAll(2), SN: 1}) })
+	require.Equal(t, action.ResultCancelled, e.Report().Result)
 	_, err := e.Process(t.Context(), action.Action{Groups: toAll(1), SN: 2})
 	require.NoError(t, err)
 	require.ErrorIs(t, e.HandleReply(reply(action.Context{Rank: 1, SN: 1}, 0)), action.ErrStale)

@@ -138,9 +138,6 @@ func (m *Machine) Begin(now time.Duration, a Action) error {
 
 // closeEarlier stops accepting first events for earlier actions. One that sends nothing leaves callbacks open.
 func (m *Machine) closeEarlier(callbacksToo bool) {
-	if m.result == ResultRunning {
-		m.unheard = append(m.unheard, m.targets...) // Its loop gave up on it, by a panic or an exception.
-	}
 	for _, rank := range m.unheard {
 		m.board.CloseReply(rank)
 		if callbacksToo {
