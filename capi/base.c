@@ -9,8 +9,8 @@
 #define TEXT(number) #number
 #define VERSION_TEXT(major, minor, patch) TEXT(major) "." TEXT(minor) "." TEXT(patch)
 
-/* Past this a struct_size is not a later version's but rubbish, and reading that far is unsafe. */
-enum { MAX_STRUCT_SIZE = 1024 };
+/* This far past ours, a struct_size is not a later version's but rubbish, and reading that far is unsafe. */
+enum { MAX_STRUCT_GROWTH = 1024 };
 
 enum { MAX_PARALLELISM = 1024 };
 
@@ -23,8 +23,9 @@ const char *rankcall_version_string(void) {
 }
 
 const char *rankcall_code_name(rankcall_code code) {
-    static const char *const names[] = {"ok",   "failed", "cancelled", "argument", "handle", "state",
-                                        "busy", "stale",  "buffer",    "resource", "forked", "internal"};
+    static const char *const names[] = {"ok",     "failed",   "cancelled", "argument", "handle",
+                                        "state",  "busy",     "stale",     "buffer",   "resource",
+                                        "forked", "internal", "timeout",   "network",  "refused"};
     return (size_t)code < sizeof names / sizeof *names ? names[code] : "unknown";
 }
 
@@ -61,7 +62,7 @@ static rankcall_code check_size(const void *pointer, size_t known, const char *n
         return rc_failf(error, RANKCALL_ERR_ARGUMENT, "bad argument: the %s is NULL", name);
     }
     size_t size = *(const size_t *)pointer;
-    if (size < known || size > MAX_STRUCT_SIZE || size % sizeof(size_t) != 0) {
+    if (size < known || size > known + MAX_STRUCT_GROWTH || size % sizeof(size_t) != 0) {
         return rc_failf(error, RANKCALL_ERR_ARGUMENT,
                         "bad argument: the struct_size of a %s is %zu, not %zu; use RANKCALL_INIT", name,
                         size, known);

@@ -1,13 +1,7 @@
 #include "board.h"
 
-#include <limits.h>
-#include <linux/futex.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#define NS_PER_SECOND INT64_C(1000000000)
 
 rc_board *rc_board_new(int32_t world) {
     rc_board *board = calloc(1, sizeof *board + (size_t)world * sizeof(rc_cell));
@@ -48,15 +42,4 @@ void rc_notes_free(rc_note *list) {
         free(list);
         list = next;
     }
-}
-
-void rc_board_ring(rc_board *board) {
-    __atomic_add_fetch(&board->signals.bell, 1, __ATOMIC_SEQ_CST);
-    syscall(SYS_futex, &board->signals.bell, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
-}
-
-void rc_board_sleep(rc_board *board, uint32_t rings, int64_t until_ns) {
-    struct timespec until = {.tv_sec = until_ns / NS_PER_SECOND, .tv_nsec = until_ns % NS_PER_SECOND};
-    syscall(SYS_futex, &board->signals.bell, FUTEX_WAIT_BITSET_PRIVATE, rings,
-            until_ns == INT64_MAX ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
 }

@@ -8,7 +8,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <time.h>
+
+#include "bell.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -49,19 +50,6 @@ rc_board *rc_board_new(int32_t world);
 void rc_boards_free(rc_board *board); /* With those that it replaced. */
 rc_note *rc_note_new(const void *data, size_t data_size, const char *text, size_t text_size);
 void rc_notes_free(rc_note *list);
-void rc_board_ring(rc_board *board);
-/* Sleeps until the bell has rung more than `rings` times, rc_now_ns reaches until_ns, or a signal comes. */
-void rc_board_sleep(rc_board *board, uint32_t rings, int64_t until_ns);
-
-static inline int64_t rc_read_clock(clockid_t clock) {
-    struct timespec now;
-    clock_gettime(clock, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
-static inline int64_t rc_now_ns(void) {
-    return rc_read_clock(CLOCK_MONOTONIC);
-}
 
 /* The precise clock costs as much as all the rest of a reply, so large worlds make do with the kernel's tick.
  */

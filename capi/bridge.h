@@ -15,8 +15,15 @@ typedef uintptr_t rc_object;
 typedef struct rc_buffer {
     void *data;
     size_t capacity;
-    size_t needed;
+    size_t size_needed;
 } rc_buffer;
+
+/* A caller's array, for as many of `count` ranks as fit. */
+typedef struct rc_ranks {
+    int32_t *ranks;
+    size_t capacity;
+    size_t count;
+} rc_ranks;
 
 typedef struct rc_log_line {
     bool taken; /* There was a line. */
@@ -48,6 +55,30 @@ typedef struct rc_step {
     int64_t until_ns;                 /* WAIT */
     rankcall_code verdict;            /* FINISH */
 } rc_step;
+
+/* One wait of a service. C shows it to Go again and again, and sleeps in between. */
+typedef struct rc_wait {
+    /* C's own. */
+    int64_t until_ns;
+    uint32_t cancels;
+    uint32_t rings;
+
+    /* To Go. */
+    bool cancelled;
+    bool expired;
+
+    /* To C. */
+    bool again;
+    bool log_pending;
+
+    rc_object task; /* Go's own. */
+} rc_wait;
+
+/* The texts of a controller that go into a caller's buffer. */
+enum { RC_ADDRESS, RC_STATUS_ADDRESS, RC_STATUS_JSON };
+
+/* In sockets.c. Call it once, before the first socket is opened. */
+void rc_sockets_close_in_children(uint64_t *bitmap, size_t words);
 
 /* The parts of a report that go into a caller's buffer. */
 enum { RC_REPORT_TEXT, RC_REPORT_JSON, RC_RANK_DATA, RC_RANK_ERROR };

@@ -17,10 +17,6 @@ rankcall_code rankcall_policy_parse(const char *text, int32_t *policy, rankcall_
 /* Checks what Go must be able to trust before it reads a config; Go checks the rest. */
 static rankcall_code check_config(const rankcall_engine_config *config, rankcall_error *error) {
     RC_TRY(RC_CHECK(rankcall_engine_config, config, 1, error));
-    if (config->log_level < RANKCALL_LOG_DEBUG || config->log_level > RANKCALL_LOG_ERROR) {
-        return rc_failf(error, RANKCALL_ERR_ARGUMENT,
-                        "bad argument: log_level %d is not a RANKCALL_LOG_ value", config->log_level);
-    }
     const rankcall_protocol *protocol = config->protocol;
     if (protocol == NULL) {
         return RANKCALL_OK;
@@ -59,8 +55,7 @@ rankcall_code rankcall_engine_create(const rankcall_engine_config *config, rankc
     }
     made->decider = decider;
     made->message_types = types;
-    made->log_sink = config->log_sink;
-    made->log_user = config->log_user;
+    made->sink = (rc_sink){config->log_sink, config->log_user};
     if (config->protocol != NULL) {
         made->default_parser = config->protocol->parser;
         made->default_parser_user = config->protocol->parser_user;
@@ -131,7 +126,7 @@ rankcall_code rankcall_engine_destroy(rankcall_engine *handle, rankcall_error *e
     atomic_store(&engine->destroyed, true);
     rc_board *board = atomic_load(&engine->board);
     if (board != NULL) {
-        rc_board_ring(board);
+        rc_bell_ring(&board->signals.bell);
     }
     rc_handle_retire(pin);
     free_engine(engine);

@@ -11,15 +11,13 @@ import (
 	"time"
 	"unsafe"
 
-	"go.uber.org/zap/zapcore"
-
 	"rankcall/engine/action"
 )
 
 // engine is the Go half of a rankcall_engine. The C half lets one thread at a time initialise or step it.
 type engine struct {
 	config action.Config
-	log    *logQueue
+	*logQueue
 
 	// mu is held while a report reads the machine, so that its board is not freed meanwhile.
 	mu      sync.RWMutex
@@ -30,16 +28,6 @@ type engine struct {
 }
 
 func engineOf(object C.rc_object) *engine { return cgo.Handle(object).Value().(*engine) }
-
-// element finds an entry of an array whose structs may be longer than this library's.
-func element[T any](first *T, stride C.size_t, index int) *T {
-	return (*T)(unsafe.Add(unsafe.Pointer(first), uintptr(stride)*uintptr(index)))
-}
-
-// milliseconds keeps a number that is out of range out of range, where multiplying might wrap it.
-func milliseconds(ms C.int64_t) time.Duration {
-	return time.Duration(min(max(ms, -1), C.RANKCALL_MAX_LIMIT_MS+1)) * time.Millisecond
-}
 
 func protocolOf(p *C.rankcall_protocol) *action.Protocol {
 	if p == nil {
@@ -69,10 +57,10 @@ func rc_go_engine_create(config *C.rankcall_engine_config, out *C.rc_object, mes
 	failure *C.rankcall_error,
 ) C.rankcall_code {
 	return answer(failure, func() (err error) {
-		e := &engine{log: newLogQueue()}
+		e := &engine{logQueue: newLogQueue()}
 		e.config = action.Config{Protocol: protocolOf(config.protocol), Policy: action.Policy(config.policy)}
-		if config.log_sink != nil {
-			e.config.Logger = e.log.logger(zapcore.Level(config.log_level))
+		if e.config.Logger, err = e.loggerFor(config.log_sink, config.log_level); err != nil {
+			return err
 		}
 		if e.config, err = e.config.Checked(); err != nil {
 			return err
@@ -118,7 +106,7 @@ func rc_go_engine_step(object C.rc_object, step *C.rc_step, failure *C.rankcall_
 			}
 		}
 		command := e.machine.Step(action.Input{Now: now, Refused: bool(step.refused), Cancelled: bool(step.cancelled)})
-		step.command, step.log_pending = C.int32_t(command.Kind), C.bool(e.log.pending())
+		step.command, step.log_pending = C.int32_t(command.Kind), C.bool(e.pending())
 		switch offer := &command.Offer; command.Kind {
 		case action.Send:
 			step.group, step.refusals = C.size_t(offer.Group), C.uint32_t(offer.Refusals)
@@ -159,14 +147,6 @@ func lend[T any](pinner *runtime.Pinner, s []T) unsafe.Pointer {
 	}
 	pinner.Pin(&s[0])
 	return unsafe.Pointer(&s[0])
-}
-
-//export rc_go_engine_log
-func rc_go_engine_log(object C.rc_object, line *C.rc_log_line, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
-		engineOf(object).log.pop(line)
-		return nil
-	})
 }
 
 //export rc_go_engine_report

@@ -4,8 +4,8 @@
 
 #include <pthread.h>
 
-#include "bridge.h"
 #include "handle.h"
+#include "log.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -22,8 +22,7 @@ typedef enum rc_activity { RC_IDLE, RC_INITIALIZING, RC_RUNNING, RC_CANCELLING }
 typedef struct rc_engine {
     /* Fixed at creation. */
     rc_object decider; /* The Go half. */
-    rankcall_log_sink log_sink;
-    void *log_user;
+    rc_sink sink;
     rankcall_parser default_parser;
     void *default_parser_user;
     int32_t message_types;
@@ -63,9 +62,6 @@ static inline rankcall_code rc_engine_check_type(const rc_engine *engine, int32_
                : rc_fail(error, RANKCALL_ERR_ARGUMENT,
                          "bad argument: the message type is outside the protocol");
 }
-
-/* In report.c. */
-rankcall_code rc_report_open(rc_engine *engine, rankcall_report **report, rankcall_error *error);
 
 #pragma GCC visibility pop
 

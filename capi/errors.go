@@ -4,35 +4,56 @@ package main
 import "C"
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"unsafe"
 
 	"rankcall/engine/action"
+	"rankcall/engine/control"
 )
 
-var errBuffer = errors.New("buffer too short")
+var (
+	errBuffer   = errors.New("buffer too short")
+	errResource = errors.New("out of resources")
+	errTimeout  = errors.New("timed out")
+)
 
+func badArgument(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", action.ErrArgument, fmt.Sprintf(format, args...))
+}
+
+// An error has the code of the first kind that it wraps.
 var codes = []struct {
 	kind error
 	code C.rankcall_code
 }{
 	{action.ErrFailed, C.RANKCALL_ERR_FAILED},
 	{action.ErrCancelled, C.RANKCALL_ERR_CANCELLED},
+	{context.Canceled, C.RANKCALL_ERR_CANCELLED},
+	{errTimeout, C.RANKCALL_ERR_TIMEOUT},
+	{control.ErrRefused, C.RANKCALL_ERR_REFUSED},
+	{action.ErrBusy, C.RANKCALL_ERR_BUSY},
+	{errResource, C.RANKCALL_ERR_RESOURCE},
 	{action.ErrArgument, C.RANKCALL_ERR_ARGUMENT},
 	{action.ErrState, C.RANKCALL_ERR_STATE},
 	{errBuffer, C.RANKCALL_ERR_BUFFER},
 }
 
 // answer runs the body of an export, and turns its error or panic into a code and a message.
-func answer(failure *C.rankcall_error, body func() error) (code C.rankcall_code) {
+func answer(failure *C.rankcall_error, body func() error) C.rankcall_code {
+	return explain(failure, recovered(body))
+}
+
+func recovered(body func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			code = explain(failure, fmt.Errorf("internal error: %v", cause))
+			err = fmt.Errorf("internal error: %v", cause)
 		}
 	}()
-	return explain(failure, body())
+	return body()
 }
 
 func explain(failure *C.rankcall_error, err error) C.rankcall_code {
@@ -40,6 +61,9 @@ func explain(failure *C.rankcall_error, err error) C.rankcall_code {
 		return C.RANKCALL_OK
 	}
 	code := C.rankcall_code(C.RANKCALL_ERR_INTERNAL)
+	if _, fromNetwork := errors.AsType[net.Error](err); fromNetwork {
+		code = C.RANKCALL_ERR_NETWORK
+	}
 	for _, known := range codes {
 		if errors.Is(err, known.kind) {
 			code = known.code
@@ -61,9 +85,9 @@ func putCut(buffer []C.char, text string) {
 
 // putWhole writes all of content or none, and says how much room it needs.
 func putWhole(out *C.rc_buffer, content []byte) error {
-	out.needed = C.size_t(len(content))
-	if out.needed > out.capacity {
-		return fmt.Errorf("%w: it holds %d bytes and %d are needed", errBuffer, out.capacity, out.needed)
+	out.size_needed = C.size_t(len(content))
+	if out.size_needed > out.capacity {
+		return fmt.Errorf("%w: it holds %d bytes and %d are needed", errBuffer, out.capacity, out.size_needed)
 	}
 	copy(unsafe.Slice((*byte)(out.data), len(content)), content)
 	return nil

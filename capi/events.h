@@ -78,7 +78,7 @@ static inline void announce(rc_board *board, int32_t rank, uint32_t happened) {
     }
     bool last = (watched & COUNTED) && __atomic_sub_fetch(&signals->countdown, 1, __ATOMIC_SEQ_CST) == 0;
     if (last || (watched & ~COUNTED)) {
-        rc_board_ring(board);
+        rc_bell_ring(&board->signals.bell);
     }
 }
 
@@ -163,7 +163,7 @@ static inline rc_outcome rc_board_declare_lost(rc_board *board, int32_t rank) {
     if (__atomic_fetch_or(&board->cells[rank].word, DOWN | LOST, __ATOMIC_SEQ_CST) & DOWN) {
         return RC_REPEAT;
     }
-    rc_board_ring(board);
+    rc_bell_ring(&board->signals.bell);
     return RC_FIRST;
 }
 

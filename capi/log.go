@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"fmt"
+	"runtime/cgo"
 	"strings"
 	"sync/atomic"
 
@@ -19,6 +20,7 @@ const logQueueLines = 256
 type logQueue struct {
 	lines   chan logLine
 	dropped atomic.Uint64
+	changed func() // Called after a line is written or taken.
 }
 
 type logLine struct {
@@ -26,7 +28,20 @@ type logLine struct {
 	text  string
 }
 
-func newLogQueue() *logQueue { return &logQueue{lines: make(chan logLine, logQueueLines)} }
+func newLogQueue() *logQueue {
+	return &logQueue{lines: make(chan logLine, logQueueLines), changed: func() {}}
+}
+
+// loggerFor is the logger for a config's sink and level; nil without a sink.
+func (q *logQueue) loggerFor(sink C.rankcall_log_sink, level C.int32_t) (*zap.Logger, error) {
+	if level < C.RANKCALL_LOG_DEBUG || level > C.RANKCALL_LOG_ERROR {
+		return nil, badArgument("log_level %d is not a RANKCALL_LOG_ value", level)
+	}
+	if sink == nil {
+		return nil, nil
+	}
+	return q.logger(zapcore.Level(level)), nil
+}
 
 // logger writes to the queue. The host's sink adds the time and the level in its own way.
 func (q *logQueue) logger(least zapcore.Level) *zap.Logger {
@@ -54,6 +69,7 @@ func (w levelWriter) Write(line []byte) (int, error) {
 	default:
 		w.queue.dropped.Add(1)
 	}
+	w.queue.changed()
 	return len(line), nil
 }
 
@@ -77,4 +93,13 @@ func (q *logQueue) pop(out *C.rc_log_line) {
 	line, taken := q.take()
 	out.taken, out.more, out.level = C.bool(taken), C.bool(q.pending()), C.int32_t(line.level)
 	putCut(out.text[:], line.text)
+	q.changed()
+}
+
+//export rc_go_log_next
+func rc_go_log_next(owner C.rc_object, line *C.rc_log_line, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error {
+		cgo.Handle(owner).Value().(interface{ pop(*C.rc_log_line) }).pop(line)
+		return nil
+	})
 }

@@ -2,7 +2,7 @@
 //
 // The public functions are written in C, against the headers in include/. They check handles and pointers,
 // record events, and call the host's hooks. For each decision they call a Go function named rc_go_*, always
-// through RC_GO (guard.h). Go never calls the host and never blocks.
+// through RC_GO (guard.h). Go never calls the host, and waits happen in C.
 package main
 
 /*

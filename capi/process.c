@@ -1,6 +1,7 @@
 /* The loop that runs an action for C callers: ask Go what to do next, and do it outside Go. */
 #include "_cgo_export.h"
 #include "engine.h"
+#include "report.h"
 
 static const rankcall_group *group_at(const rankcall_action *action, size_t index) {
     return (const rankcall_group *)((const char *)action->groups + index * action->groups->struct_size);
@@ -30,16 +31,6 @@ static rankcall_code check_action(const rankcall_action *action, rankcall_error 
         }
     }
     return RANKCALL_OK;
-}
-
-static void drain_log(rc_engine *engine) {
-    rc_log_line line;
-    while (RC_GO(NULL, rc_go_engine_log(engine->decider, &line, NULL)) == RANKCALL_OK && line.taken) {
-        engine->log_sink(engine->log_user, line.level, line.text);
-        if (!line.more) {
-            break;
-        }
-    }
 }
 
 /* Returns whether the send function refused. */
@@ -81,7 +72,7 @@ typedef struct running {
 /* Takes one step, and sleeps if that is what it says. */
 static rankcall_code take_step(running *r, rankcall_error *error) {
     /* The bell is read first, so that whatever happens during the step cuts the sleep short. */
-    uint32_t rings = __atomic_load_n(&r->board->signals.bell, __ATOMIC_SEQ_CST);
+    uint32_t rings = rc_bell_rings(&r->board->signals.bell);
     r->step.cancelled = r->engine->activity == RC_CANCELLING || r->engine->destroyed;
     r->step.now_ns = rc_now_ns();
     r->step.command = 0;
@@ -89,7 +80,7 @@ static rankcall_code take_step(running *r, rankcall_error *error) {
     r->step.begin = NULL;
     r->step.refused = false;
     if (r->step.command == RC_WAIT) {
-        rc_board_sleep(r->board, rings, r->step.until_ns);
+        rc_bell_sleep(&r->board->signals.bell, rings, r->step.until_ns);
     }
     return RANKCALL_OK;
 }
@@ -100,7 +91,7 @@ static rankcall_code run(running *r, const rankcall_action *action, rankcall_err
     do {
         RC_TRY(take_step(r, error));
         if (r->step.log_pending) {
-            drain_log(r->engine);
+            rc_log_drain(r->engine->decider, &r->engine->sink);
         }
         if (r->step.command == RC_SEND) {
             r->step.refused = offer_group(r->engine, action, &r->step);
@@ -116,6 +107,13 @@ static void vacate(running *r) {
         take_step(r, NULL);
     }
     r->engine->activity = RC_IDLE;
+}
+
+static rankcall_code open_report(rc_engine *engine, rankcall_report **report, rankcall_error *error) {
+    rc_object object;
+    int64_t now_ns = rc_now_ns();
+    RC_TRY(RC_GO(error, rc_go_engine_report(engine->decider, now_ns, &object, error)));
+    return rc_report_adopt(object, report, error);
 }
 
 rankcall_code rankcall_engine_process(rankcall_engine *handle, const rankcall_action *action,
@@ -134,7 +132,7 @@ rankcall_code rankcall_engine_process(rankcall_engine *handle, const rankcall_ac
         tell_status_hook(engine, &r.step);
     }
     if (report != NULL) {
-        rc_report_open(engine, report, NULL); /* The verdict matters more than the lack of a handle. */
+        open_report(engine, report, NULL); /* The verdict matters more than the lack of a handle. */
     }
     return r.step.verdict;
 }
@@ -147,6 +145,16 @@ rankcall_code rankcall_engine_cancel(rankcall_engine *handle, rankcall_error *er
     }
     rc_board *board;
     RC_TRY(rc_engine_board(engine, &board, error));
-    rc_board_ring(board);
+    rc_bell_ring(&board->signals.bell);
     return RANKCALL_OK;
+}
+
+rankcall_code rankcall_engine_report(rankcall_engine *handle, rankcall_report **report,
+                                     rankcall_error *error) {
+    if (report != NULL) {
+        *report = NULL;
+    }
+    RC_USE_ENGINE(engine, handle, error);
+    RC_NEED(report, error);
+    return open_report(engine, report, error);
 }

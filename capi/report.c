@@ -1,6 +1,8 @@
 /* Reports. The handle's object is the Go report itself. */
+#include "report.h"
+
 #include "_cgo_export.h"
-#include "engine.h"
+#include "handle.h"
 
 /* Declares `report`, the Go object of a handle, pinned until the scope ends; or returns the error. */
 #define USE_REPORT(handle, error)                                                                            \
@@ -13,10 +15,7 @@ const char *rankcall_rank_state_name(int32_t state) {
     return (size_t)state < sizeof names / sizeof *names ? names[state] : "unknown";
 }
 
-rankcall_code rc_report_open(rc_engine *engine, rankcall_report **report, rankcall_error *error) {
-    rc_object object;
-    int64_t now_ns = rc_now_ns();
-    RC_TRY(RC_GO(error, rc_go_engine_report(engine->decider, now_ns, &object, error)));
+rankcall_code rc_report_adopt(rc_object object, rankcall_report **report, rankcall_error *error) {
     void *handle = NULL;
     rankcall_code code = rc_handle_open(RC_REPORT, (void *)object, &handle, error);
     if (code != RANKCALL_OK) {
@@ -24,16 +23,6 @@ rankcall_code rc_report_open(rc_engine *engine, rankcall_report **report, rankca
     }
     *report = handle;
     return code;
-}
-
-rankcall_code rankcall_engine_report(rankcall_engine *handle, rankcall_report **report,
-                                     rankcall_error *error) {
-    if (report != NULL) {
-        *report = NULL;
-    }
-    RC_USE_ENGINE(engine, handle, error);
-    RC_NEED(report, error);
-    return rc_report_open(engine, report, error);
 }
 
 rankcall_code rankcall_report_summary(const rankcall_report *handle, rankcall_summary *summary,
@@ -53,15 +42,7 @@ rankcall_code rankcall_report_rank(const rankcall_report *handle, size_t index, 
 static rankcall_code copy_part(const rankcall_report *handle, int part, size_t index, void *buffer,
                                size_t capacity, size_t *needed, rankcall_error *error) {
     USE_REPORT(handle, error);
-    if (capacity > 0) {
-        RC_NEED(buffer, error);
-    }
-    rc_buffer out = {.data = buffer, .capacity = capacity};
-    rankcall_code code = RC_GO(error, rc_go_report_part(report, part, index, &out, error));
-    if (needed != NULL) {
-        *needed = out.needed;
-    }
-    return code;
+    RC_RETURN_FILLED(buffer, capacity, needed, error, rc_go_report_part(report, part, index, &out, error));
 }
 
 rankcall_code rankcall_report_rank_data(const rankcall_report *report, size_t index, void *buffer,

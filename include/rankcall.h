@@ -6,6 +6,7 @@
 #define RANKCALL_H
 
 #include "rankcall/base.h"
+#include "rankcall/control.h"
 #include "rankcall/engine.h"
 #include "rankcall/report.h"
 

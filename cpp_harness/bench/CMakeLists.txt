@@ -28,3 +28,17 @@ add_dependencies(bench-engine engine_bench engine_bench_floor)
 add_test(NAME harness/bench COMMAND ${compare_with_floor} --rounds 2 --case resend "1000 4 10 20")
 set_tests_properties(harness/bench PROPERTIES
   TIMEOUT 120 PASS_REGULAR_EXPRESSION "\"case\": \"resend\".*\"ratio\": [0-9]")
+
+add_executable(controller_bench controller_bench.c our_controller.c)
+target_link_libraries(controller_bench PRIVATE rankcall::rankcall)
+add_executable(controller_bench_floor controller_bench.c floor_controller.c)
+
+set(compare_controllers
+    ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/compare.py --baseline floor --unit ns
+    --ours "'$<TARGET_FILE:controller_bench>'" --theirs "'$<TARGET_FILE:controller_bench_floor>'")
+
+# A case's arguments are ranks and actions.
+add_custom_target(bench-controller
+  COMMAND ${compare_controllers} --rounds 7 --case controller/1024 "1024 31" --case controller/16384 "16384 5"
+  USES_TERMINAL VERBATIM)
+add_dependencies(bench-controller controller_bench controller_bench_floor)

@@ -9,3 +9,8 @@ target_link_libraries(demo PRIVATE rankcall::rankcall Threads::Threads)
 add_test(NAME examples/minimal COMMAND minimal)
 add_test(NAME examples/demo COMMAND demo --launcher ${CMAKE_CROSSCOMPILING_EMULATOR})
 set_tests_properties(examples/minimal examples/demo PROPERTIES TIMEOUT 120)
+
+add_executable(job job.c)
+target_link_libraries(job PRIVATE rankcall::rankcall Threads::Threads)
+add_test(NAME examples/job COMMAND job)
+set_tests_properties(examples/job PROPERTIES TIMEOUT 120)

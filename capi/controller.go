@@ -1,0 +1,195 @@
+package main
+
+// #include "bridge.h"
+import "C"
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"runtime/cgo"
+	"unsafe"
+
+	"rankcall/engine/action"
+	"rankcall/engine/control"
+)
+
+// controller is the Go half of a rankcall_controller.
+type controller struct {
+	service
+	control *control.Controller
+	// drained tells watchEvents that the controller's queue has been found empty.
+	drained chan struct{}
+}
+
+func controllerOf(object C.rc_object) *controller { return cgo.Handle(object).Value().(*controller) }
+
+//export rc_go_controller_create
+func rc_go_controller_create(in *C.rankcall_controller_config, bell *C.uint32_t, out *C.rc_object,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() (err error) {
+		var r reader
+		config := control.ControllerConfig{
+			Listen:           C.GoString(in.listen),
+			StatusListen:     C.GoString(in.status_listen),
+			World:            int(in.world_size),
+			Job:              C.GoString(in.job),
+			TLS:              r.tls(in.tls),
+			Insecure:         in.insecure != 0,
+			Policy:           action.Policy(in.policy),
+			Timeout:          milliseconds(in.timeout_ms),
+			Grace:            milliseconds(in.grace_ms),
+			HeartbeatTimeout: milliseconds(in.heartbeat_timeout_ms),
+			ProgressLimit:    milliseconds(in.progress_limit_ms),
+		}
+		c := &controller{drained: make(chan struct{}, 1)}
+		config.Logger, err = c.start(bell, in.log_sink, in.log_level)
+		if err = cmp.Or(r.err, err); err != nil {
+			return err
+		}
+		if c.control, err = control.Listen(config); err != nil {
+			c.detach()
+			return err
+		}
+		c.closer = c
+		go c.watchEvents()
+		*out = C.rc_object(cgo.NewHandle(c))
+		return nil
+	})
+}
+
+func (c *controller) Close() error {
+	close(c.drained)
+	return c.control.Close()
+}
+
+// watchEvents wakes C when an event comes. It takes none: they stay in the controller's bounded queue.
+func (c *controller) watchEvents() {
+	for open := true; open && c.control.WaitForEvent(context.Background()) == nil; _, open = <-c.drained {
+		c.update(func() { c.hasItems = true })
+	}
+}
+
+// noTime makes a call look without waiting.
+var noTime = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
+
+func (c *controller) takeEvent() (control.Event, bool) {
+	event, err := c.control.NextEvent(noTime)
+	if c.control.WaitForEvent(noTime) != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.hasItems = false
+		c.refreshFD()
+		select {
+		case c.drained <- struct{}{}:
+		default:
+		}
+	}
+	return event, err == nil
+}
+
+func putRanks(out *C.rc_ranks, ranks []int32) {
+	out.count = C.size_t(len(ranks))
+	copy(unsafe.Slice((*int32)(out.ranks), min(out.capacity, out.count)), ranks)
+}
+
+//export rc_go_controller_next_event
+func rc_go_controller_next_event(object C.rc_object, wait *C.rc_wait, out *C.rankcall_event, ranks *C.rc_ranks,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() error {
+		c := controllerOf(object)
+		return c.pull(wait, func() (bool, error) {
+			event, taken := c.takeEvent()
+			out.kind, out.rank, out.step = C.int32_t(event.Kind), C.int32_t(event.Rank), C.int64_t(event.Step)
+			out.count = C.size_t(event.Count + len(event.Ranks))
+			putCut(out.text[:], event.Text)
+			putRanks(ranks, event.Ranks)
+			return taken, nil
+		})
+	})
+}
+
+//export rc_go_controller_wait_for_world
+func rc_go_controller_wait_for_world(object C.rc_object, wait *C.rc_wait, missing *C.rc_ranks,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() error {
+		c := controllerOf(object)
+		_, err := c.await(wait, func() (work, error) {
+			return func(ctx context.Context) (any, error) { return nil, c.control.WaitForWorld(ctx) }, nil
+		})
+		if lack, ok := errors.AsType[*control.MissingError](err); ok {
+			putRanks(missing, lack.Ranks)
+		}
+		return err
+	})
+}
+
+func readCall(in *C.rankcall_call) (control.Call, error) {
+	var r reader
+	groups := structs(&r, in.groups, in.group_count, "rankcall_call_group", func(g *C.rankcall_call_group) control.Group {
+		return control.Group{
+			Ranks:   r.ranks(g.ranks, g.rank_count),
+			Payload: r.bytes(g.payload, g.payload_size, "the payload"),
+			MindIO:  r.mindIORequest(g.mindio),
+		}
+	})
+	return control.Call{
+		Name: C.GoString(in.name), Groups: groups, Timeout: milliseconds(in.timeout_ms), Policy: action.Policy(in.policy),
+	}, r.err
+}
+
+//export rc_go_controller_call
+func rc_go_controller_call(object C.rc_object, wait *C.rc_wait, in *C.rankcall_call, out *C.rc_object,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() error {
+		c := controllerOf(object)
+		value, err := c.await(wait, func() (work, error) {
+			call, err := readCall(in)
+			return func(ctx context.Context) (any, error) { return c.control.Call(ctx, call) }, err
+		})
+		if report, _ := value.(*action.Report); report != nil && out != nil {
+			*out = C.rc_object(cgo.NewHandle(report))
+		}
+		return err
+	})
+}
+
+//export rc_go_controller_report
+func rc_go_controller_report(object C.rc_object, out *C.rc_object, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error {
+		report := controllerOf(object).control.Report()
+		if report == nil {
+			return fmt.Errorf("%w: the controller has run no action", action.ErrState)
+		}
+		*out = C.rc_object(cgo.NewHandle(report))
+		return nil
+	})
+}
+
+//export rc_go_controller_text
+func rc_go_controller_text(object C.rc_object, which C.int, out *C.rc_buffer,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() (err error) {
+		var text []byte
+		switch c := controllerOf(object).control; which {
+		case C.RC_ADDRESS:
+			text = []byte(c.Addr())
+		case C.RC_STATUS_ADDRESS:
+			text = []byte(c.StatusAddr())
+		case C.RC_STATUS_JSON:
+			text, err = json.Marshal(c.Status())
+		}
+		return cmp.Or(err, putWhole(out, append(text, 0)))
+	})
+}

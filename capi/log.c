@@ -1,0 +1,14 @@
+#include "log.h"
+
+#include "_cgo_export.h"
+#include "guard.h"
+
+void rc_log_drain(rc_object owner, const rc_sink *sink) {
+    rc_log_line line;
+    while (RC_GO(NULL, rc_go_log_next(owner, &line, NULL)) == RANKCALL_OK && line.taken) {
+        sink->write(sink->user, line.level, line.text);
+        if (!line.more) {
+            break;
+        }
+    }
+}

@@ -1,0 +1,84 @@
+#include "service.h"
+
+#include "_cgo_export.h"
+
+rankcall_code rc_service_allocate(rankcall_log_sink sink, void *user, rc_service **service,
+                                  rankcall_error *error) {
+    if ((*service = calloc(1, sizeof **service)) == NULL) {
+        return rc_fail(error, RANKCALL_ERR_RESOURCE, "out of memory");
+    }
+    (*service)->sink = (rc_sink){sink, user};
+    return RANKCALL_OK;
+}
+
+static void release(rc_service **service) {
+    (void)RC_GO(NULL, rc_go_service_release((*service)->object, NULL));
+    free(*service);
+}
+
+static void close_and_free(rc_service *closing) {
+    __attribute__((cleanup(release))) rc_service *service = closing;
+    (void)RC_GO(NULL, rc_go_service_close(service->object, NULL));
+    rc_log_drain(service->object, &service->sink);
+}
+
+rankcall_code rc_service_open(rc_service *service, rankcall_code created, rc_kind kind, void **handle,
+                              rankcall_error *error) {
+    *handle = NULL;
+    if (created != RANKCALL_OK) {
+        free(service);
+        return created;
+    }
+    rankcall_code code = rc_handle_open(kind, service, handle, error);
+    if (code != RANKCALL_OK) {
+        close_and_free(service);
+    }
+    return code;
+}
+
+rankcall_code rc_service_destroy(void *handle, rc_kind kind, rankcall_error *error) {
+    RC_USE_SERVICE(handle, kind, error);
+    RC_TRY(rc_handle_close(pin, error));
+    service->destroyed = true;
+    rc_bell_ring(&service->bell);
+    rc_handle_retire(pin);
+    close_and_free(service);
+    return RANKCALL_OK;
+}
+
+rankcall_code rc_service_cancel(void *handle, rc_kind kind, rankcall_error *error) {
+    RC_USE_SERVICE(handle, kind, error);
+    service->cancels++;
+    rc_bell_ring(&service->bell);
+    return RANKCALL_OK;
+}
+
+rankcall_code rc_service_fd(void *handle, rc_kind kind, int *fd, rankcall_error *error) {
+    RC_USE_SERVICE(handle, kind, error);
+    RC_NEED(fd, error);
+    return RC_GO(error, rc_go_service_fd(service->object, fd, error));
+}
+
+rc_wait rc_wait_begin(rc_service *service, int64_t timeout_ms) {
+    bool for_ever = timeout_ms < 0 || timeout_ms > INT64_MAX / 2000000;
+    return (rc_wait){.until_ns = for_ever ? INT64_MAX : rc_now_ns() + timeout_ms * 1000000,
+                     .cancels = service->cancels};
+}
+
+void rc_wait_look(rc_service *service, rc_wait *wait) {
+    wait->rings = rc_bell_rings(&service->bell);
+    wait->cancelled = service->cancels != wait->cancels || service->destroyed;
+    wait->expired = rc_now_ns() >= wait->until_ns;
+    wait->again = false;
+}
+
+bool rc_wait_sleep(rc_service *service, const rc_wait *wait) {
+    if (wait->log_pending) {
+        rc_log_drain(service->object, &service->sink);
+    }
+    if (wait->again) {
+        /* Past its time, a wait has only to see its work in Go stop. */
+        rc_bell_sleep(&service->bell, wait->rings, wait->expired ? INT64_MAX : wait->until_ns);
+    }
+    return wait->again;
+}

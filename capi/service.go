@@ -1,0 +1,186 @@
+package main
+
+// #include "bridge.h"
+import "C"
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"runtime/cgo"
+	"sync"
+	"unsafe"
+
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+
+	"rankcall/engine/guest"
+)
+
+// service is the Go half of an object that works on Go's threads. It wakes C's waits and keeps its descriptor.
+type service struct {
+	*logQueue
+	closer io.Closer
+
+	// mu guards all below, and the owner's queue of items. Logging takes it, so call nothing that logs with it.
+	mu   sync.Mutex
+	bell *C.uint32_t // Nil once C has freed it.
+	// hasItems is the owner's to set: its pull call has something to hand over.
+	hasItems bool
+	fd       int // An eventfd, made on demand; -1 until then.
+	readable bool
+}
+
+var guardSockets = sync.OnceFunc(func() {
+	C.rc_sockets_close_in_children((*C.uint64_t)(unsafe.Pointer(&guest.Sockets)), C.size_t(len(guest.Sockets)))
+})
+
+// start prepares a service, and returns the logger that its sink and level ask for.
+func (s *service) start(bell *C.uint32_t, sink C.rankcall_log_sink, level C.int32_t) (*zap.Logger, error) {
+	guardSockets()
+	s.logQueue, s.bell, s.fd = newLogQueue(), bell, -1
+	s.changed = func() { s.update(func() {}) }
+	return s.loggerFor(sink, level)
+}
+
+func (s *service) self() *service { return s }
+
+func serviceOf(object C.rc_object) *service {
+	return cgo.Handle(object).Value().(interface{ self() *service }).self()
+}
+
+// update makes a change that a wait or a poll may be waiting for.
+func (s *service) update(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
+	if s.bell != nil {
+		C.rc_bell_ring(s.bell)
+	}
+	s.refreshFD()
+}
+
+func (s *service) refreshFD() {
+	if s.fd < 0 || s.readable == (s.hasItems || s.pending()) {
+		return
+	}
+	counter := binary.NativeEndian.AppendUint64(nil, 1)
+	if s.readable = !s.readable; s.readable {
+		_, _ = unix.Write(s.fd, counter)
+	} else {
+		_, _ = unix.Read(s.fd, counter)
+	}
+}
+
+// whyStop is the error of a wait that may go on no longer, or nil.
+func whyStop(wait *C.rc_wait) error {
+	switch {
+	case bool(wait.cancelled):
+		return context.Canceled
+	case bool(wait.expired):
+		return errTimeout
+	default:
+		return nil
+	}
+}
+
+// pull is one look of a wait for an item.
+func (s *service) pull(wait *C.rc_wait, take func() (taken bool, err error)) error {
+	wait.log_pending = C.bool(s.pending())
+	if taken, err := take(); taken || err != nil {
+		return err
+	}
+	err := whyStop(wait)
+	wait.again = err == nil
+	return err
+}
+
+// task is work that a wait has started on a goroutine.
+type task struct {
+	stop  context.CancelCauseFunc
+	ended bool // Guarded by the service's lock, and set after the rest.
+	value any
+	err   error
+}
+
+// await is one look of a wait for work that blocks. The first look starts the work that prepare returns, which
+// must keep no C memory. The last returns its result.
+func (s *service) await(wait *C.rc_wait, prepare func() (work, error)) (any, error) {
+	if wait.task == 0 {
+		run, err := prepare()
+		if err != nil {
+			return nil, err
+		}
+		wait.task = C.rc_object(cgo.NewHandle(s.spawn(run)))
+	}
+	t := cgo.Handle(wait.task).Value().(*task)
+	if err := whyStop(wait); err != nil {
+		t.stop(err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if wait.again, wait.log_pending = C.bool(!t.ended), C.bool(s.pending()); !t.ended {
+		return nil, nil
+	}
+	cgo.Handle(wait.task).Delete()
+	return t.value, t.err
+}
+
+type work func(context.Context) (any, error)
+
+func (s *service) spawn(run work) *task {
+	ctx, stop := context.WithCancelCause(context.Background())
+	t := &task{stop: stop}
+	go func() {
+		t.err = recovered(func() (err error) {
+			t.value, err = run(ctx)
+			return err
+		})
+		s.update(func() { t.ended = true })
+	}()
+	return t
+}
+
+//export rc_go_service_fd
+func rc_go_service_fd(object C.rc_object, out *C.int, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error {
+		s := serviceOf(object)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.fd < 0 {
+			fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+			if err != nil {
+				return fmt.Errorf("%w: eventfd: %w", errResource, err)
+			}
+			s.fd = fd
+			s.refreshFD()
+		}
+		*out = C.int(s.fd)
+		return nil
+	})
+}
+
+//export rc_go_service_close
+func rc_go_service_close(object C.rc_object, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error { return serviceOf(object).closer.Close() })
+}
+
+// detach keeps goroutines that outlast the service from touching its C half.
+func (s *service) detach() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.fd >= 0 {
+		_ = unix.Close(s.fd)
+	}
+	s.bell, s.fd = nil, -1
+}
+
+//export rc_go_service_release
+func rc_go_service_release(object C.rc_object, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error {
+		serviceOf(object).detach()
+		cgo.Handle(object).Delete()
+		return nil
+	})
+}

@@ -1,0 +1,55 @@
+/* The C half of an object that works on Go's threads: a controller or a worker.
+ *
+ * Go must not wait on a host's thread, whose signals are blocked meanwhile. So a wait asks Go whether it is
+ * over, and sleeps in C on a bell that Go rings.
+ */
+#ifndef RC_SERVICE_H
+#define RC_SERVICE_H
+
+#include "handle.h"
+#include "log.h"
+
+#pragma GCC visibility push(hidden)
+
+typedef struct rc_service {
+    rc_object object; /* The Go half. */
+    rc_sink sink;
+    uint32_t bell;
+    atomic_uint cancels;
+    atomic_bool destroyed;
+} rc_service;
+
+/* Declares `service`, the object of a handle, pinned until the scope ends; or returns the error. */
+#define RC_USE_SERVICE(handle, kind, error)                                                                  \
+    RC_PIN(handle, kind, error)                                                                              \
+    rc_service *service = rc_handle_object(handle)
+
+/* Creating takes three steps: allocate, have Go set service->object, and open with the code that Go gave. */
+rankcall_code rc_service_allocate(rankcall_log_sink sink, void *user, rc_service **service,
+                                  rankcall_error *error);
+rankcall_code rc_service_open(rc_service *service, rankcall_code created, rc_kind kind, void **handle,
+                              rankcall_error *error);
+
+rankcall_code rc_service_destroy(void *handle, rc_kind kind, rankcall_error *error);
+rankcall_code rc_service_cancel(void *handle, rc_kind kind, rankcall_error *error);
+rankcall_code rc_service_fd(void *handle, rc_kind kind, int *fd, rankcall_error *error);
+
+/* Calls a Go export, which takes `&wait`, until it no longer asks to be called again. Gives its last code. */
+#define RC_AWAIT(service, timeout_ms, error, call)                                                           \
+    ({                                                                                                       \
+        rc_wait wait = rc_wait_begin(service, timeout_ms);                                                   \
+        rankcall_code awaited;                                                                               \
+        do {                                                                                                 \
+            rc_wait_look(service, &wait);                                                                    \
+            awaited = RC_GO(error, call);                                                                    \
+        } while (rc_wait_sleep(service, &wait));                                                             \
+        awaited;                                                                                             \
+    })
+
+rc_wait rc_wait_begin(rc_service *service, int64_t timeout_ms);
+void rc_wait_look(rc_service *service, rc_wait *wait);
+bool rc_wait_sleep(rc_service *service, const rc_wait *wait);
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,195 @@
+package main
+
+// #include "bridge.h"
+import "C"
+
+import (
+	"cmp"
+	"context"
+	"runtime"
+	"runtime/cgo"
+	"unsafe"
+
+	"rankcall/engine/control"
+)
+
+// worker is the Go half of a rankcall_worker. Its one handler queues an action for C and waits for the reply.
+type worker struct {
+	service
+	control *control.Worker
+
+	// Guarded by the service's lock. The worker bounds how many handlers run, and so these too.
+	queued  []*request
+	taken   map[C.uint64_t]*request
+	lastID  C.uint64_t
+	stopped bool
+}
+
+type request struct {
+	control.Request
+	lent    runtime.Pinner
+	outcome chan outcome
+}
+
+type outcome struct {
+	data []byte
+	err  error
+}
+
+func workerOf(object C.rc_object) *worker { return cgo.Handle(object).Value().(*worker) }
+
+//export rc_go_worker_create
+func rc_go_worker_create(in *C.rankcall_worker_config, bell *C.uint32_t, out *C.rc_object,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() (err error) {
+		var r reader
+		config := control.WorkerConfig{
+			Connect:  C.GoString(in.connect),
+			Rank:     int32(in.rank),
+			Job:      C.GoString(in.job),
+			TLS:      r.tls(in.tls),
+			Insecure: in.insecure != 0,
+			Replicas: r.replicas(in.replicas),
+		}
+		w := &worker{taken: map[C.uint64_t]*request{}}
+		config.Logger, err = w.start(bell, in.log_sink, in.log_level)
+		if err = cmp.Or(r.err, err); err != nil {
+			return err
+		}
+		if w.control, err = control.NewWorker(config); err != nil {
+			return err
+		}
+		w.closer = w
+		go func() {
+			<-w.control.Done()
+			w.update(func() { w.stopped, w.hasItems = true, true })
+		}()
+		*out = C.rc_object(cgo.NewHandle(w))
+		return nil
+	})
+}
+
+func (w *worker) Close() error {
+	w.update(func() {
+		for _, r := range w.taken {
+			r.lent.Unpin()
+		}
+	})
+	return w.control.Close()
+}
+
+func (w *worker) handle(ctx context.Context, asked control.Request) ([]byte, error) {
+	r := &request{Request: asked, outcome: make(chan outcome, 1)}
+	w.update(func() { w.queued, w.hasItems = append(w.queued, r), true })
+	select {
+	case o := <-r.outcome:
+		return o.data, o.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+//export rc_go_worker_handle
+func rc_go_worker_handle(object C.rc_object, name *C.char, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error {
+		w := workerOf(object)
+		if name == nil {
+			w.control.HandleOthers(w.handle)
+			return nil
+		}
+		return w.control.Handle(C.GoString(name), w.handle)
+	})
+}
+
+//export rc_go_worker_start
+func rc_go_worker_start(object C.rc_object, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error { return workerOf(object).control.Start() })
+}
+
+//export rc_go_worker_wait_joined
+func rc_go_worker_wait_joined(object C.rc_object, wait *C.rc_wait, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error {
+		w := workerOf(object)
+		_, err := w.await(wait, func() (work, error) {
+			return func(ctx context.Context) (any, error) { return nil, w.control.WaitJoined(ctx) }, nil
+		})
+		return err
+	})
+}
+
+//export rc_go_worker_next_request
+func rc_go_worker_next_request(object C.rc_object, wait *C.rc_wait, out *C.rankcall_request,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() error {
+		w := workerOf(object)
+		return w.pull(wait, func() (bool, error) { return w.take(out), w.control.Err() })
+	})
+}
+
+// take hands the oldest queued request to C, if there is one and the worker has not stopped.
+func (w *worker) take(out *C.rankcall_request) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.queued) == 0 || w.stopped {
+		return false
+	}
+	r := w.queued[0]
+	w.queued[0], w.queued = nil, w.queued[1:]
+	w.hasItems = len(w.queued) > 0
+	w.refreshFD()
+
+	w.lastID++
+	w.taken[w.lastID] = r
+	out.id, out.name = w.lastID, lendText(&r.lent, r.Name)
+	out.payload, out.payload_size = lend(&r.lent, r.Payload), C.size_t(len(r.Payload))
+	if r.MindIO != nil {
+		out.mindio = lendMindIORequest(&r.lent, r.MindIO)
+	}
+	return true
+}
+
+//export rc_go_worker_reply
+func rc_go_worker_reply(object C.rc_object, id C.uint64_t, status C.int32_t, data unsafe.Pointer, size C.size_t,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() error {
+		var r reader
+		o := outcome{data: r.bytes(data, size, "the data")}
+		if status < 0 {
+			r.fail(badArgument("the status is negative: %d", status))
+		} else if status > 0 {
+			o = outcome{err: &control.StatusError{Status: int32(status), Text: string(o.data)}}
+		}
+		if r.err != nil {
+			return r.err
+		}
+		return workerOf(object).reply(id, o)
+	})
+}
+
+func (w *worker) reply(id C.uint64_t, o outcome) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	r := w.taken[id]
+	if r == nil {
+		return badArgument("request %d is not awaiting a reply", id)
+	}
+	delete(w.taken, id)
+	r.lent.Unpin()
+	r.outcome <- o
+	return nil
+}
+
+//export rc_go_worker_set_progress
+func rc_go_worker_set_progress(object C.rc_object, step C.int64_t, phase *C.char,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() error { return workerOf(object).control.SetProgress(int64(step), C.GoString(phase)) })
+}
+
+//export rc_go_worker_raise_fault
+func rc_go_worker_raise_fault(object C.rc_object, text *C.char, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error { return workerOf(object).control.RaiseFault(C.GoString(text)) })
+}
