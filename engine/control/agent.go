@@ -1,11 +1,11 @@
 package control
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -20,6 +20,8 @@ const (
 	defaultHeartbeat = time.Second
 	maxUnsentFaults  = 16
 	maxOutbox        = 64
+	// maxMindIOStatus is the highest that a MindIO controller takes for an answer.
+	maxMindIOStatus = 10
 )
 
 // agent is the worker's protocol: joining, heartbeats, and running each action once. It does no I/O, reads no
@@ -27,13 +29,17 @@ const (
 type agent struct {
 	rank     int32
 	self     introduction
-	replicas *mindio.ReplicaReport
+	replicas []byte // The body of the report, until a MindIO controller has it.
 	log      *zap.Logger
 
 	progress progress
 	faults   []string // Raised while no controller could be told.
-	abnormal bool     // A MindIO controller is being told of a fault.
-	repairID int32
+	told     toldFaults
+	failures thinning
+	// registered is true if the last controller that accepted the worker was MindIO's.
+	registered bool
+	abnormal   bool // A MindIO controller is being told of a fault.
+	repairID   int32
 	// latest is the last action that came. A controller repeats no other.
 	latest *job
 
@@ -50,18 +56,11 @@ type session struct {
 	outbox     []acclink.Frame
 }
 
-// job is one action, to be run once.
-type job struct {
-	key     jobKey
-	request Request
-	op      mindio.OpInfo // Zero for a named action.
-	result  *answer       // Nil while it runs.
-}
-
-type jobKey struct {
+// toldFaults is what has been sent to one of our controllers, which need not have got it all.
+type toldFaults struct {
 	controller string
-	kind       action.MessageType
-	serial     uint64
+	count      uint64
+	last       []string
 }
 
 // refusal ends a connection because the controller will not have the worker.
@@ -90,7 +89,7 @@ func (a *agent) post(t action.MessageType, body []byte) {
 }
 
 // receive acts on a frame. It returns a job that the caller must run and pass to finish, or an error that ends
-// the connection.
+// the connection. The job keeps the body of a named call.
 func (a *agent) receive(f acclink.Frame) (*job, error) {
 	if len(a.outbox) > maxOutbox {
 		return nil, errors.New("the controller is not reading what it is sent")
@@ -108,17 +107,19 @@ func (a *agent) receive(f acclink.Frame) (*job, error) {
 		return nil, nil
 	}
 
-	next, err := a.decodeJob(f)
+	next, err := decodeJob(a.controller, f)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("a frame of type %d: %w", f.Type, err)
 	case next == nil:
 		return nil, nil // Of a later version.
 	case a.latest != nil && a.latest.key == next.key:
-		a.reply(a.latest)
+		a.reply()
 		return nil, nil
 	}
-	next.request.Payload = bytes.Clone(next.request.Payload)
+	if request := next.request.MindIO; request != nil && hasRepairID(request.Op) {
+		a.repairID = request.RepairID
+	}
 	a.latest = next
 	return next, nil
 }
@@ -131,74 +132,76 @@ func (a *agent) receiveWelcome(body []byte) error {
 	if w.Refusal != "" {
 		return &refusal{cut(w.Refusal, MaxText), w.Retry}
 	}
-	a.controller = w.Incarnation
+	if w.Incarnation == "" || a.joined {
+		return errors.New("a welcome without an incarnation, or a second one")
+	}
 	if w.HeartbeatMS > 0 {
 		a.interval = time.Duration(min(w.HeartbeatMS, defaultHeartbeat.Milliseconds())) * time.Millisecond
 	}
-	return nil
-}
-
-// receiveAdmission takes the answer to the registration. Our controller's welcome comes before it.
-func (a *agent) receiveAdmission(body []byte) error {
-	answer, err := mindio.DecodeAnswer(body)
-	switch {
-	case err != nil:
-		return err
-	case answer.Result == mindio.AnswerOutOfRange:
-		return &refusal{reason: "its rank is outside the world"}
-	case answer.Result != mindio.AnswerAccepted && answer.Result != mindio.AnswerRejoining:
-		return &refusal{reason: fmt.Sprintf("its registration got result %d", answer.Result), retry: true}
+	// Beats start now: the answer to the registration may be stuck behind a large request.
+	a.controller, a.joined, a.registered = cut(w.Incarnation, MaxName), true, false
+	if t := a.told; t.controller == a.controller && t.count > w.Faults {
+		missed := int(min(t.count-w.Faults, uint64(len(t.last))))
+		a.faults = slices.Concat(t.last[len(t.last)-missed:], a.faults)
 	}
-	a.joined, a.repairID = true, answer.RepairID
-	if a.replicas != nil {
-		a.post(mindio.TypeReplicaReport, a.replicas.Encode())
-	}
+	a.told = toldFaults{controller: a.controller, count: w.Faults}
 	a.postFaults()
 	a.postBeat()
 	return nil
 }
 
-func (a *agent) decodeJob(f acclink.Frame) (*job, error) {
-	if f.Type == typeCall {
-		call, err := decodeNamedCall(f.Body)
-		return &job{key: jobKey{a.controller, f.Type, call.serial}, request: Request{Name: call.name, Payload: call.payload}}, err
-	}
-	op, known := mindio.OpOfRequest(f.Type)
-	if !known {
-		return nil, nil
-	}
-	request, sn, err := mindio.DecodeRequest(f.Type, f.Body)
-	return &job{key: jobKey{a.controller, f.Type, uint64(sn)}, request: Request{Name: MindIOPrefix + op.Name, MindIO: request}, op: op}, err
-}
-
-// finish takes what a job's handler returned, and keeps data.
-func (a *agent) finish(j *job, data []byte, err error) {
-	if err == nil && len(data) > MaxPayload {
-		err = fmt.Errorf("the handler returned %d bytes, and the limit is %d", len(data), MaxPayload)
-	}
-	j.result = &answer{serial: j.key.serial, rank: a.rank, data: data}
-	if err != nil {
-		j.result.status, j.result.text, j.result.data = 1, cut(err.Error(), MaxText), nil
-		if own, ok := errors.AsType[*StatusError](err); ok && own.Status > 0 {
-			j.result.status = own.Status
-		}
-		a.log.Warn("action failed here", zap.String("name", j.request.Name), zap.String("error", j.result.text))
-	}
-	j.request.Payload = nil
-	if j == a.latest && j.key.controller == a.controller {
-		a.reply(j)
-	}
-}
-
-// reply sends a job's result, if it has one and its op is answered at all.
-func (a *agent) reply(j *job) {
-	named, r := j.key.kind == typeCall, j.result
+// receiveAdmission takes the answer to the registration, which only a MindIO controller sends without a welcome.
+func (a *agent) receiveAdmission(body []byte) error {
+	answer, err := mindio.DecodeAnswer(body)
 	switch {
-	case r == nil || !named && j.op.ReplyType == 0:
-	case named || a.controller != "" && (r.text != "" || len(r.data) > 0):
-		a.post(typeAnswer, r.encode())
+	case err != nil || a.joined:
+		return err
+	case answer.Result == mindio.AnswerOutOfRange:
+		return &refusal{reason: "its rank is outside the world"}
+	case answer.Result != mindio.AnswerRefused:
+		a.repairID = answer.RepairID
+	case !a.registered: // During a repair it refuses a healthy rank that it knows, and yet uses the new link.
+		return &refusal{reason: "it did not accept the registration", retry: true}
+	}
+	a.joined, a.registered = true, true
+	if a.replicas != nil {
+		a.post(mindio.TypeReplicaReport, a.replicas)
+	}
+	a.postFaults()
+	a.postBeat()
+	a.reply() // It does not ask again for one that went down with a link.
+	return nil
+}
+
+// finish takes the result of a job.
+func (a *agent) finish(j *job, r *result) {
+	j.result, j.request = r, Request{Name: j.request.Name}
+	if r.status != 0 && a.failures.allow() {
+		a.log.Warn("action failed here", zap.String("name", j.request.Name), zap.String("error", r.text))
+	}
+	if r.status == 0 && j.op.Op == action.OpNotifyNormal {
+		a.abnormal = false // The repair is over.
+	}
+	if j == a.latest {
+		a.reply()
+	}
+}
+
+// reply sends the latest job's result, if it has one, its op is answered at all, and this controller asked for it.
+func (a *agent) reply() {
+	j := a.latest
+	if j == nil || j.result == nil || !a.joined || j.key.controller != a.controller {
+		return
+	}
+	switch named, r := j.key.kind == typeCall, j.result; {
+	case !named && j.op.ReplyType == 0:
+	case named || a.controller != "" && !r.bare:
+		a.post(typeAnswer, r.body)
 	default:
-		reply := mindio.Reply{Status: r.status, SN: uint16(r.serial), Rank: a.rank, RepairStep: -1, State: a.state()}
+		reply := mindio.Reply{Status: r.status, SN: uint16(j.key.serial), Rank: a.rank, RepairStep: -1, State: a.state()}
+		if a.controller == "" && reply.Status > maxMindIOStatus {
+			reply.Status = 1
+		}
 		a.post(j.op.ReplyType, reply.Encode(j.op.LongReply))
 	}
 }
@@ -211,11 +214,22 @@ func (a *agent) state() mindio.State {
 	return state
 }
 
-// heartbeat is to be called every interval. Frames that are still waiting to go will do as well.
+// heartbeat is to be called every interval.
 func (a *agent) heartbeat() {
-	if a.joined && len(a.outbox) == 0 {
+	if a.joined && len(a.outbox) < maxOutbox/2 {
 		a.postBeat()
 	}
+}
+
+// leave tells a MindIO controller, as its processors do, that the coming silence is no fault. One that the worker
+// has raised stands.
+func (a *agent) leave() {
+	if a.joined && a.controller == "" && !a.abnormal {
+		state := a.state()
+		state.RunStatus = mindio.StatusExit
+		a.post(mindio.TypeHeartbeat, state.Encode())
+	}
+	a.joined = false
 }
 
 func (a *agent) postBeat() {
@@ -250,6 +264,8 @@ func (a *agent) postFaults() {
 	for _, text := range a.faults {
 		if a.controller != "" {
 			a.post(typeFault, []byte(text))
+			a.told.count++
+			a.told.last = append(a.told.last[max(len(a.told.last)+1-maxUnsentFaults, 0):], text)
 		} else if !a.abnormal {
 			a.abnormal = true
 			a.postBeat()

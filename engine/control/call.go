@@ -52,6 +52,16 @@ func protocol(timeout time.Duration) *action.Protocol {
 	return &action.Protocol{Ops: ops}
 }
 
+func hasRepairID(op action.Op) bool {
+	switch op {
+	case action.OpRepair, action.OpRollback, action.OpSaveCkpt, action.OpDowngradeRebuild, action.OpUpgradeRebuild,
+		action.OpPtComm, action.OpUpgradeRepair, action.OpUpgradeRollback:
+		return true
+	default:
+		return false
+	}
+}
+
 // call is the running action.
 type call struct {
 	name    string
@@ -85,6 +95,9 @@ func (h *hub) begin(c Call, done func(*action.Report, error)) error {
 		return err
 	}
 	h.serial++
+	if request := c.Groups[0].MindIO; request != nil && hasRepairID(request.Op) {
+		h.repairID = request.RepairID
+	}
 	next.done, next.stalledBefore = done, h.clock.stalled
 	h.call = next
 	h.step()
@@ -107,7 +120,7 @@ func (h *hub) prepare(c Call, serial uint64) (*call, error) {
 		info, _ := mindio.Describe(c.Groups[0].MindIO.Op)
 		next.name, next.op, next.noReply, next.quoted = info.Name, info.Op, info.ReplyType == 0, serial&math.MaxUint16
 	}
-	if err := h.checkRanks(c.Groups, serial); err != nil {
+	if err := h.checkRanks(c.Groups, next.op != opNamed && serial > math.MaxUint16); err != nil {
 		return nil, err
 	}
 	for i, group := range c.Groups {
@@ -148,8 +161,9 @@ func (h *hub) ranksOf(g Group) []int32 {
 	return h.everyone
 }
 
-func (h *hub) checkRanks(groups []Group, serial uint64) error {
-	if len(groups) == 1 && serial <= math.MaxUint16 {
+// checkRanks is told whether the sn has wrapped, since a MindIO processor drops one that is below its last.
+func (h *hub) checkRanks(groups []Group, wrapped bool) error {
+	if len(groups) == 1 && !wrapped {
 		return nil
 	}
 	// A worker takes a second message with the same sn for a repeat of the first.
@@ -159,7 +173,7 @@ func (h *hub) checkRanks(groups []Group, serial uint64) error {
 			if rank < 0 || int(rank) >= len(h.members) {
 				return badArgument("rank %d of group %d is outside the world of %d", rank, i, len(h.members))
 			}
-			if m := &h.members[rank]; serial > math.MaxUint16 && m.who == nil && m.isPresent() {
+			if m := &h.members[rank]; wrapped && m.who == nil && m.isPresent() {
 				return fmt.Errorf("%w: rank %d is a MindIO processor, which takes no more than %d actions",
 					action.ErrState, rank, math.MaxUint16)
 			}
@@ -195,9 +209,7 @@ func (h *hub) step() {
 		c.rings = h.board.Rings()
 		switch command := h.machine.Step(action.Input{Now: h.clock.now(), Cancelled: c.cancelled}); command.Kind {
 		case action.Send:
-			for _, rank := range command.Offer.Ranks {
-				h.offer(rank, command.Offer.Group)
-			}
+			h.offerAll(command.Offer)
 		case action.Wait:
 			if c.until = command.Until; c.rings == h.board.Rings() {
 				return
@@ -205,6 +217,9 @@ func (h *hub) step() {
 		case action.Finish:
 			report := h.liveReport()
 			h.totals.count(report.Result)
+			for i := range report.Ranks {
+				h.payCallback(report.Ranks[i].Rank, false) // What has not left by now is no later action's.
+			}
 			h.call, h.last = nil, withoutData(report)
 			c.done(report, command.Err)
 			return
@@ -230,9 +245,22 @@ func (h *hub) liveReport() *action.Report {
 	return report
 }
 
+func (h *hub) offerAll(offer action.Offer) {
+	began := h.clock.now()
+	for _, rank := range offer.Ranks {
+		h.offer(rank, offer.Group)
+	}
+	if now := h.clock.now(); now-began > tick {
+		h.extendGraces(began, now)
+	}
+}
+
 // offer takes on a message for a rank. It never refuses: a rank within its grace gets it when it is back.
 func (h *hub) offer(rank int32, group int) {
 	m := &h.members[rank]
+	if m.serial == h.serial {
+		return // It is listed twice, and a MindIO processor would run some ops twice.
+	}
 	m.serial, m.group, m.owed = h.serial, int32(group), true
 	h.clock.now() // A long offer is work, not a stall.
 	if m.peer != nil {
@@ -270,6 +298,6 @@ func (h *hub) payCallback(rank int32, sent bool) {
 	}
 	if m.owed {
 		m.owed = false
-		h.board.Callback(rank, uint16(m.serial), int32(result))
+		h.callback(rank, uint16(m.serial), int32(result))
 	}
 }

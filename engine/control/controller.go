@@ -85,10 +85,7 @@ type serverOwner struct{ *Controller }
 
 func (o serverOwner) Accepted(conn *reactor.Conn) reactor.Peer { return o.hub.accepted(conn) }
 
-func (o serverOwner) Starved(cause error) {
-	o.hub.log.Warn("cannot accept connections", zap.Error(cause))
-	o.hub.makeRoom(cause)
-}
+func (o serverOwner) Starved(cause error) { o.hub.starved(cause) }
 
 func (o serverOwner) CaughtUp() {
 	o.hub.caughtUp()

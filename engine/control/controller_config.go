@@ -19,8 +19,9 @@ const (
 
 const (
 	minHeartbeatTimeout = 100 * time.Millisecond
-	// mindIOHeartbeatTimeout is MindIO's own. Its processors beat every 2 s, whatever they are told.
-	mindIOHeartbeatTimeout = 8 * time.Second
+	// MindIO's own. Its processors keep their interval, whatever they are told.
+	mindIOHeartbeatInterval = 2 * time.Second
+	mindIOHeartbeatTimeout  = 8 * time.Second
 )
 
 // ControllerConfig sets up a controller. Only Listen and World are needed.
@@ -79,6 +80,11 @@ func checkDuration(what string, d, least time.Duration) error {
 func (c *ControllerConfig) heartbeatInterval() time.Duration {
 	interval := min(c.HeartbeatTimeout, DefaultHeartbeatTimeout, cmp.Or(c.ProgressLimit, action.MaxLimit)) / 5
 	return max(interval, minHeartbeatTimeout/5)
+}
+
+// longestGap is what a stall of the controller may cost a rank: a small part of the shortest time that it has.
+func (c *ControllerConfig) longestGap() time.Duration {
+	return min(max(min(c.Grace, c.HeartbeatTimeout)/4, 3*tick/2), 5*tick)
 }
 
 // silenceLimit is how long a present member may go unheard.

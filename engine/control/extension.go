@@ -37,6 +37,8 @@ type welcome struct {
 	Version     int    `json:"version"`
 	Incarnation string `json:"incarnation"`
 	HeartbeatMS int64  `json:"heartbeat_ms,omitempty"`
+	// Faults is how many have come from this worker, so that it can repeat those that went down with a link.
+	Faults uint64 `json:"faults,omitempty"`
 	// Refusal says why the worker may not join. Retry says that it may, later.
 	Refusal string `json:"refusal,omitempty"`
 	Retry   bool   `json:"retry,omitempty"`
@@ -108,7 +110,7 @@ func decodeAnswer(body []byte) (answer, error) {
 		serial: le.Uint64(body),
 		rank:   int32(le.Uint32(body[8:])),
 		status: int32(le.Uint32(body[12:])),
-		text:   cut(string(body[18:end]), MaxText),
+		text:   cutBytes(body[18:end], MaxText),
 		data:   body[end:],
 	}, nil
 }
@@ -125,11 +127,15 @@ func (p progress) encode() []byte {
 	return append(le.AppendUint32(le.AppendUint64(nil, uint64(p.step)), p.phases), p.phase...)
 }
 
-func decodeProgress(body []byte) (progress, error) {
+// decodeProgress reuses phase, the last one, to allocate only when that has changed.
+func decodeProgress(body []byte, phase string) (progress, error) {
 	if len(body) < 12 {
 		return progress{}, errTooShort
 	}
-	return progress{int64(le.Uint64(body)), le.Uint32(body[8:]), cut(string(body[12:]), MaxName)}, nil
+	if string(body[12:]) != phase {
+		phase = cutBytes(body[12:], MaxName)
+	}
+	return progress{int64(le.Uint64(body)), le.Uint32(body[8:]), phase}, nil
 }
 
 func (p progress) behind(other progress) bool {

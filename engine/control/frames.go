@@ -2,6 +2,7 @@ package control
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -19,7 +20,7 @@ func (h *hub) receive(p *peer, f acclink.Frame) error {
 		if err != nil {
 			result = mindio.AnswerRefused
 		}
-		h.transmit(p, f.Type, f.Seq, mindio.Answer{Result: result}.Encode())
+		h.transmit(p, f.Type, f.Seq, mindio.Answer{Result: result, RepairID: h.repairID}.Encode())
 		return err
 	case mindio.TypeHeartbeat:
 		state, err := mindio.DecodeState(f.Body)
@@ -28,13 +29,14 @@ func (h *hub) receive(p *peer, f acclink.Frame) error {
 		}
 		return h.receiveState(p.rank, state)
 	case typeBeat:
-		at, err := decodeProgress(f.Body)
+		at, err := decodeProgress(f.Body, h.members[p.rank].progress.phase)
 		if err == nil {
 			h.moved(p.rank, at)
 		}
 		return err
 	case typeFault:
-		h.raiseFault(p.rank, cut(string(f.Body), MaxText))
+		h.members[p.rank].faults++
+		h.raiseFault(p.rank, cutBytes(f.Body, MaxText))
 		return nil
 	case typeAnswer:
 		a, err := decodeAnswer(f.Body)
@@ -48,7 +50,26 @@ func (h *hub) receive(p *peer, f acclink.Frame) error {
 	if _, isReply := mindio.OpOfReply(f.Type); isReply {
 		return h.receiveReply(p.rank, f)
 	}
-	return errors.New("its type is unknown")
+	return errUnknownType
+}
+
+var errUnknownType = errors.New("its type is unknown")
+
+// checkFirstFrame lets only what a MindIO processor of this rank might send claim the rank. One that has
+// reconnected does not register again.
+func checkFirstFrame(rank int32, f acclink.Frame) error {
+	switch _, isReply := mindio.OpOfReply(f.Type); {
+	case isReply:
+		_, err := decodeReply(rank, f)
+		return err
+	case f.Type == mindio.TypeHeartbeat:
+		state, err := mindio.DecodeState(f.Body)
+		return cmp.Or(err, checkSender(rank, state.Rank))
+	case f.Type == mindio.TypeRegister, f.Type == mindio.TypeReplicaReport, f.Type == mindio.TypeGroupReport:
+		return checkEnrolment(rank, f)
+	default:
+		return errUnknownType
+	}
 }
 
 func checkSender(link, named int32) error {
@@ -95,6 +116,9 @@ func (h *hub) receiveState(rank int32, state mindio.State) error {
 		return err
 	}
 	h.moved(rank, progress{step: state.Step})
+	if m.leaving = state.RunStatus == mindio.StatusExit; m.leaving {
+		return nil
+	}
 	fault := mindIOFault{state.RunStatus == mindio.StatusAbnormal, state.NPUStatus}
 	if fault != m.fault && fault != (mindIOFault{}) {
 		h.raiseFault(rank, fmt.Sprintf("run status %d, NPU status %d, error code %q",
@@ -104,10 +128,11 @@ func (h *hub) receiveState(rank int32, state mindio.State) error {
 	return nil
 }
 
-func (h *hub) receiveReply(rank int32, f acclink.Frame) error {
+// decodeReply reads one of MindIO's replies, which must be from this rank. Its data points into the frame.
+func decodeReply(rank int32, f acclink.Frame) (answer, error) {
 	reply, long, err := mindio.DecodeReply(f.Body)
 	if err != nil {
-		return err
+		return answer{}, err
 	}
 	a := answer{serial: uint64(reply.SN), rank: reply.Rank, status: reply.Status}
 	if info, _ := mindio.OpOfReply(f.Type); info.Op == action.OpNotifyNormal && reply.Status != 0 {
@@ -115,8 +140,13 @@ func (h *hub) receiveReply(rank int32, f acclink.Frame) error {
 	} else if long {
 		a.data = f.Body
 	}
-	if h.call == nil || h.call.op == opNamed {
-		return checkSender(rank, a.rank)
+	return a, checkSender(rank, a.rank)
+}
+
+func (h *hub) receiveReply(rank int32, f acclink.Frame) error {
+	a, err := decodeReply(rank, f)
+	if err != nil || h.call == nil || h.call.op == opNamed {
+		return err
 	}
 	return h.receiveAnswer(rank, a)
 }

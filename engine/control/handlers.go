@@ -16,8 +16,8 @@ type Request struct {
 	MindIO  *mindio.Request // Of one of MindIO's ops.
 }
 
-// Handler runs an action, on a goroutine of its own. What it returns goes into the controller's report, and the
-// bytes must not change afterwards. An error or a panic fails the rank. ctx ends when the worker does.
+// Handler runs an action, on a goroutine of its own. What it returns goes into the controller's report. An
+// error or a panic fails the rank. ctx ends when the worker does, and then nothing is reported.
 type Handler func(ctx context.Context, request Request) ([]byte, error)
 
 // StatusError fails an action with a status other than 1.
@@ -65,17 +65,20 @@ func (w *Worker) dispatch(j *job) {
 	if handler == nil {
 		handler = w.others
 	}
+	var err error
 	switch {
 	case handler == nil && !named && (j.op.Op == action.OpCollection || j.op.ReplyType == 0):
-		w.agent.finish(j, nil, nil) // The worker's state is all that the one asks for, and the others only tell.
+		// The worker's state is all that the one asks for, and the others only tell.
 	case handler == nil:
-		w.agent.finish(j, nil, fmt.Errorf("no handler for %q", j.request.Name))
+		err = fmt.Errorf("no handler for %q", j.request.Name)
 	case w.running >= maxRunning:
-		w.agent.finish(j, nil, fmt.Errorf("%d earlier actions are still running", maxRunning))
+		err = fmt.Errorf("%d earlier actions are still running", maxRunning)
 	default:
 		w.running++
 		go w.run(handler, j, j.request)
+		return
 	}
+	w.agent.finish(j, j.resultOf(w.config.Rank, nil, err))
 }
 
 func (w *Worker) run(handler Handler, j *job, request Request) {
@@ -85,9 +88,11 @@ func (w *Worker) run(handler Handler, j *job, request Request) {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v", cause)
 		}
+		result := j.resultOf(w.config.Rank, data, err)
 		w.update(func(a *agent) {
-			w.running--
-			a.finish(j, data, err)
+			if w.running--; w.ctx.Err() == nil {
+				a.finish(j, result)
+			}
 		})
 	}()
 	data, err = handler(w.ctx, request)

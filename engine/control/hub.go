@@ -35,12 +35,18 @@ type hub struct {
 	events    eventQueue
 	totals    Totals
 	judge
+	rear rearguard
+	// quietUntil is when a lack of descriptors may be logged again.
+	quietUntil time.Duration
 
 	board   *board.Board
 	machine *action.Machine
-	serial  uint64 // Of the last action.
-	call    *call  // Nil between actions.
-	last    *action.Report
+	// callback is the board's. Tests count its calls.
+	callback func(rank int32, sn uint16, result int32) board.Outcome
+	repairID int32  // Of the last op that had one.
+	serial   uint64 // Of the last action.
+	call     *call  // Nil between actions.
+	last     *action.Report
 
 	head []byte // Scratch for a frame's header.
 }
@@ -54,10 +60,14 @@ type member struct {
 	// heardAt is when bytes last came or, while reconnecting, when the link broke.
 	heardAt time.Duration
 	cause   string // Of the last break or loss.
+	// causeLogged says that the break was worth a warning of its own.
+	causeLogged bool
 
 	progress progress
 	movedAt  time.Duration
 	fault    mindIOFault // The last that a MindIO processor's heartbeat showed.
+	faults   uint64      // How many of our worker's have come.
+	leaving  bool        // A MindIO processor has said that it is shutting down.
 	// turnedAway is the incarnation that was last refused this rank, so that its retries are logged once.
 	turnedAway string
 
@@ -75,11 +85,12 @@ func newHub(config ControllerConfig, incarnation string, now func() time.Duratio
 		config:      config,
 		log:         sampled(config.Logger),
 		incarnation: incarnation,
-		clock:       patientClock{read: now, last: now()},
+		clock:       patientClock{read: now, longestGap: config.longestGap(), last: now()},
 		members:     make([]member, config.World),
 		events:      eventQueue{room: 1<<20 + 4*eventSize*config.World},
 		board:       board.New(config.World),
 	}
+	h.callback = h.board.Callback
 	h.machine = action.NewMachine(h.board, action.Config{Protocol: protocol(config.Timeout), Policy: config.Policy, Logger: h.log}, "")
 	for rank := range int32(config.World) {
 		h.everyone = append(h.everyone, rank)

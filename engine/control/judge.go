@@ -1,7 +1,9 @@
 package control
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"go.uber.org/zap"
@@ -14,8 +16,6 @@ type judge struct {
 	caughtUpAt time.Duration
 	// nextVerdict is no later than the first deadline of any member.
 	nextVerdict time.Duration
-	// stalledAt is the rearmost progress of the last Stalled event, so that one stall is reported once.
-	stalledAt *progress
 }
 
 func (j *judge) lookAgain(at time.Duration) { j.nextVerdict = min(j.nextVerdict, at) }
@@ -32,26 +32,29 @@ func (h *hub) admit(p *peer, who *introduction, restarted bool) {
 	}
 	m.peer = nil
 	if restarted && m.isPresent() {
+		m.causeLogged = false
 		h.lose(p.rank, "another process took its place")
+	}
+	if restarted {
+		m.progress, m.fault, m.faults, m.serial = progress{}, mindIOFault{}, 0, 0
 	}
 
 	before := m.presence
 	m.presence, m.peer, m.who, m.address, m.heardAt = Connected, p, who, p.link.Address(), now
+	m.cause, m.causeLogged, m.leaving = "", false, false
 	h.lookAgain(now + h.config.silenceLimit(m))
 	if before == Connected || before == Reconnecting {
 		h.resume(p.rank)
 		return
 	}
-	if restarted {
-		m.progress, m.fault = progress{}, mindIOFault{}
-	}
-	m.movedAt, m.cause = now, ""
+	m.movedAt = now
 	if h.config.ProgressLimit > 0 {
-		h.lookAgain(now + h.config.ProgressLimit)
+		h.lookAgain(now)
 	}
 	h.present++
 	h.board.DeclareBack(p.rank)
 	if before == Absent {
+		h.rear.since = now // The others have been waiting for it.
 		h.events.push(Event{Kind: Joined, Rank: p.rank})
 		return
 	}
@@ -63,7 +66,24 @@ func (h *hub) linkBroke(rank int32, cause error) {
 	m := &h.members[rank]
 	m.presence, m.peer, m.heardAt, m.cause = Reconnecting, nil, h.clock.now(), cause.Error()
 	h.lookAgain(m.heardAt + h.config.Grace)
+	if _, failed := errors.AsType[*os.SyscallError](cause); !failed && cause != errHungUp {
+		m.causeLogged = true
+		h.log.Warn("dropped a rank's link", zap.Int32("rank", rank), zap.Error(cause))
+		return
+	}
+	if m.leaving {
+		m.cause = "the processor shut down"
+	}
 	h.log.Info("link broke", zap.Int32("rank", rank), zap.Error(cause))
+}
+
+// extendGraces makes up for a time in which the hub was too busy to take anyone back.
+func (h *hub) extendGraces(since, until time.Duration) {
+	for i := range h.members {
+		if m := &h.members[i]; m.presence == Reconnecting {
+			m.heardAt = min(m.heardAt+until-since, until)
+		}
+	}
 }
 
 func (h *hub) lose(rank int32, cause string) {
@@ -76,23 +96,17 @@ func (h *hub) lose(rank int32, cause string) {
 	h.totals.Losses++
 	h.board.DeclareLost(rank)
 	h.payCallback(rank, false)
-	h.log.Warn("rank lost", zap.Int32("rank", rank), zap.String("cause", cause))
 	h.events.push(Event{Kind: Lost, Rank: rank, Text: cause})
+	if m.causeLogged {
+		cause = "it did not come back after its link was dropped"
+	}
+	h.log.Warn("rank lost", zap.Int32("rank", rank), zap.String("cause", cause))
 }
 
 func (h *hub) raiseFault(rank int32, text string) {
 	h.totals.Faults++
 	h.log.Warn("rank raised a fault", zap.Int32("rank", rank), zap.String("fault", text))
 	h.events.push(Event{Kind: Fault, Rank: rank, Text: text})
-}
-
-func (h *hub) moved(rank int32, to progress) {
-	if m := &h.members[rank]; to != m.progress {
-		m.progress, m.movedAt = to, h.clock.now()
-		if h.config.ProgressLimit > 0 {
-			h.lookAgain(m.movedAt + h.config.ProgressLimit)
-		}
-	}
 }
 
 // judgeMembers passes the verdicts that were due by asOf. A busy hub makes at most one pass a tick.
@@ -119,39 +133,4 @@ func (h *hub) judgeMembers(asOf time.Duration) {
 		h.judgeProgress(asOf)
 	}
 	h.nextVerdict = max(h.nextVerdict, asOf+tick)
-}
-
-// judgeProgress raises Stalled once the ranks furthest behind have not moved for the limit. The others are
-// mostly waiting for them.
-func (h *hub) judgeProgress(asOf time.Duration) {
-	var rear *member // Of those furthest behind, the one that has been there longest.
-	for i := range h.members {
-		m := &h.members[i]
-		if m.isPresent() && (rear == nil || m.progress.behind(rear.progress) ||
-			!rear.progress.behind(m.progress) && m.movedAt < rear.movedAt) {
-			rear = m
-		}
-	}
-	if rear == nil {
-		return
-	}
-	if due := rear.movedAt + h.config.ProgressLimit; asOf < due {
-		h.stalledAt = nil
-		h.lookAgain(due)
-		return
-	}
-	if h.stalledAt != nil && *h.stalledAt == rear.progress {
-		return
-	}
-	h.stalledAt = new(rear.progress)
-	event := Event{Kind: Stalled, Rank: -1, Step: rear.progress.step, Text: rear.progress.phase}
-	for rank := range int32(len(h.members)) {
-		if m := &h.members[rank]; m.isPresent() && !rear.progress.behind(m.progress) {
-			event.Ranks = append(event.Ranks, rank)
-		}
-	}
-	h.totals.Stalls++
-	h.log.Warn("training has stalled", zap.String("ranks", action.FoldRanks(event.Ranks)),
-		zap.Int64("step", event.Step), zap.String("phase", event.Text))
-	h.events.push(event)
 }

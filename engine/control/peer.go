@@ -18,11 +18,16 @@ const (
 	strangerLimit = 30 * time.Second
 	// spareStrangers is how many connections beyond one for each absent rank may be doing that.
 	spareStrangers = 1024
-	// strangerFrame is the longest first frame.
+	// strangerFrame is how much of an unfinished first frame is kept.
 	strangerFrame = 64 << 10
+	// starvedQuiet is the least time between two warnings about a lack of descriptors.
+	starvedQuiet = 10 * time.Second
 )
 
-var errDropped = errors.New("dropped")
+var (
+	errDropped = errors.New("dropped")
+	errHungUp  = errors.New("the peer closed the connection")
+)
 
 // peer is one connection to the hub. It is a stranger until it has shown that it may have its rank.
 type peer struct {
@@ -35,6 +40,7 @@ type peer struct {
 	decoder  acclink.Decoder
 	stranger *list.Element // Nil for a member's peer.
 	since    time.Duration
+	buffered int // Bytes of a stranger's first frame.
 	// unproven marks a MindIO processor that was taken back on its hello alone, and has sent no frame yet.
 	unproven   bool
 	complained bool
@@ -47,6 +53,15 @@ func (h *hub) accepted(l link) *peer {
 	p := &peer{hub: h, link: l, rank: -1, since: h.clock.now()}
 	p.stranger = h.strangers.PushBack(p)
 	return p
+}
+
+// starved frees a descriptor, if a stranger has one, for a connection that could not be accepted.
+func (h *hub) starved(cause error) {
+	if now := h.clock.now(); now >= h.quietUntil {
+		h.quietUntil = now + starvedQuiet
+		h.log.Warn("cannot accept connections", zap.Error(cause))
+	}
+	h.makeRoom(cause)
 }
 
 // makeRoom drops the stranger that has had the longest to speak.
@@ -68,13 +83,15 @@ func (p *peer) Received(data []byte) {
 			return
 		}
 	}
-	limit := strangerFrame
 	if p.stranger == nil {
-		limit = acclink.MaxBody
 		p.hub.members[p.rank].heardAt = p.hub.clock.now()
 	}
-	if err := p.decoder.Feed(data, limit, p.receivedFrame); err != nil {
+	if err := p.decoder.Feed(data, acclink.MaxBody, p.receivedFrame); err != nil {
 		p.Broken(err)
+	} else if p.stranger != nil {
+		if p.buffered += len(data); p.buffered > strangerFrame {
+			p.Broken(fmt.Errorf("its first frame has more than %d bytes", strangerFrame))
+		}
 	}
 }
 
@@ -134,7 +151,9 @@ func (p *peer) identify(f acclink.Frame) {
 	p.unproven = false
 	if f.Type != typeIntroduction {
 		registers := f.Type == mindio.TypeRegister // Only a new process does.
-		switch {
+		switch err := checkFirstFrame(p.rank, f); {
+		case err != nil:
+			p.Broken(fmt.Errorf("its first frame, of type %d: %w", f.Type, err))
 		case takenBack && !registers:
 		case m.presence == Connected && !takenBack:
 			p.Broken(fmt.Errorf("rank %d is already connected from %v", p.rank, m.address))
@@ -155,7 +174,11 @@ func (p *peer) identify(f acclink.Frame) {
 		// The holder may be dead without our knowing yet, so the newcomer may try again.
 		p.refuse(who, fmt.Errorf("rank %d is already connected from %v", p.rank, m.address), true)
 	default:
-		p.greet(welcome{HeartbeatMS: h.config.heartbeatInterval().Milliseconds()})
+		w := welcome{HeartbeatMS: h.config.heartbeatInterval().Milliseconds()}
+		if !restarted {
+			w.Faults = m.faults
+		}
+		p.greet(w)
 		if p.link != nil {
 			h.admit(p, &who, restarted)
 		}
@@ -205,7 +228,7 @@ func (p *peer) Broken(cause error) {
 		return
 	}
 	if cause == io.EOF {
-		cause = errors.New("the peer closed the connection")
+		cause = errHungUp
 	}
 	h := p.hub
 	if p.stranger != nil {

@@ -28,7 +28,7 @@ type WorkerConfig struct {
 	// Insecure allows an address other than loopback without TLS.
 	Insecure bool
 
-	// Replicas, unless nil, is reported after registering. A MindIO controller acts only once every rank has.
+	// Replicas, unless nil, is reported to a MindIO controller, which acts only once every rank has done so.
 	Replicas *mindio.ReplicaReport
 
 	Logger *zap.Logger
@@ -83,8 +83,9 @@ func NewWorker(config WorkerConfig) (*Worker, error) {
 		Version: extensionVersion, Incarnation: rand.Text(), Host: cut(host, MaxName), PID: os.Getpid(), Job: config.Job,
 	}}
 	if config.Replicas != nil {
-		w.agent.replicas = new(*config.Replicas)
-		w.agent.replicas.Rank = config.Rank
+		report := *config.Replicas
+		report.Rank = config.Rank
+		w.agent.replicas = report.Encode()
 	}
 	w.ctx, w.stop = context.WithCancelCause(context.Background())
 	return w, nil
@@ -166,7 +167,10 @@ func (w *Worker) RaiseFault(text string) (err error) {
 // Close sends what is waiting to go, for up to a second, and disconnects. It does not wait for handlers, so
 // they may call it.
 func (w *Worker) Close() error {
-	w.update(func(*agent) { w.stop(ErrClosed) })
+	w.update(func(a *agent) {
+		a.leave()
+		w.stop(ErrClosed)
+	})
 	w.linked.Wait()
 	return nil
 }

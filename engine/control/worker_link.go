@@ -1,6 +1,7 @@
 package control
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -22,8 +23,12 @@ const (
 	linkPatience = 10 * time.Second
 	// farewell is how long Close lets the last frames take.
 	farewell = time.Second
-	// steadyLink is how long a connection must have lasted for its end to be redialled without a pause.
-	steadyLink = 100 * time.Millisecond
+	// rejoinSpacing is the least time between two dials that join. It is well within the controller's grace.
+	rejoinSpacing = 50 * time.Millisecond
+	// lastWords is how long the reader has, after a failed write, for a refusal that says why.
+	lastWords = 100 * time.Millisecond
+	// chunk is the most that is read at once, or copied to make one write of a frame.
+	chunk = 64 << 10
 )
 
 // stayConnected dials until the worker stops. The first tries come well within the controller's grace.
@@ -31,6 +36,7 @@ func (w *Worker) stayConnected() {
 	pauses := backoff.ExponentialBackOff{
 		InitialInterval: 10 * time.Millisecond, Multiplier: 2, MaxInterval: time.Second, RandomizationFactor: 0.5,
 	}
+	var warnings thinning
 	for logged := ""; ; {
 		began := time.Now()
 		joined, err := w.connectOnce()
@@ -43,16 +49,17 @@ func (w *Worker) stayConnected() {
 			return
 		}
 		w.update(func(*agent) { w.trouble = err })
-		if cause := rootCause(err); joined || cause != logged {
+		if cause := rootCause(err); (joined || cause != logged) && warnings.allow() {
 			logged = cause
 			w.log.Warn("no link to the controller; still trying", zap.String("at", w.config.Connect), zap.Error(err))
 		}
-		if joined && time.Since(began) > steadyLink {
+		pause := pauses.NextBackOff()
+		if joined {
 			pauses.Reset()
-			continue
+			pause = rejoinSpacing - time.Since(began)
 		}
 		select {
-		case <-time.After(pauses.NextBackOff()):
+		case <-time.After(pause):
 		case <-w.ctx.Done():
 			return
 		}
@@ -85,8 +92,7 @@ func (w *Worker) connectOnce() (joined bool, err error) {
 	var writer sync.WaitGroup
 	writer.Go(func() {
 		if w.write(ctx, link) != nil {
-			// What the controller sent before it hung up may say why, so the reader gets a moment for it.
-			_ = socket.SetReadDeadline(time.Now().Add(steadyLink))
+			_ = socket.SetReadDeadline(time.Now().Add(lastWords))
 		} else {
 			_ = socket.Close()
 		}
@@ -123,7 +129,13 @@ func (w *Worker) sayHello(socket *endpoint.Conn) (link net.Conn, err error) {
 func (w *Worker) read(link net.Conn) error {
 	var decoder acclink.Decoder
 	deliver := func(f acclink.Frame) (err error) {
+		if f.Type == typeCall {
+			f.Body = bytes.Clone(f.Body) // Without the lock, which heartbeats need.
+		}
 		w.update(func(a *agent) {
+			if w.ctx.Err() != nil {
+				return
+			}
 			var j *job
 			if j, err = a.receive(f); j != nil {
 				w.dispatch(j)
@@ -142,8 +154,8 @@ func (w *Worker) read(link net.Conn) error {
 		} else if readErr != nil {
 			return readErr
 		}
-		if n == len(buffer) && n < 64<<10 {
-			buffer = make([]byte, 4*n)
+		if n == len(buffer) && n < chunk {
+			buffer = make([]byte, min(4*n, chunk))
 		}
 	}
 }
@@ -171,10 +183,20 @@ func (w *Worker) write(ctx context.Context, link net.Conn) error {
 			beat.Reset(interval)
 		}
 		for _, f := range frames {
-			if _, err := link.Write(append(f.AppendHeader(nil), f.Body...)); err != nil {
+			if err := writeFrame(link, f); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// writeFrame makes one write of a small frame, and no copy of a large one.
+func writeFrame(link net.Conn, f acclink.Frame) error {
+	start := min(len(f.Body), chunk)
+	_, err := link.Write(append(f.AppendHeader(make([]byte, 0, acclink.HeaderSize+start)), f.Body[:start]...))
+	if err == nil && start < len(f.Body) {
+		_, err = link.Write(f.Body[start:])
+	}
+	return err
 }

@@ -86,7 +86,9 @@ type Conn struct {
 	closing func()
 }
 
+// Close ends the connection even if a child that is being forked has a copy of the socket.
 func (c *Conn) Close() error {
+	_ = c.CloseWrite()
 	c.closing()
 	return c.TCPConn.Close()
 }

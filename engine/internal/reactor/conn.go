@@ -40,12 +40,8 @@ func (c *Conn) Address() netip.AddrPort { return c.address }
 // Send writes head and then body, and queues what the kernel will not take yet. It keeps body, which must not
 // change, but not head. After an error the caller must close the connection.
 func (c *Conn) Send(head, body []byte) (queued bool, err error) {
-	if !c.blocked && c.secure == nil && len(head)+len(body) <= chunkSize {
-		s := c.server
-		s.outbound = append(append(s.outbound[:0], head...), body...)
-		c.wire = s.outbound
-		err := c.flush()
-		c.wire = bytes.Clone(c.wire)
+	if !c.blocked && len(c.wire) == 0 && len(head)+len(body) <= chunkSize {
+		err := c.sendAtOnce(head, body)
 		return c.blocked, err
 	}
 
@@ -67,6 +63,22 @@ func (c *Conn) Send(head, body []byte) (queued bool, err error) {
 	}
 	err = c.flush()
 	return c.blocked, err
+}
+
+// sendAtOnce works in the server's scratch, and allocates only for what the kernel leaves.
+func (c *Conn) sendAtOnce(head, body []byte) (err error) {
+	s := c.server
+	s.outbound = append(append(s.outbound[:0], head...), body...)
+	if c.wire = s.outbound; c.secure != nil {
+		c.wire = s.sealed[:0]
+		_, err = c.secure.tls.Write(s.outbound)
+		s.sealed = c.wire
+	}
+	if err == nil {
+		err = c.flush()
+	}
+	c.wire = bytes.Clone(c.wire)
+	return err
 }
 
 // flush writes until nothing is left or the kernel is full.
@@ -138,14 +150,25 @@ func (c *Conn) read() {
 	switch {
 	case err == unix.EAGAIN:
 	case err != nil:
-		c.breakOff(os.NewSyscallError("read", err))
+		c.ended(os.NewSyscallError("read", err))
 	case n == 0:
-		c.breakOff(io.EOF)
+		c.ended(io.EOF)
 	case c.secure != nil:
 		c.secure.received(c.server.inbound[:n])
 	default:
 		c.peer.Received(c.server.inbound[:n])
 	}
+}
+
+// ended lets a handshake read what came before the end, which is likely to say more than cause does.
+func (c *Conn) ended(cause error) {
+	if c.secure == nil || !c.secure.handshaking {
+		c.breakOff(cause)
+		return
+	}
+	_ = c.server.watch(unix.EPOLL_CTL_DEL, int(c.fd), 0)
+	c.secure.end = cause
+	c.secure.arrived.Signal()
 }
 
 func (c *Conn) open() bool { return c.fd >= 0 }

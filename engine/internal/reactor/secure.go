@@ -2,6 +2,7 @@ package reactor
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -27,6 +28,7 @@ type secureLayer struct {
 
 	handshaking bool
 	unread      []byte
+	end         error // What follows unread, if the connection ended during the handshake.
 	arrived     sync.Cond
 }
 
@@ -100,7 +102,7 @@ func (l *secureLayer) Read(p []byte) (int, error) {
 	defer func() { s.handshakes <- struct{}{} }()
 	s.Lock()
 	defer s.Unlock()
-	for len(l.unread) == 0 && l.conn.open() {
+	for len(l.unread) == 0 && l.end == nil && l.conn.open() {
 		l.arrived.Wait()
 	}
 	return l.take(p)
@@ -111,7 +113,7 @@ func (l *secureLayer) take(p []byte) (int, error) {
 		return 0, net.ErrClosed
 	}
 	if len(l.unread) == 0 {
-		return 0, os.ErrDeadlineExceeded
+		return 0, cmp.Or(l.end, os.ErrDeadlineExceeded)
 	}
 	n := copy(p, l.unread)
 	l.unread = l.unread[n:]

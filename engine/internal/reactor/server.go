@@ -66,7 +66,7 @@ type Server struct {
 	// handshakes has a place for each handshake that may compute, so that a crowd cannot starve the loop.
 	handshakes chan struct{}
 
-	inbound, plain, outbound []byte // Scratch for one connection at a time.
+	inbound, plain, outbound, sealed []byte // Scratch for one connection at a time.
 }
 
 // New takes over a listener. config is nil for a server whose connections are never secured.
