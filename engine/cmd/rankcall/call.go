@@ -1,0 +1,183 @@
+package main
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"time"
+
+	"rankcall/engine/action"
+	"rankcall/engine/control"
+	"rankcall/engine/control/mindio"
+)
+
+// callLine is one line of the controller's input.
+type callLine struct {
+	Op        string            `json:"op"`
+	Name      string            `json:"name"`
+	TimeoutMS *float64          `json:"timeout_ms"`
+	Policy    string            `json:"policy"`
+	Messages  []json.RawMessage `json:"messages"`
+	message
+}
+
+// message is what some ranks get: the top level of a line, or one of its "messages".
+type message struct {
+	// Targets takes the key of Request.Ranks, so that is given as OpRanks.
+	Targets       json.RawMessage `json:"ranks"`
+	OpRanks       []int32         `json:"op_ranks"`
+	Payload       *string         `json:"payload"`
+	PayloadBase64 *string         `json:"payload_base64"`
+	// Renamer hides Request.Rank, in which a "rank":0 that was meant as "ranks" would go unnoticed.
+	Renamer *int32 `json:"rank"`
+	mindio.Request
+}
+
+func parseCall(text []byte, world int) (call control.Call, err error) {
+	var line callLine
+	if err := checkJSON(text); err != nil {
+		return call, err
+	}
+	if err := decodeJSON(text, &line); err != nil {
+		return call, err
+	}
+	call.Name = line.Name
+	if call.Policy, err = action.ParsePolicy(line.Policy); err != nil {
+		return call, err
+	}
+	if ms := line.TimeoutMS; ms != nil {
+		if *ms < 1 || *ms > float64(action.MaxLimit.Milliseconds()) {
+			return call, fmt.Errorf(`"timeout_ms" must be from 1 to %d, not %v`, action.MaxLimit.Milliseconds(), *ms)
+		}
+		call.Timeout = time.Duration(*ms * float64(time.Millisecond))
+	}
+	call.Groups, err = line.groups(newRankSet(world))
+	return call, err
+}
+
+func (l *callLine) groups(targets rankSet) (groups []control.Group, err error) {
+	op, err := l.op()
+	switch {
+	case err != nil:
+		return nil, err
+	case l.Messages == nil:
+		group, err := l.group(op, targets)
+		return []control.Group{group}, err
+	case len(l.Messages) == 0:
+		return nil, errors.New(`"messages" is empty`)
+	case !reflect.ValueOf(l.message).IsZero():
+		return nil, errors.New(`with "messages", the ranks, the payload and the op's fields go in each of them`)
+	}
+	for i, text := range l.Messages {
+		group, err := parseMessage(text, op, targets)
+		if err != nil {
+			return nil, fmt.Errorf("messages[%d]: %w", i, err)
+		}
+		groups = append(groups, group)
+	}
+	return groups, nil
+}
+
+// op is nil for a named action.
+func (l *callLine) op() (*action.Op, error) {
+	switch {
+	case l.Op != "" && l.Name != "":
+		return nil, errors.New(`give "op" or "name", not both`)
+	case l.Name != "":
+		return nil, nil
+	case l.Op == "":
+		return nil, errors.New(`it needs an "op" or a "name"`)
+	}
+	info, err := mindio.ParseOp(l.Op)
+	return &info.Op, err
+}
+
+func parseMessage(text []byte, op *action.Op, targets rankSet) (control.Group, error) {
+	var m message
+	if err := decodeJSON(text, &m); err != nil {
+		return control.Group{}, err
+	}
+	if m.Targets == nil {
+		return control.Group{}, errors.New(`it needs "ranks"`)
+	}
+	return m.group(op, targets)
+}
+
+func (m *message) group(op *action.Op, targets rankSet) (group control.Group, err error) {
+	if m.Renamer != nil && (op == nil || *op != action.OpRename) {
+		return group, errors.New(`only the op rename has a "rank"; the ranks to call go in "ranks"`)
+	}
+	if group.Ranks, err = parseTargets(m.Targets, targets); err != nil {
+		return group, fmt.Errorf(`"ranks": %w`, err)
+	}
+	if op == nil {
+		group.Payload, err = m.payload()
+	} else {
+		group.MindIO, err = m.request(*op, targets.world)
+	}
+	return group, err
+}
+
+// parseTargets returns nil, which is everyone, only if the key is absent.
+func parseTargets(text json.RawMessage, targets rankSet) (ranks []int32, err error) {
+	if text == nil {
+		return nil, nil
+	}
+	var ranges string
+	if json.Unmarshal(text, &ranges) == nil {
+		return targets.addRanges(ranges)
+	}
+	if json.Unmarshal(text, &ranks) != nil {
+		return nil, errors.New(`expected an array of ranks, or a string such as "0-3,7"`)
+	}
+	if len(ranks) == 0 {
+		return nil, errNoRanks
+	}
+	for _, rank := range ranks {
+		if err := targets.add(int64(rank)); err != nil {
+			return nil, err
+		}
+	}
+	return ranks, nil
+}
+
+func (m *message) payload() ([]byte, error) {
+	switch {
+	case m.OpRanks != nil || !reflect.ValueOf(m.Request).IsZero():
+		return nil, errors.New(`a named action takes a payload, not the fields of an op; per-rank payloads go in "messages"`)
+	case m.Payload != nil && m.PayloadBase64 != nil:
+		return nil, errors.New(`give "payload" or "payload_base64", not both`)
+	case m.Payload != nil:
+		return []byte(*m.Payload), nil
+	case m.PayloadBase64 == nil:
+		return nil, nil
+	}
+	payload, err := base64.StdEncoding.DecodeString(*m.PayloadBase64)
+	if err != nil {
+		return nil, fmt.Errorf(`"payload_base64": %w`, err)
+	}
+	return payload, nil
+}
+
+func (m *message) request(op action.Op, world int) (*mindio.Request, error) {
+	if m.Payload != nil || m.PayloadBase64 != nil {
+		return nil, errors.New(`an op takes no payload; only an action with a "name" does`)
+	}
+	request := m.Request
+	request.Op, request.Ranks = op, m.OpRanks
+	if m.Renamer != nil {
+		request.Rank = *m.Renamer
+	}
+	// The controller would refuse it too, but in terms of Go's fields.
+	_, err := request.Encode(0, world)
+	if err != nil {
+		return nil, errors.New(opRanksKey.Replace(err.Error()))
+	}
+	return &request, nil
+}
+
+// opRanksKey renames Request.Ranks where Encode's errors name it: as their subject, or in a list of fields.
+var opRanksKey = strings.NewReplacer(": ranks", ": op_ranks", ", ranks", ", op_ranks", "for ranks", "for op_ranks")

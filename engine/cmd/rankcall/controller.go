@@ -1,0 +1,159 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"time"
+
+	"go.uber.org/zap"
+
+	"rankcall/engine/action"
+	"rankcall/engine/control"
+)
+
+const controllerHelp = `Usage: rankcall controller --listen ADDR --world N [flags]
+
+Waits for N ranks. Then runs one action for each line of standard input, and writes one line of JSON for each to
+standard output: its report, or {"ok":false,"error":"line N: cause"}. Ends at the end of the input.
+
+  {"name":"checkpoint","payload":"step-1200","ranks":"0-3,7","timeout_ms":30000}
+  {"name":"load","messages":[{"ranks":[0],"payload":"a"},{"ranks":[1,2],"payload_base64":"/wA="}]}
+  {"op":"collection"}
+  {"op":"pause","step":1200,"policy":"fail_fast"}
+
+"name" calls a worker's handler, and "op" is one of MindIO's. Without "ranks", every rank is called.
+`
+
+func runController(ctx context.Context, args []string, std streams) error {
+	config, joinTimeout, err := parseControllerFlags(args, std.out)
+	if err != nil {
+		return err
+	}
+	log := newLogger(std.err)
+	config.Logger = log
+	controller, err := control.Listen(config)
+	if err != nil {
+		return err
+	}
+	defer controller.Close()
+	log.Info("listening", zap.String("address", controller.Addr()), zap.Int("world", config.World), zap.Bool("tls", config.TLS != nil))
+	if config.StatusListen != "" {
+		log.Info("serving status and metrics", zap.String("address", controller.StatusAddr()))
+	}
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go drainEvents(ctx, controller)
+	if err := awaitWorld(ctx, controller, joinTimeout, log); err != nil {
+		return err
+	}
+	return serveLines(ctx, controller, config.World, std)
+}
+
+func parseControllerFlags(args []string, out io.Writer) (config control.ControllerConfig, joinTimeout time.Duration, err error) {
+	config.Timeout, config.Grace, config.HeartbeatTimeout = control.DefaultTimeout, control.DefaultGrace, control.DefaultHeartbeatTimeout
+	flags := newFlagSet(controllerHelp)
+	flags.StringVar(&config.Listen, "listen", "", "the `HOST:PORT` that workers connect to; port 0 takes a free one")
+	flags.IntVar(&config.World, "world", 0, "the job has `N` ranks")
+	flags.StringVar(&config.Job, "job", "", "refuse workers that do not state this job `ID`")
+	flags.StringVar(&config.StatusListen, "status-listen", "", "serve /status and /metrics over plain HTTP at this `HOST:PORT`")
+	policy := flags.String("policy", action.Isolate.String(), "the `POLICY` of lines that give none: isolate, fail_fast or mindio")
+	flags.duration(&config.Timeout, "timeout", "how long ranks have to answer, if a line does not say; collection has 5s")
+	flags.duration(&config.Grace, "grace", "how long a rank whose link broke has to come back")
+	flags.duration(&config.HeartbeatTimeout, "heartbeat-timeout", "how long a rank may be silent before it is lost")
+	flags.duration(&config.ProgressLimit, "progress-limit", "log a stall when the ranks furthest behind stand still for this long")
+	flags.duration(&joinTimeout, "join-timeout", "name the missing ranks and exit if the world has not joined by then")
+	flags.BoolVar(&config.Insecure, "insecure", false, "allow addresses other than loopback without TLS")
+	tls := addTLSFlags(flags)
+	if err := flags.parse(args, out, "listen", "world"); err != nil {
+		return config, 0, err
+	}
+	if config.Policy, err = action.ParsePolicy(*policy); err != nil {
+		return config, 0, usageError("--policy: %w", err)
+	}
+	config.TLS, err = tls.config()
+	return config, joinTimeout, err
+}
+
+// drainEvents only frees the queue: the library logs the events that matter.
+func drainEvents(ctx context.Context, controller *control.Controller) {
+	for {
+		if _, err := controller.NextEvent(ctx); err != nil {
+			return
+		}
+	}
+}
+
+// awaitWorld says now and then whom it is waiting for.
+func awaitWorld(ctx context.Context, controller *control.Controller, timeout time.Duration, log *zap.Logger) error {
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("--join-timeout of %v has passed", timeout))
+		defer cancel()
+	}
+	for began := time.Now(); ; {
+		reminder, cancel := context.WithTimeout(ctx, 10*time.Second)
+		err := controller.WaitForWorld(reminder)
+		cancel()
+		missing, stillMissing := err.(*control.MissingError)
+		switch {
+		case err == nil:
+			log.Info("all ranks have joined", zap.Duration("after", time.Since(began).Round(time.Millisecond)))
+			return nil
+		case !stillMissing || missing.Cause != context.DeadlineExceeded:
+			return err
+		}
+		log.Info("waiting for ranks to join", zap.String("missing", action.FoldRanks(missing.Ranks)))
+	}
+}
+
+func serveLines(ctx context.Context, controller *control.Controller, world int, std streams) error {
+	for lines := readLines(ctx, std.in); ctx.Err() == nil; {
+		select {
+		case <-ctx.Done():
+		case line, more := <-lines:
+			if !more {
+				return context.Cause(ctx)
+			}
+			if line.err != nil && line.err != errLongLine {
+				return fmt.Errorf("cannot read standard input: %w", line.err)
+			}
+			if err := writeJSONLine(std.out, runLine(ctx, controller, world, line)); err != nil {
+				return fmt.Errorf("cannot write to standard output: %w", err)
+			}
+		}
+	}
+	return context.Cause(ctx)
+}
+
+type errorLine struct {
+	OK    bool   `json:"ok"`
+	Error string `json:"error"`
+}
+
+// runLine returns a report or an errorLine.
+func runLine(ctx context.Context, controller *control.Controller, world int, line inputLine) any {
+	var call control.Call
+	var report *action.Report
+	err := line.err
+	if err == nil {
+		call, err = parseCall(line.text, world)
+	}
+	if err == nil {
+		report, err = controller.Call(ctx, call)
+	}
+	if report != nil {
+		return report
+	}
+	return errorLine{Error: fmt.Sprintf("line %d: %s", line.number, explain(err))}
+}
+
+func writeJSONLine(w io.Writer, value any) error {
+	text, err := json.Marshal(value)
+	if err == nil {
+		_, err = w.Write(append(escapeJSON(text), '\n'))
+	}
+	return err
+}

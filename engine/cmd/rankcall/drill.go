@@ -1,0 +1,152 @@
+package main
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"rankcall/engine/action"
+	"rankcall/engine/control"
+)
+
+// echoBudget bounds the bytes that a process's ranks echo for one action, all of which end up in one report.
+const echoBudget = 64 << 20
+
+// drill is how stand-in ranks behave.
+type drill struct {
+	flags               flagSet
+	names               []string // Of the handlers; nil for every name.
+	delay, stepInterval time.Duration
+	failStatus          int32
+
+	slow, failing, stalled map[int32]bool
+	echoLimit              int
+	runs                   atomic.Int64
+}
+
+func addDrillFlags(flags flagSet) *drill {
+	d := &drill{flags: flags}
+	flags.StringSliceVar(&d.names, "names", nil, "handle only these `NAMES`, separated by commas, and MindIO's ops")
+	flags.duration(&d.delay, "delay", "take this long over each action")
+	flags.String("slow-ranks", "", "apply --delay only to these `RANKS`")
+	flags.String("fail-ranks", "", "fail every action on these `RANKS`")
+	flags.Int32Var(&d.failStatus, "fail-status", 1, "fail with status `N`; on all ranks, unless --fail-ranks is given")
+	flags.duration(&d.stepInterval, "step-interval", "advance the step this often")
+	flags.String("stall-ranks", "", "keep these `RANKS` at step 0 while the others advance")
+	return d
+}
+
+// assign checks the parsed flags, and gives each of the process's ranks its part.
+func (d *drill) assign(ranks []int32) (err error) {
+	given := d.flags.Changed
+	switch {
+	case given("slow-ranks") && d.delay == 0:
+		return usageError("--slow-ranks needs --delay")
+	case given("stall-ranks") && d.stepInterval == 0:
+		return usageError("--stall-ranks needs --step-interval")
+	case d.failStatus < 1:
+		return usageError("--fail-status must be at least 1, not %d", d.failStatus)
+	}
+	own := make(map[int32]bool, len(ranks))
+	for _, rank := range ranks {
+		own[rank] = true
+	}
+	if d.slow, err = d.chosenRanks("slow-ranks", own, d.delay > 0); err != nil {
+		return err
+	}
+	if d.failing, err = d.chosenRanks("fail-ranks", own, given("fail-status")); err != nil {
+		return err
+	}
+	if d.stalled, err = d.chosenRanks("stall-ranks", own, false); err != nil {
+		return err
+	}
+	if given("names") {
+		for _, op := range action.MindIOProtocol("").Ops {
+			d.names = append(d.names, control.MindIOPrefix+op.Name)
+		}
+	}
+	d.echoLimit = echoBudget / len(ranks)
+	return nil
+}
+
+func (d *drill) chosenRanks(flag string, own map[int32]bool, allByDefault bool) (map[int32]bool, error) {
+	if !d.flags.Changed(flag) {
+		if allByDefault {
+			return own, nil
+		}
+		return nil, nil
+	}
+	chosen := newRankSet(action.MaxWorld)
+	ranks, err := chosen.addRanges(d.flags.Lookup(flag).Value.String())
+	if err != nil {
+		return nil, usageError("--%s: %w", flag, err)
+	}
+	for _, rank := range ranks {
+		if !own[rank] {
+			return nil, usageError("--%s: rank %d is not among --ranks", flag, rank)
+		}
+	}
+	return chosen.taken, nil
+}
+
+// equip gives a rank's worker its handlers.
+func (d *drill) equip(worker *control.Worker, rank int32, log *zap.Logger) error {
+	handler := func(ctx context.Context, request control.Request) ([]byte, error) {
+		d.runs.Add(1)
+		log.Info("running an action", zap.Int32("rank", rank), zap.String("name", request.Name))
+		if request.MindIO != nil && request.MindIO.Op == action.OpExit {
+			return nil, worker.Close()
+		}
+		return d.answer(ctx, rank, request.Payload)
+	}
+	if d.names == nil {
+		worker.HandleOthers(handler)
+	}
+	for _, name := range d.names {
+		if err := worker.Handle(strings.TrimSpace(name), handler); err != nil {
+			return usageError("--names: %w", err)
+		}
+	}
+	return nil
+}
+
+func (d *drill) answer(ctx context.Context, rank int32, payload []byte) ([]byte, error) {
+	if d.slow[rank] {
+		select {
+		case <-time.After(d.delay):
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+	if d.failing[rank] {
+		return nil, &control.StatusError{Status: d.failStatus, Text: "failed as a drill"}
+	}
+	if len(payload) > d.echoLimit {
+		return fmt.Appendf(nil, "%d bytes, sha256 %x", len(payload), sha256.Sum256(payload)), nil
+	}
+	return payload, nil
+}
+
+func (d *drill) advanceSteps(ctx context.Context, workers map[int32]*control.Worker) {
+	if d.stepInterval == 0 {
+		return
+	}
+	ticks := time.Tick(d.stepInterval)
+	for step := int64(0); ; step++ {
+		for rank, worker := range workers {
+			if step == 0 || !d.stalled[rank] {
+				_ = worker.SetProgress(step, "train") // Both are valid.
+			}
+		}
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,83 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"rankcall/engine/action"
+)
+
+// usageError makes the command exit with 2, as the library's own refusals of an argument do.
+func usageError(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", action.ErrArgument, fmt.Errorf(format, args...))
+}
+
+type flagSet struct {
+	*pflag.FlagSet
+	help string
+}
+
+func newFlagSet(help string) flagSet {
+	flags := pflag.NewFlagSet("rankcall", pflag.ContinueOnError)
+	flags.SortFlags = false
+	flags.SetOutput(io.Discard)
+	return flagSet{flags, help}
+}
+
+// parse prints the help if that is asked for, and then returns [pflag.ErrHelp].
+func (f flagSet) parse(args []string, out io.Writer, required ...string) error {
+	switch err := f.Parse(args); {
+	case errors.Is(err, pflag.ErrHelp):
+		fmt.Fprintf(out, "%s\nFlags:\n%s", f.help, f.FlagUsagesWrapped(110))
+		return err
+	case err != nil && strings.HasPrefix(err.Error(), "unknown shorthand"):
+		return usageError("%w; flags begin with two dashes", err)
+	case err != nil:
+		return usageError("%w", err)
+	case f.NArg() > 0:
+		return usageError("unexpected argument %q", f.Arg(0))
+	}
+	for _, name := range required {
+		if !f.Changed(name) {
+			return usageError("--%s is required", name)
+		}
+	}
+	return nil
+}
+
+// duration adds a flag whose default is in *d. Zero is allowed only where it is the default and so means none:
+// the library would take it for its own default.
+func (f flagSet) duration(d *time.Duration, name, usage string) {
+	f.Var(&durationFlag{d, *d == 0}, name, usage)
+}
+
+type durationFlag struct {
+	value     *time.Duration
+	mayBeZero bool
+}
+
+func (d *durationFlag) Type() string { return "TIME" }
+
+func (d *durationFlag) String() string {
+	if *d.value == 0 {
+		return ""
+	}
+	return d.value.String()
+}
+
+func (d *durationFlag) Set(text string) (err error) {
+	switch *d.value, err = time.ParseDuration(text); {
+	case err != nil:
+		return errors.New("give a number and a unit, such as 250ms, 30s or 5m")
+	case *d.value < 0:
+		return errors.New("it must not be negative")
+	case *d.value == 0 && !d.mayBeZero:
+		return errors.New("it must be above zero")
+	}
+	return nil
+}

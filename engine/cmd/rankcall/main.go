@@ -1,0 +1,87 @@
+// Command rankcall runs a controller or stand-in workers, and shows a controller's status. See docs/command.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"rankcall/engine/action"
+)
+
+// version is set by the build, with -ldflags "-X main.version=...".
+var version = "devel"
+
+const overview = `rankcall tells the ranks of a training job to do something, and learns who did.
+
+Usage:
+  rankcall controller --listen ADDR --world N    Run one action for each line of standard input.
+  rankcall worker --connect ADDR --ranks 0-1023  Stand in for ranks, in drills and load tests.
+  rankcall status --connect ADDR                 Show where the ranks are, and whom an action waits for.
+  rankcall help [COMMAND]                        Show this, or a command's flags.
+  rankcall version
+`
+
+type streams struct {
+	in       io.Reader
+	out, err io.Writer
+}
+
+var commands = map[string]func(context.Context, []string, streams) error{
+	"controller": runController,
+	"worker":     runWorker,
+	"status":     runStatus,
+}
+
+func main() {
+	os.Exit(run(untilSignal(), os.Args[1:], streams{os.Stdin, os.Stdout, os.Stderr}))
+}
+
+// run returns the exit code.
+func run(ctx context.Context, args []string, std streams) int {
+	if len(args) == 0 {
+		fmt.Fprint(std.err, overview)
+		return 2
+	}
+	name, args := args[0], args[1:]
+	switch name {
+	case "version", "--version":
+		fmt.Fprintln(std.out, "rankcall", version)
+		return 0
+	case "help", "--help", "-h":
+		if len(args) == 0 || args[0] == "help" || args[0] == "version" {
+			fmt.Fprint(std.out, overview)
+			return 0
+		}
+		name, args = args[0], []string{"--help"}
+	}
+	command, known := commands[name]
+	if !known {
+		fmt.Fprintf(std.err, "rankcall: unknown command %q\n\n%s", name, overview)
+		return 2
+	}
+
+	err := command(ctx, args, std)
+	if err == nil || errors.Is(err, pflag.ErrHelp) {
+		return 0
+	}
+	fmt.Fprintf(std.err, "rankcall %s: %s\n", name, escapeText(explain(err)))
+	if stop, ok := errors.AsType[interruption](err); ok {
+		return stop.exitCode()
+	}
+	if errors.Is(err, action.ErrArgument) {
+		fmt.Fprintf(std.err, "Run 'rankcall help %s' for its flags.\n", name)
+		return 2
+	}
+	return 1
+}
+
+// explain words a library's error for a user of the command.
+func explain(err error) string {
+	return strings.NewReplacer(action.ErrArgument.Error()+": ", "", "the insecure option", "--insecure").Replace(err.Error())
+}

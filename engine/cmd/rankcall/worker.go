@@ -1,0 +1,172 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"rankcall/engine/action"
+	"rankcall/engine/control"
+	"rankcall/engine/control/mindio"
+	"rankcall/engine/internal/endpoint"
+)
+
+const workerHelp = `Usage: rankcall worker --connect ADDR --ranks 0-1023 [flags]
+
+Stands in for some ranks, each on a link of its own, in drills and load tests. It answers MindIO's ops, and echoes
+the payload of a named action. It keeps reconnecting, and ends when all its ranks have had the op exit, when one
+is refused for good, or on SIGINT or SIGTERM.
+`
+
+// With TLS, ranks take turns to join: thousands of handshakes at once would starve the heartbeats of those that have.
+const (
+	maxHandshakes = 256
+	joinTurn      = 2 * time.Second
+)
+
+type workerOptions struct {
+	config      control.WorkerConfig // What all ranks share.
+	ranks       []int32
+	mindIOWorld int
+	drill       *drill
+}
+
+func runWorker(ctx context.Context, args []string, std streams) error {
+	options, err := parseWorkerFlags(args, std.out)
+	if err != nil {
+		return err
+	}
+	err = runRanks(ctx, options, newLogger(std.err))
+	if _, asked := errors.AsType[interruption](err); asked {
+		return nil // A signal is the usual way to end a worker.
+	}
+	return err
+}
+
+func runRanks(ctx context.Context, options workerOptions, log *zap.Logger) error {
+	if err := endpoint.ReserveFiles(len(options.ranks)); err != nil {
+		return err
+	}
+	summary := newSummary(log)
+	options.config.Logger = summary.logger()
+	workers, err := options.newWorkers(ctx)
+	if err != nil {
+		return err
+	}
+	log.Info("standing in", zap.String("ranks", action.FoldRanks(options.ranks)), zap.String("at", options.config.Connect))
+
+	ctx, stop := context.WithCancelCause(ctx)
+	var ranks, chores sync.WaitGroup
+	chores.Go(func() { summary.flushUntil(ctx) })
+	chores.Go(func() { options.drill.advanceSteps(ctx, workers) })
+	joining := make(chan struct{}, options.joiningAtOnce())
+	for _, rank := range options.ranks {
+		joining <- struct{}{}
+		ranks.Go(func() {
+			if err := standIn(ctx, workers[rank], func() { <-joining }); err != nil {
+				stop(fmt.Errorf("rank %d: %w", rank, err))
+			}
+		})
+	}
+	ranks.Wait()
+	err = context.Cause(ctx)
+	stop(nil)
+	chores.Wait()
+	summary.flush()
+	log.Info("stopped", zap.Int64("handlers_run", options.drill.runs.Load()))
+	return err
+}
+
+func (o *workerOptions) joiningAtOnce() int {
+	if o.config.TLS != nil {
+		return maxHandshakes
+	}
+	return len(o.ranks)
+}
+
+// standIn runs a worker until ctx ends or the worker does. Its error is a refusal.
+func standIn(ctx context.Context, worker *control.Worker, endTurn func()) error {
+	defer worker.Close()
+	if ctx.Err() == nil && worker.Start() == nil {
+		turn, cancel := context.WithTimeout(ctx, joinTurn)
+		_ = worker.WaitJoined(turn) // It goes on trying.
+		cancel()
+	}
+	endTurn()
+	select {
+	case <-ctx.Done():
+	case <-worker.Done():
+	}
+	if err := worker.Err(); !errors.Is(err, control.ErrClosed) {
+		return err
+	}
+	return nil
+}
+
+func parseWorkerFlags(args []string, out io.Writer) (o workerOptions, err error) {
+	flags := newFlagSet(workerHelp)
+	flags.StringVar(&o.config.Connect, "connect", "", "the controller's `HOST:PORT`")
+	ranks := flags.String("ranks", "", "the `RANKS` to stand in for, such as 0-1023 or 0,2,5-7")
+	flags.StringVar(&o.config.Job, "job", "", "state this job `ID`")
+	flags.IntVar(&o.mindIOWorld, "mindio-world", 0, "send the replica report that a real MindIO controller of `N` ranks waits for")
+	o.drill = addDrillFlags(flags)
+	flags.BoolVar(&o.config.Insecure, "insecure", false, "allow an address other than loopback without TLS")
+	tls := addTLSFlags(flags)
+	if err := flags.parse(args, out, "connect", "ranks"); err != nil {
+		return o, err
+	}
+	if o.ranks, err = newRankSet(action.MaxWorld).addRanges(*ranks); err != nil {
+		return o, usageError("--ranks: %w", err)
+	}
+	if highest := slices.Max(o.ranks); flags.Changed("mindio-world") && o.mindIOWorld <= int(highest) {
+		return o, usageError("rank %d is outside the --mindio-world of %d", highest, o.mindIOWorld)
+	}
+	if err := o.drill.assign(o.ranks); err != nil {
+		return o, err
+	}
+	o.config.TLS, err = tls.config()
+	return o, err
+}
+
+// newWorkers watches ctx because each rank loads the TLS files, which adds up.
+func (o *workerOptions) newWorkers(ctx context.Context) (map[int32]*control.Worker, error) {
+	workers := make(map[int32]*control.Worker, len(o.ranks))
+	for _, rank := range o.ranks {
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		config := o.config
+		if config.Rank = rank; o.mindIOWorld > 0 {
+			config.Replicas = replicaReport(int(rank), o.mindIOWorld)
+		}
+		worker, err := control.NewWorker(config)
+		if err != nil && len(workers) > 0 {
+			return nil, fmt.Errorf("%w (each rank reads the TLS files anew, so none can be a pipe)", err)
+		} else if err != nil {
+			return nil, err
+		}
+		if err := o.drill.equip(worker, rank, config.Logger); err != nil {
+			return nil, err
+		}
+		workers[rank] = worker
+	}
+	return workers, nil
+}
+
+// replicaReport says that each eight neighbours hold copies of one optimizer. One group of the whole world would
+// make the reports grow with its square.
+func replicaReport(rank, world int) *mindio.ReplicaReport {
+	const groupSize = 8
+	var group []int32
+	first := rank - rank%groupSize
+	for member := first; member < min(first+groupSize, world); member++ {
+		group = append(group, int32(member))
+	}
+	return &mindio.ReplicaReport{Optimizers: []mindio.Optimizer{{Replicas: int32(len(group)), Ranks: group}}}
+}
