@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"time"
 
@@ -21,6 +22,11 @@ import (
 const (
 	// linkPatience is how long a controller's host may leave a dial or a write unacknowledged.
 	linkPatience = 10 * time.Second
+	// admissionPatience is how long a controller has to answer the registration. It is MindIO's own.
+	admissionPatience = 6 * time.Second
+	// settling is the pause between the hello's answer and the first frame, under TLS. A MindIO controller that
+	// gets a frame while its accepting thread is still in that write uses the TLS state from two threads.
+	settling = 20 * time.Millisecond
 	// farewell is how long Close lets the last frames take.
 	farewell = time.Second
 	// rejoinSpacing is the least time between two dials that join. It is well within the controller's grace.
@@ -37,7 +43,7 @@ func (w *Worker) stayConnected() {
 		InitialInterval: 10 * time.Millisecond, Multiplier: 2, MaxInterval: time.Second, RandomizationFactor: 0.5,
 	}
 	var warnings thinning
-	for logged := ""; ; {
+	for logged := map[string]bool{}; ; { // The causes of this outage.
 		began := time.Now()
 		joined, err := w.connectOnce()
 		if w.ctx.Err() != nil {
@@ -49,8 +55,11 @@ func (w *Worker) stayConnected() {
 			return
 		}
 		w.update(func(*agent) { w.trouble = err })
-		if cause := rootCause(err); (joined || cause != logged) && warnings.allow() {
-			logged = cause
+		if joined {
+			clear(logged)
+		}
+		if cause := rootCause(err); !logged[cause] && warnings.allow() {
+			logged[cause] = true
 			w.log.Warn("no link to the controller; still trying", zap.String("at", w.config.Connect), zap.Error(err))
 		}
 		pause := pauses.NextBackOff()
@@ -87,6 +96,14 @@ func (w *Worker) connectOnce() (joined bool, err error) {
 	}
 
 	w.update((*agent).connect)
+	unanswered := time.AfterFunc(admissionPatience, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if !w.agent.joined {
+			_ = socket.SetReadDeadline(time.Now())
+		}
+	})
+	defer unanswered.Stop()
 	ctx, hangUp := context.WithCancel(w.ctx)
 	defer context.AfterFunc(ctx, func() { _ = socket.SetWriteDeadline(time.Now().Add(farewell)) })()
 	var writer sync.WaitGroup
@@ -99,7 +116,9 @@ func (w *Worker) connectOnce() (joined bool, err error) {
 	})
 	err = w.read(link)
 	w.update(func(a *agent) {
-		joined = a.joined
+		if joined = a.joined; !joined && errors.Is(err, os.ErrDeadlineExceeded) {
+			err = fmt.Errorf("no answer to the registration: %w", err)
+		}
 		a.disconnect()
 	})
 	hangUp()
@@ -123,6 +142,9 @@ func (w *Worker) sayHello(socket *endpoint.Conn) (link net.Conn, err error) {
 		return nil, fmt.Errorf("no answer to the hello (is the rank in its world, and TLS set alike at both ends?): %w", err)
 	}
 	_ = socket.SetDeadline(time.Time{})
+	if w.tls != nil {
+		time.Sleep(settling)
+	}
 	return link, acclink.CheckAnswer(answer)
 }
 
