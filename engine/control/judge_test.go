@@ -1,0 +1,131 @@
+package control
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"rankcall/engine/action"
+	"rankcall/engine/control/mindio"
+)
+
+const ms = time.Millisecond
+
+func TestABrokenLinkLosesItsRankAfterTheGrace(t *testing.T) {
+	for _, policy := range []action.Policy{action.Isolate, action.FailFast, action.MindIO} {
+		t.Run(policy.String(), func(t *testing.T) {
+			s, workers := populated(t, ControllerConfig{World: 2, Policy: policy})
+			workers[1].slow = true
+			o := s.begin(Named("save", nil))
+			workers[1].cutOff()
+
+			s.pass(DefaultGrace - ms)
+			assert.Empty(t, s.events())
+			assert.Nil(t, o.report)
+			assert.Equal(t, Reconnecting, s.hub.status().Ranks[1].State)
+
+			s.pass(3 * tick)
+			assert.Equal(t, []Event{{Kind: Lost, Rank: 1, Text: "the peer closed the connection"}}, s.events())
+			assert.Equal(t, []string{"ok", "lost"}, o.states())
+			assert.Equal(t, []string{"lost"}, s.begin(Named("save", nil, 1)).states(), "later actions do not wait")
+
+			workers[1].slow = false
+			workers[1].dial()
+			assert.Equal(t, []Event{{Kind: Returned, Rank: 1}}, s.events())
+			assert.Equal(t, []string{"ok", "ok"}, s.begin(Named("save", nil)).states())
+		})
+	}
+}
+
+func TestASilentWorkerIsLostAfterTheHeartbeatTimeout(t *testing.T) {
+	for _, timeout := range []time.Duration{100 * ms, 300 * ms, DefaultHeartbeatTimeout, time.Minute} {
+		t.Run(timeout.String(), func(t *testing.T) {
+			s, workers := populated(t, ControllerConfig{World: 2, HeartbeatTimeout: timeout})
+			workers[1].stopped = true
+			s.pass(timeout - ms)
+			assert.Empty(t, s.events())
+			s.pass(3 * tick)
+			assert.Equal(t, []Event{{Kind: Lost, Rank: 1, Text: "no heartbeat for " + timeout.String()}}, s.events())
+			assert.True(t, workers[1].link.closed)
+		})
+	}
+}
+
+func TestASlowRankIsNeverLost(t *testing.T) {
+	s, workers := populated(t, ControllerConfig{World: 1, HeartbeatTimeout: 100 * ms})
+	workers[0].slow = true
+	o := s.begin(Named("save", nil))
+	s.pass(DefaultTimeout - ms)
+	assert.Nil(t, o.report)
+	s.pass(3 * tick)
+	assert.Equal(t, []string{"silent"}, o.states())
+	assert.Empty(t, s.events())
+}
+
+func TestAMindIOProcessorHasEightSeconds(t *testing.T) {
+	s := simulate(t, ControllerConfig{World: 1, HeartbeatTimeout: 100 * ms})
+	l := s.processor(0)
+	for range 3 {
+		s.pass(8*time.Second - ms)
+		l.write(mindio.TypeHeartbeat, mindio.State{}.Encode())
+	}
+	assert.Equal(t, []EventKind{Joined}, s.kinds())
+	s.pass(8*time.Second + 3*tick)
+	assert.Equal(t, []EventKind{Lost}, s.kinds())
+}
+
+func TestAStalledControllerGivesRanksTheirTime(t *testing.T) {
+	for _, timeout := range []time.Duration{100 * ms, 300 * ms, DefaultHeartbeatTimeout} {
+		t.Run(timeout.String(), func(t *testing.T) {
+			s, workers := populated(t, ControllerConfig{World: 3, HeartbeatTimeout: timeout, ProgressLimit: time.Second})
+			workers[0].slow = true
+			o := s.begin(Named("save", nil, 0))
+			workers[1].cutOff()
+			workers[0].stopped, workers[2].stopped = true, true // The whole machine stands still.
+
+			s.now += time.Hour
+			s.pass(timeout / 50)
+			s.pass(2 * tick)
+			workers[0].stopped = false
+			workers[1].dial()
+			assert.Empty(t, s.events())
+
+			workers[0].complete(nil, nil)
+			s.settle()
+			require.Equal(t, []string{"ok"}, o.states())
+			assert.Greater(t, o.report.Elapsed, time.Hour, "the report has the true time")
+
+			s.pass(timeout)
+			assert.Contains(t, s.events(), Event{Kind: Lost, Rank: 2, Text: "no heartbeat for " + timeout.String()})
+		})
+	}
+}
+
+func TestALongOfferDoesNotUseUpAGrace(t *testing.T) {
+	s, workers := populated(t, ControllerConfig{World: 40})
+	for _, w := range workers {
+		w.link.onSend = func() { s.now += 10 * ms }
+	}
+	workers[0].cutOff()
+	o := s.begin(Named("save", nil))
+	s.pass(DefaultGrace / 2)
+	workers[0].dial()
+	assert.Empty(t, s.events())
+	require.NotNil(t, o.report)
+	assert.NoError(t, o.err)
+}
+
+func TestALackOfDescriptorsCostsStrangersAndOneWarning(t *testing.T) {
+	s, workers := populated(t, ControllerConfig{World: 1})
+	stranger := s.accept()
+	for range 100 {
+		s.hub.starved(errors.New("too many open files"))
+		s.pass(tick)
+	}
+	assert.True(t, stranger.closed)
+	assert.False(t, workers[0].link.closed)
+	assert.Equal(t, 1, s.logs.FilterMessage("cannot accept connections").Len())
+}

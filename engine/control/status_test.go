@@ -1,0 +1,61 @@
+package control
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func (c *cluster) fetch(method, path string) (status int, body []byte) {
+	request, err := http.NewRequestWithContext(patiently(c.t), method, "http://"+c.StatusAddr()+path, nil)
+	require.NoError(c.t, err)
+	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	require.NoError(c.t, err)
+	defer response.Body.Close()
+	body, err = io.ReadAll(response.Body)
+	require.NoError(c.t, err)
+	return response.StatusCode, body
+}
+
+func TestStatusAndMetricsShowWhomAnActionWaitsFor(t *testing.T) {
+	c := listen(t, nil, 4, func(c *ControllerConfig) { c.StatusListen, c.ProgressLimit = "127.0.0.1:0", 100*ms })
+	finish := c.holdAction()
+	require.NoError(t, c.join(1).SetProgress(1200, "backward"))
+	c.processor(2)
+	eventually(t, "a beat", func() bool { return c.Status().Ranks[1].Step > 0 })
+
+	var status struct {
+		Ranks  []Member
+		Action struct {
+			Name   string
+			Counts map[string]int
+		}
+	}
+	_, body := c.fetch("GET", "/status")
+	require.NoError(t, json.Unmarshal(body, &status))
+	host, _ := os.Hostname()
+	got := status.Ranks[1]
+	got.Address, got.SilentMS, got.StillMS = "", 0, 0
+	assert.Equal(t, Member{Rank: 1, State: Connected, Host: host, PID: os.Getpid(), Step: 1200, Phase: "backward"}, got)
+	assert.True(t, status.Ranks[2].MindIO)
+	assert.Equal(t, Member{Rank: 3, State: Absent}, status.Ranks[3])
+	assert.Equal(t, "hold", status.Action.Name)
+	assert.Equal(t, 1, status.Action.Counts["pending"])
+
+	_, body = c.fetch("GET", "/metrics")
+	for _, line := range []string{`ranks{state="connected"} 3`, `ranks{state="absent"} 1`, "highest_step 1200", "awaited_ranks 1"} {
+		assert.Contains(t, string(body), "\nrankcall_"+line+"\n")
+	}
+
+	finish()
+	_, body = c.fetch("GET", "/metrics")
+	assert.Contains(t, string(body), `rankcall_actions_total{result="ok"} 1`)
+	assert.Nil(t, c.Status().Action.Ranks[0].Data)
+	code, _ := c.fetch("POST", "/status")
+	assert.Equal(t, http.StatusMethodNotAllowed, code)
+}

@@ -1,0 +1,85 @@
+package control
+
+import (
+	"context"
+	"runtime"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"rankcall/engine/action"
+	"rankcall/engine/internal/testcert"
+)
+
+func TestAHandlersTroubleFailsOnlyItsAction(t *testing.T) {
+	c := listen(t, nil, 1)
+	w := c.join(0)
+	require.NoError(t, w.Handle("panic", func(context.Context, Request) ([]byte, error) { panic("oops") }))
+	require.NoError(t, w.Handle("goexit", func(context.Context, Request) ([]byte, error) {
+		runtime.Goexit()
+		return nil, nil
+	}))
+	for name, want := range map[string]string{"panic": "panic: oops", "goexit": "ended its goroutine", "unknown": "no handler"} {
+		report, err := c.Call(patiently(t), Named(name, nil))
+		require.ErrorIs(t, err, action.ErrFailed)
+		assert.Contains(t, report.Ranks[0].ErrorText, want)
+	}
+	c.mustCall(Named("echo", nil))
+}
+
+func TestAWorkerBeatsAndReconnectsWhileItsHandlerRuns(t *testing.T) {
+	plainAndTLS(t, func(t *testing.T, ca *testcert.CA) {
+		c := listen(t, ca, 1, func(c *ControllerConfig) { c.ProgressLimit = 100 * ms }) // For frequent beats.
+		w := c.join(0)
+		var runs atomic.Int32
+		require.NoError(t, w.Handle("save", func(context.Context, Request) ([]byte, error) {
+			runs.Add(1)
+			for step := range int64(3) {
+				c.server.Lock()
+				c.hub.members[0].peer.Broken(errReset)
+				c.server.Unlock()
+				assert.NoError(t, w.SetProgress(step+1, "saving"))
+				assert.Eventually(t, func() bool { return c.Status().Ranks[0].Step == step+1 }, patience, ms)
+			}
+			return nil, nil
+		}))
+		c.mustCall(Named("save", nil))
+		assert.EqualValues(t, 1, runs.Load())
+	})
+}
+
+func TestARefusedWorkerStopsAndSaysWhy(t *testing.T) {
+	plainAndTLS(t, func(t *testing.T, ca *testcert.CA) {
+		w := listen(t, ca, 1, func(c *ControllerConfig) { c.Job = "new" }).start(0, func(c *WorkerConfig) { c.Job = "old" })
+		assert.ErrorIs(t, w.WaitJoined(patiently(t)), ErrRefused)
+		assert.ErrorContains(t, w.Err(), "old")
+	})
+}
+
+func TestAWorkerThatCannotJoinSaysWhyAndCloses(t *testing.T) {
+	w := listen(t, nil, 1).start(1)
+	expired, cancel := context.WithCancel(t.Context())
+	cancel()
+	assert.EventuallyWithT(t, func(t *assert.CollectT) {
+		assert.ErrorContains(t, w.WaitJoined(expired), "is the rank in its world")
+	}, patience, ms)
+
+	waited := make(chan error)
+	go func() { waited <- w.WaitJoined(patiently(t)) }()
+	require.NoError(t, w.Close())
+	assert.ErrorIs(t, <-waited, ErrClosed)
+	assert.ErrorIs(t, w.Start(), ErrClosed)
+	assert.ErrorIs(t, w.RaiseFault("late"), ErrClosed)
+}
+
+func TestAWorkersCloseSendsItsLastFault(t *testing.T) {
+	plainAndTLS(t, func(t *testing.T, ca *testcert.CA) {
+		c := listen(t, ca, 1)
+		w := c.join(0)
+		require.NoError(t, w.RaiseFault("last words"))
+		require.NoError(t, w.Close())
+		assert.Equal(t, "last words", c.next(Fault).Text)
+	})
+}
