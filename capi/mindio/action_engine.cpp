@@ -127,11 +127,12 @@ class Outbox {
 public:
     TResult Send(const ActionMsgSend &send, int32_t worldSize, const rankcall_offer &offer) {
         // A refused list goes back as it was left, even resized, unless lost ranks have been taken out of it.
-        const bool again = offer.refusals > 0 && offer.count == contexts_.size();
+        const bool again = offer.refusals > 0 && offer.tag == group_ && IsForOwners(offer);
+        group_ = offer.tag;
         if (!again || offer.count == ranks_.size()) {
             ranks_.assign(offer.ranks, offer.ranks + offer.count);
         }
-        if (offer.refusals > 0 || ranks_ != owners_) {
+        if (!again && (offer.refusals > 0 || ranks_ != owners_)) {
             Gather(worldSize, offer);
         }
         if (!Fill(offer)) {
@@ -139,7 +140,8 @@ public:
             return TTP_ERROR;
         }
         const ActionInfo &group = *static_cast<const ActionInfo *>(offer.tag);
-        const TResult result = send(group.msgType, group.d, ranks_, contexts_);
+        const TResult result =
+            Contained("the send function", [&] { return send(group.msgType, group.d, ranks_, contexts_); });
         if (result != TTP_OK && ranks_.size() == offer.count) {
             std::copy(ranks_.begin(), ranks_.end(), offer.ranks);
         }
@@ -147,6 +149,12 @@ public:
     }
 
 private:
+    bool IsForOwners(const rankcall_offer &offer) const {
+        return std::equal(
+            owners_.begin(), owners_.end(), offer.contexts, offer.contexts + offer.count,
+            [](int32_t owner, const rankcall_context &context) { return owner == context.rank; });
+    }
+
     // Puts the last offer's buffers away and takes out those of this one.
     void Gather(int32_t worldSize, const rankcall_offer &offer) {
         idle_.resize(worldSize);
@@ -184,6 +192,7 @@ private:
         return true;
     }
 
+    const void *group_ = nullptr; // Of the last offer.
     std::vector<int32_t> ranks_;
     std::vector<AccDataBufferPtr> contexts_;
     std::vector<int32_t> owners_;        // The rank of each of contexts_.
@@ -468,7 +477,7 @@ private:
 
     static int32_t Send(void *user, const rankcall_offer *offer) {
         Transport &transport = *static_cast<Transport *>(user);
-        return Contained("the send function",
+        return Contained("preparing a send",
                          [&] { return transport.outbox.Send(transport.send, transport.worldSize, *offer); });
     }
 
