@@ -27,7 +27,8 @@ if(RANKCALL_ASAN)
   add_link_options(-fsanitize=address)
 endif()
 
-set(CMAKE_TARGET_MESSAGES OFF) # A benchmark's figures must be the last lines of its output.
+# A benchmark's figures must be the last lines of its output.
+set_property(GLOBAL PROPERTY TARGET_MESSAGES OFF)
 add_subdirectory(capi)
 
 if(RANKCALL_TESTS)

@@ -30,7 +30,12 @@ endif()
 list(JOIN target_flags " " target_flags)
 list(JOIN RANKCALL_WARNINGS " " warnings)
 
-set(go_env CGO_ENABLED=1 CC=${CMAKE_C_COMPILER} "CGO_LDFLAGS=${target_flags} ${CMAKE_SHARED_LINKER_FLAGS}"
+set(compiler ${CMAKE_C_COMPILER})
+if(RANKCALL_ASAN)
+  get_filename_component(compiler ${compiler} REALPATH) # Go tells a compiler by its name, and "cc" says nothing.
+endif()
+
+set(go_env CGO_ENABLED=1 CC=${compiler} "CGO_LDFLAGS=${target_flags} ${CMAKE_SHARED_LINKER_FLAGS}"
     "CGO_CFLAGS=-O2 -g ${target_flags} ${warnings} -Wno-unused-parameter -DRC_HEADERS_${digest}")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   list(APPEND go_env GOARCH=arm64)
