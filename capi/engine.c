@@ -85,6 +85,13 @@ rankcall_code rc_engine_occupy(rc_engine *engine, rc_activity activity, rankcall
                    found == RC_INITIALIZING ? "the engine is being initialised" : "an action is running");
 }
 
+void rc_engine_free_old_boards(rc_board *board, rc_pin pin) {
+    if (board->replaced != NULL && rc_handle_alone(pin)) {
+        rc_boards_free(board->replaced);
+        board->replaced = NULL;
+    }
+}
+
 static rankcall_code replace_board(rc_engine *engine, rc_pin pin, int32_t world_size, rankcall_error *error) {
     rc_board *board = rc_board_new(world_size);
     if (board == NULL) {
@@ -97,13 +104,8 @@ static rankcall_code replace_board(rc_engine *engine, rc_pin pin, int32_t world_
         rc_boards_free(board);
         return code;
     }
-    /* Waiting for events on the old board could deadlock with their hooks, so it lingers while there are any.
-     */
     board->replaced = atomic_exchange(&engine->board, board);
-    if (board->replaced != NULL && rc_handle_alone(pin)) {
-        rc_boards_free(board->replaced);
-        board->replaced = NULL;
-    }
+    rc_engine_free_old_boards(board, pin);
     return RANKCALL_OK;
 }
 

@@ -50,6 +50,10 @@ typedef struct rc_engine {
 /* Takes the engine from RC_IDLE to `activity`, or gives RANKCALL_ERR_BUSY. */
 rankcall_code rc_engine_occupy(rc_engine *engine, rc_activity activity, rankcall_error *error);
 
+/* Waiting for events on a replaced board could deadlock with their hooks, so it lingers until the thread that
+ * occupies the engine finds itself alone. */
+void rc_engine_free_old_boards(rc_board *board, rc_pin pin);
+
 static inline rankcall_code rc_engine_board(rc_engine *engine, rc_board **board, rankcall_error *error) {
     *board = atomic_load(&engine->board);
     return *board != NULL ? RANKCALL_OK

@@ -129,6 +129,7 @@ rankcall_code rankcall_engine_process(rankcall_engine *handle, const rankcall_ac
     __attribute__((cleanup(vacate))) running r = {.engine = engine};
 
     RC_TRY(rc_engine_board(engine, &r.board, error));
+    rc_engine_free_old_boards(r.board, pin);
     RC_TRY(run(&r, action, error));
     if (r.step.verdict != RANKCALL_OK) {
         tell_status_hook(engine, &r.step);

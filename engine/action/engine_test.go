@@ -291,3 +291,20 @@ func TestMemoryPerRankWithOneReport(t *testing.T) {
 	require.LessOrEqual(t, (heap()-before)/world, int64(128))
 	runtime.KeepAlive([]any{e, a, report})
 }
+
+// Harmless events between offers must not cost a pass over the ranks each, nor hide a fault for long.
+func TestFailFastLooksBetweenManyGroupsNowAndThen(t *testing.T) {
+	const world = 6400
+	groups := make([]action.Group, world)
+	for rank := range groups {
+		groups[rank].Ranks = []int32{int32(rank)}
+	}
+	e := start(t, action.Config{Policy: action.FailFast}, world, func(e *action.Engine, c action.Context) {
+		if c.Rank != 1001 {
+			succeed(e, c)
+		}
+		_ = e.DeclareLost(c.Rank)
+	})
+	report, _ := e.Process(t.Context(), action.Action{Groups: groups})
+	require.Equal(t, "ok 0-1000,1002-1099, lost 1001, not_sent 1100-6399", report.String())
+}

@@ -16,9 +16,11 @@ type isolating struct {
 	// take, so each is offered again at once, alone. If refused alone it moves to paused, which is in order of
 	// due time because all pauses are equally long.
 	suspects, paused []refusal
-	// While offers follow one another the words are read only after a ring, or each offer would cost a pass.
+	// While offers follow one another the words are read only after a ring, and then not again until a 64th of
+	// the targets have been offered. Otherwise each offer could cost a pass.
 	offering bool
 	rings    uint32
+	unread   int // Entries to offer before the next pass.
 }
 
 // refusal is one entry of a group that the send function has not taken.
@@ -103,8 +105,7 @@ func (p *isolating) offerRefused(queue *[]refusal, now time.Duration) bool {
 
 // moot reports that a refused entry needs no offer: its rank is lost, or an event shows that it was taken.
 func (p *isolating) moot(r refusal) bool {
-	word := p.board.Load(r.rank)
-	return word.Lost() || !word.Unheard() && !p.records[r.rank].repeated
+	return p.leaveOutIfLost(p.board, r.rank) || !p.board.Load(r.rank).Unheard() && !p.records[r.rank].repeated
 }
 
 // alarms is what, besides a loss, may end the action early.
@@ -119,10 +120,10 @@ func (p *isolating) alarms() board.Watch {
 func (p *isolating) news() bool {
 	if !p.offering {
 		p.board.Watch(p.alarms())
-	} else if p.rings == p.board.Rings() {
+	} else if p.unread -= len(p.offer.Contexts); p.unread > 0 || p.rings == p.board.Rings() {
 		return false
 	}
-	p.offering, p.rings = true, p.board.Rings()
+	p.offering, p.rings, p.unread = true, p.board.Rings(), len(p.targets)/64
 	return true
 }
 

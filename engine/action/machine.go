@@ -196,18 +196,23 @@ func (m *Machine) closeRound() (inHook int, succeeded bool) {
 		if word.InHook() {
 			inHook++
 		}
-		if !m.succeeded(word) || rec.entryRefused() {
+		if !m.succeeded(word) || rec.entryUnsent() {
 			succeeded = false
 		}
 	}
 	return inHook, succeeded
 }
 
-func (m *Machine) atFault(rank int32) bool { return m.stateOf(&m.records[rank], m.words[rank]).isFault() }
+func (m *Machine) atFault(rank int32) bool {
+	return m.stateOf(&m.records[rank], m.words[rank]).isFault()
+}
 
 // retryable gathers the silent ranks in m.retried, and reports whether they get another round.
 func (m *Machine) retryable() bool {
 	if m.cause != "" || m.roundsLeft == 0 {
+		return false
+	}
+	if m.action.Policy == FailFast && slices.ContainsFunc(m.targets, m.atFault) {
 		return false
 	}
 	m.retried = m.retried[:0]

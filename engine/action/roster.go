@@ -18,6 +18,11 @@ type record struct {
 	repeated bool
 }
 
+// entryUnsent reports that one of a rank's several messages never left, whatever it said to the others.
+func (r *record) entryUnsent() bool {
+	return r.repeated && (r.blame == StateRefused || r.blame == StateLost)
+}
+
 // roster is the ranks of an action, and cuts them into offers.
 //
 // Ranks are offered in waves: a wave goes through the groups in order, and offers each group's enlisted ranks.
@@ -94,6 +99,15 @@ func (r *roster) startWave() {
 
 func (r *roster) enlist(rank int32) { r.records[rank].wave = r.wave }
 
+// leaveOutIfLost reports whether an entry that has yet to be sent must be left out, because its rank is lost.
+func (r *roster) leaveOutIfLost(b *board.Board, rank int32) bool {
+	lost := b.Load(rank).Lost()
+	if rec := &r.records[rank]; lost && rec.repeated && !rec.entryUnsent() {
+		rec.blame = StateLost
+	}
+	return lost
+}
+
 // nextOffer fills r.offer with the wave's next group, less its lost ranks. It is false when the wave is over.
 func (r *roster) nextOffer(b *board.Board, sn uint16) bool {
 	for r.nextGroup < len(r.ends) {
@@ -107,7 +121,7 @@ func (r *roster) nextOffer(b *board.Board, sn uint16) bool {
 		// Lost ranks are rare and ring the bell, which spares the first wave a look at each rank.
 		if !r.firstWave || r.anyLost || r.armedRings != b.Rings() {
 			ranks = slices.DeleteFunc(ranks, func(rank int32) bool {
-				return r.records[rank].wave != r.wave || b.Load(rank).Lost()
+				return r.records[rank].wave != r.wave || r.leaveOutIfLost(b, rank)
 			})
 		}
 		r.setOffer(group, ranks, sn)
@@ -147,7 +161,7 @@ func (r *roster) dropLost(b *board.Board) (untaken bool) {
 	ranks, contexts, n := r.offer.Ranks, r.offer.Contexts, 0
 	for i, context := range contexts {
 		if b.Load(context.Rank).Lost() {
-			untaken = untaken || ranks[i] == context.Rank
+			untaken = ranks[i] == context.Rank && r.leaveOutIfLost(b, context.Rank) || untaken
 			continue
 		}
 		ranks[n], contexts[n] = ranks[i], context

@@ -9,7 +9,12 @@ import (
 // callbackGrace is how long a callback is awaited once its rank's reply has shown that the message arrived.
 const callbackGrace = 2 * time.Second
 
-const maxNap = 20 * time.Millisecond
+// A nap lasts about as long as a healthy action in memory could.
+const (
+	shortestNap = time.Millisecond
+	napPerRank  = 200 * time.Nanosecond
+	longestNap  = 20 * time.Millisecond
+)
 
 // sequential is the [MindIO] policy. A round is up to four attempts at delivery, then one wait for replies.
 type sequential struct {
@@ -88,7 +93,7 @@ func (s *sequential) nap(now time.Duration) *Command {
 	if !unheard {
 		return nil
 	}
-	return s.wait(wanting, now+min(maxNap, s.action.Limit/100))
+	return s.wait(wanting, now+min(shortestNap+napPerRank*time.Duration(len(s.ranks)), longestNap, s.action.Limit/100))
 }
 
 func (s *sequential) pause(now time.Duration) *Command {
@@ -182,10 +187,12 @@ func (s *sequential) countCallbacks() (missing, unheard, failed int) {
 
 func (s *sequential) blameForLostCallbacks() {
 	for _, rank := range s.ranks {
-		if s.board.Load(rank).Sent() {
-			s.records[rank].blame = StateSilent
+		if rec := &s.records[rank]; rec.blame != StatePending {
+			continue
+		} else if s.board.Load(rank).Sent() {
+			rec.blame = StateSilent
 		} else {
-			s.records[rank].blame = StateUndelivered
+			rec.blame = StateUndelivered
 		}
 	}
 }

@@ -21,13 +21,10 @@ func (m *Machine) succeeded(word board.Word) bool {
 	return word.Answered() && word.Status() == 0
 }
 
-// entryRefused reports that one of a rank's several messages never left, whatever it said to the others.
-func (r *record) entryRefused() bool { return r.repeated && r.blame == StateRefused }
-
 func (m *Machine) stateOf(rec *record, word board.Word) State {
 	switch {
-	case rec.entryRefused():
-		return StateRefused
+	case rec.entryUnsent():
+		return rec.blame
 	case m.succeeded(word):
 		return StateOK
 	case !m.action.NoReply && m.decided(word):

@@ -214,7 +214,8 @@ rankcall_code rankcall_engine_report(rankcall_engine *engine, rankcall_report **
 
 /* ---- Events ----
  *
- * These four take no lock, never enter Go, and allocate only to copy an attachment. An event that is
+ * These four never enter Go. After a thread's first call they take no lock, and allocate only to copy an
+ * attachment. An event that is
  * rejected changes nothing: ARGUMENT if it is malformed, STALE if nothing expects it, STATE before the engine
  * is initialised. */
 

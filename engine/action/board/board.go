@@ -58,8 +58,8 @@ func (b *Board) World() int { return len(b.cells) }
 // Load reads a rank's word.
 func (b *Board) Load(rank int32) Word { return Word(b.cells[rank].word.Load()) }
 
-// CopyIfFlawless copies the words of these ranks to their places in a slice, for as long as each was sent to
-// and has settled with status 0. It reports whether all have.
+// CopyIfFlawless copies the words of these ranks to their places in a slice, for as long as each was sent to,
+// has settled with status 0 and is not lost. It reports whether all have.
 func (b *Board) CopyIfFlawless(byRank []Word, ranks []int32) bool {
 	cells := b.cells
 	byRank = byRank[:len(cells)]
@@ -67,7 +67,7 @@ func (b *Board) CopyIfFlawless(byRank []Word, ranks []int32) bool {
 	for i := len(ranks) - 1; i >= 0; i-- {
 		rank := ranks[i]
 		word := Word(cells[rank].word.Load())
-		if word&(callbackMask|replyMask|statusMask) != callbackSent|replySettled {
+		if word&(callbackMask|replyMask|statusMask|lost) != callbackSent|replySettled {
 			return false
 		}
 		byRank[rank] = word
