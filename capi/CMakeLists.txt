@@ -31,8 +31,8 @@ list(JOIN target_flags " " target_flags)
 list(JOIN RANKCALL_WARNINGS " " warnings)
 
 set(compiler ${CMAKE_C_COMPILER})
-if(RANKCALL_ASAN)
-  get_filename_component(compiler ${compiler} REALPATH) # Go tells a compiler by its name, and "cc" says nothing.
+if(RANKCALL_ASAN AND CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT CMAKE_CROSSCOMPILING)
+  set(compiler gcc) # For -asan, Go knows GCC only by a name that starts so.
 endif()
 
 set(go_env CGO_ENABLED=1 CC=${compiler} "CGO_LDFLAGS=${target_flags} ${CMAKE_SHARED_LINKER_FLAGS}"
