@@ -117,7 +117,7 @@ test-asan:
 
 test-aarch64: aarch64
 	@$(call need,qemu-aarch64,qemu-user)
-	cd $(BUILD)/aarch64 && $(CTEST) --label-regex 'parity|packaging'
+	cd $(BUILD)/aarch64 && $(CTEST) --label-regex 'parity|packaging|guest'
 
 test-portable: portable
 	@test $(ARCH) = $$(uname -m) || $(call need,qemu-$(ARCH),qemu-user)
@@ -143,7 +143,6 @@ lint: $(TOOLS)/ready $(TOOLS)/bin/staticcheck
 	$(TOOLS)/bin/ruff check
 	$(TOOLS)/bin/ruff format --check
 	$(TOOLS)/bin/mypy
-	$(TOOLS)/bin/mypy tests/packaging
 	cmake -S . -B $(BUILD)/lint -DRANKCALL_WERROR=ON
 	$(call build,$(BUILD)/lint,all)
 

@@ -10,8 +10,9 @@ static sigset_t blockable;
 
 /* How the process stood before Go started. */
 static sigset_t loader_mask;
-static struct sigaction host_sigpipe, earlier_sigurg;
+static struct sigaction earlier_sigurg;
 
+static bool go_is_starting;
 static struct sigaction go_sigurg;
 
 /* The faults for which Go puts its own handler in front of the host's. */
@@ -68,6 +69,27 @@ static void chain_sigurg(int signal, siginfo_t *info, void *context) {
     run_handler(&earlier_sigurg, signal, info, context);
 }
 
+int __real_sigaction(int signal, const struct sigaction *action, struct sigaction *old);
+
+/* The linker (--wrap=sigaction) sends this library's own calls here, Go's among them. Mending the actions
+ * afterwards would leave a moment in which a SIGURG is swallowed, and another Go runtime that loses one never
+ * preempts that thread again. */
+int __wrap_sigaction(int signal, const struct sigaction *action, struct sigaction *old) {
+    if (!go_is_starting || action == NULL) {
+        return __real_sigaction(signal, action, old);
+    }
+    /* With Go's handler in its place, programs that the host starts would no longer inherit SIG_IGN. */
+    if (signal == SIGPIPE) {
+        return __real_sigaction(signal, NULL, old);
+    }
+    if (signal == SIGURG && is_handler(&earlier_sigurg) && action->sa_handler != earlier_sigurg.sa_handler) {
+        struct sigaction chain = go_sigurg = *action;
+        chain.sa_sigaction = chain_sigurg;
+        return __real_sigaction(signal, &chain, old);
+    }
+    return __real_sigaction(signal, action, old);
+}
+
 static void run_one_shot_handler(int signal, siginfo_t *info, void *context) {
     sigaction(signal, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
     for (size_t i = 0; i < SHARED_FAULTS; i++) {
@@ -100,29 +122,20 @@ __attribute__((constructor(101))) static void before_go_starts(void) {
         sigdelset(&blockable, faults[i]);
     }
     rc_guard_block_signals(&loader_mask);
-    sigaction(SIGPIPE, NULL, &host_sigpipe);
     sigaction(SIGURG, NULL, &earlier_sigurg);
     for (size_t i = 0; i < SHARED_FAULTS; i++) {
         sigaction(shared_faults[i].signal, NULL, &shared_faults[i].host_action);
     }
     keep_one_shot_handlers();
     pthread_atfork(NULL, NULL, leave_go_in_child);
+    go_is_starting = true;
 }
 
 /* Constructors without a priority run in link order, and Go links its own object first. */
 __attribute__((constructor)) static void after_go_starts(void) {
-    /* With Go's handler in its place, programs that the host starts would no longer inherit SIG_IGN. */
-    sigaction(SIGPIPE, &host_sigpipe, NULL);
-
+    go_is_starting = false;
     for (size_t i = 0; i < SHARED_FAULTS; i++) {
         sigaction(shared_faults[i].signal, NULL, &shared_faults[i].go_action);
-    }
-
-    sigaction(SIGURG, NULL, &go_sigurg);
-    if (is_handler(&earlier_sigurg) && go_sigurg.sa_handler != earlier_sigurg.sa_handler) {
-        struct sigaction chain = go_sigurg;
-        chain.sa_sigaction = chain_sigurg;
-        sigaction(SIGURG, &chain, NULL);
     }
     rc_guard_restore_signals(&loader_mask);
 }

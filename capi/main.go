@@ -7,6 +7,7 @@ package main
 
 /*
 #cgo CFLAGS: -I${SRCDIR}/../include -std=gnu11 -D_GNU_SOURCE -fexceptions -fno-plt
+#cgo LDFLAGS: -Wl,--wrap=sigaction
 #include "bridge.h"
 */
 import "C"

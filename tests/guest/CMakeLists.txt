@@ -20,7 +20,7 @@ endif()
 # in those, so the old library is removed first.
 function(add_spinner path objects)
   if(objects)
-    set(link_flags "-extldflags '\"${objects}\"'")
+    set(link_flags "-extldflags '-Wl,--wrap=sigaction \"${objects}\"'")
   endif()
   add_custom_command(
     OUTPUT ${path}
@@ -133,6 +133,7 @@ add_cases(fork CASES before_loading WAYS dlopen)
 add_cases(neighbour CASES before_ours LINKED guest_neighbour_linked_with_spinner PRELOAD ${spinner})
 add_cases(neighbour CASES after_ours)
 add_cases(neighbour CASES guard_keeps_preemption WAYS dlopen)
+add_cases(signals CASES sigurg_while_loading WAYS dlopen)
 add_cases(runtime CASES late_variables)
 add_cases(runtime CASES many_cores ENVIRONMENT GOMAXPROCS=192)
 add_cases(runtime CASES dlclose WAYS dlopen)

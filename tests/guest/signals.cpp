@@ -112,6 +112,23 @@ void SigurgReachesHost() {
     CHECK(handled > before);
 }
 
+// Another Go runtime never asks again for a preemption whose signal was swallowed, so not one may be.
+// The moment is short, so the library is loaded in one child after another.
+void SigurgReachesHostWhileLoading() {
+    const time_t end = time(nullptr) + 4;
+    for (int child = 0; child < 300 && time(nullptr) < end; child++) {
+        const int status = InChild([] {
+            const Repeater sender([] {
+                const int before = handled;
+                raise(SIGURG);
+                CHECK(handled > before);
+            });
+            Load();
+        });
+        CHECK(status == 0);
+    }
+}
+
 void IgnoredSigpipeIsInherited() {
     Load();
     Job(4).Churn();
@@ -162,6 +179,7 @@ const Case CASES[] = {
     {"host_actions", ActionsAreKept, SetAndRecordActions},
     {"sigurg_plain", SigurgReachesHost, [] { Install(SIGURG, Count); }},
     {"sigurg_with_info", SigurgReachesHost, InstallSigurgWithInfo},
+    {"sigurg_while_loading", SigurgReachesHostWhileLoading, [] { Install(SIGURG, Count); }},
     {"ignored_sigpipe", IgnoredSigpipeIsInherited, [] { Install(SIGPIPE, SIG_IGN); }},
     {"interrupted_wait", InterruptedWaitGoesOn},
     {},
