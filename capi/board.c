@@ -2,12 +2,15 @@
 
 #include <limits.h>
 #include <linux/futex.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #define NS_PER_SECOND INT64_C(1000000000)
+
+enum { SMALL_WORLD = 256, YIELD_NS = 50000 };
 
 rc_board *rc_board_new(int32_t world) {
     rc_board *board = calloc(1, sizeof *board + (size_t)world * sizeof(rc_cell));
@@ -56,6 +59,14 @@ void rc_board_ring(rc_board *board) {
 }
 
 void rc_board_sleep(rc_board *board, uint32_t rings, int64_t until_ns) {
+    /* Being put to sleep and woken costs more than a small action, so the first moments are spent yielding.
+     */
+    for (int64_t end_ns = board->world <= SMALL_WORLD ? rc_now_ns() + YIELD_NS : 0; rc_now_ns() < end_ns;
+         sched_yield()) {
+        if (__atomic_load_n(&board->signals.bell, __ATOMIC_SEQ_CST) != rings) {
+            return;
+        }
+    }
     struct timespec until = {.tv_sec = until_ns / NS_PER_SECOND, .tv_nsec = until_ns % NS_PER_SECOND};
     syscall(SYS_futex, &board->signals.bell, FUTEX_WAIT_BITSET_PRIVATE, rings,
             until_ns == INT64_MAX ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);

@@ -70,6 +70,7 @@ type twins struct {
 	rings      uint32            // Before the last step.
 	cancelled  bool
 	hooks      []runningHook
+	sends      map[int32]uint32
 	lastStatus map[int32]int32
 	lastResult map[int32]int32
 }
@@ -85,6 +86,7 @@ func agree[T any](w *twins, do func(side) T) T {
 func (w *twins) ringsNow() uint32 { return w.sides[0].memory.view().Rings() }
 
 func (w *twins) begin() {
+	lastGroups := w.action.Groups
 	w.action = action.Action{
 		SN:      rapid.Uint16Range(0, 1).Draw(w.T, "sn"),
 		NoReply: rapid.IntRange(0, 3).Draw(w.T, "no reply") == 3,
@@ -95,7 +97,11 @@ func (w *twins) begin() {
 	for _, ranks := range rapid.SliceOfN(rapid.SliceOfN(twinRanks, 0, 3), 1, 3).Draw(w.T, "groups") {
 		w.action.Groups = append(w.action.Groups, action.Group{Ranks: ranks})
 	}
+	if rapid.Bool().Draw(w.T, "same groups") && lastGroups != nil {
+		w.action.Groups = lastGroups
+	}
 	w.serial++
+	w.sends = map[int32]uint32{}
 	w.began, w.cancelled = w.now, false
 	w.lastStatus, w.lastResult = map[int32]int32{}, map[int32]int32{}
 	require.NoError(w, agree(w, func(s side) error { return s.machine.Begin(w.now, w.action) }))
@@ -110,6 +116,9 @@ func (w *twins) step(refused bool) {
 		w.commands = append(w.commands, s.machine.Step(input))
 		return w.commands[len(w.commands)-1]
 	})
+	for _, rank := range w.command.Offer.Ranks {
+		w.sends[rank]++
+	}
 	if w.command.Kind == action.Finish {
 		w.checkVerdict()
 		w.command = nil
@@ -232,6 +241,7 @@ func (w *twins) checkVerdict() {
 
 	var toBlame []int32
 	for _, line := range report.Ranks {
+		require.Equal(w, w.sends[line.Rank], line.Sends)
 		status, answered := w.lastStatus[line.Rank]
 		result, calledBack := w.lastResult[line.Rank]
 		succeeded := answered && status == 0

@@ -111,21 +111,23 @@ func (m *Machine) Begin(now time.Duration, a Action) error {
 	if err := a.Policy.check(); err != nil {
 		return err
 	}
-	entries, err := checkGroups(a.Groups, m.board.World())
-	if err != nil {
-		return err
-	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.closeEarlier(entries > 0)
-	m.load(a.Groups, entries)
+	if !m.flawless || !m.reload(a.Groups) {
+		entries, err := checkGroups(a.Groups, m.board.World())
+		if err != nil {
+			return err
+		}
+		m.load(a.Groups, entries)
+	}
+	m.closeEarlier(len(m.entries) > 0)
 	m.arm(m.board, a.SN)
 
 	a.Groups = nil
 	a.Limit = cmp.Or(a.Limit, m.protocol.Ops[a.Op].Limit)
 	a.Policy = cmp.Or(a.Policy, m.policy)
-	m.run = run{action: a, strategy: &m.isolating, started: now, roundOver: entries == 0}
+	m.run = run{action: a, strategy: &m.isolating, started: now, roundOver: len(m.entries) == 0}
 	if a.Policy == MindIO {
 		m.strategy = &m.sequential
 	}

@@ -38,6 +38,11 @@ type roster struct {
 	nextGroup int  // The wave is over when this reaches len(ends).
 	firstWave bool // The action's first wave offers empty groups too.
 
+	// A job calls the same ranks again and again, so a plain first wave leaves the records as load made them,
+	// for the next action to take over: the first `implied` targets have a send that their records do not count.
+	implied int
+	counted bool // Some record counts a send.
+
 	anyLost    bool   // When the action began.
 	armedRings uint32 // The bell's count just before.
 
@@ -71,7 +76,7 @@ func (r *roster) load(groups []Group, entries int) {
 		r.ends = append(r.ends, int32(len(r.entries)))
 	}
 	r.startWave()
-	r.firstWave = true
+	r.firstWave, r.implied, r.counted = true, 0, false
 	targets, records, wave := slices.Grow(r.targets[:0], min(entries, len(r.records))), r.records, r.wave
 	for _, rank := range r.entries {
 		if rec := &records[rank]; rec.wave == wave {
@@ -82,6 +87,42 @@ func (r *roster) load(groups []Group, entries int) {
 		}
 	}
 	r.targets = targets
+}
+
+// reload is load for groups that are the same as the last action's, after one that went flawlessly. It is
+// false, and changes nothing, for other groups or if the records have been written since.
+func (r *roster) reload(groups []Group) bool {
+	if !r.firstWave || r.counted || len(groups) != len(r.ends) {
+		return false
+	}
+	for index, group := range groups {
+		if !slices.Equal(group.Ranks, r.listed(index)) {
+			return false
+		}
+	}
+	r.nextGroup, r.implied = 0, 0
+	return true
+}
+
+func (r *roster) listed(group int) []int32 {
+	if group == 0 {
+		return r.entries[:r.ends[0]]
+	}
+	return r.entries[r.ends[group-1]:r.ends[group]]
+}
+
+// sendsOf is how often the target at this index has been offered.
+func (r *roster) sendsOf(index int) uint32 {
+	sends := r.records[r.targets[index]].sends
+	if index < r.implied {
+		sends++
+	}
+	return sends
+}
+
+func (r *roster) countSend(rank int32) {
+	r.records[rank].sends++
+	r.counted = true
 }
 
 // arm has the board await the targets' events.
@@ -113,16 +154,21 @@ func (r *roster) nextOffer(b *board.Board, sn uint16) bool {
 	for r.nextGroup < len(r.ends) {
 		group := r.nextGroup
 		r.nextGroup++
-		listed := r.entries[:r.ends[group]]
-		if group > 0 {
-			listed = listed[r.ends[group-1]:]
-		}
+		listed := r.listed(group)
 		ranks := append(r.offer.Ranks[:0], listed...)
 		// Lost ranks are rare and ring the bell, which spares the first wave a look at each rank.
-		if !r.firstWave || r.anyLost || r.armedRings != b.Rings() {
+		everyone := r.firstWave && !r.anyLost && r.armedRings == b.Rings()
+		if !everyone {
 			ranks = slices.DeleteFunc(ranks, func(rank int32) bool {
 				return r.records[rank].wave != r.wave || r.leaveOutIfLost(b, rank)
 			})
+		}
+		if everyone && len(r.targets) == len(r.entries) {
+			r.implied = int(r.ends[group])
+		} else {
+			for _, rank := range ranks {
+				r.countSend(rank)
+			}
 		}
 		r.setOffer(group, ranks, sn)
 		if len(ranks) > 0 || len(listed) == 0 && r.firstWave {
@@ -133,9 +179,8 @@ func (r *roster) nextOffer(b *board.Board, sn uint16) bool {
 }
 
 func (r *roster) setOffer(group int, ranks []int32, sn uint16) {
-	records, contexts := r.records, slices.Grow(r.offer.Contexts[:0], len(ranks))[:len(ranks)]
+	contexts := slices.Grow(r.offer.Contexts[:0], len(ranks))[:len(ranks)]
 	for i, rank := range ranks {
-		records[rank].sends++
 		contexts[i].Rank, contexts[i].SN = rank, sn
 	}
 	r.offer = Offer{Group: group, Ranks: ranks, Contexts: contexts}
@@ -143,6 +188,7 @@ func (r *roster) setOffer(group int, ranks []int32, sn uint16) {
 
 // offerAlone fills r.offer with one rank.
 func (r *roster) offerAlone(group int, rank int32, sn uint16, refusals int) {
+	r.countSend(rank)
 	r.setOffer(group, append(r.offer.Ranks[:0], rank), sn)
 	r.offer.Refusals = refusals
 }

@@ -115,7 +115,7 @@ func (s *sequential) pause(now time.Duration) *Command {
 		return nil
 	}
 	for rank := range s.untaken {
-		s.records[rank].sends++
+		s.countSend(rank)
 	}
 	s.phase = offering
 	return s.send()

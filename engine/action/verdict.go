@@ -70,10 +70,10 @@ func (m *Machine) assignBlame() []int32 {
 	// MindIO names every rank that has not answered, even one that had no chance to.
 	nameAll := m.action.Policy == MindIO && m.cause != causeCancelled
 	blamed := []int32{}
-	for _, rank := range m.targets {
+	for i, rank := range m.targets {
 		rec, word := &m.records[rank], m.words[rank]
 		if m.stateOf(rec, word) == StatePending {
-			rec.blame = m.lastState(rec, word)
+			rec.blame = m.lastState(m.sendsOf(i), word)
 		}
 		state := m.stateOf(rec, word)
 		if nameAll {
@@ -88,9 +88,9 @@ func (m *Machine) assignBlame() []int32 {
 }
 
 // lastState is what becomes of a rank that is still pending when its action ends.
-func (m *Machine) lastState(rec *record, word board.Word) State {
+func (m *Machine) lastState(sends uint32, word board.Word) State {
 	switch {
-	case rec.sends == 0:
+	case sends == 0:
 		return StateNotSent
 	case m.cause == causeRefused && word.SendFailed():
 		return StateUndelivered
@@ -158,7 +158,7 @@ func (m *Machine) report(now time.Duration) *Report {
 
 	for i, rank := range m.targets {
 		rec, word := &m.records[rank], m.words[rank]
-		line := RankReport{Rank: rank, State: m.stateOf(rec, word), Status: NoStatus, Sends: rec.sends}
+		line := RankReport{Rank: rank, State: m.stateOf(rec, word), Status: NoStatus, Sends: m.sendsOf(i)}
 		if word.Answered() {
 			line.Status = word.Status()
 			line.ReplyTime = min(max(m.board.RepliedAt(rank)-m.started, 0), r.Elapsed)
