@@ -34,7 +34,7 @@ all: $(ALL_CONFIGURED)
 	$(call build,$(BUILD),all)
 
 library: $(LIBRARY_CONFIGURED)
-	$(call build,$(BUILD),rankcall_library)
+	$(call build,$(BUILD),rankcall_library rankcall_command)
 
 demo: $(ALL_CONFIGURED)
 	$(call build,$(BUILD),demo)
@@ -117,7 +117,7 @@ test-asan:
 
 test-aarch64: aarch64
 	@$(call need,qemu-aarch64,qemu-user)
-	cd $(BUILD)/aarch64 && $(CTEST) --label-regex 'parity|packaging'
+	cd $(BUILD)/aarch64 && $(CTEST) --label-regex 'parity|packaging|guest'
 
 test-portable: portable
 	@test $(ARCH) = $$(uname -m) || $(call need,qemu-$(ARCH),qemu-user)
@@ -128,7 +128,7 @@ test-portable: portable
 
 # ---- Benchmarks ----
 
-bench: bench-engine
+bench: bench-engine bench-controller bench-tls
 
 bench-%: $(ALL_CONFIGURED)
 	@$(call build,$(BUILD),$@)
@@ -143,7 +143,6 @@ lint: $(TOOLS)/ready $(TOOLS)/bin/staticcheck
 	$(TOOLS)/bin/ruff check
 	$(TOOLS)/bin/ruff format --check
 	$(TOOLS)/bin/mypy
-	$(TOOLS)/bin/mypy tests/packaging
 	cmake -S . -B $(BUILD)/lint -DRANKCALL_WERROR=ON
 	$(call build,$(BUILD)/lint,all)
 

@@ -30,7 +30,12 @@ endif()
 list(JOIN target_flags " " target_flags)
 list(JOIN RANKCALL_WARNINGS " " warnings)
 
-set(go_env CGO_ENABLED=1 CC=${CMAKE_C_COMPILER} "CGO_LDFLAGS=${target_flags} ${CMAKE_SHARED_LINKER_FLAGS}"
+set(compiler ${CMAKE_C_COMPILER})
+if(RANKCALL_ASAN AND CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT CMAKE_CROSSCOMPILING)
+  set(compiler gcc) # For -asan, Go knows GCC only by a name that starts so.
+endif()
+
+set(go_env CGO_ENABLED=1 CC=${compiler} "CGO_LDFLAGS=${target_flags} ${CMAKE_SHARED_LINKER_FLAGS}"
     "CGO_CFLAGS=-O2 -g ${target_flags} ${warnings} -Wno-unused-parameter -DRC_HEADERS_${digest}")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   list(APPEND go_env GOARCH=arm64)
@@ -57,6 +62,18 @@ add_custom_command(
   COMMENT "Building librankcall.so"
   VERBATIM)
 add_custom_target(rankcall_library ALL DEPENDS ${library})
+
+set(command ${PROJECT_BINARY_DIR}/bin/rankcall)
+add_custom_command(
+  OUTPUT ${command}
+  COMMAND ${CMAKE_COMMAND} -E env ${go_env} CGO_ENABLED=0 ${GO_EXECUTABLE} build -trimpath -buildvcs=false
+          "-ldflags=-X main.version=${PROJECT_VERSION}" -o ${command} ./engine/cmd/rankcall
+  COMMAND ${CMAKE_COMMAND} -E touch ${command}
+  DEPENDS ${sources}
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  COMMENT "Building the rankcall command"
+  VERBATIM)
+add_custom_target(rankcall_command ALL DEPENDS ${command})
 
 add_library(rankcall_headers INTERFACE)
 target_include_directories(rankcall_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)

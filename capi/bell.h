@@ -3,6 +3,7 @@
 #ifndef RC_BELL_H
 #define RC_BELL_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -16,6 +17,10 @@ static inline uint32_t rc_bell_rings(const uint32_t *bell) {
 
 /* Sleeps until the bell has rung more than `rings` times, rc_now_ns reaches until_ns, or a signal comes. */
 void rc_bell_sleep(uint32_t *bell, uint32_t rings, int64_t until_ns);
+
+/* Yields the CPU for a few microseconds, and says whether the bell has rung by then. Where it mostly has,
+ * this costs less than being put to sleep and woken. */
+bool rc_bell_linger(const uint32_t *bell, uint32_t rings);
 
 static inline int64_t rc_read_clock(clockid_t clock) {
     struct timespec now;

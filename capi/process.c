@@ -62,6 +62,9 @@ static void tell_status_hook(rc_engine *engine, const rc_step *step) {
     }
 }
 
+/* An action on this many ranks may be over before its thread could go to sleep. */
+enum { SMALL_WORLD = 256 };
+
 /* A thread's hold on an engine for one action. */
 typedef struct running {
     rc_engine *engine;
@@ -72,15 +75,15 @@ typedef struct running {
 /* Takes one step, and sleeps if that is what it says. */
 static rankcall_code take_step(running *r, rankcall_error *error) {
     /* The bell is read first, so that whatever happens during the step cuts the sleep short. */
-    uint32_t rings = rc_bell_rings(&r->board->signals.bell);
+    uint32_t *bell = &r->board->signals.bell, rings = rc_bell_rings(bell);
     r->step.cancelled = r->engine->activity == RC_CANCELLING || r->engine->destroyed;
     r->step.now_ns = rc_now_ns();
     r->step.command = 0;
     RC_TRY(RC_GO(error, rc_go_engine_step(r->engine->decider, &r->step, error)));
     r->step.begin = NULL;
     r->step.refused = false;
-    if (r->step.command == RC_WAIT) {
-        rc_bell_sleep(&r->board->signals.bell, rings, r->step.until_ns);
+    if (r->step.command == RC_WAIT && !(r->board->world <= SMALL_WORLD && rc_bell_linger(bell, rings))) {
+        rc_bell_sleep(bell, rings, r->step.until_ns);
     }
     return RANKCALL_OK;
 }
@@ -127,6 +130,7 @@ rankcall_code rankcall_engine_process(rankcall_engine *handle, const rankcall_ac
     __attribute__((cleanup(vacate))) running r = {.engine = engine};
 
     RC_TRY(rc_engine_board(engine, &r.board, error));
+    rc_engine_free_old_boards(r.board, pin);
     RC_TRY(run(&r, action, error));
     if (r.step.verdict != RANKCALL_OK) {
         tell_status_hook(engine, &r.step);

@@ -28,12 +28,7 @@ type worker struct {
 type request struct {
 	control.Request
 	lent    runtime.Pinner
-	outcome chan outcome
-}
-
-type outcome struct {
-	data []byte
-	err  error
+	replied chan struct{}
 }
 
 func workerOf(object C.rc_object) *worker { return cgo.Handle(object).Value().(*worker) }
@@ -80,11 +75,11 @@ func (w *worker) Close() error {
 }
 
 func (w *worker) handle(ctx context.Context, asked control.Request) ([]byte, error) {
-	r := &request{Request: asked, outcome: make(chan outcome, 1)}
+	r := &request{Request: asked, replied: make(chan struct{})}
 	w.update(func() { w.queued, w.hasItems = append(w.queued, r), true })
 	select {
-	case o := <-r.outcome:
-		return o.data, o.err
+	case <-r.replied:
+		return nil, nil
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
@@ -155,31 +150,37 @@ func rc_go_worker_reply(object C.rc_object, id C.uint64_t, status C.int32_t, dat
 	failure *C.rankcall_error,
 ) C.rankcall_code {
 	return answer(failure, func() error {
-		var r reader
-		o := outcome{data: r.bytes(data, size, "the data")}
+		var in reader
+		bytes := array(&in, (*byte)(data), size, C.RANKCALL_MAX_PAYLOAD, "the data")
 		if status < 0 {
-			r.fail(badArgument("the status is negative: %d", status))
-		} else if status > 0 {
-			o = outcome{err: &control.StatusError{Status: int32(status), Text: string(o.data)}}
+			in.fail(badArgument("the status is negative: %d", status))
 		}
-		if r.err != nil {
-			return r.err
+		if in.err != nil {
+			return in.err
 		}
-		return workerOf(object).reply(id, o)
+		w := workerOf(object)
+		r := w.release(id)
+		if r == nil {
+			return badArgument("request %d is not awaiting a reply", id)
+		}
+		// Here and not by the handler's return, which a destroy that follows could overtake.
+		var err error
+		if status > 0 {
+			err = &control.StatusError{Status: int32(status), Text: string(bytes)}
+		}
+		w.control.Reply(r.Request, bytes, err)
+		r.lent.Unpin() // Only now: the data may be the request's own payload.
+		close(r.replied)
+		return nil
 	})
 }
 
-func (w *worker) reply(id C.uint64_t, o outcome) error {
+func (w *worker) release(id C.uint64_t) *request {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	r := w.taken[id]
-	if r == nil {
-		return badArgument("request %d is not awaiting a reply", id)
-	}
 	delete(w.taken, id)
-	r.lent.Unpin()
-	r.outcome <- o
-	return nil
+	return r
 }
 
 //export rc_go_worker_set_progress

@@ -4,6 +4,7 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 install(PROGRAMS ${library} ${library_dir}/${soname} ${library_dir}/librankcall.so TYPE LIB)
+install(PROGRAMS ${command} TYPE BIN)
 # These exist after `make preload`.
 install(PROGRAMS ${library_dir}/librankcall_preload.so ${library_dir}/librankcall_mindio.so TYPE LIB OPTIONAL)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)

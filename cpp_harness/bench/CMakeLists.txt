@@ -33,12 +33,27 @@ add_executable(controller_bench controller_bench.c our_controller.c)
 target_link_libraries(controller_bench PRIVATE rankcall::rankcall)
 add_executable(controller_bench_floor controller_bench.c floor_controller.c)
 
-set(compare_controllers
-    ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/compare.py --baseline floor --unit ns
+set(compare ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/compare.py --unit ns)
+set(drill ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/drill.py ${PROJECT_BINARY_DIR}/bin/rankcall)
+set(compare_controllers ${compare} --baseline floor
     --ours "'$<TARGET_FILE:controller_bench>'" --theirs "'$<TARGET_FILE:controller_bench_floor>'")
+list(JOIN drill "' '" quoted_drill)
+set(compare_tls ${compare} --baseline plain --theirs "'${quoted_drill}' time"
+    --ours "'${quoted_drill}' --tls '${PROJECT_SOURCE_DIR}/engine/mtls/testdata/openssl' time")
 
 # A case's arguments are ranks and actions.
 add_custom_target(bench-controller
+  COMMAND ${drill} scale 16384
   COMMAND ${compare_controllers} --rounds 7 --case controller/1024 "1024 31" --case controller/16384 "16384 5"
   USES_TERMINAL VERBATIM)
-add_dependencies(bench-controller controller_bench controller_bench_floor)
+add_dependencies(bench-controller controller_bench controller_bench_floor rankcall_command)
+
+add_custom_target(bench-tls COMMAND ${compare_tls} --rounds 5 --case tls/1024 "1024 31" USES_TERMINAL VERBATIM)
+add_dependencies(bench-tls rankcall_command)
+
+# The programs check every reply, so short runs keep them working.
+if(NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME harness/bench_controller COMMAND ${compare_controllers} --rounds 1 --case small "8 3")
+  add_test(NAME harness/bench_tls COMMAND ${compare_tls} --rounds 1 --case small "2 3")
+  add_test(NAME harness/bench_scale COMMAND ${drill} scale 8)
+endif()

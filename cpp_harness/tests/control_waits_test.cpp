@@ -165,3 +165,17 @@ TEST(destroyed_controllers_and_workers_leave_no_descriptor) {
     }
     CHECK_EQ(CountFiles(""), before);
 }
+
+TEST(a_reply_outlives_its_worker) {
+    for (int i = 0; i < 20; i++) {
+        const Controller controller(1);
+        const NamedCall call("quit");
+        std::future<Outcome> running;
+        {
+            const Worker worker(controller, 0);
+            running = controller.Start(call);
+            worker.Reply(worker.Next(), 0, "bye");
+        }
+        CHECK_EQ(Await(running).report.Data(0), "bye");
+    }
+}

@@ -174,6 +174,11 @@ func (c *Controller) NextEvent(ctx context.Context) (event Event, err error) {
 	return event, err
 }
 
+// WaitForEvent returns once [Controller.NextEvent] has an event to give, and takes none.
+func (c *Controller) WaitForEvent(ctx context.Context) error {
+	return c.await(ctx, func() bool { return !c.hub.events.empty() })
+}
+
 // Call runs one action. If it is refused, the report is nil and nothing was sent. Otherwise the error is nil or
 // wraps [action.ErrFailed] or, if ctx ended or the controller was closed, [action.ErrCancelled]. Ranks that are
 // absent or lost are reported as lost at once.

@@ -59,6 +59,8 @@ func (q *eventQueue) pop() Event {
 	return e
 }
 
+func (q *eventQueue) empty() bool { return len(q.events) == 0 && q.dropped == 0 }
+
 func (q *eventQueue) take() (e Event, ok bool) {
 	switch {
 	case q.dropped > 0:

@@ -14,6 +14,8 @@ type Request struct {
 	Name    string
 	Payload []byte          // Of a named action.
 	MindIO  *mindio.Request // Of one of MindIO's ops.
+
+	job *job
 }
 
 // Handler runs an action, on a goroutine of its own. What it returns goes into the controller's report. An
@@ -75,25 +77,38 @@ func (w *Worker) dispatch(j *job) {
 		err = fmt.Errorf("%d earlier actions are still running", maxRunning)
 	default:
 		w.running++
-		go w.run(handler, j, j.request)
+		request := j.request
+		request.job = j
+		go w.run(handler, request)
 		return
 	}
 	w.agent.finish(j, j.resultOf(w.config.Rank, nil, err))
 }
 
-func (w *Worker) run(handler Handler, j *job, request Request) {
+func (w *Worker) run(handler Handler, request Request) {
 	var data []byte
 	err := fmt.Errorf("the handler of %q ended its goroutine", request.Name)
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v", cause)
 		}
-		result := j.resultOf(w.config.Rank, data, err)
-		w.update(func(a *agent) {
-			if w.running--; w.ctx.Err() == nil {
-				a.finish(j, result)
-			}
-		})
+		w.update(func(*agent) { w.running-- })
+		w.Reply(request, data, err)
 	}()
 	data, err = handler(w.ctx, request)
+}
+
+// Reply reports the result of a request before its handler has returned; what that returns is then ignored. It
+// is for an action after which the worker is closed, because Close does not wait for handlers.
+func (w *Worker) Reply(request Request, data []byte, err error) {
+	j := request.job
+	if j == nil {
+		return
+	}
+	result := j.resultOf(w.config.Rank, data, err)
+	w.update(func(a *agent) {
+		if j.result == nil && w.ctx.Err() == nil {
+			a.finish(j, result)
+		}
+	})
 }

@@ -148,7 +148,12 @@ func (w *Worker) sayHello(socket *endpoint.Conn) (link net.Conn, err error) {
 	return link, acclink.CheckAnswer(answer)
 }
 
-func (w *Worker) read(link net.Conn) error {
+func (w *Worker) read(link net.Conn) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil { // A bug must cost the link, not the host's process.
+			err = fmt.Errorf("internal error: %v", cause)
+		}
+	}()
 	var decoder acclink.Decoder
 	deliver := func(f acclink.Frame) (err error) {
 		if f.Type == typeCall {

@@ -83,3 +83,13 @@ func TestAWorkersCloseSendsItsLastFault(t *testing.T) {
 		assert.Equal(t, "last words", c.next(Fault).Text)
 	})
 }
+
+func TestAHandlerMayReplyAndThenCloseItsWorker(t *testing.T) {
+	c := listen(t, nil, 1)
+	w := c.join(0)
+	require.NoError(t, w.Handle("quit", func(_ context.Context, request Request) ([]byte, error) {
+		w.Reply(request, []byte("bye"), nil)
+		return []byte("too late"), w.Close()
+	}))
+	assert.Equal(t, "bye", string(c.mustCall(Named("quit", nil)).Ranks[0].Data))
+}

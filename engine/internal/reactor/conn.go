@@ -3,9 +3,11 @@ package reactor
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"net/netip"
 	"os"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -89,8 +91,7 @@ func (c *Conn) flush() error {
 				return err
 			}
 		}
-		// A host may have left SIGPIPE fatal.
-		n, err := unix.SendmsgN(int(c.fd), c.wire, nil, nil, unix.MSG_NOSIGNAL)
+		n, err := c.transfer(unix.SYS_SENDTO, c.wire)
 		if err == unix.EAGAIN {
 			return c.setBlocked(true)
 		} else if err != nil {
@@ -131,7 +132,23 @@ func (c *Conn) setBlocked(blocked bool) error {
 	return c.server.watch(unix.EPOLL_CTL_MOD, int(c.fd), events)
 }
 
+// transfer sends or receives. The socket never blocks, so the scheduler need not be told of the call.
+func (c *Conn) transfer(call uintptr, data []byte) (int, error) {
+	// A host may have left SIGPIPE fatal.
+	n, _, errno := unix.RawSyscall6(call, uintptr(c.fd), uintptr(unsafe.Pointer(unsafe.SliceData(data))),
+		uintptr(len(data)), unix.MSG_NOSIGNAL, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}
+
 func (c *Conn) serve(events uint32) {
+	defer func() {
+		if cause := recover(); cause != nil { // A bug must cost the connection, not the host's process.
+			c.breakOff(fmt.Errorf("internal error: %v", cause))
+		}
+	}()
 	if events&^unix.EPOLLOUT != 0 {
 		c.read()
 	}
@@ -146,7 +163,7 @@ func (c *Conn) serve(events uint32) {
 
 // read reads once, so that a flood from one peer takes its turn like the rest.
 func (c *Conn) read() {
-	n, err := unix.Read(int(c.fd), c.server.inbound)
+	n, err := c.transfer(unix.SYS_RECVFROM, c.server.inbound)
 	switch {
 	case err == unix.EAGAIN:
 	case err != nil:

@@ -78,6 +78,7 @@ class InstallTest(Installation):
     def test_the_files(self) -> None:
         headers = [str(path.relative_to(ROOT)) for path in (ROOT / "include").rglob("*") if path.is_file()]
         others = [
+            "bin/rankcall",
             "lib/librankcall.so",
             "lib/librankcall.so.0",
             f"lib/librankcall.so.{self.version()}",
