@@ -123,9 +123,7 @@ func rc_go_controller_wait_for_world(object C.rc_object, wait *C.rc_wait, missin
 ) C.rankcall_code {
 	return answer(failure, func() error {
 		c := controllerOf(object)
-		_, err := c.await(wait, func() (work, error) {
-			return func(ctx context.Context) (any, error) { return nil, c.control.WaitForWorld(ctx) }, nil
-		})
+		_, err := c.await(wait, onGoroutine(c.control.WaitForWorld))
 		if lack, ok := errors.AsType[*control.MissingError](err); ok {
 			putRanks(missing, lack.Ranks)
 		}
@@ -153,9 +151,14 @@ func rc_go_controller_call(object C.rc_object, wait *C.rc_wait, in *C.rankcall_c
 ) C.rankcall_code {
 	return answer(failure, func() error {
 		c := controllerOf(object)
-		value, err := c.await(wait, func() (work, error) {
+		value, err := c.await(wait, func(end func(any, error)) (func(error), error) {
 			call, err := readCall(in)
-			return func(ctx context.Context) (any, error) { return c.control.Call(ctx, call) }, err
+			if err != nil {
+				return nil, err
+			}
+			// The caller's thread sends. Waking another for it costs a third more on a machine with few cores.
+			cancel, err := c.control.Start(call, func(report *action.Report, err error) { end(report, err) })
+			return func(error) { cancel() }, err
 		})
 		if report, _ := value.(*action.Report); report != nil && out != nil {
 			*out = C.rc_object(cgo.NewHandle(report))

@@ -11,9 +11,8 @@
 
 /* Calls a Go export that returns a rankcall_code. No export may be called in any other way.
  *
- * The export runs on the host's thread with signals blocked. So it must be brief, as Go cannot preempt it
- * with SIGURG; and it must leave writing to sockets and pipes to another goroutine, or the host gets the
- * SIGPIPE. */
+ * The export runs on the host's thread with signals blocked. So it must not wait for a peer; and it may write
+ * to a socket only with MSG_NOSIGNAL, or the host gets the SIGPIPE. */
 #define RC_GO(error, call)                                                                                   \
     ({                                                                                                       \
         sigset_t host_mask;                                                                                  \

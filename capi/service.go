@@ -96,23 +96,29 @@ func (s *service) pull(wait *C.rc_wait, take func() (taken bool, err error)) err
 	return err
 }
 
-// task is work that a wait has started on a goroutine.
+// starter starts work that keeps no C memory. The work calls end once, and soon if it is stopped.
+type starter func(end func(value any, err error)) (stop func(cause error), err error)
+
+// task is the work of one wait.
 type task struct {
-	stop  context.CancelCauseFunc
-	ended bool // Guarded by the service's lock, and set after the rest.
+	stop func(cause error)
+	// Guarded by the service's lock.
+	ended bool
 	value any
 	err   error
 }
 
-// await is one look of a wait for work that blocks. The first look starts the work that prepare returns, which
-// must keep no C memory. The last returns its result.
-func (s *service) await(wait *C.rc_wait, prepare func() (work, error)) (any, error) {
+// await is one look of a wait for work. The first look starts it, and the last returns its result.
+func (s *service) await(wait *C.rc_wait, start starter) (_ any, err error) {
 	if wait.task == 0 {
-		run, err := prepare()
+		t := new(task)
+		t.stop, err = start(func(value any, err error) {
+			s.update(func() { t.ended, t.value, t.err = true, value, err })
+		})
 		if err != nil {
 			return nil, err
 		}
-		wait.task = C.rc_object(cgo.NewHandle(s.spawn(run)))
+		wait.task = C.rc_object(cgo.NewHandle(t))
 	}
 	t := cgo.Handle(wait.task).Value().(*task)
 	if err := whyStop(wait); err != nil {
@@ -127,19 +133,13 @@ func (s *service) await(wait *C.rc_wait, prepare func() (work, error)) (any, err
 	return t.value, t.err
 }
 
-type work func(context.Context) (any, error)
-
-func (s *service) spawn(run work) *task {
-	ctx, stop := context.WithCancelCause(context.Background())
-	t := &task{stop: stop}
-	go func() {
-		t.err = recovered(func() (err error) {
-			t.value, err = run(ctx)
-			return err
-		})
-		s.update(func() { t.ended = true })
-	}()
-	return t
+// onGoroutine makes work of a call that blocks.
+func onGoroutine(call func(context.Context) error) starter {
+	return func(end func(any, error)) (func(error), error) {
+		ctx, stop := context.WithCancelCause(context.Background())
+		go func() { end(nil, recovered(func() error { return call(ctx) })) }()
+		return stop, nil
+	}
 }
 
 //export rc_go_service_fd

@@ -106,9 +106,7 @@ func rc_go_worker_start(object C.rc_object, failure *C.rankcall_error) C.rankcal
 func rc_go_worker_wait_joined(object C.rc_object, wait *C.rc_wait, failure *C.rankcall_error) C.rankcall_code {
 	return answer(failure, func() error {
 		w := workerOf(object)
-		_, err := w.await(wait, func() (work, error) {
-			return func(ctx context.Context) (any, error) { return nil, w.control.WaitJoined(ctx) }, nil
-		})
+		_, err := w.await(wait, onGoroutine(w.control.WaitJoined))
 		return err
 	})
 }

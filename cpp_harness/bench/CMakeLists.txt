@@ -44,7 +44,7 @@ set(compare_tls ${compare} --baseline plain --theirs "'${quoted_drill}' time"
 # A case's arguments are ranks and actions.
 add_custom_target(bench-controller
   COMMAND ${drill} scale 16384
-  COMMAND ${compare_controllers} --rounds 7 --case controller/1024 "1024 31" --case controller/16384 "16384 5"
+  COMMAND ${compare_controllers} --rounds 5 --case controller/1024 "1024 41" --case controller/16384 "16384 3"
   USES_TERMINAL VERBATIM)
 add_dependencies(bench-controller controller_bench controller_bench_floor rankcall_command)
 

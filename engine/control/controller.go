@@ -187,32 +187,42 @@ func (c *Controller) Call(ctx context.Context, call Call) (report *action.Report
 		return nil, fmt.Errorf("%w: %w", action.ErrCancelled, context.Cause(ctx))
 	}
 	ended := make(chan struct{})
-	c.server.Lock()
-	refusal := ErrClosed
-	if !c.closed {
-		refusal = c.hub.begin(call, func(r *action.Report, verdict error) {
-			report, err = r, verdict
-			close(ended)
-		})
-	}
-	c.server.Unlock()
+	cancel, refusal := c.Start(call, func(r *action.Report, verdict error) {
+		report, err = r, verdict
+		close(ended)
+	})
 	if refusal != nil {
 		return nil, refusal
 	}
-
 	select {
 	case <-ended:
 	case <-ctx.Done():
-		c.server.Lock()
-		defer c.server.Unlock()
-		if report == nil {
-			c.hub.cancel()
-		}
-		if errors.Is(err, action.ErrCancelled) {
+		if cancel(); errors.Is(err, action.ErrCancelled) {
 			err = fmt.Errorf("%w: %w", err, context.Cause(ctx))
 		}
 	}
 	return report, err
+}
+
+// Start is [Controller.Call] without the wait: it sends, and returns. Unless the action is refused, done gets its
+// report and error once, at the latest before cancel returns. It must be brief and not call the controller.
+func (c *Controller) Start(call Call, done func(*action.Report, error)) (cancel func(), err error) {
+	c.server.Lock()
+	defer c.server.Unlock()
+	if c.closed {
+		return nil, ErrClosed
+	}
+	if err := c.hub.begin(call, done); err != nil {
+		return nil, err
+	}
+	serial := c.hub.serial
+	return func() {
+		c.server.Lock()
+		defer c.server.Unlock()
+		if c.hub.serial == serial {
+			c.hub.cancel()
+		}
+	}, nil
 }
 
 // Report copies the report of the running action, or else of the last one, without the ranks' attached bytes.

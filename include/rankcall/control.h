@@ -108,9 +108,8 @@ typedef struct rankcall_call {
     int32_t padding;
 } rankcall_call;
 
-/* Runs one action and blocks until it ends. Results and *report are as for rankcall_engine_process, but a
- * call that is cancelled before it has begun has no report. Ranks that are absent or lost are reported lost
- * at once. */
+/* Runs one action and blocks until it ends. Results and *report are as for rankcall_engine_process. Ranks
+ * that are absent or lost are reported lost at once. */
 rankcall_code rankcall_controller_call(rankcall_controller *controller, const rankcall_call *call,
                                        rankcall_report **report, rankcall_error *error);
 

@@ -125,11 +125,16 @@ func (c *Conn) setBlocked(blocked bool) error {
 		return nil
 	}
 	c.blocked = blocked
-	events := uint32(unix.EPOLLIN)
-	if blocked {
+	return c.watch(unix.EPOLL_CTL_MOD)
+}
+
+// watch has the loop told of changes. It also has it told of what is ready now, which an edge would not.
+func (c *Conn) watch(op int) error {
+	events := uint32(unix.EPOLLIN | unix.EPOLLRDHUP | unix.EPOLLET)
+	if c.blocked {
 		events |= unix.EPOLLOUT
 	}
-	return c.server.watch(unix.EPOLL_CTL_MOD, int(c.fd), events)
+	return c.server.watch(op, int(c.fd), events)
 }
 
 // transfer sends or receives. The socket never blocks, so the scheduler need not be told of the call.
@@ -150,7 +155,13 @@ func (c *Conn) serve(events uint32) {
 		}
 	}()
 	if events&^unix.EPOLLOUT != 0 {
-		c.read()
+		// Unless more may be waiting, or the end of the stream behind it, the next edge will do.
+		n := c.read()
+		if more := n == chunkSize || n > 0 && events&^(unix.EPOLLIN|unix.EPOLLOUT) != 0; more && c.open() {
+			if err := c.watch(unix.EPOLL_CTL_MOD); err != nil {
+				c.breakOff(err)
+			}
+		}
 	}
 	if events&unix.EPOLLOUT != 0 && c.blocked && c.open() {
 		if err := c.flush(); err != nil {
@@ -162,7 +173,7 @@ func (c *Conn) serve(events uint32) {
 }
 
 // read reads once, so that a flood from one peer takes its turn like the rest.
-func (c *Conn) read() {
+func (c *Conn) read() int {
 	n, err := c.transfer(unix.SYS_RECVFROM, c.server.inbound)
 	switch {
 	case err == unix.EAGAIN:
@@ -175,6 +186,7 @@ func (c *Conn) read() {
 	default:
 		c.peer.Received(c.server.inbound[:n])
 	}
+	return n
 }
 
 // ended lets a handshake read what came before the end, which is likely to say more than cause does.

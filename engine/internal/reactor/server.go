@@ -169,7 +169,7 @@ func (s *Server) accept() {
 			c := &Conn{server: s, fd: int32(fd), address: addressOf(address)}
 			s.conns[c.fd] = c
 			c.peer = s.owner.Accepted(c)
-			if err := s.watch(unix.EPOLL_CTL_ADD, fd, unix.EPOLLIN); err != nil {
+			if err := c.watch(unix.EPOLL_CTL_ADD); err != nil {
 				c.breakOff(err)
 			}
 		case unix.EAGAIN:
