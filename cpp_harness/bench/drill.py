@@ -1,7 +1,7 @@
 """Measures a controller with real workers: the `rankcall` command at both ends, on loopback.
 
-    drill.py COMMAND time RANKS ACTIONS [--tls DIRECTORY]   the median nanoseconds of an action
-    drill.py COMMAND scale RANKS                            joining, memory, and naming a killed rank
+drill.py COMMAND time RANKS ACTIONS [--tls DIRECTORY]   the median nanoseconds of an action
+drill.py COMMAND scale RANKS                            joining, memory, and naming a killed rank
 """
 
 from __future__ import annotations
@@ -84,7 +84,11 @@ def job(command: str, world: int, tls: Path | None = None) -> Iterator[Job]:
         if tls is not None:
             password = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "password"
             password.write_text("secret")
-            flags = [f"--tls-cert={tls}/good.pem", f"--tls-key={tls}/good-pkcs8.key", f"--tls-ca={tls}/ca.pem"]
+            flags = [
+                f"--tls-cert={tls}/good.pem",
+                f"--tls-key={tls}/good-pkcs8.key",
+                f"--tls-ca={tls}/ca.pem",
+            ]
             flags.append(f"--tls-key-password-file={password}")
         yield Job(command, world, flags, stack)
 
@@ -128,7 +132,9 @@ def measure_scale(command: str, ranks: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("command", help="the rankcall program")
     parser.add_argument("what", choices=["time", "scale"])
     parser.add_argument("ranks", type=int)
