@@ -12,19 +12,4 @@ package main
 */
 import "C"
 
-import "runtime"
-
-// Go sizes itself for the whole machine, which on 192 cores costs the host dozens of threads.
-const defaultParallelism = 2
-
-func init() { runtime.GOMAXPROCS(defaultParallelism) }
-
-//export rc_go_set_parallelism
-func rc_go_set_parallelism(threads C.int32_t, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
-		runtime.GOMAXPROCS(int(threads))
-		return nil
-	})
-}
-
 func main() {}

@@ -135,7 +135,8 @@ add_cases(neighbour CASES after_ours)
 add_cases(neighbour CASES guard_keeps_preemption WAYS dlopen)
 add_cases(signals CASES sigurg_while_loading WAYS dlopen)
 add_cases(runtime CASES late_variables)
-add_cases(runtime CASES many_cores ENVIRONMENT GOMAXPROCS=192)
+# With this many, the runtime always collects once before the library can lower the number.
+add_cases(runtime CASES many_cores ENVIRONMENT GOMAXPROCS=256)
 add_cases(runtime CASES dlclose WAYS dlopen)
 add_cases(adapter CASES never_initialised destroyed_in_child static_tls WAYS dlopen
           ENVIRONMENT RANKCALL_LIBRARY=${library})

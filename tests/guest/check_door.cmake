@@ -11,7 +11,8 @@ foreach(path ${go_files})
   endif()
 endforeach()
 
-set(guarded_call "RC_GO\\([a-zA-Z_&]+,[ \n\\\\]*rc_go_[a-z0-9_]+\\(")
+# The other two macros pass their last argument to RC_GO.
+set(guarded_call "(RC_GO|RC_AWAIT|RC_RETURN_FILLED)\\(([a-zA-Z_&0-9-]+,[ \n\\\\]*)+rc_go_[a-z0-9_]+\\(")
 set(guarded_calls 0)
 file(GLOB c_files ${CAPI}/*.c ${CAPI}/*.h)
 foreach(path ${c_files})

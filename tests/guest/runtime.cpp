@@ -43,7 +43,7 @@ size_t ThreadsAfterGarbage() {
 
 void FewThreadsUntilAsked() {
     const char *cores = getenv("GOMAXPROCS");
-    CHECK(cores != nullptr && strcmp(cores, "192") == 0);
+    CHECK(cores != nullptr && atoi(cores) >= 192);
     Load();
     const size_t threads = ThreadsAfterGarbage();
     dprintf(STDOUT_FILENO, "%zu threads\n", threads);
