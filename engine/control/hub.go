@@ -38,6 +38,9 @@ type hub struct {
 	rear rearguard
 	// quietUntil is when a lack of descriptors may be logged again.
 	quietUntil time.Duration
+	// rejected is what has been logged, and is forgotten at rejectedUntil.
+	rejected      map[rejection]bool
+	rejectedUntil time.Duration
 
 	board   *board.Board
 	machine *action.Machine
@@ -68,8 +71,6 @@ type member struct {
 	fault    mindIOFault // The last that a MindIO processor's heartbeat showed.
 	faults   uint64      // How many of our worker's have come.
 	leaving  bool        // A MindIO processor has said that it is shutting down.
-	// turnedAway is the incarnation that was last refused this rank, so that its retries are logged once.
-	turnedAway string
 
 	// The rank was offered this group of the action with this serial. owed is true until its callback.
 	serial uint64

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"time"
 
 	"go.uber.org/zap"
@@ -22,6 +23,9 @@ const (
 	strangerFrame = 64 << 10
 	// starvedQuiet is the least time between two warnings about a lack of descriptors.
 	starvedQuiet = 10 * time.Second
+	// For rejectionQuiet, up to maxRejections that have been logged are not logged again.
+	rejectionQuiet = 10 * time.Minute
+	maxRejections  = 1024
 )
 
 var (
@@ -68,6 +72,24 @@ func (h *hub) starved(cause error) {
 func (h *hub) makeRoom(cause error) {
 	if oldest := h.strangers.Front(); oldest != nil {
 		oldest.Value.(*peer).Broken(cause)
+	}
+}
+
+// rejection is what a worker that keeps trying would have logged again and again.
+type rejection struct {
+	from  netip.Addr
+	cause string
+}
+
+// reject counts a connection that did not join, and logs it unless the same has just been said of its host.
+func (h *hub) reject(from netip.AddrPort, cause error) {
+	h.totals.Rejected++
+	if now := h.clock.now(); now >= h.rejectedUntil || len(h.rejected) >= maxRejections {
+		h.rejected, h.rejectedUntil = map[rejection]bool{}, now+rejectionQuiet
+	}
+	if r := (rejection{from.Addr(), cut(rootCause(cause), MaxName)}); !h.rejected[r] {
+		h.rejected[r] = true
+		h.log.Warn("rejected a connection", zap.Stringer("from", from), zap.Error(cause))
 	}
 }
 
@@ -192,11 +214,7 @@ func (p *peer) greet(w welcome) {
 
 func (p *peer) refuse(who introduction, cause error, retry bool) {
 	p.greet(welcome{Refusal: cause.Error(), Retry: retry})
-	if m := &p.hub.members[p.rank]; m.turnedAway != who.Incarnation || p.stranger == nil {
-		m.turnedAway = who.Incarnation
-		p.Broken(fmt.Errorf("process %d on %q: %w", who.PID, who.Host, cause))
-	}
-	p.close()
+	p.Broken(fmt.Errorf("process %d on %q: %w", who.PID, who.Host, cause))
 }
 
 func (p *peer) nextSeq() uint32 {
@@ -232,8 +250,7 @@ func (p *peer) Broken(cause error) {
 	}
 	h := p.hub
 	if p.stranger != nil {
-		h.totals.Rejected++
-		h.log.Warn("rejected a connection", zap.Stringer("from", p.link.Address()), zap.Error(cause))
+		h.reject(p.link.Address(), cause)
 	} else {
 		h.linkBroke(p.rank, cause)
 	}

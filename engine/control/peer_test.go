@@ -42,6 +42,21 @@ func TestADuplicateWaitsForItsRankAndIsLoggedOnce(t *testing.T) {
 	assert.True(t, duplicate.joined)
 }
 
+func TestWorkersThatKeepTryingAreLoggedOnceInAWhile(t *testing.T) {
+	s := simulate(t, ControllerConfig{World: 1})
+	tryAll := func() {
+		for try := range int32(10) {
+			s.accept().peer.Received(acclink.AppendHello(nil, 1+try%2))
+		}
+	}
+	tryAll()
+	assert.Equal(t, 2, s.logs.Len())
+	assert.EqualValues(t, 10, s.hub.totals.Rejected)
+	s.pass(rejectionQuiet)
+	tryAll()
+	assert.Equal(t, 4, s.logs.Len())
+}
+
 func TestStrangersHaveALimitedTime(t *testing.T) {
 	s, workers := populated(t, ControllerConfig{World: 2})
 	silent, greeted := s.accept(), s.hello(1)
