@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/cgo"
+	"sync"
 	"unsafe"
 
 	"rankcall/engine/action"
@@ -22,6 +23,8 @@ type controller struct {
 	control *control.Controller
 	// drained tells watchEvents that the controller's queue has been found empty.
 	drained chan struct{}
+	// looking makes one step of a look at the queue and the update of hasItems.
+	looking sync.Mutex
 }
 
 func controllerOf(object C.rc_object) *controller { return cgo.Handle(object).Value().(*controller) }
@@ -61,15 +64,33 @@ func rc_go_controller_create(in *C.rankcall_controller_config, bell *C.uint32_t,
 	})
 }
 
+// watchEvents wakes C when an event comes. It takes none: they stay in the controller's bounded queue.
+func (c *controller) watchEvents() {
+	for c.control.WaitForEvent(context.Background()) == nil {
+		c.lookAtEvents()
+		<-c.drained
+	}
+}
+
 func (c *controller) Close() error {
-	close(c.drained)
+	defer c.lookAtEvents() // A closed controller has none, which ends watchEvents.
 	return c.control.Close()
 }
 
-// watchEvents wakes C when an event comes. It takes none: they stay in the controller's bounded queue.
-func (c *controller) watchEvents() {
-	for open := true; open && c.control.WaitForEvent(context.Background()) == nil; _, open = <-c.drained {
+func (c *controller) lookAtEvents() {
+	c.looking.Lock()
+	defer c.looking.Unlock()
+	if c.control.WaitForEvent(noTime) == nil {
 		c.update(func() { c.hasItems = true })
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.hasItems = false
+	c.refreshFD()
+	select {
+	case c.drained <- struct{}{}:
+	default:
 	}
 }
 
@@ -82,16 +103,7 @@ var noTime = func() context.Context {
 
 func (c *controller) takeEvent() (control.Event, bool) {
 	event, err := c.control.NextEvent(noTime)
-	if c.control.WaitForEvent(noTime) != nil {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.hasItems = false
-		c.refreshFD()
-		select {
-		case c.drained <- struct{}{}:
-		default:
-		}
-	}
+	c.lookAtEvents()
 	return event, err == nil
 }
 
@@ -134,8 +146,16 @@ func rc_go_controller_wait_for_world(object C.rc_object, wait *C.rc_wait, missin
 func readCall(in *C.rankcall_call) (control.Call, error) {
 	var r reader
 	groups := structs(&r, in.groups, in.group_count, "rankcall_call_group", func(g *C.rankcall_call_group) control.Group {
+		var ranks []int32
+		if g.everyone == 0 {
+			ranks = r.ranks(g.ranks, g.rank_count)
+		}
+		// An empty list must not mean everyone: it is what a filter that matched no rank leaves.
+		if (g.everyone != 0) == (g.rank_count > 0) {
+			r.fail(badArgument("a group needs either ranks or `everyone`"))
+		}
 		return control.Group{
-			Ranks:   r.ranks(g.ranks, g.rank_count),
+			Ranks:   ranks,
 			Payload: r.bytes(g.payload, g.payload_size, "the payload"),
 			MindIO:  r.mindIORequest(g.mindio),
 		}

@@ -82,3 +82,10 @@ bool rc_wait_sleep(rc_service *service, const rc_wait *wait) {
     }
     return wait->again;
 }
+
+/* Work is left only if the log sink threw. */
+void rc_wait_end(rc_wait *wait) {
+    if (wait->task != 0) {
+        (void)RC_GO(NULL, rc_go_task_abandon(wait->task, NULL));
+    }
+}

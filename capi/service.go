@@ -130,7 +130,17 @@ func (s *service) await(wait *C.rc_wait, start starter) (_ any, err error) {
 		return nil, nil
 	}
 	cgo.Handle(wait.task).Delete()
+	wait.task = 0
 	return t.value, t.err
+}
+
+//export rc_go_task_abandon
+func rc_go_task_abandon(object C.rc_object, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error {
+		defer cgo.Handle(object).Delete()
+		cgo.Handle(object).Value().(*task).stop(context.Canceled)
+		return nil
+	})
 }
 
 // onGoroutine makes work of a call that blocks.

@@ -37,7 +37,7 @@ rankcall_code rc_service_fd(void *handle, rc_kind kind, int *fd, rankcall_error 
 /* Calls a Go export, which takes `&wait`, until it no longer asks to be called again. Gives its last code. */
 #define RC_AWAIT(service, timeout_ms, error, call)                                                           \
     ({                                                                                                       \
-        rc_wait wait = rc_wait_begin(service, timeout_ms);                                                   \
+        __attribute__((cleanup(rc_wait_end))) rc_wait wait = rc_wait_begin(service, timeout_ms);             \
         rankcall_code awaited;                                                                               \
         do {                                                                                                 \
             rc_wait_look(service, &wait);                                                                    \
@@ -49,6 +49,7 @@ rankcall_code rc_service_fd(void *handle, rc_kind kind, int *fd, rankcall_error 
 rc_wait rc_wait_begin(rc_service *service, int64_t timeout_ms);
 void rc_wait_look(rc_service *service, rc_wait *wait);
 bool rc_wait_sleep(rc_service *service, const rc_wait *wait);
+void rc_wait_end(rc_wait *wait);
 
 #pragma GCC visibility pop
 

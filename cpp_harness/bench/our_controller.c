@@ -29,7 +29,7 @@ void controller_await_world(void) {
 
 void controller_act(void) {
     rankcall_mindio_request clean = {.struct_size = sizeof clean, .op = RANKCALL_OP_DEVICE_CLEAN};
-    rankcall_call_group everyone = {.struct_size = sizeof everyone, .mindio = &clean};
+    rankcall_call_group everyone = {.struct_size = sizeof everyone, .mindio = &clean, .everyone = 1};
     rankcall_call call = {.struct_size = sizeof call, .groups = &everyone, .group_count = 1};
     rankcall_report *report;
     check(rankcall_controller_call(controller, &call, &report, &error));

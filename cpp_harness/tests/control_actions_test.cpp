@@ -50,6 +50,7 @@ TEST(a_mindio_request_arrives_field_for_field) {
     call.group.mindio = &repair;
     call.group.ranks = ranks.data();
     call.group.rank_count = 1;
+    call.group.everyone = 0;
     auto running = controller.Start(call);
 
     const rankcall_request request = worker.Next();
@@ -78,7 +79,7 @@ TEST(each_group_gets_its_own_mindio_body) {
         saves[rank].store_ok = rank;
         saves[rank].groups = &saved[rank];
         saves[rank].group_count = 1;
-        groups[rank] = {sizeof groups[rank], &ranks[rank], 1, nullptr, 0, &saves[rank]};
+        groups[rank] = {sizeof groups[rank], &ranks[rank], 1, nullptr, 0, &saves[rank], 0, 0};
     }
     NamedCall call(nullptr);
     call.groups = groups;

@@ -46,9 +46,14 @@ TEST(a_bad_call_is_refused_by_name) {
     CHECK_REFUSED(ARGUMENT, "needs a name", call([](auto &c) { c.name = nullptr; }, error));
     CHECK_REFUSED(ARGUMENT, "NULL", call([](auto &c) { c.groups = nullptr; }, error));
     CHECK_REFUSED(ARGUMENT, "struct_size", call([](auto &c) { c.group.struct_size = 0; }, error));
-    CHECK_REFUSED(ARGUMENT, "ranks is NULL", call([](auto &c) { c.group.rank_count = 1; }, error));
-    CHECK_REFUSED(ARGUMENT, "rank 2",
-                  call([&](auto &c) { c.group.ranks = &outside, c.group.rank_count = 1; }, error));
+    CHECK_REFUSED(ARGUMENT, "either ranks or", call([](auto &c) { c.group.everyone = 0; }, error));
+    CHECK_REFUSED(ARGUMENT, "either ranks or", call([](auto &c) { c.group.rank_count = 1; }, error));
+    CHECK_REFUSED(ARGUMENT, "ranks is NULL",
+                  call([](auto &c) { c.group.everyone = 0, c.group.rank_count = 1; }, error));
+    CHECK_REFUSED(
+        ARGUMENT, "rank 2",
+        call([&](auto &c) { c.group.everyone = 0, c.group.ranks = &outside, c.group.rank_count = 1; },
+             error));
     CHECK_REFUSED(ARGUMENT, "10477568", call([](auto &c) { c.group.payload_size = SIZE_MAX; }, error));
     CHECK_REFUSED(ARGUMENT, "step", call(pausing, error));
     pause.unit_count = 1;

@@ -32,6 +32,7 @@ struct NamedCall : rankcall_call {
         : rankcall_call(Blank<rankcall_call>()), payload(std::move(bytes)) {
         group.payload = payload.data();
         group.payload_size = payload.size();
+        group.everyone = 1;
         name = actionName;
         groups = &group;
         group_count = 1;

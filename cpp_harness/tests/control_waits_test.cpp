@@ -6,6 +6,7 @@
 
 #include <filesystem>
 #include <mutex>
+#include <utility>
 
 #include "control_fixture.h"
 
@@ -101,6 +102,47 @@ TEST(descriptors_are_readable_while_there_is_something_to_take) {
     CHECK(!Readable(requests, 0));
     worker.Reply(request);
     Await(running);
+}
+
+TEST(a_descriptor_is_quiet_once_the_last_event_is_taken) {
+    const Controller controller(1);
+    const Worker worker(controller, 0);
+    int events;
+    CHECK_OK(rankcall_controller_fd(controller, &events, error));
+    auto event = Blank<rankcall_event>();
+    for (int i = 0; i < 2000; i++) {
+        while (rankcall_controller_next_event(controller, 0, &event, nullptr, 0, nullptr) != RANKCALL_OK) {
+        }
+        std::this_thread::yield();
+        CHECK(!Readable(events, 0));
+        CHECK_OK(rankcall_worker_raise_fault(worker, "again", error));
+    }
+}
+
+TEST(a_sink_that_throws_ends_the_call) {
+    static bool throwing = true;
+    auto config = ControllerConfig(2);
+    config.log_level = RANKCALL_LOG_WARN;
+    config.log_sink = [](void *, int32_t, const char *) {
+        if (std::exchange(throwing, false)) {
+            throw std::runtime_error("from the sink");
+        }
+    };
+    const Controller controller(config);
+    const Worker worker(controller, 0);
+    const NamedCall call("hang");
+    auto running = controller.Start(call);
+    worker.Next();
+    CHECK_OK(rankcall_worker_raise_fault(worker, "logged", error));
+    try {
+        Await(running);
+    } catch (const std::runtime_error &) {
+        rankcall_report *last;
+        CHECK_OK(rankcall_controller_report(controller, &last, error));
+        CHECK_EQ(Report(last).Summary().result, RANKCALL_RESULT_CANCELLED);
+        return;
+    }
+    CHECK(false);
 }
 
 TEST(log_lines_reach_the_sink_on_the_callers_thread) {

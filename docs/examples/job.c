@@ -43,7 +43,7 @@ int main(void) {
     OR_DIE(rankcall_controller_wait_for_world(controller, 60000, NULL, 0, NULL, &error));
 
     rankcall_call_group everyone = {
-        .struct_size = sizeof everyone, .payload = "step-1200", .payload_size = 9};
+        .struct_size = sizeof everyone, .payload = "step-1200", .payload_size = 9, .everyone = 1};
     rankcall_call call = {
         .struct_size = sizeof call, .name = "checkpoint", .groups = &everyone, .group_count = 1};
     rankcall_report *report;

@@ -5,10 +5,11 @@
  *
  * Waits  `timeout_ms` is 0 to look without waiting and negative to wait for ever. A wait that runs out gives
  *        RANKCALL_ERR_TIMEOUT. One that the object's cancel or destroy call ends gives
- * RANKCALL_ERR_CANCELLED. Logs   Lines are queued, and go to the sink during the object's waits and its
- * destruction; so on several threads at once, if several wait. fork   A forked child closes the library's
- * sockets at once, so that it cannot hide its parent's death. Text   Strings are NUL-terminated UTF-8.
- * Configs and calls are copied.
+ *        RANKCALL_ERR_CANCELLED.
+ * Logs   Lines are queued, and go to the sink during the object's waits and its destruction; so on several
+ *        threads at once, if several wait.
+ * fork   A forked child closes the library's sockets at once, so that it cannot hide its parent's death.
+ * Text   Strings are NUL-terminated UTF-8. Configs and calls are copied.
  */
 #ifndef RANKCALL_CONTROL_H
 #define RANKCALL_CONTROL_H
@@ -90,11 +91,13 @@ rankcall_code rankcall_controller_wait_for_world(rankcall_controller *controller
 /* One message and the ranks that get it. */
 typedef struct rankcall_call_group {
     size_t struct_size;
-    const int32_t *ranks; /* NULL, with a count of 0, is the whole world. */
+    const int32_t *ranks; /* At least one, unless `everyone` is set. */
     size_t rank_count;
     const void *payload; /* Of a named action. */
     size_t payload_size;
     const rankcall_mindio_request *mindio; /* Of one of MindIO's ops. */
+    int32_t everyone;                      /* 1 stands for the whole world, in place of `ranks`. */
+    int32_t padding;
 } rankcall_call_group;
 
 /* It has a name, or else each of its groups has a MindIO request for the same op. */
@@ -103,7 +106,7 @@ typedef struct rankcall_call {
     const char *name;
     const rankcall_call_group *groups; /* A rank may be in only one. */
     size_t group_count;
-    int64_t timeout_ms; /* How long ranks have to answer. 0 takes the controller's. */
+    int64_t timeout_ms; /* For answers. 0 takes the controller's, or 5 s for `collection`. */
     int32_t policy;     /* DEFAULT takes the controller's. */
     int32_t padding;
 } rankcall_call;
@@ -155,8 +158,8 @@ typedef struct rankcall_worker_config {
     const char *connect; /* The controller's "HOST:PORT". */
     const char *job;
     const rankcall_tls *tls;
-    const rankcall_mindio_replicas
-        *replicas; /* A MindIO controller acts only once every rank has sent these. */
+    /* A MindIO controller acts only once every rank has sent these. */
+    const rankcall_mindio_replicas *replicas;
     int32_t rank;
     int32_t insecure; /* 1 allows an address other than loopback without TLS. */
     int32_t log_level;
@@ -176,7 +179,8 @@ rankcall_code rankcall_worker_destroy(rankcall_worker *worker, rankcall_error *e
 rankcall_code rankcall_worker_cancel(rankcall_worker *worker, rankcall_error *error);
 
 /* Has actions with this name handed to rankcall_worker_next_request. MindIO's ops are named "mindio.saveckpt"
- * and so on, and NULL stands for every name. Any other action fails at once. */
+ * and so on, and NULL stands for every name. Any other action fails at once, but for `collection`, which the
+ * worker then answers, and the ops that have no reply. */
 rankcall_code rankcall_worker_handle(rankcall_worker *worker, const char *name, rankcall_error *error);
 
 /* Joins in the background. The worker then sends heartbeats, whatever your threads do, and reconnects. */

@@ -215,9 +215,8 @@ rankcall_code rankcall_engine_report(rankcall_engine *engine, rankcall_report **
 /* ---- Events ----
  *
  * These four never enter Go. After a thread's first call they take no lock, and allocate only to copy an
- * attachment. An event that is
- * rejected changes nothing: ARGUMENT if it is malformed, STALE if nothing expects it, STATE before the engine
- * is initialised. */
+ * attachment. An event that is rejected changes nothing: ARGUMENT if it is malformed, STALE if nothing
+ * expects it, STATE before the engine is initialised. */
 
 enum { RANKCALL_SENT = 0, RANKCALL_SEND_TIMEOUT = 1, RANKCALL_LINK_BROKEN = 2 };
 
