@@ -13,10 +13,16 @@ SYSROOT = $(BUILD)/conda/$(ARCH)/$(ARCH)-conda-linux-gnu/sysroot
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all library demo preload install aarch64 portable abi-update bench lint format clean
-.PHONY: test test-go test-native test-long test-slow test-asan test-aarch64 test-portable
+.PHONY: all library demo preload install aarch64 portable wheel portable-wheel abi-update
+.PHONY: test test-go test-native test-python test-long test-slow test-asan test-aarch64 test-portable
+.PHONY: test-wheel test-torch bench bench-python lint format clean
 
+# Python environments. Each is made from the file of its name in .ci/requirements.
 TOOLS := $(BUILD)/tools
+PYTEST := $(BUILD)/pytest
+TORCH := $(BUILD)/torch
+WITH_PACKAGE := PYTHONPATH="$(CURDIR)/capi/python" RANKCALL_LIBRARY="$(abspath $(BUILD))/lib/librankcall.so"
+
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(TEST_JOBS)
 sources = $(shell find capi cpp_harness docs include tests $(foreach e,$(1),-name '*.$(e)' -print -o) -false)
 
@@ -78,22 +84,34 @@ portable: $(if $(filter file,$(origin SYSROOT)),$(BUILD)/conda/$(ARCH)/ready)
 	$(call build,$(PORTABLE)-build,all)
 	DESTDIR= cmake --install $(PORTABLE)-build --prefix "$(abspath $(PORTABLE))"
 
+WHEEL = $(PYTEST)/bin/pip wheel --disable-pip-version-check --no-deps --wheel-dir $(BUILD)/dist .
+
+wheel: $(PYTEST)/ready
+	$(WHEEL)
+
+# The check keeps the tag true, whatever SYSROOT holds.
+portable-wheel: portable $(PYTEST)/ready
+	$(PYTHON) -B tests/packaging/portable/check_versions.py $(PORTABLE)/lib/librankcall.so
+	SKBUILD_CMAKE_ARGS="$$(printf '%s;' $(PORTABLE_TOOLCHAIN))" \
+	    SKBUILD_WHEEL_TAGS="py3-none-manylinux_2_17_$(ARCH);py3-none-manylinux2014_$(ARCH)" $(WHEEL)
+
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 CONDA_PLATFORM_x86_64 := linux-64
 CONDA_PLATFORM_aarch64 := linux-aarch64
+
+CONDA_CREATE = $(CONDA) create --yes --quiet --prefix "$(abspath $(@D))" --override-channels --channel conda-forge
 
 # The libgcc is for test-portable: this machine's own does not load with glibc 2.17.
 $(BUILD)/conda/%/ready:
 	$(if $(CONDA_PLATFORM_$*),,$(error ARCH must be x86_64 or aarch64, not $*))
 	$(if $(CONDA),,$(error install micromamba to fetch the glibc 2.17 sysroot, or name your own with SYSROOT=DIR))
 	rm -rf $(@D)
-	$(CONDA) create --yes --quiet --prefix "$(abspath $(@D))" --override-channels --channel conda-forge \
-	    sysroot_$(CONDA_PLATFORM_$*)=2.17 libgcc-devel_$(CONDA_PLATFORM_$*)
+	$(CONDA_CREATE) sysroot_$(CONDA_PLATFORM_$*)=2.17 libgcc-devel_$(CONDA_PLATFORM_$*)
 	touch $@
 
 # ---- Tests ----
 
-test: test-go test-native
+test: test-go test-native test-python
 
 test-go:
 	CGO_ENABLED=0 go build ./engine/...
@@ -102,13 +120,31 @@ test-go:
 test-native: all
 	cd $(BUILD) && $(CTEST) --label-exclude slow
 
-test-long: test-slow test-asan test-aarch64
+test-python: library $(PYTEST)/ready
+	$(WITH_PACKAGE) $(PYTEST)/bin/pytest tests/python
+
+test-long: test-slow test-wheel test-torch test-asan test-aarch64
 	$(MAKE) test-portable ARCH=x86_64
 	$(MAKE) test-portable ARCH=aarch64
 
 test-slow: all
 	@$(call need,pkg-config,pkgconf)
 	cd $(BUILD) && $(CTEST) --label-regex slow
+
+# The oldest Python that the package allows, and the newest.
+OTHER_PYTHONS = $(BUILD)/python-3.9 $(BUILD)/python-3.15
+
+test-wheel: wheel portable-wheel $(OTHER_PYTHONS:=/ready)
+	$(PYTEST)/bin/pytest tests/python/install --wheels $(BUILD)/dist $(OTHER_PYTHONS:%=--python %/bin/python)
+
+$(BUILD)/python-%/ready:
+	$(if $(CONDA),,$(error install micromamba to fetch Python $*))
+	rm -rf $(@D)
+	$(CONDA_CREATE) python=$*
+	touch $@
+
+test-torch: library $(TORCH)/ready
+	$(WITH_PACKAGE) $(TORCH)/bin/pytest tests/torch
 
 test-asan:
 	cmake -S . -B $(BUILD)/asan -DRANKCALL_ASAN=ON
@@ -128,7 +164,10 @@ test-portable: portable
 
 # ---- Benchmarks ----
 
-bench: bench-engine bench-controller bench-tls
+bench: bench-engine bench-controller bench-tls bench-python
+
+bench-python: library $(TORCH)/ready
+	@$(WITH_PACKAGE) $(TORCH)/bin/python cpp_harness/bench/python_call.py
 
 bench-%: $(ALL_CONFIGURED)
 	@$(call build,$(BUILD),$@)
@@ -151,13 +190,17 @@ format: $(TOOLS)/ready
 	@$(TOOLS)/bin/clang-format -i $(call sources,c h cpp hpp)
 	$(TOOLS)/bin/ruff format
 
-$(TOOLS)/ready: .ci/requirements.txt
-	$(PYTHON) -m venv $(TOOLS)
-	$(TOOLS)/bin/pip install --quiet --disable-pip-version-check --requirement $<
-	touch $@
-
 $(TOOLS)/bin/staticcheck:
 	GOBIN=$(abspath $(@D)) go install honnef.co/go/tools/cmd/staticcheck@v0.8.2
+
+# ---- Environments ----
+
+$(TOOLS)/ready $(PYTEST)/ready $(TORCH)/ready: $(BUILD)/%/ready: .ci/requirements/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+$(TORCH)/ready: .ci/requirements/pytest.txt
 
 clean:
 	rm -rf $(BUILD)

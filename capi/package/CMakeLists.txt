@@ -20,3 +20,6 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/rankcall-config.cmake
 file(RELATIVE_PATH pkgconfig_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(rankcall.pc.in rankcall.pc @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/rankcall.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+# The wheel holds only the library, beside the package's modules. It cannot hold a symbolic link.
+install(PROGRAMS ${library} DESTINATION rankcall RENAME ${soname} COMPONENT python EXCLUDE_FROM_ALL)
