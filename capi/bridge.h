@@ -56,10 +56,18 @@ typedef struct rc_step {
     rankcall_code verdict;            /* FINISH */
 } rc_step;
 
+/* What a service's waits sleep on. Log lines have a bell of their own, so that their thread is not woken for
+ * every action. */
+typedef struct rc_bells {
+    uint32_t work;
+    uint32_t log;
+} rc_bells;
+
 /* One wait of a service. C shows it to Go again and again, and sleeps in between. */
 typedef struct rc_wait {
     /* C's own. */
     int64_t until_ns;
+    uint32_t *bell;
     uint32_t cancels;
     uint32_t rings;
 

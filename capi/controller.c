@@ -14,7 +14,7 @@ rankcall_code rankcall_controller_create(const rankcall_controller_config *confi
     rc_service *service;
     RC_TRY(rc_service_allocate(config->log_sink, config->log_user, &service, error));
     rankcall_code code = RC_GO(error, rc_go_controller_create((rankcall_controller_config *)config,
-                                                              &service->bell, &service->object, error));
+                                                              &service->bells, &service->object, error));
     void *handle;
     code = rc_service_open(service, code, RC_CONTROLLER, &handle, error);
     *controller = handle;
@@ -26,7 +26,14 @@ rankcall_code rankcall_controller_destroy(rankcall_controller *controller, rankc
 }
 
 rankcall_code rankcall_controller_cancel(rankcall_controller *controller, rankcall_error *error) {
+    USE_CONTROLLER(controller, error);
+    RC_TRY(RC_GO(error, rc_go_controller_cancel_begun(service->object, error)));
     return rc_service_cancel(controller, RC_CONTROLLER, error);
+}
+
+rankcall_code rankcall_controller_wait_log(rankcall_controller *controller, int64_t timeout_ms,
+                                           rankcall_error *error) {
+    return rc_service_wait_log(controller, RC_CONTROLLER, timeout_ms, error);
 }
 
 rankcall_code rankcall_controller_fd(rankcall_controller *controller, int *fd, rankcall_error *error) {
@@ -63,7 +70,7 @@ rankcall_code rankcall_controller_wait_for_world(rankcall_controller *controller
         RC_NEED(missing, error);
     }
     rc_ranks out = {missing, capacity, 0};
-    rankcall_code code = RC_AWAIT(service, timeout_ms, error,
+    rankcall_code code = RC_AWAIT(service, work, timeout_ms, error,
                                   rc_go_controller_wait_for_world(service->object, &wait, &out, error));
     if (count != NULL) {
         *count = out.count;
@@ -79,11 +86,34 @@ rankcall_code rankcall_controller_call(rankcall_controller *controller, const ra
     USE_CONTROLLER(controller, error);
     RC_TRY(RC_CHECK(rankcall_call, call, 1, error));
     rc_object object = 0;
-    rankcall_code code = RC_AWAIT(service, -1, error,
+    rankcall_code code = RC_AWAIT(service, work, -1, error,
                                   rc_go_controller_call(service->object, &wait, (rankcall_call *)call,
                                                         report != NULL ? &object : NULL, error));
     if (object != 0) {
         rc_report_adopt(object, report, NULL); /* The verdict matters more than the lack of a handle. */
+    }
+    return code;
+}
+
+rankcall_code rankcall_controller_begin(rankcall_controller *controller, const rankcall_call *call,
+                                        rankcall_error *error) {
+    USE_CONTROLLER(controller, error);
+    RC_TRY(RC_CHECK(rankcall_call, call, 1, error));
+    return RC_GO(error, rc_go_controller_begin(service->object, (rankcall_call *)call, error));
+}
+
+rankcall_code rankcall_controller_finish(rankcall_controller *controller, int64_t timeout_ms,
+                                         rankcall_report **report, rankcall_error *error) {
+    if (report != NULL) {
+        *report = NULL;
+    }
+    USE_CONTROLLER(controller, error);
+    rc_object object = 0;
+    rankcall_code code =
+        RC_AWAIT(service, work, timeout_ms, error,
+                 rc_go_controller_finish(service->object, &wait, report != NULL ? &object : NULL, error));
+    if (object != 0) {
+        rc_report_adopt(object, report, NULL);
     }
     return code;
 }
@@ -109,6 +139,6 @@ rankcall_code rankcall_controller_next_event(rankcall_controller *controller, in
         RC_NEED(ranks, error);
     }
     rc_ranks out = {ranks, capacity, 0};
-    return RC_AWAIT(service, timeout_ms, error,
+    return RC_AWAIT(service, work, timeout_ms, error,
                     rc_go_controller_next_event(service->object, &wait, event, &out, error));
 }

@@ -25,12 +25,15 @@ type controller struct {
 	drained chan struct{}
 	// looking makes one step of a look at the queue and the update of hasItems.
 	looking sync.Mutex
+
+	beginning sync.Mutex // Guards begun. It is taken before the service's lock and the controller's.
+	begun     *task      // The action that awaits rankcall_controller_finish.
 }
 
 func controllerOf(object C.rc_object) *controller { return cgo.Handle(object).Value().(*controller) }
 
 //export rc_go_controller_create
-func rc_go_controller_create(in *C.rankcall_controller_config, bell *C.uint32_t, out *C.rc_object,
+func rc_go_controller_create(in *C.rankcall_controller_config, bells *C.rc_bells, out *C.rc_object,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
 	return answer(failure, func() (err error) {
@@ -49,7 +52,7 @@ func rc_go_controller_create(in *C.rankcall_controller_config, bell *C.uint32_t,
 			ProgressLimit:    milliseconds(in.progress_limit_ms),
 		}
 		c := &controller{drained: make(chan struct{}, 1)}
-		config.Logger, err = c.start(bell, in.log_sink, in.log_level)
+		config.Logger, err = c.start(bells, in.log_sink, in.log_level)
 		if err = cmp.Or(r.err, err); err != nil {
 			return err
 		}
@@ -138,50 +141,6 @@ func rc_go_controller_wait_for_world(object C.rc_object, wait *C.rc_wait, missin
 		_, err := c.await(wait, onGoroutine(c.control.WaitForWorld))
 		if lack, ok := errors.AsType[*control.MissingError](err); ok {
 			putRanks(missing, lack.Ranks)
-		}
-		return err
-	})
-}
-
-func readCall(in *C.rankcall_call) (control.Call, error) {
-	var r reader
-	groups := structs(&r, in.groups, in.group_count, "rankcall_call_group", func(g *C.rankcall_call_group) control.Group {
-		var ranks []int32
-		if g.everyone == 0 {
-			ranks = r.ranks(g.ranks, g.rank_count)
-		}
-		// An empty list must not mean everyone: it is what a filter that matched no rank leaves.
-		if (g.everyone != 0) == (g.rank_count > 0) {
-			r.fail(badArgument("a group needs either ranks or `everyone`"))
-		}
-		return control.Group{
-			Ranks:   ranks,
-			Payload: r.bytes(g.payload, g.payload_size, "the payload"),
-			MindIO:  r.mindIORequest(g.mindio),
-		}
-	})
-	return control.Call{
-		Name: C.GoString(in.name), Groups: groups, Timeout: milliseconds(in.timeout_ms), Policy: action.Policy(in.policy),
-	}, r.err
-}
-
-//export rc_go_controller_call
-func rc_go_controller_call(object C.rc_object, wait *C.rc_wait, in *C.rankcall_call, out *C.rc_object,
-	failure *C.rankcall_error,
-) C.rankcall_code {
-	return answer(failure, func() error {
-		c := controllerOf(object)
-		value, err := c.await(wait, func(end func(any, error)) (func(error), error) {
-			call, err := readCall(in)
-			if err != nil {
-				return nil, err
-			}
-			// The caller's thread sends. Waking another for it costs a third more on a machine with few cores.
-			cancel, err := c.control.Start(call, func(report *action.Report, err error) { end(report, err) })
-			return func(error) { cancel() }, err
-		})
-		if report, _ := value.(*action.Report); report != nil && out != nil {
-			*out = C.rc_object(cgo.NewHandle(report))
 		}
 		return err
 	})

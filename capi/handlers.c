@@ -48,8 +48,7 @@ rankcall_code rankcall_engine_handle_callback(rankcall_engine *handle, int32_t r
 static rankcall_code check_attachment(const rankcall_reply *reply, rankcall_error *error) {
     if ((reply->data == NULL && reply->data_size > 0) ||
         (reply->error_text == NULL && reply->error_text_size > 0)) {
-        return malformed("bad argument: the parser gave data or error_text that is NULL but not empty",
-                         error);
+        return malformed("bad argument: the reply's data or error_text is NULL but not empty", error);
     }
     if (reply->data_size > RANKCALL_MAX_ATTACHMENT ||
         reply->error_text_size > RANKCALL_MAX_ATTACHMENT - reply->data_size) {
@@ -92,21 +91,34 @@ record_reply(rc_board *board, rc_type_hooks *hooks, const rankcall_message *mess
     return RANKCALL_OK;
 }
 
+static rankcall_code record_parsed(rc_board *board, rc_type_hooks *hooks, const rankcall_message *message,
+                                   const rankcall_reply *reply, rankcall_error *error) {
+    RC_TRY(check_attachment(reply, error));
+    /* The copy is made first, because a reply that is recorded cannot be taken back. */
+    rc_note *note = NULL;
+    if (reply->data_size > 0 || reply->error_text_size > 0) {
+        note = rc_note_new(reply->data, reply->data_size, reply->error_text, reply->error_text_size);
+        if (note == NULL) {
+            return rc_fail(error, RANKCALL_ERR_RESOURCE, "out of memory for the reply's attachment");
+        }
+    }
+    return record_reply(board, hooks, message, reply->rank, reply->sn, reply->status, note, error);
+}
+
 static rankcall_code parse_and_record(rankcall_parser parser, void *user, rc_board *board,
                                       rc_type_hooks *hooks, const rankcall_message *message,
                                       rankcall_error *error) {
     rankcall_reply reply = {.struct_size = sizeof reply, .status = 1, .rank = -1};
     parser(user, message, &reply);
-    RC_TRY(check_attachment(&reply, error));
-    /* The copy is made first, because a reply that is recorded cannot be taken back. */
-    rc_note *note = NULL;
-    if (reply.data_size > 0 || reply.error_text_size > 0) {
-        note = rc_note_new(reply.data, reply.data_size, reply.error_text, reply.error_text_size);
-        if (note == NULL) {
-            return rc_fail(error, RANKCALL_ERR_RESOURCE, "out of memory for the reply's attachment");
-        }
-    }
-    return record_reply(board, hooks, message, reply.rank, reply.sn, reply.status, note, error);
+    return record_parsed(board, hooks, message, &reply, error);
+}
+
+rankcall_code rankcall_engine_record_reply(rankcall_engine *handle, const rankcall_reply *reply,
+                                           rankcall_error *error) {
+    static rc_type_hooks no_hooks;
+    USE_BOARD(handle, error);
+    RC_TRY(RC_CHECK(rankcall_reply, reply, 1, error));
+    return record_parsed(board, &no_hooks, NULL, reply, error);
 }
 
 rankcall_code rankcall_engine_handle_reply(rankcall_engine *handle, int32_t type, const void *body,

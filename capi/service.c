@@ -36,11 +36,16 @@ rankcall_code rc_service_open(rc_service *service, rankcall_code created, rc_kin
     return code;
 }
 
+static void wake_all(rc_service *service) {
+    rc_bell_ring(&service->bells.work);
+    rc_bell_ring(&service->bells.log);
+}
+
 rankcall_code rc_service_destroy(void *handle, rc_kind kind, rankcall_error *error) {
     RC_USE_SERVICE(handle, kind, error);
     RC_TRY(rc_handle_close(pin, error));
     service->destroyed = true;
-    rc_bell_ring(&service->bell);
+    wake_all(service);
     rc_handle_retire(pin);
     close_and_free(service);
     return RANKCALL_OK;
@@ -49,7 +54,7 @@ rankcall_code rc_service_destroy(void *handle, rc_kind kind, rankcall_error *err
 rankcall_code rc_service_cancel(void *handle, rc_kind kind, rankcall_error *error) {
     RC_USE_SERVICE(handle, kind, error);
     service->cancels++;
-    rc_bell_ring(&service->bell);
+    wake_all(service);
     return RANKCALL_OK;
 }
 
@@ -59,14 +64,20 @@ rankcall_code rc_service_fd(void *handle, rc_kind kind, int *fd, rankcall_error 
     return RC_GO(error, rc_go_service_fd(service->object, fd, error));
 }
 
-rc_wait rc_wait_begin(rc_service *service, int64_t timeout_ms) {
+rankcall_code rc_service_wait_log(void *handle, rc_kind kind, int64_t timeout_ms, rankcall_error *error) {
+    RC_USE_SERVICE(handle, kind, error);
+    return RC_AWAIT(service, log, timeout_ms, error, rc_go_service_wait_log(service->object, &wait, error));
+}
+
+rc_wait rc_wait_begin(rc_service *service, uint32_t *bell, int64_t timeout_ms) {
     bool for_ever = timeout_ms < 0 || timeout_ms > INT64_MAX / 2000000;
     return (rc_wait){.until_ns = for_ever ? INT64_MAX : rc_now_ns() + timeout_ms * 1000000,
+                     .bell = bell,
                      .cancels = service->cancels};
 }
 
 void rc_wait_look(rc_service *service, rc_wait *wait) {
-    wait->rings = rc_bell_rings(&service->bell);
+    wait->rings = rc_bell_rings(wait->bell);
     wait->cancelled = service->cancels != wait->cancels || service->destroyed;
     wait->expired = rc_now_ns() >= wait->until_ns;
     wait->again = false;
@@ -78,7 +89,7 @@ bool rc_wait_sleep(rc_service *service, const rc_wait *wait) {
     }
     if (wait->again) {
         /* Past its time, a wait has only to see its work in Go stop. */
-        rc_bell_sleep(&service->bell, wait->rings, wait->expired ? INT64_MAX : wait->until_ns);
+        rc_bell_sleep(wait->bell, wait->rings, wait->expired ? INT64_MAX : wait->until_ns);
     }
     return wait->again;
 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"runtime/cgo"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"go.uber.org/zap"
@@ -22,10 +23,12 @@ import (
 type service struct {
 	*logQueue
 	closer io.Closer
+	// logsApart is set once the host waits for log lines by themselves.
+	logsApart atomic.Bool
 
 	// mu guards all below, and the owner's queue of items. Logging takes it, so call nothing that logs with it.
-	mu   sync.Mutex
-	bell *C.uint32_t // Nil once C has freed it.
+	mu    sync.Mutex
+	bells *C.rc_bells // Nil once C has freed them.
 	// hasItems is the owner's to set: its pull call has something to hand over.
 	hasItems bool
 	fd       int // An eventfd, made on demand; -1 until then.
@@ -37,10 +40,10 @@ var guardSockets = sync.OnceFunc(func() {
 })
 
 // start prepares a service, and returns the logger that its sink and level ask for.
-func (s *service) start(bell *C.uint32_t, sink C.rankcall_log_sink, level C.int32_t) (*zap.Logger, error) {
+func (s *service) start(bells *C.rc_bells, sink C.rankcall_log_sink, level C.int32_t) (*zap.Logger, error) {
 	guardSockets()
-	s.logQueue, s.bell, s.fd = newLogQueue(), bell, -1
-	s.changed = func() { s.update(func() {}) }
+	s.logQueue, s.bells, s.fd = newLogQueue(), bells, -1
+	s.changed = s.logChanged
 	return s.loggerFor(sink, level)
 }
 
@@ -55,14 +58,25 @@ func (s *service) update(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change()
-	if s.bell != nil {
-		C.rc_bell_ring(s.bell)
+	if s.bells != nil {
+		C.rc_bell_ring(&s.bells.work)
 	}
 	s.refreshFD()
 }
 
+func (s *service) logChanged() {
+	s.update(func() {
+		if s.bells != nil {
+			C.rc_bell_ring(&s.bells.log)
+		}
+	})
+}
+
+// logsForAnyWait is whether there are lines that the next wait of any kind is to hand over.
+func (s *service) logsForAnyWait() bool { return s.pending() && !s.logsApart.Load() }
+
 func (s *service) refreshFD() {
-	if s.fd < 0 || s.readable == (s.hasItems || s.pending()) {
+	if s.fd < 0 || s.readable == (s.hasItems || s.logsForAnyWait()) {
 		return
 	}
 	counter := binary.NativeEndian.AppendUint64(nil, 1)
@@ -87,7 +101,7 @@ func whyStop(wait *C.rc_wait) error {
 
 // pull is one look of a wait for an item.
 func (s *service) pull(wait *C.rc_wait, take func() (taken bool, err error)) error {
-	wait.log_pending = C.bool(s.pending())
+	wait.log_pending = C.bool(s.logsForAnyWait())
 	if taken, err := take(); taken || err != nil {
 		return err
 	}
@@ -108,13 +122,18 @@ type task struct {
 	err   error
 }
 
+func (s *service) launch(start starter) (t *task, err error) {
+	t = new(task)
+	t.stop, err = start(func(value any, err error) {
+		s.update(func() { t.ended, t.value, t.err = true, value, err })
+	})
+	return t, err
+}
+
 // await is one look of a wait for work. The first look starts it, and the last returns its result.
-func (s *service) await(wait *C.rc_wait, start starter) (_ any, err error) {
+func (s *service) await(wait *C.rc_wait, start starter) (any, error) {
 	if wait.task == 0 {
-		t := new(task)
-		t.stop, err = start(func(value any, err error) {
-			s.update(func() { t.ended, t.value, t.err = true, value, err })
-		})
+		t, err := s.launch(start)
 		if err != nil {
 			return nil, err
 		}
@@ -126,7 +145,7 @@ func (s *service) await(wait *C.rc_wait, start starter) (_ any, err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if wait.again, wait.log_pending = C.bool(!t.ended), C.bool(s.pending()); !t.ended {
+	if wait.again, wait.log_pending = C.bool(!t.ended), C.bool(s.logsForAnyWait()); !t.ended {
 		return nil, nil
 	}
 	cgo.Handle(wait.task).Delete()
@@ -150,6 +169,20 @@ func onGoroutine(call func(context.Context) error) starter {
 		go func() { end(nil, recovered(func() error { return call(ctx) })) }()
 		return stop, nil
 	}
+}
+
+//export rc_go_service_wait_log
+func rc_go_service_wait_log(object C.rc_object, wait *C.rc_wait, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error {
+		s := serviceOf(object)
+		if !s.logsApart.Swap(true) {
+			s.update(func() {})
+		}
+		return s.pull(wait, func() (bool, error) {
+			wait.log_pending = C.bool(s.pending())
+			return bool(wait.log_pending), nil
+		})
+	})
 }
 
 //export rc_go_service_fd
@@ -183,7 +216,7 @@ func (s *service) detach() {
 	if s.fd >= 0 {
 		_ = unix.Close(s.fd)
 	}
-	s.bell, s.fd = nil, -1
+	s.bells, s.fd = nil, -1
 }
 
 //export rc_go_service_release

@@ -14,7 +14,7 @@
 typedef struct rc_service {
     rc_object object; /* The Go half. */
     rc_sink sink;
-    uint32_t bell;
+    rc_bells bells;
     atomic_uint cancels;
     atomic_bool destroyed;
 } rc_service;
@@ -33,11 +33,13 @@ rankcall_code rc_service_open(rc_service *service, rankcall_code created, rc_kin
 rankcall_code rc_service_destroy(void *handle, rc_kind kind, rankcall_error *error);
 rankcall_code rc_service_cancel(void *handle, rc_kind kind, rankcall_error *error);
 rankcall_code rc_service_fd(void *handle, rc_kind kind, int *fd, rankcall_error *error);
+rankcall_code rc_service_wait_log(void *handle, rc_kind kind, int64_t timeout_ms, rankcall_error *error);
 
 /* Calls a Go export, which takes `&wait`, until it no longer asks to be called again. Gives its last code. */
-#define RC_AWAIT(service, timeout_ms, error, call)                                                           \
+#define RC_AWAIT(service, bell, timeout_ms, error, call)                                                     \
     ({                                                                                                       \
-        __attribute__((cleanup(rc_wait_end))) rc_wait wait = rc_wait_begin(service, timeout_ms);             \
+        __attribute__((cleanup(rc_wait_end))) rc_wait wait =                                                 \
+            rc_wait_begin(service, &service->bells.bell, timeout_ms);                                        \
         rankcall_code awaited;                                                                               \
         do {                                                                                                 \
             rc_wait_look(service, &wait);                                                                    \
@@ -46,7 +48,7 @@ rankcall_code rc_service_fd(void *handle, rc_kind kind, int *fd, rankcall_error 
         awaited;                                                                                             \
     })
 
-rc_wait rc_wait_begin(rc_service *service, int64_t timeout_ms);
+rc_wait rc_wait_begin(rc_service *service, uint32_t *bell, int64_t timeout_ms);
 void rc_wait_look(rc_service *service, rc_wait *wait);
 bool rc_wait_sleep(rc_service *service, const rc_wait *wait);
 void rc_wait_end(rc_wait *wait);

@@ -12,7 +12,7 @@ rankcall_code rankcall_worker_create(const rankcall_worker_config *config, rankc
     RC_TRY(RC_CHECK(rankcall_worker_config, config, 1, error));
     rc_service *service;
     RC_TRY(rc_service_allocate(config->log_sink, config->log_user, &service, error));
-    rankcall_code code = RC_GO(error, rc_go_worker_create((rankcall_worker_config *)config, &service->bell,
+    rankcall_code code = RC_GO(error, rc_go_worker_create((rankcall_worker_config *)config, &service->bells,
                                                           &service->object, error));
     void *handle;
     code = rc_service_open(service, code, RC_WORKER, &handle, error);
@@ -32,6 +32,10 @@ rankcall_code rankcall_worker_fd(rankcall_worker *worker, int *fd, rankcall_erro
     return rc_service_fd(worker, RC_WORKER, fd, error);
 }
 
+rankcall_code rankcall_worker_wait_log(rankcall_worker *worker, int64_t timeout_ms, rankcall_error *error) {
+    return rc_service_wait_log(worker, RC_WORKER, timeout_ms, error);
+}
+
 rankcall_code rankcall_worker_handle(rankcall_worker *worker, const char *name, rankcall_error *error) {
     USE_WORKER(worker, error);
     return RC_GO(error, rc_go_worker_handle(service->object, (char *)name, error));
@@ -45,14 +49,15 @@ rankcall_code rankcall_worker_start(rankcall_worker *worker, rankcall_error *err
 rankcall_code rankcall_worker_wait_joined(rankcall_worker *worker, int64_t timeout_ms,
                                           rankcall_error *error) {
     USE_WORKER(worker, error);
-    return RC_AWAIT(service, timeout_ms, error, rc_go_worker_wait_joined(service->object, &wait, error));
+    return RC_AWAIT(service, work, timeout_ms, error,
+                    rc_go_worker_wait_joined(service->object, &wait, error));
 }
 
 rankcall_code rankcall_worker_next_request(rankcall_worker *worker, int64_t timeout_ms,
                                            rankcall_request *request, rankcall_error *error) {
     USE_WORKER(worker, error);
     RC_TRY(RC_CLEAR(rankcall_request, request, error));
-    return RC_AWAIT(service, timeout_ms, error,
+    return RC_AWAIT(service, work, timeout_ms, error,
                     rc_go_worker_next_request(service->object, &wait, request, error));
 }
 

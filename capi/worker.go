@@ -34,7 +34,7 @@ type request struct {
 func workerOf(object C.rc_object) *worker { return cgo.Handle(object).Value().(*worker) }
 
 //export rc_go_worker_create
-func rc_go_worker_create(in *C.rankcall_worker_config, bell *C.uint32_t, out *C.rc_object,
+func rc_go_worker_create(in *C.rankcall_worker_config, bells *C.rc_bells, out *C.rc_object,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
 	return answer(failure, func() (err error) {
@@ -48,7 +48,7 @@ func rc_go_worker_create(in *C.rankcall_worker_config, bell *C.uint32_t, out *C.
 			Replicas: r.replicas(in.replicas),
 		}
 		w := &worker{taken: map[C.uint64_t]*request{}}
-		config.Logger, err = w.start(bell, in.log_sink, in.log_level)
+		config.Logger, err = w.start(bells, in.log_sink, in.log_level)
 		if err = cmp.Or(r.err, err); err != nil {
 			return err
 		}

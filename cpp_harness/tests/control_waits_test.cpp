@@ -78,6 +78,42 @@ TEST(a_running_call_can_be_watched_cancelled_and_destroyed) {
     CHECK_REFUSED(HANDLE, "controller", rankcall_controller_cancel(controller, error));
 }
 
+TEST(a_call_in_two_halves_outlasts_its_waits) {
+    const Controller controller(1);
+    const Worker worker(controller, 0);
+    const NamedCall call("slow");
+    rankcall_report *report;
+    CHECK_REFUSED(STATE, "begun", rankcall_controller_finish(controller, 0, &report, error));
+    CHECK_OK(rankcall_controller_begin(controller, &call, error));
+    CHECK_REFUSED(TIMEOUT, "timed out", rankcall_controller_finish(controller, 1, &report, error));
+    CHECK_REFUSED(BUSY, "running", rankcall_controller_begin(controller, &call, error));
+    worker.Reply(worker.Next());
+    CHECK_OK(rankcall_controller_finish(controller, kPatienceMs, &report, error));
+    CHECK_EQ(Report(report).Text(), "ok 0");
+
+    CHECK_OK(rankcall_controller_begin(controller, &call, error));
+    CHECK_OK(rankcall_controller_cancel(controller, error));
+    CHECK_REFUSED(CANCELLED, "cancelled", rankcall_controller_finish(controller, 0, &report, error));
+    CHECK_EQ(Report(report).Text(), "pending 0");
+}
+
+TEST(log_lines_can_be_kept_from_other_waits) {
+    static std::string lines;
+    auto config = ControllerConfig(1);
+    config.log_level = RANKCALL_LOG_WARN;
+    config.log_sink = [](void *, int32_t, const char *line) { lines += line; };
+    const Controller controller(config);
+    CHECK_REFUSED(TIMEOUT, "timed out", rankcall_controller_wait_log(controller, 0, error));
+    const Worker worker(controller, 0);
+    CHECK_OK(rankcall_worker_raise_fault(worker, "smoke", error));
+    controller.Next(RANKCALL_EVENT_FAULT);
+    int events;
+    CHECK_OK(rankcall_controller_fd(controller, &events, error));
+    CHECK(lines.empty() && !Readable(events, 0));
+    CHECK_OK(rankcall_controller_wait_log(controller, kPatienceMs, error));
+    CHECK_CONTAINS(lines, "smoke");
+}
+
 TEST(descriptors_are_readable_while_there_is_something_to_take) {
     const Controller controller(2);
     int events, requests;

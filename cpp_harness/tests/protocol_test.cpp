@@ -141,6 +141,19 @@ TEST(attachments_are_copied_from_the_first_reply) {
     CHECK_CONTAINS(report.Json(), R"("disk \"full\"")");
 }
 
+TEST(a_reply_can_be_recorded_without_a_parser) {
+    OwnEngine own;
+    const Action action({0});
+    auto running = own.engine->StartUnanswered(action);
+    rankcall_reply reply = Meaning(0, 0, "as read");
+    reply.struct_size = 0;
+    CHECK_REFUSED(ARGUMENT, "struct_size", rankcall_engine_record_reply(*own.engine, &reply, error));
+    reply.struct_size = sizeof reply;
+    CHECK_OK(rankcall_engine_record_reply(*own.engine, &reply, error));
+    CHECK_EQ(Await(running).report.Data(0), "as read");
+    CHECK_EQ(own.parserCalls, 0);
+}
+
 TEST(attachments_do_not_reach_the_next_action) {
     OwnEngine own;
     const Action action({0});

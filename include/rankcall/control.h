@@ -7,7 +7,7 @@
  *        RANKCALL_ERR_TIMEOUT. One that the object's cancel or destroy call ends gives
  *        RANKCALL_ERR_CANCELLED.
  * Logs   Lines are queued, and go to the sink during the object's waits and its destruction; so on several
- *        threads at once, if several wait.
+ *        threads at once, if several wait. The wait_log calls give them a thread of their own instead.
  * fork   A forked child closes the library's sockets at once, so that it cannot hide its parent's death.
  * Text   Strings are NUL-terminated UTF-8. Configs and calls are copied.
  */
@@ -116,6 +116,14 @@ typedef struct rankcall_call {
 rankcall_code rankcall_controller_call(rankcall_controller *controller, const rankcall_call *call,
                                        rankcall_report **report, rankcall_error *error);
 
+/* rankcall_controller_call in two halves, for a thread that must look up now and then. The first sends, or
+ * refuses; it gives RANKCALL_ERR_BUSY until the action that it last began has been finished. The second waits
+ * for that action. After RANKCALL_ERR_TIMEOUT it is still running, and must be finished by a later call. */
+rankcall_code rankcall_controller_begin(rankcall_controller *controller, const rankcall_call *call,
+                                        rankcall_error *error);
+rankcall_code rankcall_controller_finish(rankcall_controller *controller, int64_t timeout_ms,
+                                         rankcall_report **report, rankcall_error *error);
+
 /* As rankcall_engine_report, but without the ranks' attached bytes. */
 rankcall_code rankcall_controller_report(rankcall_controller *controller, rankcall_report **report,
                                          rankcall_error *error);
@@ -147,6 +155,11 @@ rankcall_code rankcall_controller_next_event(rankcall_controller *controller, in
 /* A descriptor that is readable while rankcall_controller_next_event has an event or log lines to hand over.
  * Only poll it; it stays the controller's. */
 rankcall_code rankcall_controller_fd(rankcall_controller *controller, int *fd, rankcall_error *error);
+
+/* Waits for log lines and hands them to the sink. From the first such call on, no other wait does, and they
+ * no longer make the descriptor readable. */
+rankcall_code rankcall_controller_wait_log(rankcall_controller *controller, int64_t timeout_ms,
+                                           rankcall_error *error);
 
 /* ---- The worker ---- */
 
@@ -213,6 +226,9 @@ rankcall_code rankcall_worker_reply(rankcall_worker *worker, uint64_t id, int32_
 
 /* As rankcall_controller_fd, for rankcall_worker_next_request. It stays readable after a refusal for good. */
 rankcall_code rankcall_worker_fd(rankcall_worker *worker, int *fd, rankcall_error *error);
+
+/* As rankcall_controller_wait_log. */
+rankcall_code rankcall_worker_wait_log(rankcall_worker *worker, int64_t timeout_ms, rankcall_error *error);
 
 /* Says where the training loop is. The next heartbeat carries it. `phase` may be NULL. */
 rankcall_code rankcall_worker_set_progress(rankcall_worker *worker, int64_t step, const char *phase,

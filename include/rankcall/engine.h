@@ -214,7 +214,7 @@ rankcall_code rankcall_engine_report(rankcall_engine *engine, rankcall_report **
 
 /* ---- Events ----
  *
- * These four never enter Go. After a thread's first call they take no lock, and allocate only to copy an
+ * These never enter Go. After a thread's first call they take no lock, and allocate only to copy an
  * attachment. An event that is rejected changes nothing: ARGUMENT if it is malformed, STALE if nothing
  * expects it, STATE before the engine is initialised. */
 
@@ -229,6 +229,10 @@ rankcall_code rankcall_engine_handle_callback(rankcall_engine *engine, int32_t r
  * `tag` is anything, for the parser and the hook. `body` may be NULL if body_size is 0. */
 rankcall_code rankcall_engine_handle_reply(rankcall_engine *engine, int32_t type, const void *body,
                                            size_t body_size, void *tag, rankcall_error *error);
+
+/* Records a reply that you have read yourself. No parser and no hook runs. */
+rankcall_code rankcall_engine_record_reply(rankcall_engine *engine, const rankcall_reply *reply,
+                                           rankcall_error *error);
 
 /* Declares a rank dead. The running action and later ones neither send to it nor wait for it. An answer that
  * it gives before an action ends still counts. */
