@@ -1,0 +1,288 @@
+"""The part of the C ABI that this package uses, as ctypes sees it. include/rankcall/ documents it."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+from ctypes import (
+    POINTER,
+    c_char,
+    c_char_p,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint8,
+    c_uint16,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
+from typing import Any, ClassVar
+
+VERSION = (0, 1, 0)
+SONAME = "librankcall.so.0"
+
+MAX_WORLD = 1048576
+MAX_LIMIT_MS = 2592000000
+MAX_PAYLOAD = 10477568
+MAX_TEXT = 4096
+TAKEN = 2**31 - 1
+SENT, LINK_BROKEN = 0, 2
+LOG_DEBUG, LOG_INFO, LOG_WARN, LOG_ERROR = -1, 0, 1, 2
+EVENT_KINDS = {1: "joined", 2: "lost", 3: "returned", 4: "fault", 5: "stalled", 6: "dropped"}
+
+
+class Code(enum.IntEnum):
+    OK = 0
+    FAILED = 1
+    CANCELLED = 2
+    ARGUMENT = 3
+    HANDLE = 4
+    STATE = 5
+    BUSY = 6
+    STALE = 7
+    BUFFER = 8
+    RESOURCE = 9
+    FORKED = 10
+    INTERNAL = 11
+    TIMEOUT = 12
+    NETWORK = 13
+    REFUSED = 14
+
+
+class Sized(ctypes.Structure):
+    """A struct that begins with its own size."""
+
+    _fields_: ClassVar[Any] = (("struct_size", c_size_t),)
+
+    def __init__(self, **fields: Any) -> None:
+        super().__init__(ctypes.sizeof(self), **fields)
+
+
+LogSink = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
+
+
+class Error(ctypes.Structure):
+    _fields_ = (("code", c_int32), ("message", c_char * 508))
+
+
+class Context(ctypes.Structure):
+    _fields_ = (("rank", c_int32), ("sn", c_uint16), ("padding", c_uint16))
+
+
+class Offer(Sized):
+    _fields_ = (
+        ("op", c_uint32),
+        ("type", c_int32),
+        ("body", c_void_p),
+        ("body_size", c_size_t),
+        ("tag", c_void_p),
+        ("ranks", POINTER(c_int32)),
+        ("contexts", POINTER(Context)),
+        ("count", c_size_t),
+        ("sn", c_uint32),
+        ("refusals", c_uint32),
+    )
+
+
+Send = ctypes.CFUNCTYPE(c_int32, c_void_p, POINTER(Offer))
+
+
+class Reply(Sized):
+    _fields_ = (
+        ("status", c_int32),
+        ("rank", c_int32),
+        ("sn", c_uint16),
+        ("padding", c_uint16 * 3),
+        ("data", c_char_p),
+        ("data_size", c_size_t),
+        ("error_text", c_char_p),
+        ("error_text_size", c_size_t),
+    )
+
+
+class Op(Sized):
+    _fields_ = (("name", c_char_p), ("limit_ms", c_int64))
+
+
+class Protocol(Sized):
+    _fields_ = (
+        ("ops", POINTER(Op)),
+        ("op_count", c_size_t),
+        ("message_types", c_int32),
+        ("silent_status", c_int32),
+        ("parser", c_void_p),
+        ("parser_user", c_void_p),
+    )
+
+
+class EngineConfig(Sized):
+    _fields_ = (
+        ("protocol", POINTER(Protocol)),
+        ("policy", c_int32),
+        ("log_level", c_int32),
+        ("log_sink", LogSink),
+        ("log_user", c_void_p),
+    )
+
+
+class Group(Sized):
+    _fields_ = (
+        ("ranks", POINTER(c_int32)),
+        ("rank_count", c_size_t),
+        ("body", c_void_p),
+        ("body_size", c_size_t),
+        ("tag", c_void_p),
+        ("type", c_int32),
+        ("padding", c_int32),
+    )
+
+
+class Action(Sized):
+    _fields_ = (
+        ("groups", POINTER(Group)),
+        ("group_count", c_size_t),
+        ("op", c_uint32),
+        ("retries", c_uint32),
+        ("limit_ms", c_int64),
+        ("policy", c_int32),
+        ("sn", c_uint16),
+        ("no_reply", c_uint8),
+        ("padding", c_uint8),
+    )
+
+
+class Tls(Sized):
+    _fields_ = (
+        ("tls_info", c_char_p),
+        ("cert_file", c_char_p),
+        ("key_file", c_char_p),
+        ("key_password", c_char_p),
+        ("ca_files", POINTER(c_char_p)),
+        ("ca_file_count", c_size_t),
+        ("crl_files", POINTER(c_char_p)),
+        ("crl_file_count", c_size_t),
+    )
+
+
+class ControllerConfig(Sized):
+    _fields_ = (
+        ("listen", c_char_p),
+        ("status_listen", c_char_p),
+        ("job", c_char_p),
+        ("tls", POINTER(Tls)),
+        ("world_size", c_int32),
+        ("policy", c_int32),
+        ("timeout_ms", c_int64),
+        ("grace_ms", c_int64),
+        ("heartbeat_timeout_ms", c_int64),
+        ("progress_limit_ms", c_int64),
+        ("insecure", c_int32),
+        ("log_level", c_int32),
+        ("log_sink", LogSink),
+        ("log_user", c_void_p),
+    )
+
+
+class CallGroup(Sized):
+    _fields_ = (
+        ("ranks", POINTER(c_int32)),
+        ("rank_count", c_size_t),
+        ("payload", c_char_p),
+        ("payload_size", c_size_t),
+        ("mindio", c_void_p),
+        ("everyone", c_int32),
+        ("padding", c_int32),
+    )
+
+
+class Call(Sized):
+    _fields_ = (
+        ("name", c_char_p),
+        ("groups", POINTER(CallGroup)),
+        ("group_count", c_size_t),
+        ("timeout_ms", c_int64),
+        ("policy", c_int32),
+        ("padding", c_int32),
+    )
+
+
+class Event(Sized):
+    _fields_ = (
+        ("kind", c_int32),
+        ("rank", c_int32),
+        ("step", c_int64),
+        ("count", c_size_t),
+        ("text", c_char * (MAX_TEXT + 8)),
+    )
+
+
+class WorkerConfig(Sized):
+    _fields_ = (
+        ("connect", c_char_p),
+        ("job", c_char_p),
+        ("tls", POINTER(Tls)),
+        ("replicas", c_void_p),
+        ("rank", c_int32),
+        ("insecure", c_int32),
+        ("log_level", c_int32),
+        ("padding", c_int32),
+        ("log_sink", LogSink),
+        ("log_user", c_void_p),
+    )
+
+
+class Request(Sized):
+    _fields_ = (
+        ("id", c_uint64),
+        ("name", c_char_p),
+        ("payload", c_void_p),
+        ("payload_size", c_size_t),
+        ("mindio", c_void_p),
+    )
+
+
+_Handle = c_void_p
+_NewHandle = POINTER(c_void_p)
+_Ranks = POINTER(c_int32)
+_FILL = (_Handle, c_void_p, c_size_t, POINTER(c_size_t))
+
+# The parameters of each rankcall_NAME, but for the error that all take last. All return a code.
+FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "policy_parse": (c_char_p, POINTER(c_int32)),
+    "report_json": _FILL,
+    "report_destroy": (_Handle,),
+    "engine_create": (POINTER(EngineConfig), _NewHandle),
+    "engine_initialize": (_Handle, Send, c_void_p, c_int32),
+    "engine_destroy": (_Handle,),
+    "engine_process": (_Handle, POINTER(Action), _NewHandle),
+    "engine_cancel": (_Handle,),
+    "engine_report": (_Handle, _NewHandle),
+    "engine_handle_callback": (_Handle, c_int32, c_void_p, c_size_t),
+    "engine_record_reply": (_Handle, POINTER(Reply)),
+    "engine_declare_lost": (_Handle, c_int32),
+    "engine_declare_back": (_Handle, c_int32),
+    "controller_create": (POINTER(ControllerConfig), _NewHandle),
+    "controller_destroy": (_Handle,),
+    "controller_cancel": (_Handle,),
+    "controller_address": _FILL,
+    "controller_status_address": _FILL,
+    "controller_status_json": _FILL,
+    "controller_wait_for_world": (_Handle, c_int64, _Ranks, c_size_t, POINTER(c_size_t)),
+    "controller_begin": (_Handle, POINTER(Call)),
+    "controller_finish": (_Handle, c_int64, _NewHandle),
+    "controller_report": (_Handle, _NewHandle),
+    "controller_next_event": (_Handle, c_int64, POINTER(Event), _Ranks, c_size_t),
+    "controller_wait_log": (_Handle, c_int64),
+    "worker_create": (POINTER(WorkerConfig), _NewHandle),
+    "worker_destroy": (_Handle,),
+    "worker_cancel": (_Handle,),
+    "worker_handle": (_Handle, c_char_p),
+    "worker_start": (_Handle,),
+    "worker_wait_joined": (_Handle, c_int64),
+    "worker_next_request": (_Handle, c_int64, POINTER(Request)),
+    "worker_reply": (_Handle, c_uint64, c_int32, c_char_p, c_size_t),
+    "worker_wait_log": (_Handle, c_int64),
+    "worker_set_progress": (_Handle, c_int64, c_char_p),
+    "worker_raise_fault": (_Handle, c_char_p),
+}

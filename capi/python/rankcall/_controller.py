@@ -1,0 +1,171 @@
+"""The end that gives the orders."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import threading
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from . import _abi, _arguments, _logs, _report, _stacks, _tls
+from ._abi import Code
+from ._errors import BusyError, MissingRanks
+from ._library import fetch_text, invoke
+from ._lifetime import UNFINISHED, Service, slices
+from ._report import Report
+
+_RAN = (Code.FAILED, Code.CANCELLED)
+_RAN_OR_RUNNING = (*_RAN, Code.TIMEOUT)
+
+
+class Event(NamedTuple):
+    """A change in the world.
+
+    joined, returned  `rank` joined for the first time, or again after it was lost.
+    lost, fault       `rank` is dead or cut off, or says that it is in trouble. `text` says why.
+    stalled           `ranks` are furthest behind, at `step` and in the phase `text`, and not moving.
+    dropped           `count` older events were dropped, because nobody took them.
+    """
+
+    kind: str
+    rank: int | None
+    text: str
+    step: int
+    ranks: tuple[int, ...]
+    count: int  # type: ignore[assignment]
+
+
+class Controller(Service):
+    """Listens for workers and runs actions on them, one at a time. Any thread may use it."""
+
+    _kind = "controller"
+
+    def __init__(
+        self,
+        world_size: int,
+        listen: str,
+        *,
+        job: str | None = None,
+        tls: _tls.TLS | str | None = None,
+        insecure: bool = False,
+        status_listen: str | None = None,
+        policy: str | None = None,
+        timeout: float | None = None,
+        grace: float | None = None,
+        heartbeat_timeout: float | None = None,
+        progress_limit: float | None = None,
+    ) -> None:
+        """`listen` is HOST:PORT; port 0 takes a free one. Beyond loopback it needs `tls` or `insecure`."""
+        self.world_size = _arguments.integer("world_size", world_size, 1, _abi.MAX_WORLD)
+        self._calling = threading.Lock()
+        super().__init__(
+            _abi.ControllerConfig(
+                world_size=self.world_size,
+                listen=_arguments.text("listen", listen),
+                job=_arguments.optional_text("job", job),
+                tls=_tls.pointer_to(tls),
+                insecure=_arguments.flag("insecure", insecure),
+                status_listen=_arguments.optional_text("status_listen", status_listen),
+                timeout_ms=_arguments.limit_ms("timeout", timeout),
+                grace_ms=_arguments.limit_ms("grace", grace),
+                heartbeat_timeout_ms=_arguments.limit_ms("heartbeat_timeout", heartbeat_timeout),
+                progress_limit_ms=_arguments.limit_ms("progress_limit", progress_limit),
+                policy=_arguments.policy(policy),
+                **_logs.config_fields(),
+            )
+        )
+        self.address = fetch_text("controller_address", self._handle)
+        self.status_address = fetch_text("controller_status_address", self._handle) or None
+
+    def wait_for_world(self, timeout: float | None = None) -> None:
+        """Returns once every rank has joined and none is lost, or raises MissingRanks."""
+        missing, count = (ctypes.c_int32 * self.world_size)(), ctypes.c_size_t()
+        for ms in slices(timeout):
+            if not invoke(
+                "controller_wait_for_world", self._live(), ms, missing, len(missing), count, allow=UNFINISHED
+            ):
+                return
+        ranks = missing[: count.value]
+        raise MissingRanks(f"ranks {_report.fold(ranks)} are missing after {timeout} s", ranks)
+
+    def call(
+        self,
+        name: str,
+        payload: _arguments.Payload = b"",
+        *,
+        ranks: Iterable[int] | None = None,
+        timeout: float | None = None,
+        policy: str | None = None,
+    ) -> Report:
+        """Runs the handler `name` on `ranks`, or on all, and reports on each, whether or not it succeeded.
+
+        `payload` may map each rank to bytes of its own. Ctrl-C cancels the action.
+        """
+        handle = self._live()
+        groups = [_call_group(group) for group in _arguments.groups(payload, ranks, self.world_size)]
+        call = _abi.Call(
+            name=_arguments.text("the action's name", name),
+            groups=_arguments.array(_abi.CallGroup, groups),
+            group_count=len(groups),
+            timeout_ms=_arguments.limit_ms("timeout", timeout),
+            policy=_arguments.policy(policy),
+        )
+        if self._calling.locked():
+            raise BusyError("an action is running")
+        report = ctypes.c_void_p()
+        with self._calling:
+            try:
+                invoke("controller_begin", handle, call)
+                for ms in slices(None):
+                    if invoke("controller_finish", handle, ms, report, allow=_RAN_OR_RUNNING) != Code.TIMEOUT:
+                        break
+            except BaseException:
+                self._abandon(report)
+                raise
+        return _report.take(report)
+
+    def _abandon(self, report: ctypes.c_void_p) -> None:
+        """Undoes as much of a call as has happened."""
+        invoke("controller_cancel", self._handle, allow=tuple(Code))
+        invoke("controller_finish", self._handle, -1, None, allow=tuple(Code))
+        invoke("report_destroy", report, allow=tuple(Code))
+
+    def stacks(self, *, ranks: Iterable[int] | None = None, timeout: float | None = 10) -> _stacks.Stacks:
+        """Asks Python workers where their threads are. Print the result: the odd one out comes first."""
+        return _stacks.Stacks(self.call(_stacks.ACTION, ranks=ranks, timeout=timeout, policy="isolate"))
+
+    def cancel(self) -> None:
+        """Ends the running action, if there is one. Its `call` returns a report that says so."""
+        invoke("controller_cancel", self._live())
+
+    def report(self) -> Report | None:
+        """The report of the running action, or else of the last one, without the ranks' data."""
+        report = ctypes.c_void_p()
+        none_yet = invoke("controller_report", self._live(), report, allow=(Code.STATE,))
+        return None if none_yet else _report.take(report)
+
+    def next_event(self, timeout: float | None = None) -> Event | None:
+        """Takes the oldest event, or returns None if none came in time."""
+        event, ranks = _abi.Event(), (ctypes.c_int32 * self.world_size)()
+        for ms in slices(timeout):
+            if not invoke(
+                "controller_next_event", self._live(), ms, event, ranks, len(ranks), allow=UNFINISHED
+            ):
+                kind = _abi.EVENT_KINDS.get(event.kind, "unknown")
+                behind = tuple(ranks[: event.count]) if kind == "stalled" else ()
+                rank = event.rank if event.rank >= 0 else None
+                return Event(kind, rank, event.text.decode(), event.step, behind, event.count)
+        return None
+
+    def status(self) -> dict[str, Any]:
+        """What is known of every rank, as the status server's /status gives it."""
+        status: dict[str, Any] = json.loads(fetch_text("controller_status_json", self._live()))
+        return status
+
+
+def _call_group(group: _arguments.Group) -> _abi.CallGroup:
+    made = _abi.CallGroup(payload=group.payload, payload_size=len(group.payload), everyone=not group.ranks)
+    if group.ranks:
+        made.ranks, made.rank_count = _arguments.array(ctypes.c_int32, group.ranks), len(group.ranks)
+    return made

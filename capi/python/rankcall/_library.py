@@ -1,0 +1,72 @@
+"""Loads the shared library, calls it, and turns its codes into exceptions."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections.abc import Container
+from typing import Any, Callable
+
+from . import _abi, _errors
+from ._abi import Code
+
+FORKED = (
+    "rankcall cannot be used in a process forked from one that had started it; "
+    'start this one with "spawn", as in multiprocessing.get_context("spawn")'
+)
+
+_EXCEPTIONS: dict[int, type[_errors.Error]] = {
+    Code.ARGUMENT: _errors.ArgumentError,
+    Code.HANDLE: _errors.ClosedError,
+    Code.STATE: _errors.StateError,
+    Code.BUSY: _errors.BusyError,
+    Code.TIMEOUT: _errors.Timeout,
+    Code.NETWORK: _errors.NetworkError,
+    Code.REFUSED: _errors.RefusedError,
+}
+
+
+def _path() -> str:
+    bundled = os.path.join(os.path.dirname(__file__), _abi.SONAME)
+    return os.environ.get("RANKCALL_LIBRARY") or (bundled if os.path.exists(bundled) else _abi.SONAME)
+
+
+@functools.cache
+def _functions() -> dict[str, Callable[..., int]]:
+    path = _path()
+    try:
+        library = ctypes.CDLL(path)
+        number = library.rankcall_version()
+        version = (number // 1000000, number // 1000 % 1000, number % 1000)
+        if version[0] != _abi.VERSION[0] or version < _abi.VERSION:
+            found, needed = (".".join(map(str, parts)) for parts in (version, _abi.VERSION))
+            raise _errors.LibraryError(f"{path} is version {found}, and this package is made for {needed}")
+        functions: dict[str, Any] = {name: library["rankcall_" + name] for name in _abi.FUNCTIONS}
+    except (OSError, AttributeError) as cause:
+        raise _errors.LibraryError(
+            f"cannot use the rankcall library (RANKCALL_LIBRARY can name another): {cause}"
+        ) from None
+    for name, parameters in _abi.FUNCTIONS.items():
+        functions[name].argtypes = (*parameters, ctypes.POINTER(_abi.Error))
+    return functions
+
+
+def invoke(name: str, *arguments: object, allow: Container[int] = ()) -> int:
+    """Calls rankcall_NAME, without the GIL. Returns OK or an allowed code, and raises any other."""
+    error = _abi.Error()
+    code = _functions()[name](*arguments, error)
+    if not code or code in allow:
+        return code
+    if code == Code.FORKED:
+        raise _errors.ForkedError(FORKED)
+    raise _EXCEPTIONS.get(code, _errors.Error)(error.message.decode())
+
+
+def fetch_text(name: str, handle: ctypes.c_void_p) -> str:
+    """Calls a function that fills a buffer with text, whose size may change from one call to the next."""
+    needed = ctypes.c_size_t(2048)
+    while True:
+        buffer = ctypes.create_string_buffer(1 << needed.value.bit_length())
+        if not invoke(name, handle, buffer, len(buffer), needed, allow=(Code.BUFFER,)):
+            return buffer.value.decode()

@@ -1,0 +1,31 @@
+"""Passes the library's log to `logging`."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from . import _abi
+
+logger = logging.getLogger("rankcall")
+logger.addHandler(logging.NullHandler())
+
+_LEVELS = {
+    _abi.LOG_DEBUG: logging.DEBUG,
+    _abi.LOG_INFO: logging.INFO,
+    _abi.LOG_WARN: logging.WARNING,
+    _abi.LOG_ERROR: logging.ERROR,
+}
+
+
+def _write(_user: int, level: int, line: bytes) -> None:
+    logger.log(_LEVELS[level], "%s", line.decode())
+
+
+_sink = _abi.LogSink(_write)
+
+
+def config_fields() -> dict[str, Any]:
+    """Debug lines cost time on every event, so they are made only if they are wanted already."""
+    debug = logger.isEnabledFor(logging.DEBUG)
+    return {"log_sink": _sink, "log_level": _abi.LOG_DEBUG if debug else _abi.LOG_INFO}

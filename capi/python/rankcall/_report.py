@@ -1,0 +1,139 @@
+"""What became of each rank in one action."""
+
+from __future__ import annotations
+
+import binascii
+import ctypes
+import functools
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from ._errors import ActionFailed, ArgumentError
+from ._library import fetch_text, invoke
+
+_ROWS_SHOWN = 12
+_RANGES_SHOWN = 8
+_ERROR_SHOWN = 200
+
+
+class RankReport(NamedTuple):
+    rank: int
+    state: str  # ok, failed, silent, lost, refused, undelivered, not_sent or pending.
+    status: int | None  # This and the time are None without a reply.
+    sends: int
+    reply_time: float | None
+    data: bytes
+    error: str
+
+
+class Report:
+    """A copy that never changes. It is true if the action succeeded, and is indexed by rank."""
+
+    def __init__(self, document: dict[str, Any]) -> None:
+        """`document` is a report's JSON form, parsed."""
+        self._document = document
+        self.ok: bool = document["ok"]
+        self.result: str = document["result"]  # running, ok, failed or cancelled.
+        self.name: str = document.get("name", "")
+        self.elapsed: float = document["elapsed_ms"] / 1000
+        self.cause: str = document.get("cause", "")  # Why it ended before all ranks had had their time.
+        self.counts: dict[str, int] = document["counts"]  # Ranks per state.
+
+    @functools.cached_property
+    def _by_rank(self) -> dict[int, RankReport]:
+        return {
+            entry["rank"]: RankReport(
+                entry["rank"],
+                entry["state"],
+                entry.get("status"),
+                entry["sends"],
+                entry["reply_ms"] / 1000 if "reply_ms" in entry else None,
+                binascii.a2b_base64(entry.get("data", "")),
+                entry.get("error", ""),
+            )
+            for entry in self._document["ranks"]
+        }
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __len__(self) -> int:
+        return len(self._by_rank)
+
+    def __iter__(self) -> Iterator[RankReport]:
+        return iter(self._by_rank.values())
+
+    def __contains__(self, rank: object) -> bool:
+        return rank in self._by_rank
+
+    def __getitem__(self, rank: int) -> RankReport:
+        return self._by_rank[rank]
+
+    def ranks(self, *states: str) -> list[int]:
+        """The ranks in any of these states, or with none given all, in order."""
+        for state in states:
+            if state not in self.counts:
+                raise ArgumentError(f"{state!r} is not one of the states {', '.join(self.counts)}")
+        return sorted(entry.rank for entry in self if not states or entry.state in states)
+
+    def check(self) -> Report:
+        """Returns the report if the action succeeded, and otherwise raises ActionFailed."""
+        if not self.ok:
+            raise ActionFailed(self)
+        return self
+
+    def to_json(self) -> str:
+        return json.dumps(self._document)
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{count} {state}" for state, count in self.counts.items() if count)
+        return f"<Report {self.name!r} {self.result}: {counts}>"
+
+    def __str__(self) -> str:
+        """A table with one row for all the ranks that fared alike."""
+        alike: dict[tuple[str, str], list[int]] = {}
+        for entry in self:
+            detail = entry.error or (f"status {entry.status}" if entry.status else "")
+            alike.setdefault((entry.state, detail), []).append(entry.rank)
+        # Every state is shown before any gets a second row.
+        turns = {state: itertools.count() for state in self.counts}
+        shown = sorted(sorted(alike, key=lambda key: next(turns[key[0]]))[:_ROWS_SHOWN], key=self._order)
+        rows = [("state", "ranks", "error" if any(detail for _, detail in shown) else "")]
+        rows += [(key[0], fold(alike[key]), printable(key[1][:_ERROR_SHOWN])) for key in shown]
+        widths = [max(len(row[column]) for row in rows) for column in range(2)]
+
+        heading = f"{printable(self.name)}: {self.result} after {self.elapsed * 1000:.1f} ms"
+        lines = [f"{heading} ({printable(self.cause)})" if self.cause else heading]
+        lines += [f"  {a:{widths[0]}}  {b:{widths[1]}}  {c}".rstrip() for a, b, c in rows]
+        if len(alike) > len(shown):
+            lines.append(f"  and {len(alike) - len(shown)} other errors")
+        return "\n".join(lines)
+
+    def _order(self, key: tuple[str, str]) -> int:
+        return list(self.counts).index(key[0])
+
+
+def take(handle: ctypes.c_void_p, **overrides: object) -> Report:
+    """Copies a report out of the library, and frees it there."""
+    try:
+        return Report({**json.loads(fetch_text("report_json", handle)), **overrides})
+    finally:
+        invoke("report_destroy", handle)
+
+
+def fold(ranks: Iterable[int]) -> str:
+    """Such as "0-3,5"."""
+    runs = [
+        [rank for _, rank in run]
+        for _, run in itertools.groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])
+    ]
+    shown = ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:_RANGES_SHOWN])
+    more = sum(map(len, runs[_RANGES_SHOWN:]))
+    return f"{shown} and {more} more" if more else shown
+
+
+def printable(text: str) -> str:
+    """Keeps a peer's text on one line, and its control characters off the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

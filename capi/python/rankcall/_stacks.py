@@ -1,0 +1,95 @@
+"""The built-in action that shows where every rank's Python threads are."""
+
+from __future__ import annotations
+
+import json
+import sys
+import threading
+import traceback
+from collections.abc import Container
+from typing import NamedTuple
+
+from ._lifetime import OwnThread
+from ._report import Report, fold, printable
+
+ACTION = "dump_stacks"
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+class StackGroup(NamedTuple):
+    """The ranks that have a thread at the same place."""
+
+    ranks: list[int]
+    main: bool
+    thread: str  # Its name on the first of them.
+    frames: tuple[Frame, ...]  # The innermost is last.
+
+
+def dump(in_handlers: Container[threading.Thread]) -> bytes:
+    """A rank's answer. It reads no source file, since a hung disk may be the very trouble."""
+    threads = {thread.ident: thread for thread in threading.enumerate()}
+    found = []
+    for ident, innermost in sys._current_frames().items():
+        thread = threads.get(ident)
+        idle = isinstance(thread, OwnThread) and thread not in in_handlers
+        if not idle and ident != threading.get_ident():
+            frames = [
+                Frame(frame.f_code.co_filename, line or 0, frame.f_code.co_name)
+                for frame, line in traceback.walk_stack(innermost)
+            ]
+            name = thread.name if thread else str(ident)
+            found.append({"name": name, "main": thread is threading.main_thread(), "frames": frames[::-1]})
+    return json.dumps(found).encode()
+
+
+def _parse(data: bytes) -> list[tuple[bool, str, tuple[Frame, ...]]]:
+    return [
+        (
+            bool(thread["main"]),
+            str(thread["name"]),
+            tuple(Frame(str(file), int(line), str(function)) for file, line, function in thread["frames"]),
+        )
+        for thread in json.loads(data)
+    ]
+
+
+class Stacks:
+    """`groups` has the main threads first, and the rarest stack first among them."""
+
+    def __init__(self, report: Report) -> None:
+        self.report = report
+        self.missing: dict[int, str] = {}  # Why a rank gave no stacks.
+        alike: dict[tuple[bool, tuple[Frame, ...]], StackGroup] = {}
+        for entry in sorted(report):
+            if entry.state != "ok":
+                self.missing[entry.rank] = entry.error or entry.state
+                continue
+            try:
+                threads = _parse(entry.data)
+            except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+                self.missing[entry.rank] = "its answer is not a list of Python stacks"
+                continue
+            for main, name, frames in threads:
+                ranks = alike.setdefault((main, frames), StackGroup([], main, name, frames)).ranks
+                if ranks[-1:] != [entry.rank]:
+                    ranks.append(entry.rank)
+        self.groups = sorted(alike.values(), key=lambda group: (not group.main, len(group.ranks)))
+
+    def __str__(self) -> str:
+        causes: dict[str, list[int]] = {}
+        for rank, cause in self.missing.items():
+            causes.setdefault(cause, []).append(rank)
+        lines = [f"{_name(ranks)}: no stacks: {cause}" for cause, ranks in causes.items()]
+        for group in self.groups:
+            lines.append(f"{_name(group.ranks)}, {'main thread' if group.main else group.thread}:")
+            lines += [f"  {frame.file}:{frame.line} in {frame.function}" for frame in group.frames]
+        return "\n".join(map(printable, lines))
+
+
+def _name(ranks: list[int]) -> str:
+    return f"ranks {fold(ranks)}" if ranks[1:] else f"rank {ranks[0]}"
