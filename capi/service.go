@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"math"
 	"runtime/cgo"
 	"sync"
 	"sync/atomic"
@@ -26,9 +27,12 @@ type service struct {
 	// logsApart is set once the host waits for log lines by themselves.
 	logsApart atomic.Bool
 
+	// ringing guards bells. A thread that is woken may run at once, so no lock that it needs is held meanwhile.
+	ringing sync.RWMutex
+	bells   *C.rc_bells // Nil once C has freed them.
+
 	// mu guards all below, and the owner's queue of items. Logging takes it, so call nothing that logs with it.
-	mu    sync.Mutex
-	bells *C.rc_bells // Nil once C has freed them.
+	mu sync.Mutex
 	// hasItems is the owner's to set: its pull call has something to hand over.
 	hasItems bool
 	fd       int // An eventfd, made on demand; -1 until then.
@@ -55,21 +59,28 @@ func serviceOf(object C.rc_object) *service {
 
 // update makes a change that a wait or a poll may be waiting for.
 func (s *service) update(change func()) {
+	defer s.ring(func(bells *C.rc_bells) *C.uint32_t { return &bells.work })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change()
-	if s.bells != nil {
-		C.rc_bell_ring(&s.bells.work)
-	}
 	s.refreshFD()
 }
 
 func (s *service) logChanged() {
-	s.update(func() {
-		if s.bells != nil {
-			C.rc_bell_ring(&s.bells.log)
-		}
-	})
+	s.update(func() {})
+	s.ring(func(bells *C.rc_bells) *C.uint32_t { return &bells.log })
+}
+
+// ring is rc_bell_ring without the call of C, which would wake the runtime's monitor thread too.
+func (s *service) ring(choose func(*C.rc_bells) *C.uint32_t) {
+	const futexWakePrivate = 129
+	s.ringing.RLock()
+	defer s.ringing.RUnlock()
+	if s.bells != nil {
+		bell := (*uint32)(choose(s.bells))
+		atomic.AddUint32(bell, 1)
+		_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(bell)), futexWakePrivate, math.MaxInt32)
+	}
 }
 
 // logsForAnyWait is whether there are lines that the next wait of any kind is to hand over.
@@ -211,12 +222,15 @@ func rc_go_service_close(object C.rc_object, failure *C.rankcall_error) C.rankca
 
 // detach keeps goroutines that outlast the service from touching its C half.
 func (s *service) detach() {
+	s.ringing.Lock()
+	s.bells = nil
+	s.ringing.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.fd >= 0 {
 		_ = unix.Close(s.fd)
 	}
-	s.bells, s.fd = nil, -1
+	s.fd = -1
 }
 
 //export rc_go_service_release

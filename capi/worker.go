@@ -5,7 +5,6 @@ import "C"
 
 import (
 	"cmp"
-	"context"
 	"runtime"
 	"runtime/cgo"
 	"unsafe"
@@ -13,12 +12,12 @@ import (
 	"rankcall/engine/control"
 )
 
-// worker is the Go half of a rankcall_worker. Its one handler queues an action for C and waits for the reply.
+// worker is the Go half of a rankcall_worker. Its one receiver queues actions for C.
 type worker struct {
 	service
 	control *control.Worker
 
-	// Guarded by the service's lock. The worker bounds how many handlers run, and so these too.
+	// Guarded by the service's lock. The worker bounds how many actions await a reply, and so these too.
 	queued  []*request
 	taken   map[C.uint64_t]*request
 	lastID  C.uint64_t
@@ -27,8 +26,7 @@ type worker struct {
 
 type request struct {
 	control.Request
-	lent    runtime.Pinner
-	replied chan struct{}
+	lent runtime.Pinner
 }
 
 func workerOf(object C.rc_object) *worker { return cgo.Handle(object).Value().(*worker) }
@@ -74,15 +72,8 @@ func (w *worker) Close() error {
 	return w.control.Close()
 }
 
-func (w *worker) handle(ctx context.Context, asked control.Request) ([]byte, error) {
-	r := &request{Request: asked, replied: make(chan struct{})}
-	w.update(func() { w.queued, w.hasItems = append(w.queued, r), true })
-	select {
-	case <-r.replied:
-		return nil, nil
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
+func (w *worker) receive(asked control.Request) {
+	w.update(func() { w.queued, w.hasItems = append(w.queued, &request{Request: asked}), true })
 }
 
 //export rc_go_worker_handle
@@ -90,10 +81,10 @@ func rc_go_worker_handle(object C.rc_object, name *C.char, failure *C.rankcall_e
 	return answer(failure, func() error {
 		w := workerOf(object)
 		if name == nil {
-			w.control.HandleOthers(w.handle)
+			w.control.ReceiveOthers(w.receive)
 			return nil
 		}
-		return w.control.Handle(C.GoString(name), w.handle)
+		return w.control.Receive(C.GoString(name), w.receive)
 	})
 }
 
@@ -161,14 +152,12 @@ func rc_go_worker_reply(object C.rc_object, id C.uint64_t, status C.int32_t, dat
 		if r == nil {
 			return badArgument("request %d is not awaiting a reply", id)
 		}
-		// Here and not by the handler's return, which a destroy that follows could overtake.
 		var err error
 		if status > 0 {
 			err = &control.StatusError{Status: int32(status), Text: string(bytes)}
 		}
 		w.control.Reply(r.Request, bytes, err)
 		r.lent.Unpin() // Only now: the data may be the request's own payload.
-		close(r.replied)
 		return nil
 	})
 }

@@ -30,15 +30,27 @@ type StatusError struct {
 
 func (e *StatusError) Error() string { return e.Text }
 
-// maxRunning bounds the handlers that run at once, which only those that outlast their action's timeout can reach.
+// Receiver is told of an action, and sees to it that [Worker.Reply] is called. It runs on the goroutine that reads
+// the link, so it must be brief. It saves a program with threads of its own the goroutine that a [Handler] takes.
+type Receiver func(request Request)
+
+// maxRunning bounds the actions that await a result, which only those that outlast their timeout can reach.
 const maxRunning = 64
 
 // Handle sets the handler of a name: any of the caller's choice, or [MindIOPrefix] and one of MindIO's ops.
 func (w *Worker) Handle(name string, handler Handler) error {
+	return w.Receive(name, w.receiverOf(handler))
+}
+
+// HandleOthers sets the handler of every action that has none of its own. Without it, those fail at once.
+func (w *Worker) HandleOthers(handler Handler) { w.ReceiveOthers(w.receiverOf(handler)) }
+
+// Receive is [Worker.Handle] for a receiver.
+func (w *Worker) Receive(name string, receiver Receiver) error {
 	if err := checkName("handler's name", name); err != nil {
 		return err
 	}
-	if name == "" || handler == nil {
+	if name == "" || receiver == nil {
 		return badArgument("a handler needs a name and a function")
 	}
 	if op, isOp := strings.CutPrefix(name, MindIOPrefix); isOp {
@@ -50,39 +62,44 @@ func (w *Worker) Handle(name string, handler Handler) error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.handlers[name] = handler
+	w.receivers[name] = receiver
 	return nil
 }
 
-// HandleOthers sets the handler of every action that has none of its own. Without it, those fail at once.
-func (w *Worker) HandleOthers(handler Handler) {
+// ReceiveOthers is [Worker.HandleOthers] for a receiver.
+func (w *Worker) ReceiveOthers(receiver Receiver) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.others = handler
+	w.others = receiver
 }
 
-// dispatch starts a job, or finishes it at once. The caller holds the lock.
-func (w *Worker) dispatch(j *job) {
-	handler, named := w.handlers[j.request.Name], j.request.MindIO == nil
+func (w *Worker) receiverOf(handler Handler) Receiver {
 	if handler == nil {
-		handler = w.others
+		return nil
+	}
+	return func(request Request) { go w.run(handler, request) }
+}
+
+// receiverFor returns who is to run a job, or finishes it at once and returns nil. The caller holds the lock.
+func (w *Worker) receiverFor(j *job) Receiver {
+	receiver, named := w.receivers[j.request.Name], j.request.MindIO == nil
+	if receiver == nil {
+		receiver = w.others
 	}
 	var err error
 	switch {
-	case handler == nil && !named && (j.op.Op == action.OpCollection || j.op.ReplyType == 0):
+	case receiver == nil && !named && (j.op.Op == action.OpCollection || j.op.ReplyType == 0):
 		// The worker's state is all that the one asks for, and the others only tell.
-	case handler == nil:
+	case receiver == nil:
 		err = fmt.Errorf("no handler for %q", j.request.Name)
 	case w.running >= maxRunning:
 		err = fmt.Errorf("%d earlier actions are still running", maxRunning)
 	default:
 		w.running++
-		request := j.request
-		request.job = j
-		go w.run(handler, request)
-		return
+		return receiver
 	}
 	w.agent.finish(j, j.resultOf(w.config.Rank, nil, err))
+	return nil
 }
 
 func (w *Worker) run(handler Handler, request Request) {
@@ -92,14 +109,13 @@ func (w *Worker) run(handler Handler, request Request) {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v", cause)
 		}
-		w.update(func(*agent) { w.running-- })
 		w.Reply(request, data, err)
 	}()
 	data, err = handler(w.ctx, request)
 }
 
-// Reply reports the result of a request before its handler has returned; what that returns is then ignored. It
-// is for an action after which the worker is closed, because Close does not wait for handlers.
+// Reply reports the result of a request. Only the first counts, so what a handler returns afterwards is ignored.
+// A handler needs it for an action after which the worker is closed, because Close does not wait for handlers.
 func (w *Worker) Reply(request Request, data []byte, err error) {
 	j := request.job
 	if j == nil {
@@ -108,7 +124,9 @@ func (w *Worker) Reply(request Request, data []byte, err error) {
 	result := j.resultOf(w.config.Rank, data, err)
 	w.update(func(a *agent) {
 		if j.result == nil && w.ctx.Err() == nil {
+			w.running--
 			a.finish(j, result)
+			w.sendAtOnce()
 		}
 	})
 }

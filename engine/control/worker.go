@@ -47,14 +47,15 @@ type Worker struct {
 	// posted tells the writer that the agent's outbox is not empty.
 	posted chan struct{}
 
-	mu       sync.Mutex // Guards all below.
-	agent    agent
-	started  bool
-	joined   chan struct{} // Closed while the agent is joined.
-	trouble  error         // Why the last connection failed.
-	handlers map[string]Handler
-	others   Handler
-	running  int
+	mu        sync.Mutex // Guards all below.
+	agent     agent
+	started   bool
+	joined    chan struct{} // Closed while the agent is joined.
+	trouble   error         // Why the last connection failed.
+	receivers map[string]Receiver
+	others    Receiver
+	running   int
+	shortcut  shortcut
 }
 
 // NewWorker makes a worker. Give it its handlers, then start it.
@@ -66,11 +67,11 @@ func NewWorker(config WorkerConfig) (*Worker, error) {
 		return nil, err
 	}
 	w := &Worker{
-		config:   config,
-		log:      cmp.Or(config.Logger, zap.NewNop()).WithLazy(zap.Int32("rank", config.Rank)),
-		posted:   make(chan struct{}, 1),
-		joined:   make(chan struct{}),
-		handlers: map[string]Handler{},
+		config:    config,
+		log:       cmp.Or(config.Logger, zap.NewNop()).WithLazy(zap.Int32("rank", config.Rank)),
+		posted:    make(chan struct{}, 1),
+		joined:    make(chan struct{}),
+		receivers: map[string]Receiver{},
 	}
 	if config.TLS != nil {
 		var err error
@@ -188,7 +189,7 @@ func (w *Worker) update(change func(*agent)) {
 	} else if wasJoined && !w.agent.joined {
 		w.joined = make(chan struct{})
 	}
-	if len(w.agent.outbox) > 0 {
+	if len(w.agent.outbox) > 0 || len(w.shortcut.unsent) > 0 {
 		select {
 		case w.posted <- struct{}{}:
 		default:

@@ -95,7 +95,12 @@ func (w *Worker) connectOnce() (joined bool, err error) {
 		return false, err
 	}
 
-	w.update((*agent).connect)
+	w.update(func(a *agent) {
+		a.connect()
+		if w.tls == nil {
+			w.shortcut.socket, _ = socket.SyscallConn()
+		}
+	})
 	unanswered := time.AfterFunc(admissionPatience, func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -124,6 +129,7 @@ func (w *Worker) connectOnce() (joined bool, err error) {
 	hangUp()
 	_ = socket.Close()
 	writer.Wait()
+	w.update(func(*agent) { w.shortcut = shortcut{} })
 	return joined, err
 }
 
@@ -159,15 +165,21 @@ func (w *Worker) read(link net.Conn) (err error) {
 		if f.Type == typeCall {
 			f.Body = bytes.Clone(f.Body) // Without the lock, which heartbeats need.
 		}
+		var receiver Receiver
+		var request Request
 		w.update(func(a *agent) {
 			if w.ctx.Err() != nil {
 				return
 			}
 			var j *job
 			if j, err = a.receive(f); j != nil {
-				w.dispatch(j)
+				request = j.request
+				request.job, receiver = j, w.receiverFor(j)
 			}
 		})
+		if receiver != nil {
+			receiver(request)
+		}
 		return err
 	}
 	// The buffer is small until a large frame fills it, because one process may stand in for thousands of ranks.
@@ -185,45 +197,4 @@ func (w *Worker) read(link net.Conn) (err error) {
 			buffer = make([]byte, min(4*n, chunk))
 		}
 	}
-}
-
-// write sends the agent's frames and makes it beat, until ctx ends. It shares nothing with handlers but the lock.
-func (w *Worker) write(ctx context.Context, link net.Conn) error {
-	interval := defaultHeartbeat
-	beat := time.NewTicker(interval)
-	defer beat.Stop()
-	for last := false; !last; {
-		select {
-		case <-w.posted:
-		case <-beat.C:
-			w.update((*agent).heartbeat)
-			continue
-		case <-ctx.Done():
-			last = true
-		}
-		w.mu.Lock()
-		frames, wanted := w.agent.outbox, w.agent.interval
-		w.agent.outbox = nil
-		w.mu.Unlock()
-		if wanted > 0 && wanted != interval {
-			interval = wanted
-			beat.Reset(interval)
-		}
-		for _, f := range frames {
-			if err := writeFrame(link, f); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// writeFrame makes one write of a small frame, and no copy of a large one.
-func writeFrame(link net.Conn, f acclink.Frame) error {
-	start := min(len(f.Body), chunk)
-	_, err := link.Write(append(f.AppendHeader(make([]byte, 0, acclink.HeaderSize+start)), f.Body[:start]...))
-	if err == nil && start < len(f.Body) {
-		_, err = link.Write(f.Body[start:])
-	}
-	return err
 }
