@@ -1,0 +1,27 @@
+"""The exceptions that only this package raises."""
+
+from __future__ import annotations
+
+from .. import Error
+
+EXIT_STATUS = 75  # EX_TEMPFAIL: start the job again.
+
+
+class CheckpointError(Error):
+    """A checkpoint cannot be written, or cannot be resumed from."""
+
+
+class Stopped(SystemExit):
+    """The job has stopped, and what could be saved is on disk. Uncaught, it exits with status 75.
+
+    `step` is that of the checkpoint, or None if none was written.
+    """
+
+    def __init__(self, summary: str, step: int | None) -> None:
+        super().__init__(EXIT_STATUS)
+        self.args = (summary,)
+        self.step = step
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"

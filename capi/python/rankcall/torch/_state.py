@@ -1,0 +1,123 @@
+"""The user's objects: whether they can be rescued, and their state as of the last complete step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+from .. import ArgumentError
+from ._errors import CheckpointError, describe
+
+# Known by name, since to import them is slow, and not every installation has them.
+_SHARDED = {
+    "FullyShardedDataParallel",
+    "FSDPModule",
+    "DTensor",
+    "ShardedTensor",
+    "ZeroRedundancyOptimizer",
+    "DeepSpeedEngine",
+    "ZeROOptimizer",
+}
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> Any: ...
+
+    def load_state_dict(self, state: Any, /) -> Any: ...
+
+
+class State:
+    def __init__(self, objects: Mapping[str, Stateful]) -> None:
+        if not isinstance(objects, Mapping):
+            raise TypeError(f"state must map names to objects, and not be {type(objects).__name__}")
+        if not objects:
+            raise ArgumentError("state is empty, so there would be nothing to save")
+        for name, value in objects.items():
+            if not isinstance(name, str):
+                raise TypeError(f"the names in state must be str, not {type(name).__name__}")
+            if not all(
+                callable(getattr(value, method, None)) for method in ("state_dict", "load_state_dict")
+            ):
+                raise TypeError(f"state[{name!r}] must have the methods state_dict and load_state_dict")
+            if sign := next(_signs_of_sharding(value), None):
+                raise ArgumentError(
+                    f"state[{name!r}] is sharded ({sign}). A dead rank takes its shard with it, so only "
+                    "state that every rank holds whole can be rescued: DDP, but not FSDP or ZeRO"
+                )
+        # Without DDP's wrapper, the keys are those of the bare model.
+        self._objects: dict[str, Stateful] = {
+            name: value.module if isinstance(value, DistributedDataParallel) else value
+            for name, value in objects.items()
+        }
+        self._buffer_keys = {name: _saved_buffers(module) for name, module in self._modules()}
+        self._buffers: dict[str, dict[str, Any]] = {}
+        self._devices = {tensor.device for tensor in _tensors(self.capture())}
+
+    def await_devices(self) -> None:
+        """An accelerator runs behind the program, so work that was merely queued is not yet complete."""
+        for device in self._devices:
+            getattr(torch, device.type).synchronize(device)
+
+    def mark(self) -> None:
+        """Copies the buffers at the end of a step, because the next forward pass changes BatchNorm's."""
+        self._buffers = {
+            name: {key: module.get_buffer(key).detach().clone() for key in self._buffer_keys[name]}
+            for name, module in self._modules()
+        }
+
+    def capture(self) -> dict[str, Any]:
+        """The state at the last mark. It shares tensors with the objects, so holds until the next update."""
+        state = {name: value.state_dict() for name, value in self._objects.items()}
+        for name, buffers in self._buffers.items():
+            state[name].update(buffers)
+        return state
+
+    def restore(self, state: dict[str, Any], origin: object) -> None:
+        if state.keys() != self._objects.keys():
+            raise CheckpointError(f"{origin} holds {sorted(state)}, but the job has {sorted(self._objects)}")
+        for name, value in self._objects.items():
+            try:
+                value.load_state_dict(state[name])
+            except Exception as error:
+                raise CheckpointError(f"{origin} does not fit state[{name!r}]: {describe(error)}") from error
+
+    def size(self) -> int:
+        """Bytes in tensors, which is nearly all of a checkpoint."""
+        sizes = {
+            tensor.data_ptr(): tensor.nbytes for tensor in _tensors(self.capture()) if not tensor.is_sparse
+        }
+        return sum(sizes.values())
+
+    def _modules(self) -> list[tuple[str, Any]]:
+        return [(name, value) for name, value in self._objects.items() if isinstance(value, torch.nn.Module)]
+
+
+def _saved_buffers(module: Any) -> set[str]:
+    return {key for key, _ in module.named_buffers(remove_duplicate=False)} & set(module.state_dict())
+
+
+def _tensors(value: object) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, (Mapping, list, tuple)):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _tensors(item)
+
+
+def _signs_of_sharding(value: Any) -> Iterator[str]:
+    parts = [value]
+    if isinstance(value, torch.nn.Module):
+        parts += [*value.modules(), *value.parameters()]
+    elif isinstance(value, torch.optim.Optimizer):
+        parts += [parameter for group in value.param_groups for parameter in group["params"]]
+    for part in parts:
+        yield from (kind.__name__ for kind in type(part).__mro__ if kind.__name__ in _SHARDED)
+        if isinstance(part, DistributedDataParallel) and part.process_group.size() < dist.get_world_size():
+            yield "DistributedDataParallel over only some of the ranks"
+    # Last, because on sharded state this may be a collective.
+    for tensor in _tensors(value.state_dict()):
+        yield from (kind.__name__ for kind in type(tensor).__mro__ if kind.__name__ in _SHARDED)

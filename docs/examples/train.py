@@ -1,0 +1,85 @@
+"""Trains a small classifier on 4 ranks. Kill any of them: the job resumes, and ends with the same weights.
+
+torchrun --standalone --nproc-per-node 4 docs/examples/train.py checkpoints
+"""
+
+import argparse
+import hashlib
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from rankcall.torch import Guard
+
+SAMPLES, BATCH = 4096, 32
+
+
+def spirals():
+    """Points on three interleaved spirals, each labelled with its own."""
+    labels = torch.arange(SAMPLES) % 3
+    radius = torch.rand(SAMPLES)
+    angle = 2 * torch.pi * (labels / 3 + radius) + 0.1 * torch.randn(SAMPLES)
+    return TensorDataset(torch.stack([radius * angle.cos(), radius * angle.sin()], dim=1), labels)
+
+
+def seed(step):
+    """A dead rank's random state is lost, so whatever is random follows from the step and the rank."""
+    return step * dist.get_world_size() + dist.get_rank()
+
+
+def batches(steps):
+    for step in steps:
+        yield torch.randint(SAMPLES, [BATCH], generator=torch.Generator().manual_seed(seed(step))).tolist()
+
+
+def train(directory, steps):
+    torch.manual_seed(0)
+    data = spirals()
+    layers = [
+        nn.Linear(2, 256),
+        nn.ReLU(),
+        nn.Dropout(0.1),
+        nn.Linear(256, 256),
+        nn.ReLU(),
+        nn.Linear(256, 3),
+    ]
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers))
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+    scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+
+    # DDP sums the gradients of its first pass in another order than all later ones, so spend that pass here.
+    model(data.tensors[0][:BATCH]).sum().backward()
+
+    state = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
+    with Guard(directory, state, stall_limit=300) as guard:
+        for points, labels in DataLoader(
+            data, batch_sampler=batches(range(guard.step, steps)), num_workers=1
+        ):
+            torch.manual_seed(seed(guard.step))
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(model(points), labels)
+            loss.backward()
+            with guard.update():
+                optimizer.step()
+                scheduler.step()
+            if dist.get_rank() == 0 and guard.step % 50 == 0:
+                print(f"step {guard.step}: loss {loss.item():.3f}", flush=True)
+        guard.save()
+
+    if dist.get_rank() == 0:
+        points, labels = data.tensors
+        accuracy = (model.module.eval()(points).argmax(dim=1) == labels).float().mean()
+        weights = nn.utils.parameters_to_vector(model.parameters()).detach().numpy()
+        print(f"accuracy {accuracy:.3f}, weights {hashlib.sha256(weights).hexdigest()[:16]}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("directory", help="where checkpoints go")
+    parser.add_argument("--steps", type=int, default=1000)
+    arguments = parser.parse_args()
+    dist.init_process_group("gloo")
+    train(arguments.directory, arguments.steps)
+    dist.destroy_process_group()
