@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import ctypes
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Callable, NamedTuple
 
 from . import _abi, _arguments, _logs, _report
@@ -35,6 +34,11 @@ class _Run:
     name: str
     payloads: list[bytes]  # By group.
     cancelled: bool = False
+    running: bool = False  # Changes under the engine's lock.
+    thread: threading.Thread | None = None
+    outcome: Report | Exception | None = None
+    # Not Thread.join: before Python 3.13, Ctrl-C in that marks a running thread as ended.
+    ended: threading.Event = field(default_factory=threading.Event)
 
 
 class Engine(Closable):
@@ -61,8 +65,7 @@ class Engine(Closable):
         self._send = send
         self._confirms = _arguments.flag("confirms", confirms)
         self._run = _Run(0, "", [])
-        self._runner: OwnThread | None = None
-        self._starting = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may close the engine inside `call`.
         op = _abi.Op(name=b"action", limit_ms=_arguments.limit_ms("timeout", timeout) or _DEFAULT_LIMIT_MS)
         protocol = _abi.Protocol(ops=ctypes.pointer(op), op_count=1)
         super().__init__(
@@ -97,35 +100,45 @@ class Engine(Closable):
             no_reply=not _arguments.flag("reply", reply),
         )
         run = _Run(0, name, [group.payload for group in groups])
-        outcome: concurrent.futures.Future[Report] = concurrent.futures.Future()
         try:
-            with self._starting:
-                if self._runner is not None and self._runner.is_alive():
+            with self._lock:
+                if self._run.running:
                     raise BusyError("an action is running")
                 run.serial = self._run.serial + 1
                 action.sn, self._run = run.serial & _SN_MASK, run
-                runner = self._runner = OwnThread("engine", lambda: self._process(action, name, outcome))
-            while runner.is_alive():
-                runner.join(SLICE_SECONDS)
+                OwnThread("engine", lambda: self._process(action, run))
+                run.running = True
+            while not run.ended.wait(SLICE_SECONDS):
+                pass
         except BaseException:
             if self._run is run:
                 self._stop(run)
             raise
-        return outcome.result()
+        if isinstance(run.outcome, Exception):
+            raise run.outcome
+        assert run.outcome is not None
+        return run.outcome
 
     def _group(self, index: int, group: _arguments.Group) -> _abi.Group:
         ranks = group.ranks or list(range(self.world_size))
         return _abi.Group(ranks=_arguments.array(ctypes.c_int32, ranks), rank_count=len(ranks), tag=index)
 
-    def _process(self, action: _abi.Action, name: str, outcome: concurrent.futures.Future[Report]) -> None:
+    def _process(self, action: _abi.Action, run: _Run) -> None:
+        with self._lock:
+            if not run.running:  # Ctrl-C came while this thread was being started.
+                return
+            run.thread = threading.current_thread()
         try:
             report = ctypes.c_void_p()
             invoke("engine_process", self._handle, action, report, allow=(Code.FAILED, Code.CANCELLED))
-            outcome.set_result(_report.take(report, name=name))
+            run.outcome = _report.take(report, name=run.name)
         except Exception as cause:
-            outcome.set_exception(cause)
+            run.outcome = cause
+        with self._lock:
+            run.running, run.payloads = False, []
         if self._closed:
             self._destroy()
+        run.ended.set()
 
     def _offer(self, _user: int, pointer: Any) -> int:
         offer, run, refused = pointer.contents, self._run, False
@@ -180,7 +193,8 @@ class Engine(Closable):
         return not invoke("engine_record_reply", handle, answer, allow=(Code.STALE,))
 
     def _is_current(self, serial: int) -> bool:
-        return _arguments.integer("serial", serial, 0, 2**64 - 1) == self._run.serial
+        run = self._run
+        return _arguments.integer("serial", serial, 0, 2**64 - 1) == run.serial and run.running
 
     def declare_lost(self, rank: int) -> None:
         """This action and later ones neither send to the rank nor wait for it."""
@@ -204,11 +218,12 @@ class Engine(Closable):
     def _stop(self, run: _Run) -> None:
         run.cancelled = True
         invoke("engine_cancel", self._handle, allow=(Code.STATE, Code.HANDLE))
-        if self._runner not in (None, threading.current_thread()):
-            self._runner.join(SLICE_SECONDS / 2)
+        if run.running and run.thread is not threading.current_thread():
+            run.ended.wait(SLICE_SECONDS / 2)
 
     def _release(self) -> None:
         """Destroying would wait for a `send` that hangs, so a running action's thread is left to do it."""
         self._stop(self._run)
-        if self._runner is None or not self._runner.is_alive():
-            self._destroy()
+        with self._lock:
+            if not self._run.running:
+                self._destroy()

@@ -60,7 +60,7 @@ def invoke(name: str, *arguments: object, allow: Container[int] = ()) -> int:
         return code
     if code == Code.FORKED:
         raise _errors.ForkedError(FORKED)
-    raise _EXCEPTIONS.get(code, _errors.Error)(error.message.decode())
+    raise _EXCEPTIONS.get(code, _errors.Error)(error.message.decode(errors="replace"))
 
 
 def fetch_text(name: str, handle: ctypes.c_void_p) -> str:

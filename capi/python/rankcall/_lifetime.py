@@ -21,6 +21,8 @@ from ._errors import ClosedError, ForkedError
 from ._library import FORKED, invoke
 
 SLICE_SECONDS = 0.05
+# Closing waits for the log to be passed on, and a signal handler that closes may hold `logging`'s lock.
+_CLOSE_SECONDS = 10.0
 UNFINISHED = (Code.TIMEOUT, Code.CANCELLED)
 
 _Self = TypeVar("_Self", bound="Closable")
@@ -125,7 +127,8 @@ class Service(Closable):
         return threading.current_thread() is self._keeper
 
     def _release(self) -> None:
-        while True:  # A cancel ends only the waits that have begun.
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        while time.monotonic() < deadline:  # A cancel ends only the waits that have begun.
             invoke(f"{self._kind}_cancel", self._handle, allow=(Code.HANDLE,))
             if self._holds_up_closing() or self._destroyed.wait(SLICE_SECONDS):
                 return

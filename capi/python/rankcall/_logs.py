@@ -19,7 +19,7 @@ _LEVELS = {
 
 
 def _write(_user: int, level: int, line: bytes) -> None:
-    logger.log(_LEVELS[level], "%s", line.decode())
+    logger.log(_LEVELS.get(level, logging.ERROR), "%s", line.decode(errors="replace"))
 
 
 _sink = _abi.LogSink(_write)

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 from ._errors import ActionFailed, ArgumentError
 from ._library import fetch_text, invoke
 
+STATES = ("ok", "failed", "silent", "lost", "refused", "undelivered", "not_sent", "pending")
+
 _ROWS_SHOWN = 12
 _RANGES_SHOWN = 8
 _ERROR_SHOWN = 200
@@ -39,7 +41,7 @@ class Report:
         self.name: str = document.get("name", "")
         self.elapsed: float = document["elapsed_ms"] / 1000
         self.cause: str = document.get("cause", "")  # Why it ended before all ranks had had their time.
-        self.counts: dict[str, int] = document["counts"]  # Ranks per state.
+        self.counts: dict[str, int] = {**dict.fromkeys(STATES, 0), **document["counts"]}  # Ranks per state.
 
     @functools.cached_property
     def _by_rank(self) -> dict[int, RankReport]:

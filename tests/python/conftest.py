@@ -1,0 +1,83 @@
+import contextlib
+import signal
+import threading
+
+import pytest
+
+import rankcall
+
+pytest.register_assert_rewrite("support")
+
+from support import ANY_PORT, PATIENCE, Python  # noqa: E402
+
+collect_ignore = ["install"]  # It is slow, so it runs only when it is named.
+
+
+@pytest.fixture(autouse=True)
+def time_limit():
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test hangs"))
+    signal.alarm(4 * PATIENCE)
+    yield
+    signal.alarm(0)
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def python(cleanup):
+    """Starts an interpreter with these arguments and variables."""
+
+    def start(*arguments, **variables):
+        process = Python(*arguments, **variables)
+        cleanup.callback(process.end)
+        return process
+
+    return start
+
+
+@pytest.fixture
+def new_controller(cleanup):
+    return lambda world_size=1, **options: cleanup.enter_context(
+        rankcall.Controller(world_size, ANY_PORT, **options)
+    )
+
+
+@pytest.fixture
+def new_worker(cleanup):
+    return lambda controller, rank=0, **options: cleanup.enter_context(
+        rankcall.Worker(rank, controller.address, **options)
+    )
+
+
+@pytest.fixture
+def new_job(new_controller, new_worker):
+    """Makes a controller and a list of workers in this process. They have joined, and handle `echo`."""
+
+    def make(world_size=1, **options):
+        controller = new_controller(world_size, **options)
+        workers = [new_worker(controller, rank) for rank in range(world_size)]
+        for worker in workers:
+            worker.on("echo")(lambda payload: payload)
+            worker.start()
+        controller.wait_for_world(PATIENCE)
+        return controller, workers
+
+    return make
+
+
+@pytest.fixture
+def hang(cleanup):
+    """A handler that returns when it is released, or just before the test's objects are closed."""
+    released = threading.Event()
+
+    def handler(_):
+        handler.entered.set()
+        released.wait()
+
+    handler.entered, handler.release = threading.Event(), released.set
+    yield handler
+    released.set()

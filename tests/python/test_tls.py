@@ -1,0 +1,50 @@
+import dataclasses
+
+import pytest
+
+import rankcall
+from support import ANY_PORT, PATIENCE, ROOT, until
+
+FILES = ROOT / "engine/mtls/testdata/openssl"
+GOOD = rankcall.TLS(FILES / "good.pem", FILES / "good-pkcs8.key", FILES / "ca.pem", password="secret")
+REVOKED = rankcall.TLS(str(FILES / "revoked.pem"), str(FILES / "revoked.key"), [str(FILES / "ca.pem")])
+TLS_INFO = (
+    f"tlsCert: {GOOD.cert}; tlsCaPath: {FILES}; tlsCaFile: ca.pem; tlsPkPwd: secret;"
+    f"tlsPk: {GOOD.key.read_text()}"
+)
+
+
+@pytest.mark.parametrize("tls", [GOOD, REVOKED, TLS_INFO], ids=["paths", "strings", "tls_info"])
+def test_action(new_controller, new_worker, tls):
+    controller = new_controller(tls=GOOD)
+    worker = new_worker(controller, tls=tls)
+    worker.on("echo")(lambda payload: payload)
+    worker.start()
+    controller.wait_for_world(PATIENCE)
+    assert controller.call("echo", b"private")[0].data == b"private"
+
+
+def test_revoked_worker_stays_out(new_controller, new_worker, caplog):
+    controller = new_controller(tls=dataclasses.replace(GOOD, crl=FILES / "crl-v2.pem"))
+    new_worker(controller, tls=REVOKED).start()
+    until(lambda: "revoked" in caplog.text)
+    assert controller.next_event(0) is None
+
+
+@pytest.mark.parametrize(
+    "change, error, message",
+    [
+        ({"password": "wrong"}, rankcall.ArgumentError, "password"),
+        ({"cert": FILES / "absent.pem"}, rankcall.ArgumentError, "absent.pem"),
+        ({"ca": []}, rankcall.ArgumentError, "CA"),
+        ({"key": None}, TypeError, "NoneType"),
+        ({"ca": 5}, TypeError, "int"),
+    ],
+)
+def test_bad_settings(change, error, message):
+    with pytest.raises(error, match=message):
+        rankcall.Controller(1, ANY_PORT, tls=dataclasses.replace(GOOD, **change))
+
+
+def test_password_is_not_shown():
+    assert "secret" not in repr(GOOD)
