@@ -59,7 +59,7 @@ def assert_demo_output(output):
     assert re.search(r"ok +0-3\n", succeeded)
     assert re.search(r"failed +1 +OSError: no space left on device\n", failed)
     assert "names rank 2 as lost" in killed
-    assert re.search(r"lost +2\n +ok +0-1,3\n", killed)
+    assert re.search(r"ok +0-1,3\n +lost +2\n", killed)
 
 
 class Python(subprocess.Popen):
