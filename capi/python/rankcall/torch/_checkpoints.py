@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import re
 import secrets
@@ -18,6 +17,7 @@ from typing import Any
 import torch
 
 from ._errors import CheckpointError, describe
+from ._log import log
 
 FORMAT = "rankcall.torch"
 VERSION = 1
@@ -30,7 +30,6 @@ Save = Callable[[dict[str, Any], str], object]
 Load = Callable[[str], Any]
 
 _NAME = re.compile(r"step-(\d{9,})\.pt(\.[0-9a-f]+\.partial)?")
-_log = logging.getLogger("rankcall.torch")
 
 
 class Checkpoints:
@@ -117,7 +116,7 @@ class Checkpoints:
                 os.fsync(probe.fileno())
                 seconds = (time.monotonic() - began) * size / PROBE_BYTES
         except OSError as error:
-            _log.warning("a trial write in %s failed, so a save may too: %s", self._directory, error)
+            log.warning("a trial write in %s failed, so a save may too: %s", self._directory, error)
             return
         _warn_if_slow(f"saving {size / 1e6:,.0f} MB in {self._directory} would take about", seconds)
 
@@ -156,7 +155,7 @@ def _sync(path: Path) -> None:
 
 def _warn_if_slow(what: str, seconds: float) -> None:
     if seconds > SAVE_BUDGET:
-        _log.warning(
+        log.warning(
             "%s %.0f s, and torchrun kills the survivors 30 s after a failure: "
             "use faster storage, or call save() regularly",
             what,

@@ -1,7 +1,7 @@
 """A controller's process. It watches one attempt at a job, rescues it at most once, and ends.
 
 It reads the arguments of `rankcall.Controller`, pickled, from its input, and answers with one line of JSON:
-{"address": ...} or {"error": ...}.
+{"address": ...} or {"error": ...}. Any further input says that the job has finished.
 """
 
 from __future__ import annotations
@@ -11,50 +11,75 @@ import logging
 import pickle
 import signal
 import sys
+import termios
 import time
+from array import array
+from fcntl import ioctl
 
-from .. import Controller, Error
-from ._rescue import ACTION, ROUND, Rescue, Standing
+from .. import Controller, Error, Event
+from ._log import log
+from ._rescue import ACTION, PATIENCE, ROUND, Rescue, Standing
 
 JOIN_TIMEOUT = 60.0
 
-_log = logging.getLogger("rankcall.torch")
 
-
-def watch(controller: Controller) -> None:
-    """Waits for trouble and deals with it. The death of all ranks is trouble too, so this always returns."""
+def await_trouble(controller: Controller) -> Event | None:
+    """Returns None if some rank never joins. A rank that leaves is trouble, so this always returns."""
     join_deadline = time.monotonic() + JOIN_TIMEOUT
     absent = set(range(controller.world_size))
     while event := controller.next_event(max(join_deadline - time.monotonic(), 0) if absent else None):
         if event.kind == "joined":
             absent.discard(event.rank)
-        elif event.kind == "lost":
-            return rescue(controller, f"rank {event.rank} was lost ({event.text})")
-        elif event.kind == "fault":
-            return rescue(controller, event.text)
-        elif event.kind == "stalled":
-            return rescue(controller, f"training stalled after step {event.step}", show_stacks=True)
-    _log.error("%d of %d ranks never joined", len(absent), controller.world_size)
+        elif event.kind in ("lost", "fault", "stalled"):
+            return event
+    log.error("%d of %d ranks never joined", len(absent), controller.world_size)
+    return None
 
 
-def rescue(controller: Controller, cause: str, *, show_stacks: bool = False) -> None:
-    plan = Rescue(cause, list(range(controller.world_size)), time.monotonic())
+def rescue(controller: Controller, trouble: Event) -> None:
+    plan = Rescue(_describe(trouble), list(range(controller.world_size)), time.monotonic())
     while not (order := plan.decide(time.monotonic())).outcome:
         for answer in controller.call(ACTION, order.encode(), timeout=ROUND):
             if answer.state == "ok":
                 plan.hear(answer.rank, Standing.decode(answer.data), time.monotonic())
             elif answer.state == "lost":
                 plan.lose(answer.rank)
-    if show_stacks:
-        _log.warning("where the ranks stood:\n%s", controller.stacks(timeout=ROUND))
+    if trouble.kind == "stalled":
+        log.warning("where the ranks stood:\n%s", controller.stacks(timeout=ROUND))
+    logging.disable()  # From here on, ranks are meant to leave.
     controller.call(ACTION, order.encode(), timeout=ROUND)
+
+
+def await_departures(controller: Controller) -> None:
+    """A worker that outlived its controller would complain of it."""
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        if all(rank["state"] != "connected" for rank in controller.status()["ranks"]):
+            return
+        time.sleep(0.1)
+
+
+def _describe(trouble: Event) -> str:
+    if trouble.kind == "lost":
+        return f"rank {trouble.rank} was lost ({trouble.text})"
+    if trouble.kind == "stalled":
+        return f"training stalled after step {trouble.step}"
+    return trouble.text
+
+
+def _job_has_finished() -> bool:
+    unread = array("i", [0])
+    ioctl(sys.stdin, termios.FIONREAD, unread)
+    return unread[0] > 0
 
 
 def main() -> None:
     # A scheduler may signal every process of the job, and that is when this one is needed.
     for number in signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2:
         signal.signal(number, signal.SIG_IGN)
-    logging.basicConfig(format="rankcall controller %(process)d: %(message)s")
+    handler = logging.StreamHandler()
+    handler.addFilter(lambda _: not _job_has_finished())
+    logging.basicConfig(format="rankcall controller %(process)d: %(message)s", handlers=[handler])
     try:
         controller = Controller(**pickle.load(sys.stdin.buffer))
     except (Error, TypeError) as error:
@@ -62,7 +87,10 @@ def main() -> None:
         return
     with controller:
         print(json.dumps({"address": controller.address}), flush=True)
-        watch(controller)
+        if trouble := await_trouble(controller):
+            if not _job_has_finished():
+                rescue(controller, trouble)
+            await_departures(controller)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import signal
 import sys
@@ -17,6 +16,7 @@ from .. import TLS, ArgumentError, StateError
 from ._checkpoints import Checkpoints, Load, Save
 from ._errors import EXIT_STATUS, Stopped, describe
 from ._links import Links, Settings
+from ._log import log
 from ._replica import Replica
 from ._rescue import Condition, Order
 from ._signals import StopSignals, children_deferred
@@ -25,8 +25,6 @@ from ._world import gather, require_process_group
 
 # How long after a rescue the main thread has to leave the `with` block, before the process exits without it.
 UNWIND_TIMEOUT = 3.0
-
-_log = logging.getLogger("rankcall.torch")
 
 
 class Guard:
@@ -160,9 +158,9 @@ class Guard:
         def restore() -> None:
             path, checkpoint = self._checkpoints.path(step), self._checkpoints.read(step)
             self._state.restore(checkpoint["state"], path)
-            _log.info("rank %d resumes from %s", self._rank, path)
+            log.info("rank %d resumes from %s", self._rank, path)
             if self._rank == 0 and checkpoint["world_size"] != self._world_size:
-                _log.warning("%s is of %d ranks, so the resume is not exact", path, checkpoint["world_size"])
+                log.warning("%s is of %d ranks, so the resume is not exact", path, checkpoint["world_size"])
 
         step = max(gather(newest))
         if step >= 0:
@@ -181,8 +179,8 @@ class Guard:
                 self._fail(error)
         if not self._replica.retire():
             raise self._await_rescue()
-        self._links.end_controller()
-        dist.barrier()  # A controller that saw a rank go would take it for dead.
+        self._links.dismiss_controller()
+        dist.barrier()  # No rank may leave before every controller expects it to.
 
     def _on_signal(self, number: signal.Signals) -> None:
         self._stop(f"rank {self._rank} got {number.name}")
@@ -207,7 +205,7 @@ class Guard:
         self._stopped = Stopped(
             f"{outcome.text}; the first sign of trouble: {self._replica.cause}", outcome.step
         )
-        _log.warning("rank %d stops: %s", self._rank, self._stopped)
+        log.warning("rank %d stops: %s", self._rank, self._stopped)
         self._rescued.set()
         if not self._left.wait(UNWIND_TIMEOUT):
             # Nothing frees a thread that hangs, or waits in a collective.

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 import time
 from collections.abc import Callable
 
 from ._errors import describe
+from ._log import log
 from ._rescue import PATIENCE, ROUND, Condition, Order, Outcome, Rescue, Standing
-
-_log = logging.getLogger("rankcall.torch")
 
 
 class Replica:
@@ -104,7 +102,7 @@ class Replica:
 
     def _rescue_alone(self, cause: str) -> None:
         # This step may not be the newest, but it has a file of its own and so cannot displace one that is.
-        _log.warning("rank %d hears no controller, and saves what it holds", self._rank)
+        log.warning("rank %d hears no controller, and saves what it holds", self._rank)
         rescue = Rescue(cause, [self._rank], time.monotonic())
         while not self._outcome:
             standing = self.obey(rescue.decide(time.monotonic()))
@@ -126,7 +124,7 @@ class Replica:
                 self._write(step)
                 self._end_write(Standing(Condition.SAVED, step))
             except BaseException as error:
-                _log.exception("rank %d could not write step %d", self._rank, step)
+                log.exception("rank %d could not write step %d", self._rank, step)
                 self._end_write(Standing(Condition.FAILED, step, describe(error)))
             timer.cancel()
 
