@@ -1,0 +1,32 @@
+import os
+
+import pytest
+import torch.distributed as dist
+
+pytest.register_assert_rewrite("jobs", "processes")
+
+from processes import adopt_orphans, end_descendants  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=4, help="how often the job is killed at a random moment")
+    parser.addoption("--seed", type=int, default=1, help="chooses the victims and the moments")
+
+
+def pytest_configure():
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    adopt_orphans()
+
+
+@pytest.fixture(autouse=True)
+def no_leftovers():
+    yield
+    end_descendants()
+
+
+@pytest.fixture
+def process_group():
+    """This process as a world of one rank."""
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    yield
+    dist.destroy_process_group()

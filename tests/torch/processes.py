@@ -1,0 +1,61 @@
+"""Finds and ends the processes that these tests started, directly or not."""
+
+import ctypes
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+PATIENCE = 180  # Only a failing test waits this long.
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans():
+    """Keeps what a killed process leaves behind among our descendants."""
+    assert ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+
+
+def descendants(root):
+    """Those that are still running."""
+    parents = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            state, parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
+            if state != "Z":
+                parents[int(pid)] = int(parent)
+    found = [root]
+    for ancestor in found:
+        found += [pid for pid, parent in parents.items() if parent == ancestor]
+    return found[1:]
+
+
+def controllers():
+    found = []
+    for pid in descendants(os.getpid()):
+        with suppress(OSError):
+            if b"rankcall.torch._controller" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                found.append(pid)
+    return found
+
+
+def kill_at_once(pids):
+    """None of them sees another die."""
+    for number in signal.SIGSTOP, signal.SIGKILL:
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+
+def end_descendants():
+    while pids := descendants(os.getpid()):
+        kill_at_once(pids)
+        time.sleep(0.01)
+
+
+def until(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.01)
+    return result

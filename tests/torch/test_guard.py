@@ -1,0 +1,217 @@
+"""A Guard in this process, as a world of one rank with a real controller."""
+
+import copy
+import json
+import multiprocessing
+import os
+import shutil
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from digests import digest
+from processes import PATIENCE, controllers, until
+from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
+
+from rankcall import TLS, ArgumentError, StateError
+from rankcall.torch import CheckpointError, Guard, Stopped, _checkpoints, _guard, _links
+from rankcall.torch._placement import Place
+
+SAMPLES = Path(__file__).with_name("samples")
+SAMPLE_WEIGHTS = [0.8652, -0.4966, -1.4484, 0.3569, 0.5827, -0.6837]
+
+pytestmark = pytest.mark.usefixtures("process_group")
+
+
+@pytest.fixture(autouse=True)
+def no_forced_exit(monkeypatch):
+    monkeypatch.setattr(_guard, "UNWIND_TIMEOUT", None)
+
+
+def new_state():
+    model = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3))
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.5)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, gamma=0.5)
+    return {
+        "model": nn.parallel.DistributedDataParallel(model),
+        "optimizer": optimizer,
+        "scheduler": scheduler,
+    }
+
+
+@pytest.fixture
+def state():
+    return new_state()
+
+
+def contents(state):
+    return digest({name: value.state_dict() for name, value in state.items()})
+
+
+def backward(state):
+    state["model"](torch.randn(4, 2)).square().sum().backward()
+
+
+def train(guard, state):
+    backward(state)
+    with guard.update():
+        state["optimizer"].step()
+        state["scheduler"].step()
+
+
+def test_an_exception_saves_the_last_step_with_its_buffers_as_they_were(tmp_path, state):
+    with pytest.raises(ZeroDivisionError), Guard(tmp_path, state) as guard:
+        train(guard, state)
+        after_the_step = contents(state)
+        backward(state)
+        assert contents(state) != after_the_step
+        raise ZeroDivisionError
+    resumed = new_state()
+    with Guard(tmp_path, resumed) as guard:
+        assert (guard.step, contents(resumed)) == (1, after_the_step)
+    until(lambda: not controllers(), "the controllers to end")
+
+
+def test_an_interrupted_update_is_not_saved_even_if_its_exception_is_caught(tmp_path, state):
+    with pytest.raises(Stopped, match="nothing was saved") as stop, Guard(tmp_path, state) as guard:
+        train(guard, state)
+        with pytest.raises(ZeroDivisionError), guard.update():
+            raise ZeroDivisionError
+        guard.save()
+        train(guard, state)
+    assert stop.value.step is None
+    assert not os.listdir(tmp_path)
+
+
+def test_a_chosen_signal_stops_the_job_and_gets_its_handler_back(tmp_path, state):
+    before = signal.getsignal(signal.SIGUSR1)
+    with pytest.raises(Stopped, match="got SIGUSR1") as stop, Guard(tmp_path, state, signals=[10]) as guard:
+        train(guard, state)
+        os.kill(os.getpid(), signal.SIGUSR1)
+        until(lambda: train(guard, state), "the stop")
+    assert stop.value.code == 75
+    assert os.listdir(tmp_path) == [f"step-{guard.step:09}.pt"] and stop.value.step == guard.step
+    assert signal.getsignal(signal.SIGUSR1) == before
+
+
+def test_a_forked_child_dies_of_sigterm_without_stopping_its_parent(tmp_path, state):
+    with Guard(tmp_path, state) as guard:
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[PATIENCE])
+        child.start()
+        child.terminate()
+        child.join()
+        train(guard, state)
+    assert child.exitcode == -signal.SIGTERM
+    assert not os.listdir(tmp_path)
+
+
+def test_the_users_own_format(tmp_path):
+    class Counter(dict):
+        state_dict, load_state_dict = dict.copy, dict.update
+
+    codec = {
+        "save": lambda checkpoint, path: Path(path).write_text(json.dumps(checkpoint)),
+        "load": lambda path: json.loads(Path(path).read_text()),
+    }
+    with Guard(tmp_path, {"counter": Counter(seen=3)}, **codec) as guard:
+        guard.save()
+    with Guard(tmp_path, {"counter": (resumed := Counter())}, **codec):
+        assert resumed == {"seen": 3}
+
+
+def test_a_slow_save_is_foreseen_after_the_first_step(tmp_path, state, caplog, monkeypatch):
+    monkeypatch.setattr(_checkpoints, "PROBE_BYTES", 100)
+    monkeypatch.setattr(_checkpoints, "SAVE_BUDGET", 0)
+    with Guard(tmp_path, state) as guard:
+        train(guard, state)
+        train(guard, state)
+    assert caplog.text.count("would take about") == 1
+
+
+def test_a_stored_checkpoint_of_version_1_resumes(tmp_path, state):
+    """Never regenerate the sample: it stands for the files that users have."""
+    shutil.copytree(SAMPLES / "version-1", tmp_path, dirs_exist_ok=True)
+    with Guard(tmp_path, state) as guard:
+        model = state["model"].module
+        assert guard.step == state["scheduler"].last_epoch == model[1].num_batches_tracked == 3
+        assert model[0].weight.flatten().tolist() == pytest.approx(SAMPLE_WEIGHTS, abs=1e-4)
+        assert state["optimizer"].state[model[0].weight]["step"] == 3
+        assert state["optimizer"].param_groups[0]["lr"] == 0.0625
+        train(guard, state)
+
+
+@pytest.mark.parametrize(
+    "other, message",
+    [
+        ({"extra": nn.Linear(1, 1)}, "but the job has"),
+        ({"model": nn.Linear(1, 1)}, r"not fit state\['model'\]"),
+    ],
+)
+def test_another_jobs_checkpoint_is_refused(tmp_path, state, other, message):
+    shutil.copytree(SAMPLES / "version-1", tmp_path, dirs_exist_ok=True)
+    with pytest.raises(CheckpointError, match=message), Guard(tmp_path, {**state, **other}):
+        pass
+
+
+def test_sharded_state_is_refused(tmp_path):
+    plain = nn.Linear(2, 2)
+    sharded = fully_shard(copy.deepcopy(plain), mesh=init_device_mesh("cpu", (1,)))
+    for value, sign in [
+        (nn.Sequential(sharded), "FSDP"),
+        (torch.optim.AdamW(sharded.parameters()), "DTensor"),
+        (ZeroRedundancyOptimizer(plain.parameters(), torch.optim.AdamW), "ZeroRedundancyOptimizer"),
+    ]:
+        with pytest.raises(ArgumentError, match=rf"state\['part'\] is sharded \({sign}"):
+            Guard(tmp_path, {"part": value})
+
+
+@pytest.mark.parametrize(
+    "arguments, error, message",
+    [
+        ({"directory": 5}, TypeError, "directory must be a path"),
+        ({"state": [1]}, TypeError, "state must map"),
+        ({"state": {}}, ArgumentError, "empty"),
+        ({"state": {"step": 5}}, TypeError, "state_dict"),
+        ({"stall_limit": "5"}, TypeError, "stall_limit"),
+        ({"save_timeout": float("nan")}, ArgumentError, "save_timeout"),
+        ({"save": "fast"}, TypeError, "callable"),
+        ({"signals": [signal.SIGKILL]}, ArgumentError, "cannot be used"),
+        ({"insecure": "no"}, TypeError, "insecure"),
+        ({"heartbeat_timeout": 0.001}, ArgumentError, "did not start.*heartbeat"),
+        ({"tls": TLS("absent.pem", "absent.key", "absent.pem")}, ArgumentError, "did not start.*absent"),
+        ({"directory": __file__}, CheckpointError, "cannot write checkpoints"),
+    ],
+)
+def test_bad_arguments(tmp_path, state, arguments, error, message):
+    with pytest.raises(error, match=message), Guard(**{"directory": tmp_path, "state": state, **arguments}):
+        pass
+
+
+def test_a_job_on_several_machines_is_refused_without_tls_or_consent(tmp_path, state, monkeypatch):
+    gather, places = _links.gather, [Place("a", "0"), Place("b", "1")]
+    monkeypatch.setattr(_links, "gather", lambda task: places if task is _links.this_place else gather(task))
+    with pytest.raises(ArgumentError, match="spans machines"), Guard(tmp_path, state, host="127.0.0.1"):
+        pass
+    with Guard(tmp_path, state, host="127.0.0.1", insecure=True):
+        assert controllers()
+
+
+def test_misuse(tmp_path, state):
+    guard = Guard(tmp_path, state)
+    with pytest.raises(StateError, match="before its `with` block"):
+        print(guard.step)
+    with guard, guard.update():
+        with pytest.raises(StateError, match="inside an update"):
+            guard.save()
+        with pytest.raises(StateError, match="not inside another"), Guard(tmp_path, state):
+            pass
+        with ThreadPoolExecutor() as pool, pytest.raises(StateError, match="main thread"):
+            pool.submit(guard.save).result()
+    with pytest.raises(StateError, match="belongs inside"):
+        guard.save()

@@ -1,0 +1,140 @@
+"""The controller's decisions, without processes or a clock."""
+
+import random
+
+import pytest
+
+from rankcall.torch._rescue import (
+    LAST_HOPE,
+    MAX_FAILED_WRITES,
+    PATIENCE,
+    Condition,
+    Order,
+    Outcome,
+    Rescue,
+    Standing,
+)
+
+UPDATING, TORN, HOLDING, WRITING, SAVED, FAILED = Condition
+WAIT = Order("cause")
+LOST, SILENT = "lost", "silent"
+
+
+def heard(*answers):
+    """A rescue after its first round, in which each rank gave one of these."""
+    rescue = Rescue("cause", list(range(len(answers))), 0)
+    for rank, answer in enumerate(answers):
+        if answer == LOST:
+            rescue.lose(rank)
+        elif answer != SILENT:
+            rescue.hear(rank, Standing(*answer), 0)
+    return rescue
+
+
+@pytest.mark.parametrize(
+    "answers, writer",
+    [
+        ([LOST, (HOLDING, 7), (HOLDING, 7)], 1),
+        ([(HOLDING, 7), (HOLDING, 8), LOST], 1),
+        ([(TORN, 8), (HOLDING, 7)], 1),
+        ([(FAILED, 8), (HOLDING, 7)], 1),
+        ([(SAVED, 7), (HOLDING, 8)], 1),
+        ([(HOLDING, 7), (HOLDING, 7)], 0),
+    ],
+)
+def test_the_lowest_rank_with_the_newest_whole_step_writes(answers, writer):
+    assert heard(*answers).decide(0) == Order("cause", writer)
+
+
+@pytest.mark.parametrize("unsettled", [SILENT, (UPDATING, 7), (WRITING, 7)])
+def test_every_survivor_is_heard_first_but_not_for_ever(unsettled):
+    rescue = heard((HOLDING, 7), unsettled)
+    rescue.hear(0, Standing(HOLDING, 7), PATIENCE - 1)
+    assert rescue.decide(PATIENCE - 0.1) == WAIT
+    assert rescue.decide(PATIENCE).writer == 0
+
+
+def test_an_update_that_hangs_gains_no_time_by_answering():
+    rescue = heard((HOLDING, 7), (UPDATING, 7))
+    rescue.hear(0, Standing(HOLDING, 7), PATIENCE)
+    rescue.hear(1, Standing(UPDATING, 7), PATIENCE)
+    assert rescue.decide(PATIENCE).writer == 0
+
+
+def test_a_writer_that_answers_has_all_the_time_it_needs():
+    rescue = heard((WRITING, 7), (HOLDING, 7))
+    rescue.hear(0, Standing(WRITING, 7), 500)
+    rescue.hear(1, Standing(HOLDING, 7), 500)
+    assert rescue.decide(500) == WAIT
+
+
+def test_the_only_rank_that_could_write_is_awaited_longer():
+    rescue = heard(LOST, (UPDATING, 7))
+    assert rescue.decide(LAST_HOPE - 0.1) == WAIT
+    assert rescue.decide(LAST_HOPE).outcome.step is None
+
+
+def test_a_dead_writer_is_replaced_even_by_a_rank_that_is_behind():
+    rescue = heard((WRITING, 8), (HOLDING, 7))
+    rescue.lose(0)
+    assert rescue.decide(0).writer == 1
+
+
+def test_a_save_outlives_its_writer():
+    rescue = heard((SAVED, 7), (HOLDING, 7))
+    rescue.lose(0)
+    assert rescue.decide(0) == Order("cause", outcome=Outcome(7, "rank 0 saved step 7"))
+
+
+def test_storage_that_fails_for_several_ranks_is_given_up():
+    failures = [(FAILED, 7, "disk full")] * MAX_FAILED_WRITES
+    assert heard(*failures[1:], (HOLDING, 7)).decide(0).writer is not None
+    outcome = heard(*failures, (HOLDING, 7)).decide(0).outcome
+    assert outcome.step is None and "rank 2: disk full" in outcome.text
+
+
+@pytest.mark.parametrize("answers", [[LOST, LOST], [LOST, (TORN, 7)], [LOST, (HOLDING, 0)]])
+def test_with_nothing_to_save_it_ends_at_once(answers):
+    assert heard(*answers).decide(0).outcome == (
+        None,
+        "nothing was saved (no survivor holds a complete step)",
+    )
+
+
+def test_two_controllers_and_random_deaths_lose_no_survivors_step():
+    """Each order reaches each rank at a moment of its own, and either controller may die."""
+    for seed in range(2000):
+        chance = random.Random(seed)
+        ranks = {
+            rank: Standing(chance.choice([HOLDING, UPDATING]), chance.choice([7, 8])) for rank in range(4)
+        }
+        rescues = [Rescue("cause", list(ranks), 0) for _ in range(2)]
+        rounds, files, deaths, writes = [[], []], set(), 0, 0
+        for _ in range(10_000):
+            rank, turn, happening = chance.randrange(4), chance.randrange(len(rescues)), chance.random()
+            condition, step, _ = ranks.get(rank, Standing(TORN, 0))
+            if happening < 0.03 and rank in ranks and len(ranks) > 1:
+                del ranks[rank]
+                deaths += 1
+            elif happening < 0.04:
+                del rescues[1:]
+            elif happening < 0.4 and condition is UPDATING:
+                ranks[rank] = Standing(HOLDING, step + 1)
+            elif happening < 0.4 and condition is WRITING:
+                ranks[rank] = Standing(SAVED, step)
+                files.add(step)
+            elif not rounds[turn]:
+                if (order := rescues[turn].decide(0)).outcome:
+                    break
+                rounds[turn] = [(to, order) for to in chance.sample(range(4), 4)]
+            elif (delivery := rounds[turn].pop())[0] not in ranks:
+                rescues[turn].lose(delivery[0])
+            else:
+                to, order = delivery
+                if order.writer == to and ranks[to].condition is HOLDING:
+                    ranks[to] = Standing(WRITING, ranks[to].step)
+                    writes += 1
+                rescues[turn].hear(to, ranks[to], 0)
+        assert order.outcome and order.outcome.step in files, f"seed {seed}"
+        assert order.outcome.step >= max(standing.step for standing in ranks.values()), f"seed {seed}"
+        assert writes <= 1 + deaths, f"seed {seed}"
