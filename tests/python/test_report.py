@@ -1,4 +1,3 @@
-import json
 import pickle
 
 import pytest
@@ -74,7 +73,7 @@ def test_check(mixed):
 
 
 def test_json_makes_the_same_report(mixed):
-    assert list(rankcall.Report(json.loads(mixed.to_json()))) == list(mixed)
+    assert list(rankcall.Report(mixed.to_json())) == list(mixed)
 
 
 def test_reports_and_errors_cross_processes(mixed):

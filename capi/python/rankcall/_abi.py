@@ -236,7 +236,7 @@ class Request(Sized):
     _fields_ = (
         ("id", c_uint64),
         ("name", c_char_p),
-        ("payload", c_void_p),
+        ("payload", POINTER(c_char)),
         ("payload_size", c_size_t),
         ("mindio", c_void_p),
     )

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import json
-import threading
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from . import _abi, _arguments, _logs, _report, _stacks, _tls
 from ._abi import Code
-from ._errors import BusyError, MissingRanks
-from ._library import fetch_text, invoke
+from ._caller import Caller
+from ._errors import MissingRanks
+from ._library import fetch, invoke
 from ._lifetime import UNFINISHED, Service, slices
 from ._report import Report
-
-_RAN = (Code.FAILED, Code.CANCELLED)
-_RAN_OR_RUNNING = (*_RAN, Code.TIMEOUT)
 
 
 class Event(NamedTuple):
@@ -58,7 +55,6 @@ class Controller(Service):
     ) -> None:
         """`listen` is HOST:PORT; port 0 takes a free one. Beyond loopback it needs `tls` or `insecure`."""
         self.world_size = _arguments.integer("world_size", world_size, 1, _abi.MAX_WORLD)
-        self._calling = threading.Lock()
         super().__init__(
             _abi.ControllerConfig(
                 world_size=self.world_size,
@@ -75,8 +71,9 @@ class Controller(Service):
                 **_logs.config_fields(),
             )
         )
-        self.address = fetch_text("controller_address", self._handle)
-        self.status_address = fetch_text("controller_status_address", self._handle) or None
+        self._caller = Caller(self._handle, self.world_size)
+        self.address = fetch("controller_address", self._handle).decode()
+        self.status_address = fetch("controller_status_address", self._handle).decode() or None
 
     def wait_for_world(self, timeout: float | None = None) -> None:
         """Returns once every rank has joined and none is lost, or raises MissingRanks."""
@@ -102,34 +99,8 @@ class Controller(Service):
 
         `payload` may map each rank to bytes of its own. Ctrl-C cancels the action.
         """
-        handle = self._live()
-        groups = [_call_group(group) for group in _arguments.groups(payload, ranks, self.world_size)]
-        call = _abi.Call(
-            name=_arguments.text("the action's name", name),
-            groups=_arguments.array(_abi.CallGroup, groups),
-            group_count=len(groups),
-            timeout_ms=_arguments.limit_ms("timeout", timeout),
-            policy=_arguments.policy(policy),
-        )
-        if self._calling.locked():
-            raise BusyError("an action is running")
-        report = ctypes.c_void_p()
-        with self._calling:
-            try:
-                invoke("controller_begin", handle, call)
-                for ms in slices(None):
-                    if invoke("controller_finish", handle, ms, report, allow=_RAN_OR_RUNNING) != Code.TIMEOUT:
-                        break
-            except BaseException:
-                self._abandon(report)
-                raise
-        return _report.take(report)
-
-    def _abandon(self, report: ctypes.c_void_p) -> None:
-        """Undoes as much of a call as has happened."""
-        invoke("controller_cancel", self._handle, allow=tuple(Code))
-        invoke("controller_finish", self._handle, -1, None, allow=tuple(Code))
-        invoke("report_destroy", report, allow=tuple(Code))
+        self._live()
+        return self._caller.call(name, payload, ranks, timeout, policy)
 
     def stacks(self, *, ranks: Iterable[int] | None = None, timeout: float | None = 10) -> _stacks.Stacks:
         """Asks Python workers where their threads are. Print the result: the odd one out comes first."""
@@ -155,17 +126,10 @@ class Controller(Service):
                 kind = _abi.EVENT_KINDS.get(event.kind, "unknown")
                 behind = tuple(ranks[: event.count]) if kind == "stalled" else ()
                 rank = event.rank if event.rank >= 0 else None
-                return Event(kind, rank, event.text.decode(), event.step, behind, event.count)
+                return Event(kind, rank, event.text.decode(errors="replace"), event.step, behind, event.count)
         return None
 
     def status(self) -> dict[str, Any]:
         """What is known of every rank, as the status server's /status gives it."""
-        status: dict[str, Any] = json.loads(fetch_text("controller_status_json", self._live()))
+        status: dict[str, Any] = json.loads(fetch("controller_status_json", self._live()))
         return status
-
-
-def _call_group(group: _arguments.Group) -> _abi.CallGroup:
-    made = _abi.CallGroup(payload=group.payload, payload_size=len(group.payload), everyone=not group.ranks)
-    if group.ranks:
-        made.ranks, made.rank_count = _arguments.array(ctypes.c_int32, group.ranks), len(group.ranks)
-    return made

@@ -4,63 +4,53 @@ from __future__ import annotations
 
 import threading
 import time
-from typing import Callable, Optional
+from typing import Callable
 
 from ._lifetime import OwnThread
-
-Task = Callable[[], object]
-Take = Callable[[], Optional[Task]]
 
 _LOOK_SECONDS = 0.02
 
 
 class HandlerThreads:
-    """One thread takes each task and runs it, since handing it to another would cost more than most tasks do.
+    """One thread takes each request and runs it: handing it to another would cost more than most handlers do.
 
-    A watcher starts a further thread when a task runs long, so that a hung handler holds up no other. It
+    A watcher starts a further thread when a handler runs long, so that a hung one holds up no other. It
     sleeps while nothing happens.
+
+    The taking thread calls `step_away(request)` before a handler. Afterwards it takes the next request only
+    if `come_back(request, False)` is true.
     """
 
-    def __init__(self, take: Take) -> None:
-        """`take` waits for a task, and returns None once there will be no more."""
-        self._take = take
-        self._watching = threading.Event()
-        self._lock = threading.Lock()  # Guards the three below.
-        self._taking = True  # A thread is waiting for the next task, or is about to.
-        self._taken = 0
+    def __init__(self, serve: Callable[[HandlerThreads], object]) -> None:
+        self._serve = lambda: serve(self)
+        # Holds the request for which the taking thread has stepped away. Whoever pops it takes the next.
+        self._vacancy: dict[int, bool] = {}
+        self.come_back = self._vacancy.pop
+        self._latest = 0
+        self._watched = False
+        self._alarm = threading.Event()
         self._ended = False
         OwnThread("handler", self._serve)
         OwnThread("watcher", self._watch)
 
-    def end(self) -> None:
-        with self._lock:
-            self._ended = True
-            self._watching.set()
+    def step_away(self, request: int) -> None:
+        self._vacancy[request] = True
+        self._latest = request
+        if not self._watched:
+            self._alarm.set()
 
-    def _serve(self) -> None:
-        while task := self._take():
-            with self._lock:
-                self._taking = False
-                self._taken += 1
-                if not self._watching.is_set():
-                    self._watching.set()
-            task()
-            del task  # Its payload may be large, and the next wait long.
-            with self._lock:
-                if self._taking:
-                    return
-                self._taking = True
+    def end(self) -> None:
+        self._ended = True
+        self._alarm.set()
 
     def _watch(self) -> None:
-        while self._watching.wait():
-            taken = self._taken
+        while not self._ended:
+            self._watched = True
+            self._alarm.clear()
+            seen = self._latest
             time.sleep(_LOOK_SECONDS)
-            with self._lock:
-                if self._ended:
-                    return
-                if self._taken != taken:
-                    continue
-                self._watching.clear()
-                stuck, self._taking = not self._taking, True
-            if stuck:
+            if self._vacancy.pop(seen, False) and not self._ended:
                 OwnThread("handler", self._serve)
+            self._watched = False
+            if self._latest == seen and not self._ended:
+                self._alarm.wait()

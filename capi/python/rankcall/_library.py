@@ -6,7 +6,7 @@ import ctypes
 import functools
 import os
 from collections.abc import Container
-from typing import Any, Callable
+from typing import Callable
 
 from . import _abi, _errors
 from ._abi import Code
@@ -33,7 +33,7 @@ def _path() -> str:
 
 
 @functools.cache
-def _functions() -> dict[str, Callable[..., int]]:
+def _library() -> ctypes.CDLL:
     path = _path()
     try:
         library = ctypes.CDLL(path)
@@ -42,31 +42,42 @@ def _functions() -> dict[str, Callable[..., int]]:
         if version[0] != _abi.VERSION[0] or version < _abi.VERSION:
             found, needed = (".".join(map(str, parts)) for parts in (version, _abi.VERSION))
             raise _errors.LibraryError(f"{path} is version {found}, and this package is made for {needed}")
-        functions: dict[str, Any] = {name: library["rankcall_" + name] for name in _abi.FUNCTIONS}
+        for name, parameters in _abi.FUNCTIONS.items():
+            getattr(library, "rankcall_" + name).argtypes = (*parameters, ctypes.POINTER(_abi.Error))
     except (OSError, AttributeError) as cause:
         raise _errors.LibraryError(
             f"cannot use the rankcall library (RANKCALL_LIBRARY can name another): {cause}"
         ) from None
-    for name, parameters in _abi.FUNCTIONS.items():
-        functions[name].argtypes = (*parameters, ctypes.POINTER(_abi.Error))
-    return functions
+    return library
 
 
 def invoke(name: str, *arguments: object, allow: Container[int] = ()) -> int:
     """Calls rankcall_NAME, without the GIL. Returns OK or an allowed code, and raises any other."""
     error = _abi.Error()
-    code = _functions()[name](*arguments, error)
+    code: int = getattr(_library(), "rankcall_" + name)(*arguments, error)
     if not code or code in allow:
         return code
-    if code == Code.FORKED:
-        raise _errors.ForkedError(FORKED)
-    raise _EXCEPTIONS.get(code, _errors.Error)(error.message.decode(errors="replace"))
+    raise exception(error)
 
 
-def fetch_text(name: str, handle: ctypes.c_void_p) -> str:
+def unchecked(name: str) -> Callable[..., int]:
+    """rankcall_NAME for the paths that every action takes, where converting arguments costs too much.
+
+    Each argument, the error included, must be just what C takes: a plain int is passed as an int32_t.
+    """
+    return _library()["rankcall_" + name]
+
+
+def exception(error: _abi.Error) -> _errors.Error:
+    if error.code == Code.FORKED:
+        return _errors.ForkedError(FORKED)
+    return _EXCEPTIONS.get(error.code, _errors.Error)(error.message.decode(errors="replace"))
+
+
+def fetch(name: str, handle: ctypes.c_void_p, expected_size: int = 256) -> bytes:
     """Calls a function that fills a buffer with text, whose size may change from one call to the next."""
-    needed = ctypes.c_size_t(2048)
+    needed = ctypes.c_size_t(expected_size)
     while True:
         buffer = ctypes.create_string_buffer(1 << needed.value.bit_length())
         if not invoke(name, handle, buffer, len(buffer), needed, allow=(Code.BUFFER,)):
-            return buffer.value.decode()
+            return buffer.value

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import binascii
 import ctypes
 import functools
 import itertools
 import json
+from binascii import a2b_base64
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ._errors import ActionFailed, ArgumentError
-from ._library import fetch_text, invoke
+from ._library import fetch, unchecked
 
 STATES = ("ok", "failed", "silent", "lost", "refused", "undelivered", "not_sent", "pending")
 
 _ROWS_SHOWN = 12
 _RANGES_SHOWN = 8
 _ERROR_SHOWN = 200
+_USUAL_SIZE = 1 << 18  # Of the JSON. A longer one is made twice.
+
+_parse = json.JSONDecoder().raw_decode
 
 
 class RankReport(NamedTuple):
@@ -33,39 +36,70 @@ class RankReport(NamedTuple):
 class Report:
     """A copy that never changes. It is true if the action succeeded, and is indexed by rank."""
 
-    def __init__(self, document: dict[str, Any]) -> None:
-        """`document` is a report's JSON form, parsed."""
-        self._document = document
-        self.ok: bool = document["ok"]
-        self.result: str = document["result"]  # running, ok, failed or cancelled.
-        self.name: str = document.get("name", "")
-        self.elapsed: float = document["elapsed_ms"] / 1000
-        self.cause: str = document.get("cause", "")  # Why it ended before all ranks had had their time.
-        self.counts: dict[str, int] = {**dict.fromkeys(STATES, 0), **document["counts"]}  # Ranks per state.
+    def __init__(self, document: str | bytes, ok: bool | None = None) -> None:
+        """`document` is a report's JSON form, parsed when first needed. `ok` spares that, if it is known."""
+        self._text = document
+        self._parsed: dict[str, Any] | None = None
+        self._entries: list[RankReport] | None = None
+        self.ok: bool = self._document()["ok"] if ok is None else ok
+
+    def _document(self) -> dict[str, Any]:
+        if self._parsed is None:
+            text = self._text
+            self._parsed = _parse(text if isinstance(text, str) else text.decode())[0]
+        return self._parsed
+
+    @property
+    def name(self) -> str:
+        return str(self._document()["name"])
+
+    @property
+    def result(self) -> str:
+        """One of running, ok, failed and cancelled."""
+        return str(self._document()["result"])
+
+    @property
+    def cause(self) -> str:
+        """Why it ended before all ranks had had their time, if it did."""
+        return str(self._document().get("cause", ""))
+
+    @property
+    def elapsed(self) -> float:
+        return float(self._document()["elapsed_ms"]) / 1000
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Ranks per state."""
+        return {**dict.fromkeys(STATES, 0), **self._document()["counts"]}
+
+    def __iter__(self) -> Iterator[RankReport]:
+        if self._entries is None:
+            self._entries = [
+                tuple.__new__(  # RankReport's own constructor is written in Python.
+                    RankReport,
+                    (
+                        entry["rank"],
+                        entry["state"],
+                        entry.get("status"),
+                        entry["sends"],
+                        entry["reply_ms"] / 1000 if "reply_ms" in entry else None,
+                        a2b_base64(entry.get("data", "")),
+                        entry.get("error", ""),
+                    ),
+                )
+                for entry in self._document()["ranks"]
+            ]
+        return iter(self._entries)
 
     @functools.cached_property
     def _by_rank(self) -> dict[int, RankReport]:
-        return {
-            entry["rank"]: RankReport(
-                entry["rank"],
-                entry["state"],
-                entry.get("status"),
-                entry["sends"],
-                entry["reply_ms"] / 1000 if "reply_ms" in entry else None,
-                binascii.a2b_base64(entry.get("data", "")),
-                entry.get("error", ""),
-            )
-            for entry in self._document["ranks"]
-        }
+        return {entry.rank: entry for entry in self}
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __len__(self) -> int:
-        return len(self._by_rank)
-
-    def __iter__(self) -> Iterator[RankReport]:
-        return iter(self._by_rank.values())
+        return len(self._document()["ranks"])
 
     def __contains__(self, rank: object) -> bool:
         return rank in self._by_rank
@@ -87,7 +121,7 @@ class Report:
         return self
 
     def to_json(self) -> str:
-        return json.dumps(self._document)
+        return json.dumps(self._document())
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {state}" for state, count in self.counts.items() if count)
@@ -117,12 +151,36 @@ class Report:
         return list(self.counts).index(key[0])
 
 
-def take(handle: ctypes.c_void_p, **overrides: object) -> Report:
-    """Copies a report out of the library, and frees it there."""
-    try:
-        return Report({**json.loads(fetch_text("report_json", handle)), **overrides})
-    finally:
-        invoke("report_destroy", handle)
+class Reader:
+    """Copies reports out of the library, from wherever `handle` points at the time, and frees them there."""
+
+    def __init__(self, handle: ctypes.c_void_p) -> None:
+        self._handle = handle
+        self._buffer, self._needed = ctypes.create_string_buffer(_USUAL_SIZE), ctypes.c_size_t()
+        self._copy, self._destroy = unchecked("report_json"), unchecked("report_destroy")
+        self._arguments = (
+            handle,
+            self._buffer,
+            ctypes.c_size_t(_USUAL_SIZE),
+            ctypes.byref(self._needed),
+            None,
+        )
+
+    def take(self, ok: bool | None = None) -> Report:
+        try:
+            if self._copy(*self._arguments):
+                return Report(fetch("report_json", self._handle, self._needed.value), ok)
+            return Report(self._buffer.value, ok)
+        finally:
+            self._destroy(self._handle, None)
+
+
+def take(handle: ctypes.c_void_p, name: str | None = None) -> Report:
+    """Reads one report. An engine's lacks the action's name, which only Python knows."""
+    report = Reader(handle).take()
+    if name is not None:
+        report._document()["name"] = name
+    return report
 
 
 def fold(ranks: Iterable[int]) -> str:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import collections
 import ctypes
-import functools
 import inspect
 import threading
 import time
 import traceback
-from typing import Any, Callable, NamedTuple, Optional, TypeVar
+from ctypes import c_size_t, c_uint64
+from typing import Any, Callable, Optional, TypeVar
 
 from . import _abi, _arguments, _environment, _logs, _stacks, _tls
 from ._abi import Code
 from ._errors import ArgumentError, StateError, Timeout
-from ._handler_threads import HandlerThreads, Task
-from ._library import invoke
+from ._handler_threads import HandlerThreads
+from ._library import invoke, unchecked
 from ._lifetime import OwnThread, Service, slices
 
 Handler = Callable[[bytes], Optional[_arguments.Bytes]]
@@ -23,12 +23,6 @@ _Handler = TypeVar("_Handler", bound=Handler)
 
 # How long closing waits for handlers. One that tells the program to stop races with the close that follows.
 _FAREWELL_SECONDS = 1.0
-_NO_REQUEST = (Code.CANCELLED, Code.HANDLE, Code.REFUSED, Code.ARGUMENT)
-
-
-class _Registration(NamedTuple):
-    handler: Handler
-    at_poll: bool
 
 
 class Worker(Service):
@@ -50,10 +44,11 @@ class Worker(Service):
     ) -> None:
         """`connect` is the controller's HOST:PORT. Beyond loopback it needs `tls` or `insecure`."""
         self.rank = _arguments.rank(rank)
-        self._handlers: dict[str, _Registration] = {}
-        self._due: collections.deque[Task] = collections.deque()  # For the next poll.
+        self._handlers: dict[bytes, tuple[Handler, bool]] = {}  # With whether it waits for `poll`.
+        self._due: collections.deque[tuple[int, bytes, Handler, bytes]] = collections.deque()  # For `poll`.
         self._running: list[threading.Thread] = []  # Those that are in a handler.
         self._threads: HandlerThreads | None = None
+        self._reply = unchecked("worker_reply")
         super().__init__(
             _abi.WorkerConfig(
                 rank=self.rank,
@@ -88,7 +83,7 @@ class Worker(Service):
         def register(handler: _Handler) -> _Handler:
             if not callable(handler) or inspect.iscoroutinefunction(handler):
                 raise TypeError(f"a handler must be a plain function, not {handler!r}")
-            self._handlers[name] = _Registration(handler, at_poll)
+            self._handlers[encoded] = (handler, at_poll)
             invoke("worker_handle", self._live(), encoded)
             return handler
 
@@ -97,7 +92,7 @@ class Worker(Service):
     def start(self) -> Worker:
         """Joins in the background."""
         invoke("worker_start", self._live())
-        self._threads = HandlerThreads(self._take)
+        self._threads = HandlerThreads(self._serve)
         return self
 
     def wait_joined(self, timeout: float | None = None) -> None:
@@ -120,10 +115,10 @@ class Worker(Service):
         ran = 0
         while self._due:
             try:
-                task = self._due.popleft()
+                request = self._due.popleft()
             except IndexError:  # Another thread polls too.
                 break
-            task()
+            self._run(threading.current_thread(), *request)
             ran += 1
         return ran
 
@@ -136,42 +131,48 @@ class Worker(Service):
         """Tells the controller that this rank is in trouble, now or as soon as it has joined."""
         invoke("worker_raise_fault", self._live(), _arguments.prose("the fault", text))
 
-    def _take(self) -> Task | None:
-        """The next task for a background thread. Those for `poll` are queued on the way."""
-        request = _abi.Request()
+    def _serve(self, threads: HandlerThreads) -> None:
+        """Takes requests, and runs them or queues them for `poll`."""
+        thread, request = threading.current_thread(), _abi.Request()
+        take = unchecked("worker_next_request")
+        arguments = (self._handle, ctypes.c_int64(-1), ctypes.byref(request), None)
         while not self._closed:
-            code = invoke("worker_next_request", self._handle, -1, request, allow=_NO_REQUEST)
-            if code == Code.CANCELLED:
-                continue
-            if code:
-                break  # The library has logged why, and wait_joined raises it.
-            name, payload = request.name.decode(), ctypes.string_at(request.payload, request.payload_size)
+            if code := take(*arguments):
+                if code == Code.CANCELLED:
+                    continue
+                return  # The library has logged why, and wait_joined raises it.
+            serial, name, payload = request.id, request.name, request.payload[: request.payload_size]
             if self._closed:
-                break  # The request's memory may have gone while it was copied.
+                return  # The request's memory may have gone while it was copied.
             handler, at_poll = self._handlers[name]
-            task = functools.partial(self._run, request.id, name, handler, payload)
-            if not at_poll:
-                return task
-            self._due.append(task)
-        return None
+            if at_poll:
+                self._due.append((serial, name, handler, payload))
+            else:
+                threads.step_away(serial)
+                self._run(thread, serial, name, handler, payload)
+                if not threads.come_back(serial, False):
+                    return
+            del payload  # It may be large, and the next wait long.
 
-    def _run(self, request: int, name: str, handler: Handler, payload: bytes) -> None:
-        thread = threading.current_thread()
+    def _run(
+        self, thread: threading.Thread, serial: int, name: bytes, handler: Handler, payload: bytes
+    ) -> None:
         self._running.append(thread)
         try:
             result = handler(payload)
-            self._reply(request, 0, b"" if result is None else _arguments.data("a handler's result", result))
+            if type(result) is not bytes or len(result) > _abi.MAX_PAYLOAD:
+                result = b"" if result is None else _arguments.data("a handler's result", result)
+            # This fails only once the worker is closed, and then nobody is left to tell.
+            self._reply(self._handle, c_uint64(serial), 0, result, c_size_t(len(result)), None)
         except BaseException as cause:
             text = "".join(traceback.format_exception_only(type(cause), cause)).strip()
-            self._reply(request, 1, _arguments.prose("the error", text))
+            error = _arguments.prose("the error", text)
+            self._reply(self._handle, c_uint64(serial), 1, error, c_size_t(len(error)), None)
             if not isinstance(thread, OwnThread) and not isinstance(cause, Exception):
                 raise  # Ctrl-C and sys.exit are meant for the loop that polls.
-            _logs.logger.exception("the handler of %r failed on rank %d", name, self.rank)
+            _logs.logger.exception("the handler of %r failed on rank %d", name.decode(), self.rank)
         finally:
             self._running.remove(thread)
-
-    def _reply(self, request: int, status: int, data: bytes) -> None:
-        invoke("worker_reply", self._handle, request, status, data, len(data), allow=_NO_REQUEST)
 
     def _holds_up_closing(self) -> bool:
         return threading.current_thread() in self._running or super()._holds_up_closing()

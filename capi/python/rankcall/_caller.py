@@ -1,0 +1,83 @@
+"""Runs a controller's actions."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Iterable
+from ctypes import byref
+
+from . import _abi, _arguments, _report
+from ._abi import Code
+from ._errors import BusyError
+from ._library import exception, invoke, unchecked
+from ._lifetime import SLICE_SECONDS
+from ._report import Report
+
+_ANY_CODE = tuple(Code)
+_SLICE_MS = ctypes.c_int64(round(SLICE_SECONDS * 1000))
+_TIMEOUT = int(Code.TIMEOUT)
+
+
+class Caller:
+    """Keeps its structs and buffers from one action to the next: making them costs as much as sending."""
+
+    def __init__(self, handle: ctypes.c_void_p, world_size: int) -> None:
+        self._handle, self._world_size = handle, world_size
+        self._begin, self._finish = unchecked("controller_begin"), unchecked("controller_finish")
+        self._lock = threading.Lock()  # Held for a whole action. It guards all below.
+        self._call, self._everyone = _abi.Call(), _abi.CallGroup(everyone=True)
+        self._only_everyone = ctypes.pointer(self._everyone)
+        self._report, self._error = ctypes.c_void_p(), _abi.Error()
+        self._begin_arguments = (handle, byref(self._call), byref(self._error))
+        self._finish_arguments = (handle, _SLICE_MS, byref(self._report), byref(self._error))
+        self._reader = _report.Reader(self._report)
+
+    def call(
+        self,
+        name: str,
+        payload: _arguments.Payload,
+        ranks: Iterable[int] | None,
+        timeout: float | None,
+        policy: str | None,
+    ) -> Report:
+        if self._lock.locked():
+            raise BusyError("an action is running")
+        with self._lock:
+            call, everyone = self._call, self._everyone
+            call.name = _arguments.text("the action's name", name)
+            call.timeout_ms = 0 if timeout is None else _arguments.limit_ms("timeout", timeout)
+            call.policy = 0 if policy is None else _arguments.policy(policy)
+            if ranks is None and type(payload) is bytes and len(payload) <= _abi.MAX_PAYLOAD:
+                everyone.payload, everyone.payload_size = payload, len(payload)
+                call.groups, call.group_count = self._only_everyone, 1
+            else:
+                groups = [_group(group) for group in _arguments.groups(payload, ranks, self._world_size)]
+                call.groups, call.group_count = _arguments.array(_abi.CallGroup, groups), len(groups)
+            self._report.value = None
+            try:
+                if self._begin(*self._begin_arguments):
+                    raise exception(self._error)
+                while (code := self._finish(*self._finish_arguments)) == _TIMEOUT:
+                    pass
+                if not self._report:
+                    raise exception(self._error)
+                return self._reader.take(ok=not code)
+            except BaseException:
+                self._abandon()
+                raise
+            finally:
+                everyone.payload, call.groups = b"", self._only_everyone  # Payloads may be large.
+
+    def _abandon(self) -> None:
+        """Undoes as much of a call as has happened."""
+        invoke("controller_cancel", self._handle, allow=_ANY_CODE)
+        invoke("controller_finish", self._handle, -1, None, allow=_ANY_CODE)
+        invoke("report_destroy", self._report, allow=_ANY_CODE)
+
+
+def _group(group: _arguments.Group) -> _abi.CallGroup:
+    made = _abi.CallGroup(payload=group.payload, payload_size=len(group.payload), everyone=not group.ranks)
+    if group.ranks:
+        made.ranks, made.rank_count = _arguments.array(ctypes.c_int32, group.ranks), len(group.ranks)
+    return made
