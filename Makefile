@@ -135,7 +135,8 @@ test-slow: all
 OTHER_PYTHONS = $(BUILD)/python-3.9 $(BUILD)/python-3.15
 
 test-wheel: wheel portable-wheel $(OTHER_PYTHONS:=/ready)
-	$(PYTEST)/bin/pytest tests/python/install --wheels $(BUILD)/dist $(OTHER_PYTHONS:%=--python %/bin/python)
+	PYTHONPATH=tests/python $(PYTEST)/bin/pytest tests/python/install --confcutdir=tests/python/install \
+	    --wheels=$(BUILD)/dist $(OTHER_PYTHONS:%=--python=%/bin/python)
 
 $(BUILD)/python-%/ready:
 	$(if $(CONDA),,$(error install micromamba to fetch Python $*))

@@ -1,7 +1,5 @@
 from pathlib import Path
 
-import pytest
-
 
 def pytest_addoption(parser):
     parser.addoption("--wheels", type=Path, help="where `make wheel` and `make portable-wheel` left theirs")
@@ -12,8 +10,3 @@ def pytest_generate_tests(metafunc):
     if "other_python" in metafunc.fixturenames:
         pythons = [path.absolute() for path in metafunc.config.getoption("python")]
         metafunc.parametrize("other_python", pythons, ids=[path.parents[1].name for path in pythons])
-
-
-@pytest.fixture
-def time_limit():
-    """Builds take longer than the other tests may, and each command has a limit of its own."""
