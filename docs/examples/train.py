@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from rankcall.torch import Guard
+from rankcall.torch import Guard, init_process_group
 
 SAMPLES, BATCH = 4096, 32
 
@@ -80,6 +80,6 @@ if __name__ == "__main__":
     parser.add_argument("directory", help="where checkpoints go")
     parser.add_argument("--steps", type=int, default=1000)
     arguments = parser.parse_args()
-    dist.init_process_group("gloo")
+    init_process_group("gloo")
     train(arguments.directory, arguments.steps)
     dist.destroy_process_group()

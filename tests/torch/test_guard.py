@@ -91,13 +91,37 @@ def test_an_interrupted_update_is_not_saved_even_if_its_exception_is_caught(tmp_
 
 def test_a_chosen_signal_stops_the_job_and_gets_its_handler_back(tmp_path, state):
     before = signal.getsignal(signal.SIGUSR1)
-    with pytest.raises(Stopped, match="got SIGUSR1") as stop, Guard(tmp_path, state, signals=[10]) as guard:
+    with (
+        pytest.raises(Stopped, match="got SIGUSR1") as stop,
+        Guard(tmp_path, state, signals=[signal.SIGUSR1]) as guard,
+    ):
         train(guard, state)
         os.kill(os.getpid(), signal.SIGUSR1)
         until(lambda: train(guard, state), "the stop")
     assert stop.value.code == 75
     assert os.listdir(tmp_path) == [f"step-{guard.step:09}.pt"] and stop.value.step == guard.step
     assert signal.getsignal(signal.SIGUSR1) == before
+
+
+def test_an_exception_that_follows_a_stop_gives_way_to_it(tmp_path, state):
+    with pytest.raises(Stopped) as stop, Guard(tmp_path, state) as guard:
+        train(guard, state)
+        signal.raise_signal(signal.SIGTERM)
+        raise ConnectionResetError
+    assert stop.value.step == 1 and isinstance(stop.value.__cause__, ConnectionResetError)
+
+
+def test_a_loaders_alarm_waits_for_the_end_of_the_update(tmp_path, state):
+    def alarm(*_):
+        signal.signal(signal.SIGCHLD, before)
+        raise RuntimeError("a worker died")
+
+    before = signal.getsignal(signal.SIGCHLD)
+    with pytest.raises(RuntimeError, match="a worker died"), Guard(tmp_path, state) as guard:
+        signal.signal(signal.SIGCHLD, alarm)
+        with guard.update():
+            signal.raise_signal(signal.SIGCHLD)
+    assert os.listdir(tmp_path) == ["step-000000001.pt"]
 
 
 def test_a_forked_child_dies_of_sigterm_without_stopping_its_parent(tmp_path, state):

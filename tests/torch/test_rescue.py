@@ -83,7 +83,7 @@ def test_a_dead_writer_is_replaced_even_by_a_rank_that_is_behind():
 def test_a_save_outlives_its_writer():
     rescue = heard((SAVED, 7), (HOLDING, 7))
     rescue.lose(0)
-    assert rescue.decide(0) == Order("cause", outcome=Outcome(7, "rank 0 saved step 7"))
+    assert rescue.decide(0) == Order("cause", outcome=Outcome(7, "rank 0 saved step 7; lost ranks: 0"))
 
 
 def test_storage_that_fails_for_several_ranks_is_given_up():
@@ -95,10 +95,8 @@ def test_storage_that_fails_for_several_ranks_is_given_up():
 
 @pytest.mark.parametrize("answers", [[LOST, LOST], [LOST, (TORN, 7)], [LOST, (HOLDING, 0)]])
 def test_with_nothing_to_save_it_ends_at_once(answers):
-    assert heard(*answers).decide(0).outcome == (
-        None,
-        "nothing was saved (no survivor holds a complete step)",
-    )
+    outcome = heard(*answers).decide(0).outcome
+    assert outcome.step is None and "no survivor holds a complete step" in outcome.text
 
 
 def test_two_controllers_and_random_deaths_lose_no_survivors_step():

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import signal
 import time
@@ -12,6 +13,7 @@ from jobs import RANKS, Job
 from processes import controllers, descendants, end_descendants, kill_at_once, until
 
 TLS_FILES = Path(__file__).parents[2] / "engine/mtls/testdata/openssl"
+LOG_LINE = re.compile(r"rankcall(\.torch| controller \d+)?: ")
 
 # However slowly a test reacts, the job waits for it so many steps into an attempt.
 LEASH = 25
@@ -69,7 +71,7 @@ def resumed_steps(job, attempt=0):
 
 
 def test_a_normal_end_is_silent_and_saves_only_what_was_asked(reference, steps):
-    assert "rankcall" not in reference.output
+    assert not LOG_LINE.search(reference.output)
     assert sorted(os.listdir(reference.checkpoints)) == [f"step-{step:09}.pt" for step in (EARLY, steps)]
     assert float(reference.output.split("accuracy ")[1][:5]) > 0.6
 
@@ -150,7 +152,7 @@ def test_a_launcher_dies_whole_with_rank_0_and_its_controller(launch, reference,
     assert job.finish() == [0, 0]
     assert resumed_steps(job) == [saved] * len(RANKS)
     assert job.weights == reference.weights
-    assert "rankcall" not in job.output
+    assert not LOG_LINE.search(job.output)
 
 
 def test_preemption_lets_an_update_finish_and_saves_the_newest_step(launch, state_at):
@@ -164,6 +166,7 @@ def test_preemption_lets_an_update_finish_and_saves_the_newest_step(launch, stat
     assert job.saved() == state_at(EARLY + 1)
     assert job.writers() == [2]
     assert "got SIGTERM" in job.output
+    assert "[rank2]: Traceback" not in job.output
 
 
 def test_an_interrupted_update_is_not_saved(launch, state_at):
@@ -178,12 +181,10 @@ def test_another_rank_takes_over_from_a_dead_writer_and_the_rest_wait_for_it(lau
     for rank in others(3):
         job.await_entry("began", rank=rank, step=EARLY)
     kill(job, 3)
-    job.await_entry("wrote")
     assert job.finish() == [1]
     assert job.saved() == state_at(EARLY)
     assert job.writers() == [0, 1]
-    lines = job.output.splitlines()
-    assert any(f"rank 2 stops: rank 1 saved step {EARLY}" in line for line in lines)
+    assert f"rank 2 stops: rank 1 saved step {EARLY}; lost ranks: 0,3" in job.output
     events = [entry.event for entry in job.journal()]
     assert "leaves" not in events[: events.index("wrote")]
 

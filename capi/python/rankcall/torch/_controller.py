@@ -30,6 +30,8 @@ def await_trouble(controller: Controller) -> Event | None:
     while event := controller.next_event(max(join_deadline - time.monotonic(), 0) if absent else None):
         if event.kind == "joined":
             absent.discard(event.rank)
+            if not absent:  # The library would complain of ranks that are meant to leave, and of every round.
+                logging.getLogger("rankcall").setLevel(logging.CRITICAL)
         elif event.kind in ("lost", "fault", "stalled"):
             return event
     log.error("%d of %d ranks never joined", len(absent), controller.world_size)
@@ -46,7 +48,6 @@ def rescue(controller: Controller, trouble: Event) -> None:
                 plan.lose(answer.rank)
     if trouble.kind == "stalled":
         log.warning("where the ranks stood:\n%s", controller.stacks(timeout=ROUND))
-    logging.disable()  # From here on, ranks are meant to leave.
     controller.call(ACTION, order.encode(), timeout=ROUND)
 
 
@@ -77,9 +78,8 @@ def main() -> None:
     # A scheduler may signal every process of the job, and that is when this one is needed.
     for number in signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2:
         signal.signal(number, signal.SIG_IGN)
-    handler = logging.StreamHandler()
-    handler.addFilter(lambda _: not _job_has_finished())
-    logging.basicConfig(format="rankcall controller %(process)d: %(message)s", handlers=[handler])
+    logging.basicConfig(format="rankcall controller %(process)d: %(message)s")
+    log.setLevel(logging.WARNING)
     try:
         controller = Controller(**pickle.load(sys.stdin.buffer))
     except (Error, TypeError) as error:

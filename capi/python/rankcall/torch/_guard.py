@@ -83,6 +83,7 @@ class Guard:
         self._save_timeout = save_timeout
         self._links = Links()
         self._entered = False
+        self._failed_first = False  # An exception here, and nothing earlier, stopped this rank.
         self._left = threading.Event()
         self._stopped: Stopped | None = None
         self._rescued = threading.Event()
@@ -148,7 +149,11 @@ class Guard:
                 self._finish()
             else:
                 self._fail(error)
-                self._await_rescue()
+                # Such as a DataLoader's complaint that its workers are gone.
+                follows_the_stop = self._signals.received or not self._failed_first
+                stopped = self._await_rescue()
+                if follows_the_stop and isinstance(error, Exception):
+                    raise stopped from error
 
     def _resume(self) -> int:
         def newest() -> int:
@@ -187,11 +192,12 @@ class Guard:
 
     def _fail(self, error: BaseException) -> None:
         self._replica.abandon_update()
-        self._stop(f"rank {self._rank} raised {describe(error)}")
+        self._failed_first |= self._stop(f"rank {self._rank} raised {describe(error)}")
 
-    def _stop(self, cause: str) -> None:
-        if self._replica.stop(cause):
+    def _stop(self, cause: str) -> bool:
+        if first := self._replica.stop(cause):
             self._links.raise_fault(cause)
+        return first
 
     def _await_rescue(self) -> Stopped:
         self._rescued.wait()

@@ -12,6 +12,8 @@ import json
 from enum import Enum
 from typing import NamedTuple
 
+from .._report import fold
+
 ACTION = "torch.rescue"
 
 ROUND = 2.0  # The longest that a round takes, in seconds.
@@ -103,7 +105,11 @@ class Rescue:
         if candidates and len(self._failures) < MAX_FAILED_WRITES:
             # The lowest rank breaks a tie, because DDP takes its buffers from rank 0.
             return Order(self._cause, writer=min(candidates, key=lambda rank: (-heard[rank].step, rank)))
-        return Order(self._cause, outcome=self._saved or Outcome(None, self._why_nothing_was_saved()))
+        step, text = self._saved or Outcome(None, self._why_nothing_was_saved())
+        # A survivor's SIGTERM or broken collective is often known sooner than the death behind it.
+        if lost := self._heard_at.keys() - self._standings.keys():
+            text += f"; lost ranks: {fold(lost)}"
+        return Order(self._cause, outcome=Outcome(step, text))
 
     def _saved_step(self) -> int:
         return (self._saved and self._saved.step) or 0

@@ -22,12 +22,13 @@ class StopSignals:
     def __init__(self, numbers: Iterable[signal.Signals], on_stop: Callable[[signal.Signals], None]) -> None:
         self.numbers = frozenset(numbers)
         self._on_stop = on_stop
+        self.received = False  # As the main thread sees it, which may be before `on_stop` runs.
 
     def install(self) -> None:
         reading, self._writing = os.pipe()
         os.set_blocking(self._writing, False)
         self._wakeup = signal.set_wakeup_fd(self._writing, warn_on_full_buffer=False)
-        self._handlers = {number: signal.signal(number, _mute_children) for number in self.numbers}
+        self._handlers = {number: signal.signal(number, self._receive) for number in self.numbers}
         StopSignals.active = self
         threading.Thread(target=self._listen, args=[reading], name="rankcall-signals", daemon=True).start()
 
@@ -37,6 +38,10 @@ class StopSignals:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         signal.set_wakeup_fd(self._wakeup)
         os.close(self._writing)
+
+    def _receive(self, *_: object) -> None:
+        self.received = True
+        _mute_children()
 
     def _listen(self, reading: int) -> None:
         with open(reading, "rb", buffering=0) as pipe:
@@ -49,7 +54,7 @@ class StopSignals:
 # raises wherever the main thread is: in the optimiser, or on its way into the code that keeps it alive.
 
 
-def _mute_children(*_: object) -> None:
+def _mute_children() -> None:
     """Python runs pending handlers in order of number, so a stop signal's comes before SIGCHLD's."""
     if callable(signal.getsignal(signal.SIGCHLD)):
         signal.signal(signal.SIGCHLD, lambda *_: None)
