@@ -51,6 +51,17 @@ look()
     assert python("-c", program).output().splitlines() == ["False False", "set()", "True True"]
 
 
+def test_loading_leaves_the_timer_slack_of_the_caller_alone(python):
+    program = """
+import ctypes, rankcall
+SET, GET, prctl = 29, 30, ctypes.CDLL(None).prctl
+prctl(SET, ctypes.c_ulong(12345))
+rankcall.Engine(1, print)
+print(prctl(GET))
+"""
+    assert python("-c", program).output() == "12345\n"
+
+
 @pytest.mark.parametrize("method, pools", [("fork", 10), ("spawn", 1), ("forkserver", 1)])
 def test_multiprocessing_and_the_job_leave_each_other_alone(python, method, pools):
     assert python(PROGRAMS / "children.py", method, pools).output() == "['joined']\n"

@@ -8,7 +8,7 @@ import os
 from collections.abc import Container
 from typing import Callable
 
-from . import _abi, _errors
+from . import _abi, _errors, _timer_slack
 from ._abi import Code
 
 FORKED = (
@@ -36,7 +36,8 @@ def _path() -> str:
 def _library() -> ctypes.CDLL:
     path = _path()
     try:
-        library = ctypes.CDLL(path)
+        with _timer_slack.for_new_threads():
+            library = ctypes.CDLL(path)
         number = library.rankcall_version()
         version = (number // 1000000, number // 1000 % 1000, number % 1000)
         if version[0] != _abi.VERSION[0] or version < _abi.VERSION:
