@@ -19,6 +19,11 @@ def test_blocking_call_releases_the_gil_and_answers_ctrl_c(python, call):
     assert float(program.output()) - sent < 5  # It takes under 0.1 s, unless the machine is busy.
 
 
+@pytest.mark.parametrize("caller", ["controller", "engine"])
+def test_ctrl_c_at_any_moment_is_raised_and_breaks_nothing(python, caller):
+    assert python(PROGRAMS / "interrupted.py", caller).output() == ""
+
+
 def test_busy_gil_does_not_stop_heartbeats(new_controller, python):
     controller = new_controller(2, heartbeat_timeout=2)
     busy, stopped = (

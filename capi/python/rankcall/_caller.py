@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 from collections.abc import Iterable
 from ctypes import byref
 
 from . import _abi, _arguments, _report
 from ._abi import Code
-from ._errors import BusyError
 from ._library import exception, invoke, unchecked
-from ._lifetime import SLICE_SECONDS
+from ._lifetime import SLICE_SECONDS, Turn
 from ._report import Report
 
 _ANY_CODE = tuple(Code)
@@ -25,7 +23,7 @@ class Caller:
     def __init__(self, handle: ctypes.c_void_p, world_size: int) -> None:
         self._handle, self._world_size = handle, world_size
         self._begin, self._finish = unchecked("controller_begin"), unchecked("controller_finish")
-        self._lock = threading.Lock()  # Held for a whole action. It guards all below.
+        self._turn = Turn()  # It guards all below.
         self._call, self._everyone = _abi.Call(), _abi.CallGroup(everyone=True)
         self._only_everyone = ctypes.pointer(self._everyone)
         self._report, self._error = ctypes.c_void_p(), _abi.Error()
@@ -41,9 +39,9 @@ class Caller:
         timeout: float | None,
         policy: str | None,
     ) -> Report:
-        if self._lock.locked():
-            raise BusyError("an action is running")
-        with self._lock:
+        holder = object()
+        try:
+            self._turn.take(holder)
             call, everyone = self._call, self._everyone
             call.name = _arguments.text("the action's name", name)
             call.timeout_ms = 0 if timeout is None else _arguments.limit_ms("timeout", timeout)
@@ -54,26 +52,34 @@ class Caller:
             else:
                 groups = [_group(group) for group in _arguments.groups(payload, ranks, self._world_size)]
                 call.groups, call.group_count = _arguments.array(_abi.CallGroup, groups), len(groups)
-            self._report.value = None
-            try:
-                if self._begin(*self._begin_arguments):
-                    raise exception(self._error)
-                while (code := self._finish(*self._finish_arguments)) == _TIMEOUT:
-                    pass
-                if not self._report:
-                    raise exception(self._error)
-                return self._reader.take(ok=not code)
-            except BaseException:
+            report = self._run()
+            self._turn.end()
+            return report
+        except BaseException:
+            if self._turn.is_held_by(holder):
                 self._abandon()
-                raise
-            finally:
-                everyone.payload, call.groups = b"", self._only_everyone  # Payloads may be large.
+            raise
+
+    def _run(self) -> Report:
+        self._report.value = None
+        refused = self._begin(*self._begin_arguments)
+        self._everyone.payload, self._call.groups = b"", self._only_everyone  # Payloads may be large.
+        if refused:
+            raise exception(self._error)
+        while (code := self._finish(*self._finish_arguments)) == _TIMEOUT:
+            pass
+        if not self._report:
+            raise exception(self._error)
+        return self._reader.take(ok=not code)
 
     def _abandon(self) -> None:
         """Undoes as much of a call as has happened."""
-        invoke("controller_cancel", self._handle, allow=_ANY_CODE)
-        invoke("controller_finish", self._handle, -1, None, allow=_ANY_CODE)
-        invoke("report_destroy", self._report, allow=_ANY_CODE)
+        try:
+            invoke("controller_cancel", self._handle, allow=_ANY_CODE)
+            invoke("controller_finish", self._handle, -1, None, allow=_ANY_CODE)
+            invoke("report_destroy", self._report, allow=_ANY_CODE)
+        finally:
+            self._turn.end()
 
 
 def _group(group: _arguments.Group) -> _abi.CallGroup:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import queue
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any, Callable, NamedTuple
 
 from . import _abi, _arguments, _logs, _report
 from ._abi import Code
-from ._errors import BusyError
+from ._errors import ClosedError
 from ._library import invoke
-from ._lifetime import SLICE_SECONDS, Closable, OwnThread
+from ._lifetime import SLICE_SECONDS, Closable, OwnThread, Turn
 from ._report import Report
 
 _DEFAULT_LIMIT_MS = 180_000
@@ -28,17 +28,26 @@ class Message(NamedTuple):
     payload: bytes
 
 
-@dataclass
 class _Run:
-    serial: int
-    name: str
-    payloads: list[bytes]  # By group.
-    cancelled: bool = False
-    running: bool = False  # Changes under the engine's lock.
-    thread: threading.Thread | None = None
-    outcome: Report | Exception | None = None
-    # Not Thread.join: before Python 3.13, Ctrl-C in that marks a running thread as ended.
-    ended: threading.Event = field(default_factory=threading.Event)
+    def __init__(self, action: _abi.Action, name: str, payloads: list[bytes]) -> None:
+        self.action, self.name = action, name
+        self.payloads = payloads  # By group.
+        self.serial = 0
+        self.running = True
+        self.cancelled = False
+        self.abandoned = False  # Nobody waits for its outcome.
+        self.outcome: Report | Exception | None = None
+        # Not an Event or a join: those are written in Python, and Ctrl-C can leave them broken.
+        self._unfinished = threading.Lock()
+        self._unfinished.acquire()
+
+    def finish(self) -> None:
+        self.running, self.payloads = False, []
+        self._unfinished.release()
+
+    def wait(self, seconds: float) -> None:
+        if self.running and self._unfinished.acquire(timeout=seconds):
+            self._unfinished.release()
 
 
 class Engine(Closable):
@@ -64,8 +73,11 @@ class Engine(Closable):
             raise _arguments.wrong_type("send", "a function", send)
         self._send = send
         self._confirms = _arguments.flag("confirms", confirms)
-        self._run = _Run(0, "", [])
-        self._lock = threading.RLock()  # A signal handler may close the engine inside `call`.
+        self._run = _Run(_abi.Action(), "", [])
+        self._run.finish()
+        self._runs: queue.SimpleQueue[_Run | None] = queue.SimpleQueue()
+        self._serving = True
+        self._turn = Turn()
         op = _abi.Op(name=b"action", limit_ms=_arguments.limit_ms("timeout", timeout) or _DEFAULT_LIMIT_MS)
         protocol = _abi.Protocol(ops=ctypes.pointer(op), op_count=1)
         super().__init__(
@@ -74,6 +86,7 @@ class Engine(Closable):
             )
         )
         self._callback = _abi.Send(self._offer)
+        self._thread = OwnThread("engine", self._serve)
         invoke("engine_initialize", self._handle, self._callback, None, self.world_size)
 
     def call(
@@ -99,46 +112,49 @@ class Engine(Closable):
             retries=_arguments.integer("retries", retries, 0, 2**32 - 1),
             no_reply=not _arguments.flag("reply", reply),
         )
-        run = _Run(0, name, [group.payload for group in groups])
+        run = _Run(action, name, [group.payload for group in groups])
         try:
-            with self._lock:
-                if self._run.running:
-                    raise BusyError("an action is running")
-                run.serial = self._run.serial + 1
-                action.sn, self._run = run.serial & _SN_MASK, run
-                OwnThread("engine", lambda: self._process(action, run))
-                run.running = True
-            while not run.ended.wait(SLICE_SECONDS):
-                pass
+            self._turn.take(run)
+            run.serial = self._run.serial + 1
+            action.sn, self._run = run.serial & _SN_MASK, run
+            self._runs.put(run)
+            while run.running and self._serving:
+                run.wait(SLICE_SECONDS)
         except BaseException:
-            if self._run is run:
+            if self._turn.is_held_by(run):
+                run.abandoned = True
+                self._runs.put(run)  # In case it was not put yet: only the engine's thread ends a turn.
                 self._stop(run)
             raise
         if isinstance(run.outcome, Exception):
             raise run.outcome
-        assert run.outcome is not None
+        if run.outcome is None:
+            raise ClosedError("the engine is closed")
         return run.outcome
 
     def _group(self, index: int, group: _arguments.Group) -> _abi.Group:
         ranks = group.ranks or list(range(self.world_size))
         return _abi.Group(ranks=_arguments.array(ctypes.c_int32, ranks), rank_count=len(ranks), tag=index)
 
-    def _process(self, action: _abi.Action, run: _Run) -> None:
-        with self._lock:
-            if not run.running:  # Ctrl-C came while this thread was being started.
-                return
-            run.thread = threading.current_thread()
+    def _serve(self) -> None:
+        """The engine's thread. On the main one, ctypes would swallow a Ctrl-C that came during `send`."""
+        try:
+            while run := self._runs.get():
+                if run.running:
+                    run.outcome = None if run.abandoned else self._process(run)
+                    self._turn.end()
+                    run.finish()
+            self._destroy()
+        finally:
+            self._serving = False
+
+    def _process(self, run: _Run) -> Report | Exception:
         try:
             report = ctypes.c_void_p()
-            invoke("engine_process", self._handle, action, report, allow=(Code.FAILED, Code.CANCELLED))
-            run.outcome = _report.take(report, name=run.name)
+            invoke("engine_process", self._handle, run.action, report, allow=(Code.FAILED, Code.CANCELLED))
+            return _report.take(report, name=run.name)
         except Exception as cause:
-            run.outcome = cause
-        with self._lock:
-            run.running, run.payloads = False, []
-        if self._closed:
-            self._destroy()
-        run.ended.set()
+            return cause
 
     def _offer(self, _user: int, pointer: Any) -> int:
         offer, run, refused = pointer.contents, self._run, False
@@ -218,12 +234,10 @@ class Engine(Closable):
     def _stop(self, run: _Run) -> None:
         run.cancelled = True
         invoke("engine_cancel", self._handle, allow=(Code.STATE, Code.HANDLE))
-        if run.running and run.thread is not threading.current_thread():
-            run.ended.wait(SLICE_SECONDS / 2)
+        if threading.current_thread() is not self._thread:
+            run.wait(SLICE_SECONDS / 2)
 
     def _release(self) -> None:
-        """Destroying would wait for a `send` that hangs, so a running action's thread is left to do it."""
+        """Destroying would wait for a `send` that hangs, so the engine's thread is left to do it."""
+        self._runs.put(None)
         self._stop(self._run)
-        with self._lock:
-            if not self._run.running:
-                self._destroy()

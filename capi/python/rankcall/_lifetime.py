@@ -17,7 +17,7 @@ from typing import Callable, ClassVar, TypeVar
 
 from . import _arguments
 from ._abi import Code
-from ._errors import ClosedError, ForkedError
+from ._errors import BusyError, ClosedError, ForkedError
 from ._library import FORKED, invoke
 
 SLICE_SECONDS = 0.05
@@ -45,6 +45,24 @@ def slices(timeout: float | None) -> Iterator[int]:
     while left >= 0:
         yield math.ceil(min(left, longest) * 1000)
         left = deadline - time.monotonic()
+
+
+class Turn:
+    """The right to run an action. It knows its holder, so that code hit by Ctrl-C can tell whether to end it.
+
+    A lock cannot, and Python 3.9 may even leave one held when Ctrl-C comes at the end of a `with` block.
+    """
+
+    def __init__(self) -> None:
+        self._holders: dict[None, object] = {}
+        self.end = self._holders.clear
+
+    def take(self, holder: object) -> None:
+        if self._holders.setdefault(None, holder) is not holder:
+            raise BusyError("an action is running")
+
+    def is_held_by(self, holder: object) -> bool:
+        return self._holders.get(None) is holder
 
 
 class Closable:
