@@ -23,9 +23,9 @@ const char *rankcall_version_string(void) {
 }
 
 const char *rankcall_code_name(rankcall_code code) {
-    static const char *const names[] = {"ok",     "failed",   "cancelled", "argument", "handle",
-                                        "state",  "busy",     "stale",     "buffer",   "resource",
-                                        "forked", "internal", "timeout",   "network",  "refused"};
+    static const char *const names[] = {"ok",      "failed",  "cancelled", "argument",  "handle", "state",
+                                        "busy",    "stale",   "buffer",    "resource",  "forked", "internal",
+                                        "timeout", "network", "refused",   "superseded"};
     return (size_t)code < sizeof names / sizeof *names ? names[code] : "unknown";
 }
 

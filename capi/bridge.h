@@ -83,12 +83,12 @@ typedef struct rc_wait {
 } rc_wait;
 
 /* The texts of a controller that go into a caller's buffer. */
-enum { RC_ADDRESS, RC_STATUS_ADDRESS, RC_STATUS_JSON };
+enum { RC_ADDRESS, RC_STATUS_ADDRESS, RC_STATUS_JSON, RC_RECENT_JSON };
 
 /* In sockets.c. Call it once, before the first socket is opened. */
 void rc_sockets_close_in_children(uint64_t *bitmap, size_t words);
 
 /* The parts of a report that go into a caller's buffer. */
-enum { RC_REPORT_TEXT, RC_REPORT_JSON, RC_RANK_DATA, RC_RANK_ERROR };
+enum { RC_REPORT_TEXT, RC_REPORT_JSON, RC_REPORT_ID, RC_RANK_DATA, RC_RANK_ERROR };
 
 #endif

@@ -62,6 +62,18 @@ rankcall_code rankcall_controller_status_json(rankcall_controller *controller, c
     return copy_text(controller, RC_STATUS_JSON, buffer, capacity, needed, error);
 }
 
+rankcall_code rankcall_controller_recent_json(rankcall_controller *controller, char *buffer, size_t capacity,
+                                              size_t *needed, rankcall_error *error) {
+    return copy_text(controller, RC_RECENT_JSON, buffer, capacity, needed, error);
+}
+
+rankcall_code rankcall_controller_wait_for_command(rankcall_controller *controller, int64_t timeout_ms,
+                                                   rankcall_error *error) {
+    USE_CONTROLLER(controller, error);
+    return RC_AWAIT(service, work, timeout_ms, error,
+                    rc_go_controller_wait_for_command(service->object, &wait, error));
+}
+
 rankcall_code rankcall_controller_wait_for_world(rankcall_controller *controller, int64_t timeout_ms,
                                                  int32_t *missing, size_t capacity, size_t *count,
                                                  rankcall_error *error) {

@@ -146,6 +146,15 @@ func rc_go_controller_wait_for_world(object C.rc_object, wait *C.rc_wait, missin
 	})
 }
 
+//export rc_go_controller_wait_for_command
+func rc_go_controller_wait_for_command(object C.rc_object, wait *C.rc_wait, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error {
+		c := controllerOf(object)
+		_, err := c.await(wait, onGoroutine(c.control.WaitForCommand))
+		return err
+	})
+}
+
 //export rc_go_controller_report
 func rc_go_controller_report(object C.rc_object, out *C.rc_object, failure *C.rankcall_error) C.rankcall_code {
 	return answer(failure, func() error {
@@ -171,6 +180,8 @@ func rc_go_controller_text(object C.rc_object, which C.int, out *C.rc_buffer,
 			text = []byte(c.StatusAddr())
 		case C.RC_STATUS_JSON:
 			text, err = json.Marshal(c.Status())
+		case C.RC_RECENT_JSON:
+			text, err = json.Marshal(c.Recent())
 		}
 		return cmp.Or(err, putWhole(out, append(text, 0)))
 	})

@@ -30,7 +30,8 @@ func readCall(in *C.rankcall_call) (control.Call, error) {
 		}
 	})
 	return control.Call{
-		Name: C.GoString(in.name), Groups: groups, Timeout: milliseconds(in.timeout_ms), Policy: action.Policy(in.policy),
+		Name: C.GoString(in.name), ID: C.GoString(in.id), Groups: groups,
+		Timeout: milliseconds(in.timeout_ms), Policy: action.Policy(in.policy),
 	}, r.err
 }
 

@@ -30,6 +30,7 @@ var codes = []struct {
 	kind error
 	code C.rankcall_code
 }{
+	{control.ErrSuperseded, C.RANKCALL_ERR_SUPERSEDED},
 	{action.ErrFailed, C.RANKCALL_ERR_FAILED},
 	{action.ErrCancelled, C.RANKCALL_ERR_CANCELLED},
 	{context.Canceled, C.RANKCALL_ERR_CANCELLED},

@@ -55,6 +55,11 @@ rankcall_code rankcall_report_rank_error(const rankcall_report *report, size_t i
     return copy_part(report, RC_RANK_ERROR, index, buffer, capacity, needed, error);
 }
 
+rankcall_code rankcall_report_id(const rankcall_report *report, char *buffer, size_t capacity, size_t *needed,
+                                 rankcall_error *error) {
+    return copy_part(report, RC_REPORT_ID, 0, buffer, capacity, needed, error);
+}
+
 rankcall_code rankcall_report_text(const rankcall_report *report, char *buffer, size_t capacity,
                                    size_t *needed, rankcall_error *error) {
     return copy_part(report, RC_REPORT_TEXT, 0, buffer, capacity, needed, error);

@@ -49,6 +49,12 @@ func rc_go_report_rank(object C.rc_object, index C.size_t, out *C.rankcall_rank_
 		if r.Status == action.NoStatus {
 			out.reply_ns = -1
 		}
+		if r.Recalled {
+			out.recalled = 1
+		}
+		if r.Restarted {
+			out.restarted = 1
+		}
 		return nil
 	})
 }
@@ -70,6 +76,8 @@ func reportPart(object C.rc_object, part C.int, index C.size_t) ([]byte, error) 
 	switch part {
 	case C.RC_REPORT_TEXT:
 		return []byte(reportOf(object).String() + "\x00"), nil
+	case C.RC_REPORT_ID:
+		return []byte(reportOf(object).ID + "\x00"), nil
 	case C.RC_REPORT_JSON:
 		text, err := reportOf(object).MarshalJSON()
 		return append(text, 0), err

@@ -32,6 +32,7 @@ func (r *Report) fold(maxRanges, maxStatuses int) string {
 	}
 	ranks := map[clause][]int32{}
 	statuses := 0
+	var restarted []int32
 	for i := range r.Ranks {
 		rank := &r.Ranks[i]
 		key := clause{state: rank.State}
@@ -44,6 +45,9 @@ func (r *Report) fold(maxRanges, maxStatuses int) string {
 			}
 		}
 		ranks[key] = append(ranks[key], rank.Rank)
+		if rank.Restarted {
+			restarted = append(restarted, rank.Rank)
+		}
 	}
 
 	var parts []string
@@ -55,6 +59,9 @@ func (r *Report) fold(maxRanges, maxStatuses int) string {
 			part += fmt.Sprintf(" (status %d)", key.status)
 		}
 		parts = append(parts, part)
+	}
+	if restarted != nil {
+		return strings.Join(parts, ", ") + "; restarted " + foldRanks(restarted, maxRanges)
 	}
 	return strings.Join(parts, ", ")
 }

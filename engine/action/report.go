@@ -57,6 +57,7 @@ const NoStatus = -1
 type Report struct {
 	Op      Op
 	Name    string // Of the op.
+	ID      string // That its caller gave it. Only a controller's actions have one.
 	SN      uint16
 	Policy  Policy
 	Result  Result
@@ -68,8 +69,12 @@ type Report struct {
 
 // RankReport is one rank's part of a report.
 type RankReport struct {
-	Rank      int32
-	State     State
+	Rank  int32
+	State State
+	// With an id: the reply is that of a run that an earlier call started.
+	Recalled bool
+	// With an id: the rank's process is younger than the id may be, so an earlier one may have run the action too.
+	Restarted bool
 	Status    int32         // Of its last reply, or NoStatus.
 	Sends     uint32        // How often the send function was asked to send to it.
 	ReplyTime time.Duration // From the start of the action to its reply, if it has one.
@@ -94,6 +99,7 @@ type reportJSON struct {
 	Cause     string         `json:"cause,omitempty"`
 	Op        Op             `json:"op"`
 	Name      string         `json:"name"`
+	ID        string         `json:"id,omitempty"`
 	SN        uint16         `json:"sn"`
 	Policy    string         `json:"policy"`
 	LimitMS   float64        `json:"limit_ms"`
@@ -110,6 +116,9 @@ type rankJSON struct {
 	ReplyMS *float64 `json:"reply_ms,omitempty"`
 	Data    []byte   `json:"data,omitempty"`
 	Error   string   `json:"error,omitempty"`
+
+	Recalled  bool `json:"recalled,omitempty"`
+	Restarted bool `json:"restarted,omitempty"`
 }
 
 // MarshalJSON gives the form that docs/report.md describes.
@@ -120,6 +129,7 @@ func (r *Report) MarshalJSON() ([]byte, error) {
 		Cause:     r.Cause,
 		Op:        r.Op,
 		Name:      r.Name,
+		ID:        r.ID,
 		SN:        r.SN,
 		Policy:    r.Policy.String(),
 		LimitMS:   milliseconds(r.Limit),
@@ -134,6 +144,7 @@ func (r *Report) MarshalJSON() ([]byte, error) {
 		rank := &r.Ranks[i]
 		out.Ranks[i] = rankJSON{
 			Rank: rank.Rank, State: rank.State.String(), Sends: rank.Sends, Data: rank.Data, Error: rank.ErrorText,
+			Recalled: rank.Recalled, Restarted: rank.Restarted,
 		}
 		if rank.Status != NoStatus {
 			out.Ranks[i].Status, out.Ranks[i].ReplyMS = &rank.Status, new(milliseconds(rank.ReplyTime))

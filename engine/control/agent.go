@@ -40,8 +40,10 @@ type agent struct {
 	registered bool
 	abnormal   bool // A MindIO controller is being told of a fault.
 	repairID   int32
-	// latest is the last action that came. A controller repeats no other.
-	latest *job
+	// latest is the job of the last call that came, which had this key. A controller repeats no other call.
+	latest    *job
+	latestKey jobKey
+	history   history
 
 	session
 }
@@ -51,9 +53,11 @@ type session struct {
 	connected  bool
 	joined     bool
 	controller string // Its incarnation; empty for MindIO's.
-	interval   time.Duration
-	seq        uint32
-	outbox     []acclink.Frame
+	commanded  bool   // It is in command.
+	watch
+	interval time.Duration
+	seq      uint32
+	outbox   []acclink.Frame
 }
 
 // toldFaults is what has been sent to one of our controllers, which need not have got it all.
@@ -75,7 +79,9 @@ func (r *refusal) Unwrap() error { return ErrRefused }
 // connect starts a session on a connection whose hello was answered. A MindIO controller drops the introduction.
 func (a *agent) connect() {
 	a.session = session{connected: true, interval: defaultHeartbeat}
-	a.post(typeIntroduction, encodeJSON(a.self))
+	self := a.self
+	self.History = a.history.encode()
+	a.post(typeIntroduction, encodeJSON(self))
 	a.post(mindio.TypeRegister, mindio.EncodeRegister(a.rank))
 }
 
@@ -97,6 +103,12 @@ func (a *agent) receive(f acclink.Frame) (*job, error) {
 	switch f.Type {
 	case typeWelcome:
 		return nil, a.receiveWelcome(f.Body)
+	case typeStanding:
+		var s standing
+		if err := json.Unmarshal(f.Body, &s); err != nil || a.controller == "" {
+			return nil, errors.New("a standing that is malformed, or comes before the welcome")
+		}
+		return nil, a.obey(s)
 	case mindio.TypeRegister:
 		return nil, a.receiveAdmission(f.Body)
 	case mindio.TypeReplicaReport:
@@ -112,22 +124,42 @@ func (a *agent) receive(f acclink.Frame) (*job, error) {
 	case err != nil:
 		return nil, fmt.Errorf("a frame of type %d: %w", f.Type, err)
 	case next == nil:
-		return nil, nil // Of a later version.
-	case a.latest != nil && a.latest.key == next.key:
+		return nil, nil // An answer to a beat, or of a later version.
+	case a.latest != nil && a.latestKey == next.key:
 		a.reply()
 		return nil, nil
 	}
-	if request := next.request.MindIO; request != nil && hasRepairID(request.Op) {
+	return a.take(next), nil
+}
+
+// take returns the job of a new call, unless its id shows that it must not run.
+func (a *agent) take(j *job) *job {
+	a.latest, a.latestKey = j, j.key
+	if j.deed.id != "" {
+		if earlier := a.history.recall(j.deed.id); earlier == nil {
+			a.history.add(j)
+		} else if err := earlier.deed.conflict(j.deed); err != nil {
+			a.decline(j, err)
+			return nil
+		} else {
+			a.latest = earlier
+			a.reply()
+			return nil
+		}
+	}
+	if request := j.request.MindIO; request != nil && hasRepairID(request.Op) {
 		a.repairID = request.RepairID
 	}
-	a.latest = next
-	return next, nil
+	return j
 }
 
 func (a *agent) receiveWelcome(body []byte) error {
-	var w welcome
-	if err := json.Unmarshal(body, &w); err != nil {
-		return fmt.Errorf("a malformed welcome: %w", err)
+	w, err := decodeWelcome(body)
+	if err != nil {
+		return err
+	}
+	if a.self.Fence.before(w.Successor) {
+		a.self.Fence = w.Successor // The next controller must outrank it, whatever its clock says.
 	}
 	if w.Refusal != "" {
 		return &refusal{cut(w.Refusal, MaxText), w.Retry}
@@ -138,8 +170,12 @@ func (a *agent) receiveWelcome(body []byte) error {
 	if w.HeartbeatMS > 0 {
 		a.interval = time.Duration(min(w.HeartbeatMS, defaultHeartbeat.Milliseconds())) * time.Millisecond
 	}
+	a.controller, a.patience = w.Incarnation, milliseconds(w.PatienceMS)
+	if err := a.obey(w.standing); err != nil {
+		return err
+	}
 	// Beats start now: the answer to the registration may be stuck behind a large request.
-	a.controller, a.joined, a.registered = cut(w.Incarnation, MaxName), true, false
+	a.joined, a.registered = true, false
 	if t := a.told; t.controller == a.controller && t.count > w.Faults {
 		missed := int(min(t.count-w.Faults, uint64(len(t.last))))
 		a.faults = slices.Concat(t.last[len(t.last)-missed:], a.faults)
@@ -185,24 +221,40 @@ func (a *agent) finish(j *job, r *result) {
 	if j == a.latest {
 		a.reply()
 	}
+	awaited := j == a.latest && a.latestKey.controller == a.controller && j.answered()
+	if j.deed.id != "" && a.connected && !awaited { // The introduction, or the call, left it as running.
+		a.post(typeAnswer, answer{rank: a.rank, status: r.status, source: r.source, id: j.deed.id}.encode())
+	}
+}
+
+// decline ends a job for which no handler has run.
+func (a *agent) decline(j *job, cause error) {
+	a.history.forget(j)
+	r := j.resultOf(a.rank, nil, cause).answer
+	r.source = declined
+	a.finish(j, newResult(r))
 }
 
 // reply sends the latest job's result, if it has one, its op is answered at all, and this controller asked for it.
 func (a *agent) reply() {
-	j := a.latest
-	if j == nil || j.result == nil || !a.joined || j.key.controller != a.controller {
+	j, key := a.latest, a.latestKey
+	if j == nil || j.result == nil || !j.answered() || !a.joined || key.controller != a.controller {
 		return
 	}
-	switch named, r := j.key.kind == typeCall, j.result; {
-	case !named && j.op.ReplyType == 0:
-	case named || a.controller != "" && !r.bare:
-		a.post(typeAnswer, r.body)
-	default:
-		reply := mindio.Reply{Status: r.status, SN: uint16(j.key.serial), Rank: a.rank, RepairStep: -1, State: a.state()}
-		if a.controller == "" && reply.Status > maxMindIOStatus {
+	r := j.answerTo(key)
+	reply := mindio.Reply{Status: r.status, SN: uint16(key.serial), Rank: a.rank, RepairStep: -1, State: a.state()}
+	switch {
+	case key.kind != typeCall:
+		if reply.Status > maxMindIOStatus {
 			reply.Status = 1
 		}
 		a.post(j.op.ReplyType, reply.Encode(j.op.LongReply))
+	case j.op.LongReply && r.text == "" && len(r.data) == 0:
+		withState := r.answer
+		withState.data = reply.Encode(true)
+		a.post(typeAnswer, withState.encode())
+	default:
+		a.post(typeAnswer, r.body)
 	}
 }
 

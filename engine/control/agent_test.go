@@ -120,7 +120,7 @@ func TestAControllerCannotFillAWorkersMemoryOrLog(t *testing.T) {
 	}
 	assert.Less(t, logs.Len(), 100)
 
-	call := acclink.Frame{Type: typeCall, Body: namedCall{serial: 1, name: "dump"}.encode()}
+	call := acclink.Frame{Type: typeCall, Body: callBody{serial: 1, deed: deed{name: "dump"}}.encode()}
 	j, err := a.receive(call)
 	a.end(j, nil)
 	for i := 0; err == nil && i <= maxOutbox; i++ {

@@ -2,9 +2,8 @@ package control
 
 import (
 	"fmt"
-	"math"
-	"strings"
 	"time"
+	"unique"
 
 	"rankcall/engine/action"
 	"rankcall/engine/control/mindio"
@@ -13,6 +12,9 @@ import (
 // Call is one action. It has a Name, or else each of its groups has a MindIO request for the same op.
 type Call struct {
 	Name string
+	// ID, unless empty, makes the call safe to repeat, on this controller or a later one. A worker that has run or
+	// is running an action with this id answers with that result. Only our workers take one.
+	ID string
 	// Groups gives different ranks different messages. A rank may be in only one.
 	Groups []Group
 	// Timeout is how long ranks have to answer. Zero takes the controller's, or 5 s for MindIO's collection.
@@ -64,13 +66,14 @@ func hasRepairID(op action.Op) bool {
 
 // call is the running action.
 type call struct {
-	name    string
-	op      action.Op
-	groups  []action.Group // With their bodies encoded.
-	noReply bool
-	// quoted is what an answer must quote: the serial, or for one of MindIO's ops the sn.
-	quoted uint64
-	done   func(*action.Report, error)
+	name     string
+	id       string
+	origin   moment // Of the id.
+	op       action.Op
+	groups   []action.Group // Without bodies.
+	messages []message      // One for each group.
+	noReply  bool
+	done     func(*action.Report, error)
 
 	stalledBefore time.Duration
 	cancelled     bool
@@ -79,8 +82,34 @@ type call struct {
 	until time.Duration
 }
 
+// message is what the ranks of one group are sent.
+type message struct {
+	deed     deed
+	interned unique.Handle[deed] // If it has an id.
+	payload  []byte              // All that a MindIO processor gets.
+	body     []byte              // What our workers get.
+}
+
+// seal encodes the messages of the action that is beginning.
+func (h *hub) seal(c *call) {
+	if c.id != "" {
+		c.origin = h.originOf(c)
+	}
+	for i := range c.messages {
+		m := &c.messages[i]
+		if m.deed.origin = c.origin; c.id != "" {
+			m.interned = unique.Make(m.deed)
+		}
+		m.body = callBody{h.serial, m.deed, m.payload}.encode()
+		m.payload = m.body[len(m.body)-len(m.payload):]
+	}
+}
+
 // begin starts an action, or refuses it and changes nothing. done may be called before it returns.
 func (h *hub) begin(c Call, done func(*action.Report, error)) error {
+	if h.role == RoleSuperseded {
+		return ErrSuperseded
+	}
 	if h.call != nil {
 		return action.ErrBusy
 	}
@@ -94,98 +123,17 @@ func (h *hub) begin(c Call, done func(*action.Report, error)) error {
 	if err != nil {
 		return err
 	}
+	if h.role == RoleWaiting && h.present > 0 {
+		h.takeCommand()
+	}
 	h.serial++
+	h.seal(next)
 	if request := c.Groups[0].MindIO; request != nil && hasRepairID(request.Op) {
 		h.repairID = request.RepairID
 	}
 	next.done, next.stalledBefore = done, h.clock.stalled
 	h.call = next
 	h.step()
-	return nil
-}
-
-func (h *hub) prepare(c Call, serial uint64) (*call, error) {
-	next := &call{name: c.Name, op: opNamed, quoted: serial}
-	if err := checkName("action's name", c.Name); err != nil {
-		return nil, err
-	}
-	switch {
-	case len(c.Groups) == 0:
-		return nil, badArgument("an action needs at least one group")
-	case strings.HasPrefix(c.Name, MindIOPrefix):
-		return nil, badArgument("names that begin with %q stand for MindIO's ops", MindIOPrefix)
-	case c.Name == "" && c.Groups[0].MindIO == nil:
-		return nil, badArgument("an action needs a name or one of MindIO's ops")
-	case c.Name == "":
-		info, _ := mindio.Describe(c.Groups[0].MindIO.Op)
-		next.name, next.op, next.noReply, next.quoted = info.Name, info.Op, info.ReplyType == 0, serial&math.MaxUint16
-	}
-	if err := h.checkRanks(c.Groups, next.op != opNamed && serial > math.MaxUint16); err != nil {
-		return nil, err
-	}
-	for i, group := range c.Groups {
-		encoded, err := h.encode(next, group, serial)
-		if err != nil {
-			return nil, fmt.Errorf("group %d: %w", i, err)
-		}
-		next.groups = append(next.groups, encoded)
-	}
-	return next, nil
-}
-
-func (h *hub) encode(c *call, g Group, serial uint64) (encoded action.Group, err error) {
-	encoded.Ranks = h.ranksOf(g)
-	switch {
-	case c.op == opNamed && g.MindIO != nil:
-		err = badArgument("a named action takes a payload, not a MindIO request")
-	case c.op == opNamed && len(g.Payload) > MaxPayload:
-		err = badArgument("the payload has %d bytes, and the limit is %d", len(g.Payload), MaxPayload)
-	case c.op == opNamed:
-		encoded.Type, encoded.Body = typeCall, namedCall{serial, c.name, g.Payload}.encode()
-	case g.MindIO == nil || len(g.Payload) > 0:
-		err = badArgument("one of MindIO's ops takes a MindIO request, not a payload")
-	default:
-		info, _ := mindio.Describe(g.MindIO.Op)
-		encoded.Type = info.RequestType
-		if encoded.Body, err = g.MindIO.Encode(uint16(serial), len(h.members)); err == nil && info.Op != c.op {
-			err = badArgument("its op is %s, and the first group's is %s", info.Name, c.name)
-		}
-	}
-	return encoded, err
-}
-
-func (h *hub) ranksOf(g Group) []int32 {
-	if g.Ranks != nil {
-		return g.Ranks
-	}
-	return h.everyone
-}
-
-// checkRanks is told whether the sn has wrapped, since a MindIO processor drops one that is below its last.
-func (h *hub) checkRanks(groups []Group, wrapped bool) error {
-	if len(groups) == 1 && !wrapped {
-		return nil
-	}
-	// A worker takes a second message with the same sn for a repeat of the first.
-	groupOf := map[int32]int{}
-	for i, group := range groups {
-		for _, rank := range h.ranksOf(group) {
-			if rank < 0 || int(rank) >= len(h.members) {
-				return badArgument("rank %d of group %d is outside the world of %d", rank, i, len(h.members))
-			}
-			if m := &h.members[rank]; wrapped && m.who == nil && m.isPresent() {
-				return fmt.Errorf("%w: rank %d is a MindIO processor, which takes no more than %d actions",
-					action.ErrState, rank, math.MaxUint16)
-			}
-			if len(groups) == 1 {
-				continue
-			}
-			if other, seen := groupOf[rank]; seen && other != i {
-				return badArgument("rank %d is in groups %d and %d", rank, other, i)
-			}
-			groupOf[rank] = i
-		}
-	}
 	return nil
 }
 
@@ -221,7 +169,13 @@ func (h *hub) step() {
 				h.payCallback(report.Ranks[i].Rank, false) // What has not left by now is no later action's.
 			}
 			h.call, h.last = nil, withoutData(report)
-			c.done(report, command.Err)
+			if command.Err != nil && h.role == RoleSuperseded {
+				report.Cause = ErrSuperseded.Error()
+				h.last.Cause = report.Cause
+				c.done(report, fmt.Errorf("%w: %w", ErrSuperseded, command.Err))
+			} else {
+				c.done(report, command.Err)
+			}
 			return
 		}
 	}
@@ -242,6 +196,16 @@ func (h *hub) report() *action.Report {
 func (h *hub) liveReport() *action.Report {
 	report := h.machine.Report(h.clock.now())
 	report.Elapsed += h.clock.stalled - h.call.stalledBefore
+	if report.ID = h.call.id; report.ID != "" {
+		for i := range report.Ranks {
+			line := &report.Ranks[i]
+			if m := &h.members[line.Rank]; m.serial == h.serial {
+				line.Restarted, line.Recalled = m.restarted, m.recalled
+			} else if m.isPresent() { // It joined during the action.
+				line.Restarted = m.bornAfter(h.call.origin)
+			}
+		}
+	}
 	return report
 }
 
@@ -262,6 +226,7 @@ func (h *hub) offer(rank int32, group int) {
 		return // It is listed twice, and a MindIO processor would run some ops twice.
 	}
 	m.serial, m.group, m.owed = h.serial, int32(group), true
+	m.restarted, m.recalled = m.bornAfter(h.call.origin), false
 	h.clock.now() // A long offer is work, not a stall.
 	if m.peer != nil {
 		h.deliver(rank)
@@ -279,13 +244,21 @@ func (h *hub) resume(rank int32) {
 
 func (h *hub) deliver(rank int32) {
 	m := &h.members[rank]
-	group := &h.call.groups[m.group]
-	if group.Type == typeCall && m.who == nil {
+	message := &h.call.messages[m.group]
+	kind, body := typeCall, message.body
+	switch {
+	case m.who == nil && h.call.op == opNamed:
 		h.payCallback(rank, true)
 		_ = h.receiveAnswer(rank, answer{
 			serial: h.serial, rank: rank, status: 1, text: "a MindIO processor has no named actions",
 		})
-	} else if h.transmit(m.peer, group.Type, m.peer.nextSeq(), group.Body) {
+		return
+	case m.who == nil:
+		kind, body = h.call.groups[m.group].Type, message.payload
+	case h.call.id != "":
+		m.ledger.asked(message.interned)
+	}
+	if h.transmit(m.peer, kind, m.peer.nextSeq(), body) {
 		h.payCallback(rank, true)
 	}
 }

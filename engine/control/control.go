@@ -26,7 +26,7 @@ const (
 	// MaxPayload is for an action's payload, and for the bytes of a reply. With a name or an error text and
 	// the fields round them, it fills a frame of 10 MiB.
 	MaxPayload = acclink.MaxBody - 2*MaxText
-	MaxName    = 255  // Of an action, a phase, a host or a job.
+	MaxName    = 255  // Of an action, its id, a phase, a host or a job.
 	MaxText    = 4096 // Of a fault or an error. A longer one is cut.
 )
 
@@ -37,6 +37,8 @@ const MindIOPrefix = "mindio."
 var (
 	ErrClosed  = errors.New("closed")
 	ErrRefused = errors.New("the controller refused this worker")
+	// ErrSuperseded is for good: a worker has obeyed a newer controller, so this one commands nobody.
+	ErrSuperseded = errors.New("a newer controller has taken command")
 )
 
 func badArgument(format string, args ...any) error {

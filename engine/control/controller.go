@@ -22,9 +22,10 @@ type Controller struct {
 	server *reactor.Server // Its lock guards the fields up to the gap.
 	hub    *hub
 	closed bool
-	// changed, if anyone waits, is closed when the hub has had more events than announced.
-	changed   chan struct{}
-	announced uint64
+	// changed, if anyone waits, is closed when the hub has had more events than announced, or changed its role.
+	changed       chan struct{}
+	announced     uint64
+	announcedRole Role
 
 	status    *statusServer // Nil without StatusListen.
 	closeOnce func() error
@@ -58,7 +59,7 @@ func Listen(config ControllerConfig) (*Controller, error) {
 
 	epoch := time.Now()
 	c := &Controller{server: server}
-	c.hub = newHub(config, rand.Text(), func() time.Duration { return time.Since(epoch) })
+	c.hub = newHub(config, rand.Text(), epoch, func() time.Duration { return time.Since(epoch) })
 	c.closeOnce = sync.OnceValue(c.close)
 	server.Start(serverOwner{c})
 	if config.StatusListen != "" {
@@ -89,13 +90,13 @@ func (o serverOwner) Starved(cause error) { o.hub.starved(cause) }
 
 func (o serverOwner) CaughtUp() {
 	o.hub.caughtUp()
-	if o.announced != o.hub.events.pushed {
+	if o.announced != o.hub.events.pushed || o.announcedRole != o.hub.role {
 		o.announce()
 	}
 }
 
 func (c *Controller) announce() {
-	c.announced = c.hub.events.pushed
+	c.announced, c.announcedRole = c.hub.events.pushed, c.hub.role
 	if c.changed != nil {
 		close(c.changed)
 		c.changed = nil
@@ -153,7 +154,14 @@ func (e *MissingError) Unwrap() error { return e.Cause }
 // WaitForWorld returns once every rank has joined and none is lost. If ctx ends first, the error is a
 // [*MissingError].
 func (c *Controller) WaitForWorld(ctx context.Context) error {
-	err := c.await(ctx, func() bool { return c.hub.present == len(c.hub.members) })
+	var superseded bool
+	err := c.await(ctx, func() bool {
+		superseded = c.hub.role == RoleSuperseded
+		return superseded || c.hub.present == len(c.hub.members)
+	})
+	if superseded {
+		return ErrSuperseded
+	}
 	if err == nil || err == ErrClosed {
 		return err
 	}
@@ -163,6 +171,20 @@ func (c *Controller) WaitForWorld(ctx context.Context) error {
 		return &MissingError{Ranks: ranks, Cause: err}
 	}
 	return nil
+}
+
+// WaitForCommand returns once the controller has taken command, which for a standby means that more than half of
+// the world has come to it. The error is [ErrSuperseded] if it has lost that again.
+func (c *Controller) WaitForCommand(ctx context.Context) error {
+	var role Role
+	err := c.await(ctx, func() bool {
+		role = c.hub.role
+		return role != RoleWaiting
+	})
+	if role == RoleSuperseded {
+		return ErrSuperseded
+	}
+	return err
 }
 
 // NextEvent takes the oldest event, and waits for one until ctx ends. One that is queued is returned even then.
@@ -181,7 +203,7 @@ func (c *Controller) WaitForEvent(ctx context.Context) error {
 
 // Call runs one action. If it is refused, the report is nil and nothing was sent. Otherwise the error is nil or
 // wraps [action.ErrFailed] or, if ctx ended or the controller was closed, [action.ErrCancelled]. Ranks that are
-// absent or lost are reported as lost at once.
+// absent or lost are reported as lost at once. [ErrSuperseded] both refuses an action and cancels one.
 func (c *Controller) Call(ctx context.Context, call Call) (report *action.Report, err error) {
 	if ctx.Err() != nil {
 		return nil, fmt.Errorf("%w: %w", action.ErrCancelled, context.Cause(ctx))
@@ -238,6 +260,14 @@ func (c *Controller) Status() *Status {
 	c.server.Lock()
 	defer c.server.Unlock()
 	return c.hub.status()
+}
+
+// Recent lists the actions with an id that the ranks remember, the oldest first. Those of earlier controllers
+// are among them, since each worker brings its own when it joins.
+func (c *Controller) Recent() []Recent {
+	c.server.Lock()
+	defer c.server.Unlock()
+	return c.hub.recent()
 }
 
 // Close cancels the running action, ends every wait, and closes all connections.

@@ -6,16 +6,17 @@ import "strconv"
 type EventKind int32
 
 const (
-	Joined   EventKind = iota + 1 // A rank joined for the first time.
-	Lost                          // A rank is dead or cut off. Text says why.
-	Returned                      // A lost rank joined again.
-	Fault                         // A rank raised a fault. Text is its own.
-	Stalled                       // Ranks are furthest behind, at Step and in the phase Text, and not moving.
-	Dropped                       // Count older events were dropped, because nobody took them.
+	Joined     EventKind = iota + 1 // A rank joined for the first time.
+	Lost                            // A rank is dead or cut off. Text says why.
+	Returned                        // A lost rank joined again.
+	Fault                           // A rank raised a fault. Text is its own.
+	Stalled                         // Ranks are furthest behind, at Step and in the phase Text, and not moving.
+	Dropped                         // Count older events were dropped, because nobody took them.
+	Superseded                      // A newer controller has taken command, as Rank has shown. No event follows.
 )
 
 func (k EventKind) String() string {
-	if names := [...]string{"joined", "lost", "returned", "fault", "stalled", "dropped"}; k >= Joined && k <= Dropped {
+	if names := [...]string{"joined", "lost", "returned", "fault", "stalled", "dropped", "superseded"}; k >= Joined && k <= Superseded {
 		return names[k-1]
 	}
 	return strconv.Itoa(int(k))

@@ -1,7 +1,7 @@
 package control
 
 import (
-	"encoding/binary"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,6 +17,7 @@ const (
 	typeAnswer
 	typeBeat
 	typeFault
+	typeStanding
 )
 
 // extensionVersion is the newest that this code speaks. Two ends use the older of their two.
@@ -30,6 +31,23 @@ type introduction struct {
 	Host        string `json:"host"`
 	PID         int    `json:"pid"`
 	Job         string `json:"job,omitempty"`
+	// Fence is the newest term that the worker has obeyed, or been told of. It obeys no older one.
+	Fence term `json:"fence,omitzero"`
+	// Born is when it first joined a controller in command.
+	Born moment `json:"born,omitzero"`
+	// History is the records of its recent actions, the oldest first.
+	History []byte `json:"history,omitempty"`
+	// Standbys says that it has other addresses, so its beats need an answer. Visit says that it is with the
+	// controller at one of those, and only wants this one's welcome.
+	Standbys bool `json:"standbys,omitempty"`
+	Visit    bool `json:"visit,omitempty"`
+}
+
+// standing says whether a controller is in command. It is part of a welcome, and is sent again when that changes.
+type standing struct {
+	moment // Now. The epoch is zero while the controller waits.
+	// VisitMS is how often this worker is to visit its other addresses.
+	VisitMS int64 `json:"visit_ms,omitempty"`
 }
 
 // welcome is a controller's answer to an introduction.
@@ -37,82 +55,104 @@ type welcome struct {
 	Version     int    `json:"version"`
 	Incarnation string `json:"incarnation"`
 	HeartbeatMS int64  `json:"heartbeat_ms,omitempty"`
+	// PatienceMS is how long beats may go unanswered before a worker with other addresses tries those.
+	PatienceMS int64 `json:"patience_ms,omitempty"`
+	standing
 	// Faults is how many have come from this worker, so that it can repeat those that went down with a link.
 	Faults uint64 `json:"faults,omitempty"`
 	// Refusal says why the worker may not join. Retry says that it may, later.
 	Refusal string `json:"refusal,omitempty"`
 	Retry   bool   `json:"retry,omitempty"`
+	// Successor is the term that superseded the controller.
+	Successor term `json:"successor,omitzero"`
 }
 
-func encodeJSON[T introduction | welcome](message T) []byte {
+func encodeJSON[T introduction | welcome | standing](message T) []byte {
 	body, _ := json.Marshal(message) // Strings and numbers cannot fail.
 	return body
 }
 
-func decodeIntroduction(body []byte) (introduction, error) {
-	var i introduction
+// decodeIntroduction gives the history as records, and leaves it out of the introduction.
+func decodeIntroduction(body []byte) (i introduction, records []record, err error) {
 	if err := json.Unmarshal(body, &i); err != nil {
-		return i, fmt.Errorf("a malformed introduction: %w", err)
+		return i, nil, fmt.Errorf("a malformed introduction: %w", err)
 	}
 	if i.Version < 1 || i.Incarnation == "" {
-		return i, errors.New("an introduction without a version or an incarnation")
+		return i, nil, errors.New("an introduction without a version or an incarnation")
 	}
-	return i, errors.Join(checkName("incarnation", i.Incarnation), checkName("host", i.Host), checkName("job", i.Job))
+	if records, err = decodeRecords(i.History); err != nil {
+		return i, nil, fmt.Errorf("an introduction with a malformed history: %w", err)
+	}
+	i.History = nil
+	return i, records, errors.Join(checkName("incarnation", i.Incarnation), checkName("host", i.Host), checkName("job", i.Job),
+		i.Fence.check(), checkEpoch(i.Born.Epoch))
 }
 
-var errTooShort = errors.New("the body is too short")
+func decodeWelcome(body []byte) (w welcome, err error) {
+	if err = json.Unmarshal(body, &w); err == nil {
+		err = cmp.Or(checkName("incarnation", w.Incarnation), checkEpoch(w.Epoch), w.Successor.check())
+	}
+	if err != nil {
+		return w, fmt.Errorf("a malformed welcome: %w", err)
+	}
+	return w, nil
+}
 
-var le = binary.LittleEndian
-
-// namedCall asks for a named action. The low 16 bits of its serial are the action's sn.
-type namedCall struct {
+// callBody asks one of our workers for an action. The low 16 bits of its serial are the action's sn. For one of
+// MindIO's ops, the payload is MindIO's body.
+type callBody struct {
 	serial  uint64
-	name    string
+	deed    deed
 	payload []byte
 }
 
-func (c namedCall) encode() []byte {
-	body := le.AppendUint64(make([]byte, 0, 9+len(c.name)+len(c.payload)), c.serial)
-	return append(append(append(body, byte(len(c.name))), c.name...), c.payload...)
+func (c callBody) encode() []byte {
+	body := make([]byte, 0, 42+len(c.deed.name)+len(c.deed.id)+len(c.payload))
+	return append(c.deed.append(le.AppendUint64(body, c.serial)), c.payload...)
 }
 
-// decodeNamedCall's payload points into body.
-func decodeNamedCall(body []byte) (namedCall, error) {
-	if len(body) < 9 || len(body) < 9+int(body[8]) {
-		return namedCall{}, errTooShort
-	}
-	end := 9 + int(body[8])
-	return namedCall{serial: le.Uint64(body), name: string(body[9:end]), payload: body[end:]}, nil
+// decodeCall's payload points into body.
+func decodeCall(body []byte) (callBody, error) {
+	r := reader{rest: body}
+	c := callBody{serial: r.uint64(), deed: r.deed()}
+	c.payload = r.rest
+	return c, r.err
 }
 
-// answer is a reply with bytes or an error text. For one of MindIO's ops, its serial is just the sn.
+// answer is our worker's reply. One with serial 0 only tells how the action with this id has ended.
 type answer struct {
 	serial uint64
 	rank   int32
 	status int32
+	source source
+	id     string
 	text   string
 	data   []byte
 }
 
+// source is where an answer's result came from.
+type source uint8
+
+const (
+	fresh    source = iota // A handler that this call started.
+	recalled               // A handler that an earlier call with the id started.
+	declined               // No handler, so the id may be called again.
+)
+
 func (a answer) encode() []byte {
-	body := le.AppendUint64(make([]byte, 0, 18+len(a.text)+len(a.data)), a.serial)
+	body := le.AppendUint64(make([]byte, 0, 20+len(a.id)+len(a.text)+len(a.data)), a.serial)
 	body = le.AppendUint32(le.AppendUint32(body, uint32(a.rank)), uint32(a.status))
+	body = appendName(append(body, byte(a.source)), a.id)
 	return append(append(le.AppendUint16(body, uint16(len(a.text))), a.text...), a.data...)
 }
 
 // decodeAnswer's data points into body.
 func decodeAnswer(body []byte) (answer, error) {
-	if len(body) < 18 || len(body) < 18+int(le.Uint16(body[16:])) {
-		return answer{}, errTooShort
-	}
-	end := 18 + int(le.Uint16(body[16:]))
-	return answer{
-		serial: le.Uint64(body),
-		rank:   int32(le.Uint32(body[8:])),
-		status: int32(le.Uint32(body[12:])),
-		text:   cutBytes(body[18:end], MaxText),
-		data:   body[end:],
-	}, nil
+	r := reader{rest: body}
+	a := answer{serial: r.uint64(), rank: int32(r.uint32()), status: int32(r.uint32()), source: source(r.uint8()), id: r.name()}
+	a.text = cutBytes(r.bytes(int(r.uint16())), MaxText)
+	a.data = r.rest
+	return a, r.err
 }
 
 // progress is where a training loop last said it was. It is the body of a beat.

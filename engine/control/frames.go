@@ -33,6 +33,9 @@ func (h *hub) receive(p *peer, f acclink.Frame) error {
 		if err == nil {
 			h.moved(p.rank, at)
 		}
+		if who := h.members[p.rank].who; who != nil && who.Standbys && !p.backlogged {
+			h.transmit(p, typeBeat, p.nextSeq(), nil)
+		}
 		return err
 	case typeFault:
 		h.members[p.rank].faults++
@@ -145,7 +148,7 @@ func decodeReply(rank int32, f acclink.Frame) (answer, error) {
 
 func (h *hub) receiveReply(rank int32, f acclink.Frame) error {
 	a, err := decodeReply(rank, f)
-	if err != nil || h.call == nil || h.call.op == opNamed {
+	if err != nil || h.call == nil || h.call.op == opNamed || h.members[rank].who != nil {
 		return err
 	}
 	return h.receiveAnswer(rank, a)
@@ -156,14 +159,19 @@ func (h *hub) receiveAnswer(rank int32, a answer) error {
 	if err := checkSender(rank, a.rank); err != nil {
 		return err
 	}
-	if h.call == nil || h.members[rank].serial != h.serial || a.serial != h.call.quoted {
-		return nil
-	}
 	if a.status < 0 { // The engine takes none, but a user's callback may return one.
 		a.status, a.text = 1, fmt.Sprintf("status %d", a.status)
 	}
+	m := &h.members[rank]
+	if a.id != "" {
+		m.ledger.answered(a)
+	}
+	if h.call == nil || m.serial != h.serial || a.serial != h.serial {
+		return nil
+	}
 	outcome, word := h.board.Reply(rank, uint16(h.serial), a.status, h.clock.now())
 	if outcome == board.First {
+		m.recalled = a.source == recalled
 		if len(a.data) > 0 || a.text != "" {
 			h.board.Attach(board.Note{Rank: rank, Word: word, Data: bytes.Clone(a.data), Text: a.text})
 		}

@@ -55,7 +55,7 @@ func FuzzPeerReceived(f *testing.F) {
 // Whatever a controller says, the outbox stays small and valid, and no action runs twice in a row.
 func FuzzAgentReceive(f *testing.F) {
 	admission := wire(mindio.TypeRegister, mindio.Answer{}.Encode())
-	call := wire(typeCall, namedCall{1, "save", []byte("x")}.encode())
+	call := wire(typeCall, callBody{1, deed{name: "save"}, []byte("x")}.encode())
 	f.Add(slices.Concat(wire(typeWelcome, encodeJSON(welcome{Incarnation: "x", HeartbeatMS: 20, Faults: 1})), admission, call, call))
 	f.Add(wire(typeWelcome, encodeJSON(welcome{Refusal: "no"})))
 	for _, request := range everyOp {

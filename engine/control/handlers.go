@@ -12,6 +12,7 @@ import (
 // Request is an action as a worker gets it.
 type Request struct {
 	Name    string
+	ID      string          // That the caller gave, if any.
 	Payload []byte          // Of a named action.
 	MindIO  *mindio.Request // Of one of MindIO's ops.
 
@@ -98,7 +99,11 @@ func (w *Worker) receiverFor(j *job) Receiver {
 		w.running++
 		return receiver
 	}
-	w.agent.finish(j, j.resultOf(w.config.Rank, nil, err))
+	if err != nil {
+		w.agent.decline(j, err)
+	} else {
+		w.agent.finish(j, j.resultOf(w.config.Rank, nil, nil))
+	}
 	return nil
 }
 

@@ -31,10 +31,12 @@ type hub struct {
 	members   []member // By rank.
 	everyone  []int32
 	present   int       // Members that are connected or within their grace.
+	connected int       // Members that have a link.
 	strangers list.List // Peers that are no member's yet, oldest first.
 	events    eventQueue
 	totals    Totals
 	judge
+	succession
 	rear rearguard
 	// quietUntil is when a lack of descriptors may be logged again.
 	quietUntil time.Duration
@@ -76,17 +78,40 @@ type member struct {
 	serial uint64
 	group  int32
 	owed   bool
+	// For the report of that action.
+	restarted, recalled bool
+
+	ledger ledger
 }
 
 func (m *member) isPresent() bool { return m.presence == Connected || m.presence == Reconnecting }
 
-// newHub takes a checked config.
-func newHub(config ControllerConfig, incarnation string, now func() time.Duration) *hub {
+// bornAfter says that the member's process first joined after the action at this moment had begun.
+func (m *member) bornAfter(at moment) bool {
+	return m.who != nil && at.Epoch > 0 && m.who.Born.compare(at) >= 0
+}
+
+// setPeer closes the link that the member had, if that is another.
+func (h *hub) setPeer(m *member, p *peer) {
+	if m.peer != nil {
+		h.connected--
+		if m.peer != p {
+			m.peer.close()
+		}
+	}
+	if m.peer = p; p != nil {
+		h.connected++
+	}
+}
+
+// newHub takes a checked config, and a clock that counts from startedAt.
+func newHub(config ControllerConfig, incarnation string, startedAt time.Time, now func() time.Duration) *hub {
 	h := &hub{
 		config:      config,
 		log:         sampled(config.Logger),
 		incarnation: incarnation,
 		clock:       patientClock{read: now, longestGap: config.longestGap(), last: now()},
+		succession:  succession{role: RoleWaiting, startedAt: startedAt},
 		members:     make([]member, config.World),
 		events:      eventQueue{room: 1<<20 + 4*eventSize*config.World},
 		board:       board.New(config.World),
@@ -106,6 +131,9 @@ func (h *hub) caughtUp() {
 	h.caughtUpAt = h.clock.now()
 	h.dismissStrangers(asOf)
 	h.judgeMembers(asOf)
+	if h.role == RoleWaiting && 2*h.connected > len(h.members) {
+		h.takeCommand()
+	}
 	h.advance(asOf)
 }
 

@@ -27,11 +27,11 @@ func (h *hub) admit(p *peer, who *introduction, restarted bool) {
 		h.strangers.Remove(p.stranger)
 		p.stranger = nil
 	}
-	if m.peer != nil && m.peer != p {
-		m.peer.close()
-	}
-	m.peer = nil
 	if restarted && m.isPresent() {
+		if m.peer == p { // It was taken back on its hello, and must outlive the loss.
+			m.peer = nil
+			h.connected--
+		}
 		m.causeLogged = false
 		h.lose(p.rank, "another process took its place")
 	}
@@ -40,7 +40,8 @@ func (h *hub) admit(p *peer, who *introduction, restarted bool) {
 	}
 
 	before := m.presence
-	m.presence, m.peer, m.who, m.address, m.heardAt = Connected, p, who, p.link.Address(), now
+	h.setPeer(m, p)
+	m.presence, m.who, m.address, m.heardAt = Connected, who, p.link.Address(), now
 	m.cause, m.causeLogged, m.leaving = "", false, false
 	h.lookAgain(now + h.config.silenceLimit(m))
 	if before == Connected || before == Reconnecting {
@@ -64,7 +65,8 @@ func (h *hub) admit(p *peer, who *introduction, restarted bool) {
 
 func (h *hub) linkBroke(rank int32, cause error) {
 	m := &h.members[rank]
-	m.presence, m.peer, m.heardAt, m.cause = Reconnecting, nil, h.clock.now(), cause.Error()
+	h.setPeer(m, nil)
+	m.presence, m.heardAt, m.cause = Reconnecting, h.clock.now(), cause.Error()
 	h.lookAgain(m.heardAt + h.config.Grace)
 	if _, failed := errors.AsType[*os.SyscallError](cause); !failed && cause != errHungUp {
 		m.causeLogged = true
@@ -86,18 +88,21 @@ func (h *hub) extendGraces(since, until time.Duration) {
 	}
 }
 
-func (h *hub) lose(rank int32, cause string) {
+// release takes a present rank out of the world.
+func (h *hub) release(rank int32, cause string) {
 	m := &h.members[rank]
-	if m.peer != nil {
-		m.peer.close()
-	}
-	m.presence, m.peer, m.cause = Gone, nil, cause
+	h.setPeer(m, nil)
+	m.presence, m.cause = Gone, cause
 	h.present--
-	h.totals.Losses++
 	h.board.DeclareLost(rank)
 	h.payCallback(rank, false)
+}
+
+func (h *hub) lose(rank int32, cause string) {
+	h.release(rank, cause)
+	h.totals.Losses++
 	h.events.push(Event{Kind: Lost, Rank: rank, Text: cause})
-	if m.causeLogged {
+	if h.members[rank].causeLogged {
 		cause = "it did not come back after its link was dropped"
 	}
 	h.log.Warn("rank lost", zap.Int32("rank", rank), zap.String("cause", cause))

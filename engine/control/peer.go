@@ -21,6 +21,8 @@ const (
 	spareStrangers = 1024
 	// strangerFrame is how much of an unfinished first frame is kept.
 	strangerFrame = 64 << 10
+	// leastPatience keeps a short heartbeat timeout from sending workers to a standby at the controller's first pause.
+	leastPatience = time.Second
 	// starvedQuiet is the least time between two warnings about a lack of descriptors.
 	starvedQuiet = 10 * time.Second
 	// For rejectionQuiet, up to maxRejections that have been logged are not logged again.
@@ -48,6 +50,7 @@ type peer struct {
 	// unproven marks a MindIO processor that was taken back on its hello alone, and has sent no frame yet.
 	unproven   bool
 	complained bool
+	backlogged bool // Bytes are queued for it.
 }
 
 func (h *hub) accepted(l link) *peer {
@@ -176,6 +179,8 @@ func (p *peer) identify(f acclink.Frame) {
 		switch err := checkFirstFrame(p.rank, f); {
 		case err != nil:
 			p.Broken(fmt.Errorf("its first frame, of type %d: %w", f.Type, err))
+		case h.role == RoleSuperseded:
+			p.Broken(errSteppedDown)
 		case takenBack && !registers:
 		case m.presence == Connected && !takenBack:
 			p.Broken(fmt.Errorf("rank %d is already connected from %v", p.rank, m.address))
@@ -184,24 +189,44 @@ func (p *peer) identify(f acclink.Frame) {
 		}
 		return
 	}
+	p.introduce(f.Body, takenBack)
+}
 
-	who, err := decodeIntroduction(f.Body)
+// introduce admits or refuses one of our workers, or answers its visit.
+func (p *peer) introduce(body []byte, takenBack bool) {
+	h, m := p.hub, &p.hub.members[p.rank]
+	who, records, err := decodeIntroduction(body)
+	if err != nil {
+		p.Broken(err)
+		return
+	}
+	if h.config.Job != "" && who.Job != h.config.Job {
+		p.refuse(who, fmt.Errorf("it belongs to job %q, not to this one", who.Job), false)
+		return
+	}
+	h.heedFence(p.rank, who.Fence)
 	restarted := m.who == nil || m.who.Incarnation != who.Incarnation
 	switch {
-	case err != nil:
-		p.Broken(err)
-	case h.config.Job != "" && who.Job != h.config.Job:
-		p.refuse(who, fmt.Errorf("it belongs to job %q, not to this one", who.Job), false)
-	case m.presence == Connected && restarted && !takenBack:
+	case who.Visit && h.role != RoleSuperseded && !takenBack:
+		p.greet(welcome{standing: h.standing(1)})
+		p.close()
+	case h.role == RoleSuperseded:
+		p.refuse(who, errSteppedDown, true)
+	case who.Visit || m.presence == Connected && restarted && !takenBack:
 		// The holder may be dead without our knowing yet, so the newcomer may try again.
 		p.refuse(who, fmt.Errorf("rank %d is already connected from %v", p.rank, m.address), true)
 	default:
-		w := welcome{HeartbeatMS: h.config.heartbeatInterval().Milliseconds()}
+		w := welcome{
+			HeartbeatMS: h.config.heartbeatInterval().Milliseconds(),
+			PatienceMS:  max(h.config.HeartbeatTimeout, leastPatience).Milliseconds(),
+			standing:    h.standing(h.connected + 1),
+		}
 		if !restarted {
 			w.Faults = m.faults
 		}
-		p.greet(w)
-		if p.link != nil {
+		if p.greet(w); p.link != nil {
+			h.noteBirth(&who)
+			m.ledger.learn(records)
 			h.admit(p, &who, restarted)
 		}
 	}
@@ -213,7 +238,11 @@ func (p *peer) greet(w welcome) {
 }
 
 func (p *peer) refuse(who introduction, cause error, retry bool) {
-	p.greet(welcome{Refusal: cause.Error(), Retry: retry})
+	w := welcome{Refusal: cause.Error(), Retry: retry}
+	if cause == errSteppedDown {
+		w.Successor = p.hub.newest
+	}
+	p.greet(w)
 	p.Broken(fmt.Errorf("process %d on %q: %w", who.PID, who.Host, cause))
 }
 
@@ -231,11 +260,12 @@ func (p *peer) send(head, body []byte) (sent bool) {
 	if err != nil {
 		p.Broken(err)
 	}
+	p.backlogged = queued
 	return !queued && err == nil
 }
 
 func (p *peer) Flushed() {
-	if p.stranger == nil {
+	if p.backlogged = false; p.stranger == nil {
 		p.hub.payCallback(p.rank, true)
 	}
 }

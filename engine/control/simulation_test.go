@@ -45,7 +45,7 @@ func simulate(t testing.TB, config ControllerConfig) *simulation {
 func (s *simulation) startController(config ControllerConfig) {
 	config, err := config.checked()
 	require.NoError(s.t, err)
-	s.hub = newHub(config, rand.Text(), func() time.Duration { return s.now })
+	s.hub = newHub(config, rand.Text(), time.Unix(1e9, 0), func() time.Duration { return s.now })
 	s.hub.callback = func(rank int32, sn uint16, result int32) board.Outcome {
 		s.callbacks = append(s.callbacks, callbackMade{rank, sn, action.SendResult(result)})
 		return s.hub.board.Callback(rank, sn, result)

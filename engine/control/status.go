@@ -35,6 +35,7 @@ func (p *Presence) UnmarshalText(text []byte) error {
 // Status is a copy of what a controller knows.
 type Status struct {
 	Job    string   `json:"job,omitempty"`
+	Role   Role     `json:"role"`
 	Ranks  []Member `json:"ranks"` // The whole world, by rank.
 	Totals Totals   `json:"totals"`
 	// Action is the running action or else the last, without the ranks' attached bytes; nil before the first.
@@ -80,7 +81,7 @@ func (t *Totals) count(result action.Result) {
 }
 
 func (h *hub) status() *Status {
-	s := &Status{Job: h.config.Job, Ranks: make([]Member, len(h.members)), Totals: h.totals}
+	s := &Status{Job: h.config.Job, Role: h.role, Ranks: make([]Member, len(h.members)), Totals: h.totals}
 	now := h.clock.now()
 	for rank := range s.Ranks {
 		m, line := &h.members[rank], &s.Ranks[rank]

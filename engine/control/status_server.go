@@ -16,7 +16,8 @@ import (
 	"rankcall/engine/internal/endpoint"
 )
 
-// statusServer answers GET /status with a Status as JSON, and GET /metrics in Prometheus's text format.
+// statusServer answers GET /status with a Status and GET /recent with a list of Recent, both as JSON, and
+// GET /metrics in Prometheus's text format.
 type statusServer struct {
 	listener net.Listener
 	server   http.Server
@@ -37,6 +38,10 @@ func serveStatus(c *Controller, address string, mayExpose bool) (*statusServer, 
 	routes.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(c.Status())
+	})
+	routes.HandleFunc("GET /recent", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(c.Recent())
 	})
 	routes.HandleFunc("GET /metrics", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
@@ -82,6 +87,8 @@ func writeMetrics(w io.Writer, s *Status) {
 	for state, n := range inState {
 		fmt.Fprintf(w, "rankcall_ranks{state=%q} %d\n", Presence(state), n)
 	}
+	family("role", "gauge", "1 for the role that the controller has.")
+	fmt.Fprintf(w, "rankcall_role{role=%q} 1\n", s.Role)
 	single("lowest_step", "gauge", "The lowest step of a connected rank.", lowest)
 	single("highest_step", "gauge", "The highest step of a connected rank.", highest)
 

@@ -12,13 +12,12 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/control/mindio"
-	"rankcall/engine/internal/endpoint"
 	"rankcall/engine/mtls"
 )
 
 // WorkerConfig sets up a worker. Only Connect and Rank are needed.
 type WorkerConfig struct {
-	// Connect is the controller's HOST:PORT.
+	// Connect is the controller's HOST:PORT, and after commas those of its standbys. All workers need one order.
 	Connect string
 	Rank    int32
 	// Job lets a controller refuse this worker if it is a leftover from another job.
@@ -37,9 +36,10 @@ type WorkerConfig struct {
 // Worker is one rank's end. Once started it stays joined to its controller, reconnecting as often as it takes,
 // and runs each action once. It is safe for concurrent use.
 type Worker struct {
-	config WorkerConfig
-	tls    *mtls.Source // Nil without TLS.
-	log    *zap.Logger
+	config    WorkerConfig
+	addresses []string
+	tls       *mtls.Source // Nil without TLS.
+	log       *zap.Logger
 	// ctx ends, with the reason as its cause, when the worker is closed or refused for good.
 	ctx    context.Context
 	stop   context.CancelCauseFunc
@@ -51,6 +51,7 @@ type Worker struct {
 	agent     agent
 	started   bool
 	joined    chan struct{} // Closed while the agent is joined.
+	address   string        // Of the connection.
 	trouble   error         // Why the last connection failed.
 	receivers map[string]Receiver
 	others    Receiver
@@ -63,18 +64,19 @@ func NewWorker(config WorkerConfig) (*Worker, error) {
 	if config.Rank < 0 || config.Rank >= action.MaxWorld {
 		return nil, badArgument("a rank is from 0 to %d, not %d", action.MaxWorld-1, config.Rank)
 	}
-	if err := cmp.Or(endpoint.Check(config.Connect, config.mayExpose()), checkName("job id", config.Job)); err != nil {
+	addresses, err := parseAddresses(config.Connect, config.mayExpose())
+	if err := cmp.Or(err, checkName("job id", config.Job)); err != nil {
 		return nil, err
 	}
 	w := &Worker{
 		config:    config,
+		addresses: addresses,
 		log:       cmp.Or(config.Logger, zap.NewNop()).WithLazy(zap.Int32("rank", config.Rank)),
 		posted:    make(chan struct{}, 1),
 		joined:    make(chan struct{}),
 		receivers: map[string]Receiver{},
 	}
 	if config.TLS != nil {
-		var err error
 		if w.tls, err = loadTLS(config.TLS, w.log); err != nil {
 			return nil, err
 		}
@@ -82,6 +84,7 @@ func NewWorker(config WorkerConfig) (*Worker, error) {
 	host, _ := os.Hostname()
 	w.agent = agent{rank: config.Rank, log: w.log, self: introduction{
 		Version: extensionVersion, Incarnation: rand.Text(), Host: cut(host, MaxName), PID: os.Getpid(), Job: config.Job,
+		Standbys: len(addresses) > 1,
 	}}
 	if config.Replicas != nil {
 		report := *config.Replicas
@@ -185,7 +188,7 @@ func (w *Worker) update(change func(*agent)) {
 	if w.agent.joined && !wasJoined {
 		w.trouble = nil
 		close(w.joined)
-		w.log.Info("joined the controller", zap.String("at", w.config.Connect))
+		w.log.Info("joined the controller", zap.String("at", w.address))
 	} else if wasJoined && !w.agent.joined {
 		w.joined = make(chan struct{})
 	}

@@ -12,7 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"go.uber.org/zap"
 
 	"rankcall/engine/internal/acclink"
@@ -29,27 +28,24 @@ const (
 	settling = 20 * time.Millisecond
 	// farewell is how long Close lets the last frames take.
 	farewell = time.Second
-	// rejoinSpacing is the least time between two dials that join. It is well within the controller's grace.
-	rejoinSpacing = 50 * time.Millisecond
 	// lastWords is how long the reader has, after a failed write, for a refusal that says why.
 	lastWords = 100 * time.Millisecond
 	// chunk is the most that is read at once, or copied to make one write of a frame.
 	chunk = 64 << 10
 )
 
-// stayConnected dials until the worker stops. The first tries come well within the controller's grace.
+// stayConnected dials until the worker stops.
 func (w *Worker) stayConnected() {
-	pauses := backoff.ExponentialBackOff{
-		InitialInterval: 10 * time.Millisecond, Multiplier: 2, MaxInterval: time.Second, RandomizationFactor: 0.5,
-	}
+	route := newRoute(len(w.addresses), 0.5)
 	var warnings thinning
 	for logged := map[string]bool{}; ; { // The causes of this outage.
-		began := time.Now()
-		joined, err := w.connectOnce()
+		began, address := time.Now(), w.addresses[route.at]
+		joined, err := w.connectOnce(route.at, route.patience())
 		if w.ctx.Err() != nil {
 			return
 		}
-		if r, refused := errors.AsType[*refusal](err); refused && !r.retry || errors.Is(err, endpoint.ErrExposed) {
+		pause, again := route.after(joined, time.Since(began), err)
+		if !again || errors.Is(err, endpoint.ErrExposed) {
 			w.log.Error("cannot join the controller", zap.Error(err))
 			w.stop(err)
 			return
@@ -58,14 +54,9 @@ func (w *Worker) stayConnected() {
 		if joined {
 			clear(logged)
 		}
-		if cause := rootCause(err); !logged[cause] && warnings.allow() {
+		if cause := address + rootCause(err); !logged[cause] && warnings.allow() {
 			logged[cause] = true
-			w.log.Warn("no link to the controller; still trying", zap.String("at", w.config.Connect), zap.Error(err))
-		}
-		pause := pauses.NextBackOff()
-		if joined {
-			pauses.Reset()
-			pause = rejoinSpacing - time.Since(began)
+			w.log.Warn("no link to the controller; still trying", zap.String("at", address), zap.Error(err))
 		}
 		select {
 		case <-time.After(pause):
@@ -83,21 +74,18 @@ func rootCause(err error) string {
 	return err.Error()
 }
 
-// connectOnce serves one connection until it fails or the worker stops.
-func (w *Worker) connectOnce() (joined bool, err error) {
-	socket, err := endpoint.Dial(w.ctx, w.config.Connect, w.config.mayExpose(), linkPatience)
-	if err != nil {
+// connectOnce serves one connection, to the address at an index, until it fails or the worker stops.
+func (w *Worker) connectOnce(at int, patience time.Duration) (joined bool, err error) {
+	dialling, cancel := context.WithTimeout(w.ctx, patience)
+	socket, link, err := w.dial(dialling, w.addresses[at])
+	if cancel(); err != nil {
 		return false, err
 	}
 	defer socket.Close()
-	link, err := w.sayHello(socket)
-	if err != nil {
-		return false, err
-	}
 
 	w.update(func(a *agent) {
 		a.connect()
-		if w.tls == nil {
+		if w.address = w.addresses[at]; w.tls == nil {
 			w.shortcut.socket, _ = socket.SyscallConn()
 		}
 	})
@@ -109,16 +97,20 @@ func (w *Worker) connectOnce() (joined bool, err error) {
 		}
 	})
 	defer unanswered.Stop()
-	ctx, hangUp := context.WithCancel(w.ctx)
+	ctx, hangUp := context.WithCancelCause(w.ctx)
 	defer context.AfterFunc(ctx, func() { _ = socket.SetWriteDeadline(time.Now().Add(farewell)) })()
-	var writer sync.WaitGroup
-	writer.Go(func() {
-		if w.write(ctx, link) != nil {
+	visitDue := make(chan struct{}, 1)
+	var helpers sync.WaitGroup
+	helpers.Go(func() {
+		if w.write(ctx, link, func() { w.beat(visitDue, hangUp) }) != nil {
 			_ = socket.SetReadDeadline(time.Now().Add(lastWords))
 		} else {
 			_ = socket.Close()
 		}
 	})
+	if len(w.addresses) > 1 {
+		helpers.Go(func() { w.visitOthers(ctx, at, visitDue, hangUp) })
+	}
 	err = w.read(link)
 	w.update(func(a *agent) {
 		if joined = a.joined; !joined && errors.Is(err, os.ErrDeadlineExceeded) {
@@ -126,17 +118,47 @@ func (w *Worker) connectOnce() (joined bool, err error) {
 		}
 		a.disconnect()
 	})
-	hangUp()
+	hangUp(err)
 	_ = socket.Close()
-	writer.Wait()
+	helpers.Wait()
 	w.update(func(*agent) { w.shortcut = shortcut{} })
-	return joined, err
+	return joined, context.Cause(ctx)
 }
 
-// sayHello returns the connection, secured if need be, once the controller has answered.
+// beat makes the agent beat, and passes on what its watch then asks for.
+func (w *Worker) beat(visitDue chan<- struct{}, hangUp func(error)) {
+	w.update(func(a *agent) {
+		a.heartbeat()
+		if visit, err := a.keepWatch(); err != nil {
+			hangUp(err)
+		} else if visit && len(visitDue) == 0 {
+			visitDue <- struct{}{}
+		}
+	})
+}
+
+// dial returns a socket and the link over it, secured if need be, once the controller has answered the hello.
+func (w *Worker) dial(ctx context.Context, address string) (*endpoint.Conn, net.Conn, error) {
+	socket, err := endpoint.Dial(ctx, address, w.config.mayExpose(), linkPatience)
+	if err != nil {
+		return nil, nil, err
+	}
+	disarm := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })
+	link, err := w.sayHello(socket)
+	if !disarm() && err == nil {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		_ = socket.Close()
+		return nil, nil, err
+	}
+	if w.tls != nil {
+		time.Sleep(settling)
+	}
+	return socket, link, nil
+}
+
 func (w *Worker) sayHello(socket *endpoint.Conn) (link net.Conn, err error) {
-	defer context.AfterFunc(w.ctx, func() { _ = socket.Close() })()
-	_ = socket.SetDeadline(time.Now().Add(strangerLimit))
 	if _, err := socket.Write(acclink.AppendHello(nil, w.config.Rank)); err != nil {
 		return nil, err
 	}
@@ -146,10 +168,6 @@ func (w *Worker) sayHello(socket *endpoint.Conn) (link net.Conn, err error) {
 	answer := make([]byte, acclink.AnswerSize)
 	if _, err := io.ReadFull(link, answer); err != nil {
 		return nil, fmt.Errorf("no answer to the hello (is the rank in its world, and TLS set alike at both ends?): %w", err)
-	}
-	_ = socket.SetDeadline(time.Time{})
-	if w.tls != nil {
-		time.Sleep(settling)
 	}
 	return link, acclink.CheckAnswer(answer)
 }
@@ -185,6 +203,9 @@ func (w *Worker) read(link net.Conn) (err error) {
 	// The buffer is small until a large frame fills it, because one process may stand in for thousands of ranks.
 	for buffer := make([]byte, 512); ; {
 		n, readErr := link.Read(buffer)
+		if len(w.addresses) > 1 {
+			w.update((*agent).heard)
+		}
 		if err := decoder.Feed(buffer[:n], acclink.MaxBody, deliver); err != nil {
 			return err
 		}

@@ -30,16 +30,17 @@ func (w *Worker) sendAtOnce() {
 	})
 }
 
-// write sends the agent's frames and makes it beat, until ctx ends. It shares nothing with handlers but the lock.
-func (w *Worker) write(ctx context.Context, link net.Conn) error {
+// write sends the agent's frames and calls beat every interval, until ctx ends.
+// It shares nothing with handlers but the lock.
+func (w *Worker) write(ctx context.Context, link net.Conn, beat func()) error {
 	interval := defaultHeartbeat
-	beat := time.NewTicker(interval)
-	defer beat.Stop()
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
 	for last := false; !last; {
 		select {
 		case <-w.posted:
-		case <-beat.C:
-			w.update((*agent).heartbeat)
+		case <-ticker.C:
+			beat()
 			continue
 		case <-ctx.Done():
 			last = true
@@ -50,7 +51,7 @@ func (w *Worker) write(ctx context.Context, link net.Conn) error {
 		w.mu.Unlock()
 		if wanted > 0 && wanted != interval {
 			interval = wanted
-			beat.Reset(interval)
+			ticker.Reset(interval)
 		}
 		if err := writeAll(link, unsent, frames); err != nil {
 			return err

@@ -51,20 +51,21 @@ const char *rankcall_version_string(void);
 typedef int32_t rankcall_code;
 enum {
     RANKCALL_OK = 0,
-    RANKCALL_ERR_FAILED = 1,    /* The action ran and did not succeed. */
-    RANKCALL_ERR_CANCELLED = 2, /* The action or wait was cancelled, or its object destroyed. */
-    RANKCALL_ERR_ARGUMENT = 3,  /* An argument is NULL, malformed or past a limit. */
-    RANKCALL_ERR_HANDLE = 4,    /* The handle is not open. */
-    RANKCALL_ERR_STATE = 5,     /* The call does not fit the object's state. */
-    RANKCALL_ERR_BUSY = 6,      /* An action is running. */
-    RANKCALL_ERR_STALE = 7,     /* The event is well formed, but nothing expects it. */
-    RANKCALL_ERR_BUFFER = 8,    /* The caller's buffer is too short. */
-    RANKCALL_ERR_RESOURCE = 9,  /* Memory or handles ran out. */
-    RANKCALL_ERR_FORKED = 10,   /* This process was forked from one that had loaded the library. */
-    RANKCALL_ERR_INTERNAL = 11, /* A bug in the library. */
-    RANKCALL_ERR_TIMEOUT = 12,  /* The wait ran out. */
-    RANKCALL_ERR_NETWORK = 13,  /* An address could not be looked up or bound. */
-    RANKCALL_ERR_REFUSED = 14   /* The peer will not have this end. */
+    RANKCALL_ERR_FAILED = 1,     /* The action ran and did not succeed. */
+    RANKCALL_ERR_CANCELLED = 2,  /* The action or wait was cancelled, or its object destroyed. */
+    RANKCALL_ERR_ARGUMENT = 3,   /* An argument is NULL, malformed or past a limit. */
+    RANKCALL_ERR_HANDLE = 4,     /* The handle is not open. */
+    RANKCALL_ERR_STATE = 5,      /* The call does not fit the object's state. */
+    RANKCALL_ERR_BUSY = 6,       /* An action is running. */
+    RANKCALL_ERR_STALE = 7,      /* The event is well formed, but nothing expects it. */
+    RANKCALL_ERR_BUFFER = 8,     /* The caller's buffer is too short. */
+    RANKCALL_ERR_RESOURCE = 9,   /* Memory or handles ran out. */
+    RANKCALL_ERR_FORKED = 10,    /* This process was forked from one that had loaded the library. */
+    RANKCALL_ERR_INTERNAL = 11,  /* A bug in the library. */
+    RANKCALL_ERR_TIMEOUT = 12,   /* The wait ran out. */
+    RANKCALL_ERR_NETWORK = 13,   /* An address could not be looked up or bound. */
+    RANKCALL_ERR_REFUSED = 14,   /* The peer will not have this end. */
+    RANKCALL_ERR_SUPERSEDED = 15 /* A newer controller has taken command, for good. */
 };
 
 /* A code's name as static text, such as "busy"; "unknown" for any other number. */

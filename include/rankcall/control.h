@@ -24,7 +24,7 @@ extern "C" {
 #endif
 
 #define RANKCALL_MAX_PAYLOAD 10477568 /* Of an action, and of a worker's reply. */
-#define RANKCALL_MAX_NAME 255         /* Of an action, a phase or a job. */
+#define RANKCALL_MAX_NAME 255         /* Of an action, its id, a phase or a job. */
 #define RANKCALL_MAX_TEXT 4096        /* Of a fault or an error. A longer one is cut. */
 
 /* Mutual TLS 1.3. Set tls_info, or else the files, which are PEM and are read again when they change. */
@@ -88,6 +88,17 @@ rankcall_code rankcall_controller_wait_for_world(rankcall_controller *controller
                                                  int32_t *missing, size_t capacity, size_t *count,
                                                  rankcall_error *error);
 
+/* Waits until the controller has taken command, which for a standby means that more than half of the world
+ * has come to it. This and the wait for the world give RANKCALL_ERR_SUPERSEDED once it has lost that again.
+ */
+rankcall_code rankcall_controller_wait_for_command(rankcall_controller *controller, int64_t timeout_ms,
+                                                   rankcall_error *error);
+
+/* A JSON array of the actions with an id that the ranks remember, from earlier controllers too, the oldest
+ * first. Each has an "id", a "name", and the ranks on which it is "ok", "failed" or still "running". */
+rankcall_code rankcall_controller_recent_json(rankcall_controller *controller, char *buffer, size_t capacity,
+                                              size_t *needed, rankcall_error *error);
+
 /* One message and the ranks that get it. */
 typedef struct rankcall_call_group {
     size_t struct_size;
@@ -109,10 +120,14 @@ typedef struct rankcall_call {
     int64_t timeout_ms; /* For answers. 0 takes the controller's, or 5 s for `collection`. */
     int32_t policy;     /* DEFAULT takes the controller's. */
     int32_t padding;
+    /* Unless NULL or "", makes the call safe to repeat, on this controller or a later one: a worker that has
+     * run or is running an action with this id answers with that result. Only our workers take one. */
+    const char *id;
 } rankcall_call;
 
 /* Runs one action and blocks until it ends. Results and *report are as for rankcall_engine_process. Ranks
- * that are absent or lost are reported lost at once. */
+ * that are absent or lost are reported lost at once. RANKCALL_ERR_SUPERSEDED both refuses an action and
+ * cancels one. */
 rankcall_code rankcall_controller_call(rankcall_controller *controller, const rankcall_call *call,
                                        rankcall_report **report, rankcall_error *error);
 
@@ -129,12 +144,13 @@ rankcall_code rankcall_controller_report(rankcall_controller *controller, rankca
                                          rankcall_error *error);
 
 enum {
-    RANKCALL_EVENT_JOINED = 1,   /* A rank joined for the first time. */
-    RANKCALL_EVENT_LOST = 2,     /* A rank is dead or cut off. `text` says why. */
-    RANKCALL_EVENT_RETURNED = 3, /* A lost rank joined again. */
-    RANKCALL_EVENT_FAULT = 4,    /* A rank raised a fault. `text` is its own. */
-    RANKCALL_EVENT_STALLED = 5,  /* `count` ranks are furthest behind, at `step` and in the phase `text`. */
-    RANKCALL_EVENT_DROPPED = 6   /* `count` older events were dropped, because nobody took them. */
+    RANKCALL_EVENT_JOINED = 1,    /* A rank joined for the first time. */
+    RANKCALL_EVENT_LOST = 2,      /* A rank is dead or cut off. `text` says why. */
+    RANKCALL_EVENT_RETURNED = 3,  /* A lost rank joined again. */
+    RANKCALL_EVENT_FAULT = 4,     /* A rank raised a fault. `text` is its own. */
+    RANKCALL_EVENT_STALLED = 5,   /* `count` ranks are furthest behind, at `step` and in the phase `text`. */
+    RANKCALL_EVENT_DROPPED = 6,   /* `count` older events were dropped, because nobody took them. */
+    RANKCALL_EVENT_SUPERSEDED = 7 /* A newer controller has taken command, as `rank` has shown. */
 };
 
 typedef struct rankcall_event {
@@ -168,7 +184,7 @@ typedef struct rankcall_worker rankcall_worker;
 /* Only `connect` and `rank` are needed. */
 typedef struct rankcall_worker_config {
     size_t struct_size;
-    const char *connect; /* The controller's "HOST:PORT". */
+    const char *connect; /* The controller's "HOST:PORT", and after commas those of its standbys. */
     const char *job;
     const rankcall_tls *tls;
     /* A MindIO controller acts only once every rank has sent these. */
@@ -211,6 +227,7 @@ typedef struct rankcall_request {
     const void *payload;
     size_t payload_size;
     const rankcall_mindio_request *mindio; /* NULL for a named action. */
+    const char *call_id;                   /* The id of the controller's call, or "". */
 } rankcall_request;
 
 /* Takes the oldest action into *request, whose struct_size must be set. Each action comes once, however often

@@ -57,6 +57,9 @@ typedef struct rankcall_rank_report {
     int32_t status;   /* Of its last reply, or -1 if it has none. */
     uint32_t sends;   /* How often the send function was asked to send to it. */
     int64_t reply_ns; /* From the start of the action to its reply, or -1 if it has none. */
+    /* These are 1 or 0, and only for a call with an id. */
+    int32_t recalled;  /* The reply is that of a run that an earlier call started. */
+    int32_t restarted; /* Its process is younger than the id may be: an earlier one may have run it too. */
 } rankcall_rank_report;
 
 /* Fills *summary, whose struct_size must be set. */
@@ -75,6 +78,10 @@ rankcall_code rankcall_report_rank_data(const rankcall_report *report, size_t in
 /* The error text attached to that reply. None is "". */
 rankcall_code rankcall_report_rank_error(const rankcall_report *report, size_t index, char *buffer,
                                          size_t capacity, size_t *needed, rankcall_error *error);
+
+/* The id of the controller's call. None is "". */
+rankcall_code rankcall_report_id(const rankcall_report *report, char *buffer, size_t capacity, size_t *needed,
+                                 rankcall_error *error);
 
 /* One line, such as "ok 0-1021, failed 1022 (status 3), lost 1023". */
 rankcall_code rankcall_report_text(const rankcall_report *report, char *buffer, size_t capacity,

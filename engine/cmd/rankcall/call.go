@@ -18,6 +18,7 @@ import (
 type callLine struct {
 	Op        string            `json:"op"`
 	Name      string            `json:"name"`
+	ID        *string           `json:"id"`
 	TimeoutMS *float64          `json:"timeout_ms"`
 	Policy    string            `json:"policy"`
 	Messages  []json.RawMessage `json:"messages"`
@@ -45,6 +46,11 @@ func parseCall(text []byte, world int) (call control.Call, err error) {
 		return call, err
 	}
 	call.Name = line.Name
+	if line.ID != nil {
+		if call.ID = *line.ID; call.ID == "" {
+			return call, errors.New(`"id" is empty`)
+		}
+	}
 	if call.Policy, err = action.ParsePolicy(line.Policy); err != nil {
 		return call, err
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -21,13 +22,21 @@ standard output: its report, or {"ok":false,"error":"line N: cause"}. Ends at th
   {"name":"checkpoint","payload":"step-1200","ranks":"0-3,7","timeout_ms":30000}
   {"name":"load","messages":[{"ranks":[0],"payload":"a"},{"ranks":[1,2],"payload_base64":"/wA="}]}
   {"op":"collection"}
+  {"op":"rollback","step":1200,"id":"rollback-7"}
   {"op":"pause","step":1200,"policy":"fail_fast"}
 
 "name" calls a worker's handler, and "op" is one of MindIO's. Without "ranks", every rank is called.
+A line with an "id" may be given again, to this controller or its successor, and no worker runs it twice.
 `
 
+// joinLimits say how long to wait for the world. Zero is for ever.
+type joinLimits struct {
+	timeout time.Duration // Then exit.
+	grace   time.Duration // From taking command. Then go on.
+}
+
 func runController(ctx context.Context, args []string, std streams) error {
-	config, joinTimeout, err := parseControllerFlags(args, std.out)
+	config, join, err := parseControllerFlags(args, std.out)
 	if err != nil {
 		return err
 	}
@@ -46,13 +55,14 @@ func runController(ctx context.Context, args []string, std streams) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go drainEvents(ctx, controller)
-	if err := awaitWorld(ctx, controller, joinTimeout, log); err != nil {
+	if err := awaitWorld(ctx, controller, join, log); err != nil {
 		return err
 	}
+	logLastAction(controller, log)
 	return serveLines(ctx, controller, config.World, std)
 }
 
-func parseControllerFlags(args []string, out io.Writer) (config control.ControllerConfig, joinTimeout time.Duration, err error) {
+func parseControllerFlags(args []string, out io.Writer) (config control.ControllerConfig, join joinLimits, err error) {
 	config.Timeout, config.Grace, config.HeartbeatTimeout = control.DefaultTimeout, control.DefaultGrace, control.DefaultHeartbeatTimeout
 	flags := newFlagSet(controllerHelp)
 	flags.StringVar(&config.Listen, "listen", "", "the `HOST:PORT` that workers connect to; port 0 takes a free one")
@@ -64,17 +74,18 @@ func parseControllerFlags(args []string, out io.Writer) (config control.Controll
 	flags.duration(&config.Grace, "grace", "how long a rank whose link broke has to come back")
 	flags.duration(&config.HeartbeatTimeout, "heartbeat-timeout", "how long a rank may be silent before it is lost")
 	flags.duration(&config.ProgressLimit, "progress-limit", "log a stall when the ranks furthest behind stand still for this long")
-	flags.duration(&joinTimeout, "join-timeout", "name the missing ranks and exit if the world has not joined by then")
+	flags.duration(&join.grace, "join-grace", "go on without the missing ranks this long after more than half have joined")
+	flags.duration(&join.timeout, "join-timeout", "name the missing ranks and exit if the world has not joined by then")
 	flags.BoolVar(&config.Insecure, "insecure", false, "allow addresses other than loopback without TLS")
 	tls := addTLSFlags(flags)
 	if err := flags.parse(args, out, "listen", "world"); err != nil {
-		return config, 0, err
+		return config, join, err
 	}
 	if config.Policy, err = action.ParsePolicy(*policy); err != nil {
-		return config, 0, usageError("--policy: %w", err)
+		return config, join, usageError("--policy: %w", err)
 	}
 	config.TLS, err = tls.config()
-	return config, joinTimeout, err
+	return config, join, err
 }
 
 // drainEvents only frees the queue: the library logs the events that matter.
@@ -86,12 +97,23 @@ func drainEvents(ctx context.Context, controller *control.Controller) {
 	}
 }
 
+var errGraceOver = errors.New("--join-grace has passed")
+
 // awaitWorld says now and then whom it is waiting for.
-func awaitWorld(ctx context.Context, controller *control.Controller, timeout time.Duration, log *zap.Logger) error {
-	if timeout > 0 {
+func awaitWorld(ctx context.Context, controller *control.Controller, join joinLimits, log *zap.Logger) error {
+	if join.timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("--join-timeout of %v has passed", timeout))
+		ctx, cancel = context.WithTimeoutCause(ctx, join.timeout, fmt.Errorf("--join-timeout of %v has passed", join.timeout))
 		defer cancel()
+	}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	if join.grace > 0 {
+		go func() {
+			if controller.WaitForCommand(ctx) == nil {
+				time.AfterFunc(join.grace, func() { stop(errGraceOver) })
+			}
+		}()
 	}
 	for began := time.Now(); ; {
 		reminder, cancel := context.WithTimeout(ctx, 10*time.Second)
@@ -102,6 +124,9 @@ func awaitWorld(ctx context.Context, controller *control.Controller, timeout tim
 		case err == nil:
 			log.Info("all ranks have joined", zap.Duration("after", time.Since(began).Round(time.Millisecond)))
 			return nil
+		case stillMissing && missing.Cause == errGraceOver:
+			log.Warn("going on without some ranks", zap.String("missing", action.FoldRanks(missing.Ranks)))
+			return nil
 		case !stillMissing || missing.Cause != context.DeadlineExceeded:
 			return err
 		}
@@ -109,6 +134,17 @@ func awaitWorld(ctx context.Context, controller *control.Controller, timeout tim
 	}
 }
 
+// logLastAction tells where an earlier controller left off.
+func logLastAction(controller *control.Controller, log *zap.Logger) {
+	if recent := controller.Recent(); len(recent) > 0 {
+		last := recent[len(recent)-1]
+		log.Info("the workers' last action with an id", zap.String("id", last.ID), zap.String("name", last.Name),
+			zap.String("ok", action.FoldRanks(last.OK)), zap.String("failed", action.FoldRanks(last.Failed)),
+			zap.String("running", action.FoldRanks(last.Running)))
+	}
+}
+
+// serveLines lets a superseded controller answer one more line, so that whoever writes them is told.
 func serveLines(ctx context.Context, controller *control.Controller, world int, std streams) error {
 	for lines := readLines(ctx, std.in); ctx.Err() == nil; {
 		select {
@@ -120,8 +156,12 @@ func serveLines(ctx context.Context, controller *control.Controller, world int, 
 			if line.err != nil && line.err != errLongLine {
 				return fmt.Errorf("cannot read standard input: %w", line.err)
 			}
-			if err := writeJSONLine(std.out, runLine(ctx, controller, world, line)); err != nil {
+			output, verdict := runLine(ctx, controller, world, line)
+			if err := writeJSONLine(std.out, output); err != nil {
 				return fmt.Errorf("cannot write to standard output: %w", err)
+			}
+			if errors.Is(verdict, control.ErrSuperseded) {
+				return control.ErrSuperseded
 			}
 		}
 	}
@@ -133,8 +173,8 @@ type errorLine struct {
 	Error string `json:"error"`
 }
 
-// runLine returns a report or an errorLine.
-func runLine(ctx context.Context, controller *control.Controller, world int, line inputLine) any {
+// runLine returns a report or an errorLine, and the action's error.
+func runLine(ctx context.Context, controller *control.Controller, world int, line inputLine) (any, error) {
 	var call control.Call
 	var report *action.Report
 	err := line.err
@@ -145,9 +185,9 @@ func runLine(ctx context.Context, controller *control.Controller, world int, lin
 		report, err = controller.Call(ctx, call)
 	}
 	if report != nil {
-		return report
+		return report, err
 	}
-	return errorLine{Error: fmt.Sprintf("line %d: %s", line.number, explain(err))}
+	return errorLine{Error: fmt.Sprintf("line %d: %s", line.number, explain(err))}, err
 }
 
 func writeJSONLine(w io.Writer, value any) error {

@@ -111,7 +111,7 @@ func standIn(ctx context.Context, worker *control.Worker, endTurn func()) error 
 
 func parseWorkerFlags(args []string, out io.Writer) (o workerOptions, err error) {
 	flags := newFlagSet(workerHelp)
-	flags.StringVar(&o.config.Connect, "connect", "", "the controller's `HOST:PORT`")
+	flags.StringVar(&o.config.Connect, "connect", "", "the controller's `HOST:PORT`, and after commas those of its standbys")
 	ranks := flags.String("ranks", "", "the `RANKS` to stand in for, such as 0-1023 or 0,2,5-7")
 	flags.StringVar(&o.config.Job, "job", "", "state this job `ID`")
 	flags.IntVar(&o.mindIOWorld, "mindio-world", 0, "send the replica report that a real MindIO controller of `N` ranks waits for")

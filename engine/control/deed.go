@@ -1,0 +1,77 @@
+package control
+
+import (
+	"crypto/sha256"
+	"fmt"
+)
+
+// RememberedIDs is how many a worker remembers: those that it was last called with.
+const RememberedIDs = 64
+
+// deed is an action as one rank is asked for it. Without an id it has only a name.
+type deed struct {
+	id     string
+	name   string
+	digest digest
+	origin moment // When the id was first called, as far as anyone remembers.
+}
+
+type digest [16]byte
+
+func digestOf(payload []byte) digest {
+	sum := sha256.Sum256(payload)
+	return digest(sum[:])
+}
+
+// conflict is an error if other has this deed's id and asks for something else.
+func (d deed) conflict(other deed) error {
+	switch {
+	case d.name != other.name:
+		return fmt.Errorf("the id %q has been used for the action %q", d.id, d.name)
+	case d.digest != other.digest:
+		return fmt.Errorf("the id %q has been used with another payload", d.id)
+	default:
+		return nil
+	}
+}
+
+func (d deed) append(b []byte) []byte {
+	if b = appendName(appendName(b, d.name), d.id); d.id == "" {
+		return b
+	}
+	return le.AppendUint64(le.AppendUint64(append(b, d.digest[:]...), uint64(d.origin.Epoch)), d.origin.Serial)
+}
+
+func (r *reader) deed() deed {
+	d := deed{name: r.name(), id: r.name()}
+	if d.id != "" {
+		copy(d.digest[:], r.bytes(len(d.digest)))
+		d.origin = moment{int64(r.uint64()), r.uint64()}
+	}
+	return d
+}
+
+// record is what a rank has made of a deed.
+type record struct {
+	deed   deed
+	status int32
+}
+
+// statusRunning stands for a status until there is one.
+const statusRunning = -1
+
+func (r record) append(b []byte) []byte { return le.AppendUint32(r.deed.append(b), uint32(r.status)) }
+
+func decodeRecords(body []byte) (records []record, err error) {
+	for r := (reader{rest: body}); len(r.rest) > 0; {
+		next := record{r.deed(), int32(r.uint32())}
+		switch {
+		case r.err != nil:
+			return nil, r.err
+		case next.deed.id == "" || next.status < statusRunning || len(records) == RememberedIDs:
+			return nil, fmt.Errorf("record %d has no id, has a bad status, or is one too many", len(records))
+		}
+		records = append(records, next)
+	}
+	return records, nil
+}
