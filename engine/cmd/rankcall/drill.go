@@ -27,6 +27,7 @@ type drill struct {
 	slow, failing, stalled map[int32]bool
 	echoLimit              int
 	runs                   atomic.Int64
+	runLog                 *runLog // Nil for none.
 }
 
 func addDrillFlags(flags flagSet) *drill {
@@ -38,6 +39,7 @@ func addDrillFlags(flags flagSet) *drill {
 	flags.Int32Var(&d.failStatus, "fail-status", 1, "fail with status `N`; on all ranks, unless --fail-ranks is given")
 	flags.duration(&d.stepInterval, "step-interval", "advance the step this often")
 	flags.String("stall-ranks", "", "keep these `RANKS` at step 0 while the others advance")
+	flags.String("run-log", "", "append a line of JSON to this `FILE` as each handler begins and ends, with its rank, name and id")
 	return d
 }
 
@@ -71,6 +73,11 @@ func (d *drill) assign(ranks []int32) (err error) {
 		}
 	}
 	d.echoLimit = echoBudget / len(ranks)
+	if given("run-log") {
+		if d.runLog, err = openRunLog(d.flags.Lookup("run-log").Value.String()); err != nil {
+			return usageError("--run-log: %w", err)
+		}
+	}
 	return nil
 }
 
@@ -103,6 +110,9 @@ func (d *drill) equip(worker *control.Worker, rank int32, log *zap.Logger) error
 			return nil, worker.Close()
 		}
 		return d.answer(ctx, rank, request.Payload)
+	}
+	if d.runLog != nil {
+		handler = d.runLog.around(handler, rank)
 	}
 	if d.names == nil {
 		worker.HandleOthers(handler)

@@ -1,0 +1,49 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"rankcall/engine/control"
+)
+
+// runLog is the handlers' own account of their runs, by which a drill checks that no id ran twice.
+type runLog struct{ file *os.File }
+
+type runLogLine struct {
+	Event string `json:"event"`
+	Rank  int32  `json:"rank"`
+	Name  string `json:"name"`
+	ID    string `json:"id,omitempty"`
+}
+
+// openRunLog appends, so that several processes and their replacements can share one file.
+func openRunLog(path string) (*runLog, error) {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
+	if err != nil {
+		return nil, err
+	}
+	return &runLog{file}, nil
+}
+
+// around fails a run that it cannot record.
+func (l *runLog) around(handler control.Handler, rank int32) control.Handler {
+	return func(ctx context.Context, request control.Request) ([]byte, error) {
+		if err := l.record("began", rank, request); err != nil {
+			return nil, err
+		}
+		data, failure := handler(ctx, request)
+		if err := l.record("ended", rank, request); err != nil {
+			return nil, err
+		}
+		return data, failure
+	}
+}
+
+func (l *runLog) record(event string, rank int32, request control.Request) error {
+	if err := writeJSONLine(l.file, runLogLine{event, rank, request.Name, request.ID}); err != nil {
+		return fmt.Errorf("--run-log: %w", err)
+	}
+	return nil
+}
