@@ -2,6 +2,8 @@ package processes
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -76,4 +78,24 @@ func TestAWorkerOfManyRanksLogsAndEchoesLittle(t *testing.T) {
 	assert.Regexp(t, "^1048576 bytes, sha256 [0-9a-f]{64}$", string(report.Ranks[0].Data))
 	assert.Equal(t, "513", worker.HandlersRun())
 	assert.Less(t, strings.Count(worker.Log(), "\n"), 256)
+}
+
+func TestTheRunLog(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "runs")
+	require.NoError(t, os.WriteFile(path, []byte("earlier\n"), 0o600))
+	c := rig.Listen(t, 2)
+	rig.Worker(t, c.Address, "0", "--run-log", path)
+	rig.Worker(t, c.Address, "1", "--run-log", "/dev/full")
+
+	report := c.Call(save)
+	require.Equal(t, []string{"ok", "failed"}, report.States())
+	assert.Regexp(t, "--run-log: .*no space", report.Ranks[1].Error)
+	written, err := os.ReadFile(path)
+	require.NoError(t, err)
+	assert.Equal(t, `earlier
+{"event":"began","rank":0,"name":"checkpoint","id":"save"}
+{"event":"ended","rank":0,"name":"checkpoint","id":"save"}
+`, string(written))
+	assert.Equal(t, 2, rig.Worker(t, c.Address, "0", "--run-log", t.TempDir()).ExitCode())
 }

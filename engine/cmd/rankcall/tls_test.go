@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -71,4 +72,25 @@ func TestTLSEndToEnd(t *testing.T) {
 
 	victim.Kill()
 	assert.Equal(t, []string{"ok", "ok", "ok", "lost"}, c.Call(`{"name":"echo"}`).States())
+}
+
+func TestFailoverUnderTLS(t *testing.T) {
+	const save = `{"name":"checkpoint","id":"save"}`
+	ca, runs, first, next := testcert.New(t), rig.NewRunLog(t), rig.ReserveAddress(t), rig.ReserveAddress(t)
+	old := rig.Listen(t, 3, append(flagsOf(ca.Valid()), "--listen", first, "--heartbeat-timeout", "3s")...)
+	rig.Worker(t, old.Address+","+next, "0-2", append(flagsOf(ca.Valid()), runs.Flag())...)
+	require.True(t, old.Call(`{"name":"checkpoint","id":"save","ranks":"0-1"}`).OK)
+	standby := rig.Listen(t, 3, append(flagsOf(ca.Valid()), "--listen", next)...)
+
+	old.Stop()
+	report := standby.Call(save)
+	assert.True(t, report.OK)
+	assert.Equal(t, []int{0, 1}, report.Recalled())
+	old.Signal(syscall.SIGCONT)
+	old.RequireFenced(rig.Report{}) // By a visit, which takes a handshake of its own.
+
+	standby.Kill()
+	restarted := rig.Listen(t, 3, append(flagsOf(ca.Valid()), "--listen", next)...)
+	assert.Equal(t, []int{0, 1, 2}, restarted.Call(save).Recalled())
+	runs.RequireOnce(3, "save")
 }

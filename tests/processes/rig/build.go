@@ -1,4 +1,4 @@
-// Package rig runs the rankcall command as real processes on loopback, for tests.
+// Package rig runs the rankcall command as real processes, for tests.
 package rig
 
 import (

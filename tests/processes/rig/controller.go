@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -21,16 +22,18 @@ type Controller struct {
 	Address, StatusAddress string
 	Input, Output          *os.File
 	lines                  *bufio.Reader
+	host                   Host
 }
 
 // Report is a line of a controller's output.
 type Report struct {
-	OK            bool
-	Result, Error string
-	Ranks         []struct {
-		Rank, Status int
-		State, Error string
-		Data         []byte
+	OK                       bool
+	Result, Cause, Error, ID string
+	Ranks                    []struct {
+		Rank, Status        int
+		State, Error        string
+		Data                []byte
+		Recalled, Restarted bool
 	}
 }
 
@@ -42,8 +45,29 @@ func (r Report) States() (states []string) {
 	return states
 }
 
+// Recalled lists the ranks that answered with the result of an earlier call.
+func (r Report) Recalled() (ranks []int) {
+	for _, rank := range r.Ranks {
+		if rank.Recalled {
+			ranks = append(ranks, rank.Rank)
+		}
+	}
+	return ranks
+}
+
+// Restarted lists the ranks that are marked so.
+func (r Report) Restarted() (ranks []int) {
+	for _, rank := range r.Ranks {
+		if rank.Restarted {
+			ranks = append(ranks, rank.Rank)
+		}
+	}
+	return ranks
+}
+
 // Status is what a controller serves at /status.
 type Status struct {
+	Role  string
 	Ranks []struct {
 		State    string
 		Step     int
@@ -53,8 +77,18 @@ type Status struct {
 	Action Report
 }
 
-// Listen starts a controller on free ports.
-func Listen(t *testing.T, world int, flags ...string) *Controller {
+// Count is the number of ranks in a state.
+func (s Status) Count(state string) (count int) {
+	for _, rank := range s.Ranks {
+		if rank.State == state {
+			count++
+		}
+	}
+	return count
+}
+
+// Listen starts a controller, on free ports unless its flags name others.
+func (h Host) Listen(t *testing.T, world int, flags ...string) *Controller {
 	t.Helper()
 	stdin, input, err := os.Pipe()
 	require.NoError(t, err)
@@ -64,8 +98,8 @@ func Listen(t *testing.T, world int, flags ...string) *Controller {
 	defer stdout.Close()
 	t.Cleanup(func() { _, _ = input.Close(), output.Close() })
 
-	c := &Controller{Input: input, Output: output, lines: bufio.NewReader(output)}
-	c.Process = start(t, func(cmd *exec.Cmd) { cmd.Stdin, cmd.Stdout = stdin, stdout }, append([]string{
+	c := &Controller{Input: input, Output: output, lines: bufio.NewReader(output), host: h}
+	c.Process = h.start(t, func(cmd *exec.Cmd) { cmd.Stdin, cmd.Stdout = stdin, stdout }, append([]string{
 		"controller", "--listen=127.0.0.1:0", "--status-listen=127.0.0.1:0", "--world", strconv.Itoa(world),
 		"--timeout", Forever, "--heartbeat-timeout", Forever,
 	}, flags...)...)
@@ -110,10 +144,23 @@ func (c *Controller) Call(line string) Report {
 	return c.NextReport()
 }
 
+// RequireFenced waits for a controller to learn that it is superseded, and checks that it says so and exits.
+// last is its answer to the latest line: if that was the one to say so, it reads no other.
+func (c *Controller) RequireFenced(last Report) {
+	c.t.Helper()
+	const superseded = "newer controller"
+	c.AwaitLog(`superseded\s+{"cause": "rank \d+ has obeyed a newer controller`)
+	if !strings.Contains(last.Error+last.Cause, superseded) {
+		require.Contains(c.t, c.Call(`{"name":"stale","id":"fenced"}`).Error, superseded)
+	}
+	require.Equal(c.t, 1, c.ExitCode())
+	require.Regexp(c.t, "rankcall controller: .*"+superseded, c.Log())
+}
+
 // Get fetches a path from the status address.
 func (c *Controller) Get(path string) string {
 	c.t.Helper()
-	client := http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	client := http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true, DialContext: c.host.dial}}
 	response, err := client.Get("http://" + c.StatusAddress + path)
 	require.NoError(c.t, err)
 	defer response.Body.Close()

@@ -22,7 +22,12 @@ const (
 // Await polls until done is true.
 func Await(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for began := time.Now(); !done(); time.Sleep(10 * time.Millisecond) {
+	poll(t, what, 10*time.Millisecond, done)
+}
+
+func poll(t *testing.T, what string, interval time.Duration, done func() bool) {
+	t.Helper()
+	for began := time.Now(); !done(); time.Sleep(interval) {
 		require.Less(t, time.Since(began), Patience, "waiting for %s", what)
 	}
 }
@@ -35,14 +40,14 @@ type Process struct {
 	exited chan struct{}
 }
 
-func start(t *testing.T, prepare func(*exec.Cmd), args ...string) *Process {
+func (h Host) start(t *testing.T, prepare func(*exec.Cmd), args ...string) *Process {
 	t.Helper()
 	require.NoError(t, dependOnSources())
 	p := &Process{t: t, cmd: exec.Command(binary, args...), exited: make(chan struct{})}
 	p.cmd.Stderr = &p.log
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	prepare(p.cmd)
-	require.NoError(t, p.cmd.Start())
+	require.NoError(t, h(p.cmd.Start))
 	go func() {
 		_ = p.cmd.Wait()
 		close(p.exited)
@@ -58,16 +63,16 @@ func start(t *testing.T, prepare func(*exec.Cmd), args ...string) *Process {
 }
 
 // Worker starts a worker.
-func Worker(t *testing.T, address, ranks string, flags ...string) *Process {
+func (h Host) Worker(t *testing.T, address, ranks string, flags ...string) *Process {
 	t.Helper()
-	return start(t, func(*exec.Cmd) {}, append([]string{"worker", "--connect", address, "--ranks", ranks}, flags...)...)
+	return h.start(t, func(*exec.Cmd) {}, append([]string{"worker", "--connect", address, "--ranks", ranks}, flags...)...)
 }
 
 // Output runs the command, which must succeed, and returns its standard output.
 func Output(t *testing.T, args ...string) string {
 	t.Helper()
 	var out bytes.Buffer
-	require.Zero(t, start(t, func(cmd *exec.Cmd) { cmd.Stdout = &out }, args...).ExitCode())
+	require.Zero(t, local.start(t, func(cmd *exec.Cmd) { cmd.Stdout = &out }, args...).ExitCode())
 	return out.String()
 }
 
