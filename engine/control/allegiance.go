@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -20,7 +21,7 @@ var errFenced = errors.New("this worker has obeyed a newer controller")
 
 // obey takes the standing of the session's controller. One whose term is older than the fence is refused.
 func (a *agent) obey(s standing) error {
-	if err := checkEpoch(s.Epoch); err != nil {
+	if err := cmp.Or(checkEpoch(s.Epoch), checkEpoch(s.Born.Epoch)); err != nil {
 		return err
 	}
 	if s.Epoch > 0 {
@@ -28,10 +29,7 @@ func (a *agent) obey(s standing) error {
 		if claimed.before(a.self.Fence) {
 			return errFenced
 		}
-		a.self.Fence, a.commanded = claimed, true
-		if a.self.Born == (moment{}) {
-			a.self.Born = s.moment
-		}
+		a.self.Fence, a.self.Born, a.commanded = claimed, s.Born, true
 	}
 	a.visitEvery = milliseconds(s.VisitMS)
 	return nil

@@ -199,7 +199,7 @@ func (h *hub) liveReport() *action.Report {
 	if report.ID = h.call.id; report.ID != "" {
 		for i := range report.Ranks {
 			line := &report.Ranks[i]
-			if m := &h.members[line.Rank]; m.serial == h.serial {
+			if m := &h.members[line.Rank]; m.serial == h.serial || line.Status != action.NoStatus {
 				line.Restarted, line.Recalled = m.restarted, m.recalled
 			} else if m.isPresent() { // It joined during the action.
 				line.Restarted = m.bornAfter(h.call.origin)

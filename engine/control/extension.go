@@ -33,7 +33,7 @@ type introduction struct {
 	Job         string `json:"job,omitempty"`
 	// Fence is the newest term that the worker has obeyed, or been told of. It obeys no older one.
 	Fence term `json:"fence,omitzero"`
-	// Born is when it first joined a controller in command.
+	// Born is when it first joined a controller in command, as that has told it.
 	Born moment `json:"born,omitzero"`
 	// History is the records of its recent actions, the oldest first.
 	History []byte `json:"history,omitempty"`
@@ -45,7 +45,8 @@ type introduction struct {
 
 // standing says whether a controller is in command. It is part of a welcome, and is sent again when that changes.
 type standing struct {
-	moment // Now. The epoch is zero while the controller waits.
+	Epoch int64  `json:"epoch,omitempty"` // Zero while it waits.
+	Born  moment `json:"born,omitzero"`   // For the worker to keep.
 	// VisitMS is how often this worker is to visit its other addresses.
 	VisitMS int64 `json:"visit_ms,omitempty"`
 }

@@ -208,7 +208,7 @@ func (p *peer) introduce(body []byte, takenBack bool) {
 	restarted := m.who == nil || m.who.Incarnation != who.Incarnation
 	switch {
 	case who.Visit && h.role != RoleSuperseded && !takenBack:
-		p.greet(welcome{standing: h.standing(1)})
+		p.greet(welcome{standing: h.standing(&who, 1)})
 		p.close()
 	case h.role == RoleSuperseded:
 		p.refuse(who, errSteppedDown, true)
@@ -216,16 +216,16 @@ func (p *peer) introduce(body []byte, takenBack bool) {
 		// The holder may be dead without our knowing yet, so the newcomer may try again.
 		p.refuse(who, fmt.Errorf("rank %d is already connected from %v", p.rank, m.address), true)
 	default:
+		h.noteBirth(&who, m.who)
 		w := welcome{
 			HeartbeatMS: h.config.heartbeatInterval().Milliseconds(),
 			PatienceMS:  max(h.config.HeartbeatTimeout, leastPatience).Milliseconds(),
-			standing:    h.standing(h.connected + 1),
+			standing:    h.standing(&who, h.connected+1),
 		}
 		if !restarted {
 			w.Faults = m.faults
 		}
 		if p.greet(w); p.link != nil {
-			h.noteBirth(&who)
 			m.ledger.learn(records)
 			h.admit(p, &who, restarted)
 		}

@@ -37,7 +37,7 @@ func parseAddresses(list string, mayExpose bool) (addresses []string, err error)
 		}
 	}
 	if addresses == nil {
-		return nil, endpoint.Check(list, mayExpose)
+		return nil, badArgument("a worker needs an address such as 127.0.0.1:29600, not %q", list)
 	}
 	return addresses, nil
 }

@@ -32,11 +32,11 @@ type succession struct {
 
 // standing is for the nth worker to connect. In command, that one visits the other addresses every n seconds, so
 // a world of any size makes only a few visits a second. Otherwise each must soon find its own way.
-func (h *hub) standing(n int) standing {
+func (h *hub) standing(who *introduction, n int) standing {
 	if h.role == RoleWaiting {
 		return standing{VisitMS: int64(max(n, 500))}
 	}
-	return standing{moment{h.term.Epoch, h.serial}, int64(n) * 1000}
+	return standing{Epoch: h.term.Epoch, Born: who.Born, VisitMS: int64(n) * 1000}
 }
 
 func (h *hub) takeCommand() {
@@ -49,16 +49,21 @@ func (h *hub) takeCommand() {
 	for rank := range h.members {
 		if m := &h.members[rank]; m.who != nil && m.peer != nil {
 			n++
-			h.noteBirth(m.who)
-			h.transmit(m.peer, typeStanding, m.peer.nextSeq(), encodeJSON(h.standing(n)))
+			h.noteBirth(m.who, m.who)
+			h.transmit(m.peer, typeStanding, m.peer.nextSeq(), encodeJSON(h.standing(m.who, n)))
 		}
 	}
 }
 
-// noteBirth does as a worker does when it is told the standing.
-func (h *hub) noteBirth(who *introduction) {
-	if who.Born == (moment{}) && h.role == RoleCommanding {
+// noteBirth settles when a worker was born, given who had its rank before, if anyone.
+func (h *hub) noteBirth(who, before *introduction) {
+	replaced := before != nil && before.Incarnation != who.Incarnation
+	switch {
+	case h.role != RoleCommanding:
+	case replaced, who.Born == moment{}: // A replacement may have been born under an older controller, and yet later.
 		who.Born = moment{h.term.Epoch, h.serial}
+	case before != nil && before.Born.compare(who.Born) > 0: // Its welcome went down with a link.
+		who.Born = before.Born
 	}
 	if epoch := who.Born.Epoch; epoch > 0 && (h.firstEpoch == 0 || epoch < h.firstEpoch) {
 		h.firstEpoch = epoch

@@ -1,6 +1,8 @@
 package mindio_test
 
 import (
+	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -45,4 +47,24 @@ func TestParseOpAsTyped(t *testing.T) {
 		assert.ErrorIs(t, err, action.ErrArgument)
 		assert.ErrorContains(t, err, "broadcast_ip, collection, ")
 	}
+}
+
+func FuzzParseOp(f *testing.F) {
+	for _, seed := range []string{"exit", "Device-Stop", " device  stop ", "ACTION_OP_DEVICE_STOP", "action_op_", "exits", ""} {
+		f.Add(seed)
+	}
+	letters := func(text string) string {
+		return regexp.MustCompile("[^a-z]").ReplaceAllString(strings.ToLower(text), "")
+	}
+	f.Fuzz(func(t *testing.T, name string) {
+		info, err := mindio.ParseOp(name)
+		if err != nil {
+			require.ErrorIs(t, err, action.ErrArgument)
+			require.Less(t, len(err.Error()), 1024)
+			return
+		}
+		described, _ := mindio.Describe(info.Op)
+		require.Equal(t, described, info)
+		require.Equal(t, letters(info.Name), strings.TrimPrefix(letters(name), "actionop"), "it is not the op that was spelt")
+	})
 }

@@ -1,0 +1,163 @@
+package control
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strconv"
+
+	"rankcall/engine/action"
+	"rankcall/engine/control/mindio"
+)
+
+// started checks that a handler may start, and records that it has.
+func (c *chaos) started(w *chaosWorker, request Request) *chaosRun {
+	d, rank := c.deedOf(request), w.agent.rank
+	r := &chaosRun{number: len(c.runs), deed: d, worker: w, controller: w.agent.controller}
+	c.log("%s starts deed %d as run %d", w.name, d.number, r.number)
+	c.check(d.runBy(w) == nil, "%s ran deed %d twice", w.name, d.number)
+	c.check(d.targets(rank), "%s ran deed %d, which was for others", w.name, d.number)
+	commander := c.terms[r.controller]
+	c.check(commander.Epoch > 0 && !commander.before(w.obeyed), "%s obeyed the term %v after %v", w.name, commander, w.obeyed)
+	w.obeyed = commander
+	c.runs, d.runs[rank] = append(c.runs, r), append(d.runs[rank], r)
+	return r
+}
+
+func (d *chaosDeed) runBy(w *chaosWorker) *chaosRun {
+	for _, r := range d.runs[w.agent.rank] {
+		if r.worker == w {
+			return r
+		}
+	}
+	return nil
+}
+
+func (d *chaosDeed) targets(rank int32) bool { return d.isTarget == nil || d.isTarget[rank] }
+
+func (k *chaosController) checkInTime(call *chaosCall) {
+	k.check(k.now-call.began-call.stopped <= chaosTimeout+3*tick, "%s has run deed %d past its limit", k.name, call.deed.number)
+}
+
+func (k *chaosController) checkReport(call *chaosCall, report *action.Report, err error) {
+	listed := 0
+	for i := range report.Ranks {
+		line := &report.Ranks[i]
+		k.tally[line.State.String()+" ranks"]++
+		k.check(err != nil || line.State == action.StateOK, "an action is ok although rank %d is %v", line.Rank, line.State)
+		if line.State == action.StateOK || line.State == action.StateFailed {
+			k.checkReply(call, line)
+		}
+		if k.blameless(call, line.Rank) {
+			k.tally["ranks that must not be blamed"]++
+			k.check(!line.State.ToBlame(), "%s calls the healthy rank %d %v", k.name, line.Rank, line.State)
+		}
+	}
+	for rank := range int32(len(k.ranks)) {
+		if call.deed.targets(rank) {
+			listed++
+		}
+	}
+	k.check(len(report.Ranks) == listed, "a report has %d of %d ranks", len(report.Ranks), listed)
+	if err == nil && call.deed.call.ID != "" && k.chance(0.1) {
+		k.checkReuseIsRefused(call.deed)
+	}
+	if err == nil && call.final && k.aloneInCommand() {
+		k.checkRecent()
+		k.recovered = true
+	}
+}
+
+// checkReply holds a rank's line to the run that it quotes.
+func (k *chaosController) checkReply(call *chaosCall, line *action.RankReport) {
+	number, err := strconv.Atoi(cmp.Or(string(line.Data), line.ErrorText))
+	k.check(err == nil, "rank %d is %v with %q and %q", line.Rank, line.State, line.Data, line.ErrorText)
+	r := k.runs[number]
+	k.check(r.deed == call.deed && r.worker.agent.rank == line.Rank && r.ended && r.fails == (line.State == action.StateFailed),
+		"rank %d is %v in deed %d, by run %d of deed %d", line.Rank, line.State, call.deed.number, number, r.deed.number)
+	if line.Recalled {
+		k.tally["recalled replies"]++
+	}
+	k.check(line.Recalled || number >= call.runsBefore, "the old run %d is not marked as recalled", number)
+
+	if line.Restarted {
+		k.tally["restarted ranks"]++
+	}
+	k.check(!line.Restarted || !r.worker.founder || k.misordered, "%s is marked as restarted", r.worker.name)
+	for _, earlier := range call.deed.runs[line.Rank] {
+		if earlier.number < number && k.knowsOf(call, earlier, r.worker) {
+			k.check(line.Restarted, "%s repeated run %d, and is not marked as restarted", r.worker.name, earlier.number)
+		}
+	}
+}
+
+// knowsOf is true if this controller started a run, or has a witness of it who was there when the call began.
+func (k *chaosController) knowsOf(call *chaosCall, run *chaosRun, heir *chaosWorker) bool {
+	if run.controller == k.name {
+		return true
+	}
+	if heir.agent.self.Born.Epoch < k.terms[run.controller].Epoch {
+		return false // It was restarted on the older side of a partition.
+	}
+	for rank, runs := range call.deed.runs {
+		for _, r := range runs {
+			if r.controller == run.controller && r.number < call.runsBefore && call.connected[rank] == r.worker {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// blameless is true of a rank that was connected when the call began, and has had no excuse since.
+func (k *chaosController) blameless(call *chaosCall, rank int32) bool {
+	w := call.connected[rank]
+	if w == nil || max(k.ranks[rank].excusedUntil, k.excusedUntil) > call.began || k.hub.term != k.newestTerm {
+		return false
+	}
+	r := call.deed.runBy(w)
+	return r == nil || !r.overdue
+}
+
+func (k *chaosController) checkReuseIsRefused(d *chaosDeed) {
+	other := d.call
+	if other.Groups = slices.Clone(other.Groups); other.Name != "" {
+		other.Groups[0].Payload = []byte("another")
+	} else {
+		other.Groups[0].MindIO = &mindio.Request{Op: action.OpPause, Step: 1 << 40}
+	}
+	err := k.hub.begin(other, nil)
+	k.check(errors.Is(err, action.ErrArgument), "the id of deed %d was taken with another payload: %v", d.number, err)
+	k.tally["refused reuses"]++
+}
+
+func (k *chaosController) aloneInCommand() bool {
+	return !slices.ContainsFunc(k.controllers, func(other *chaosController) bool {
+		return other != k && !other.dead && other.hub.role == RoleCommanding
+	})
+}
+
+// checkRecent holds what the controller has learnt to what the living workers have done.
+func (k *chaosController) checkRecent() {
+	byID := map[string]Recent{}
+	for _, recent := range k.hub.recent() {
+		byID[recent.ID] = recent
+	}
+	for _, d := range k.window {
+		recent := byID[d.call.ID]
+		for rank := range int32(len(k.ranks)) {
+			r := d.runBy(k.ranks[rank].worker)
+			_, ok := slices.BinarySearch(recent.OK, rank)
+			_, failed := slices.BinarySearch(recent.Failed, rank)
+			_, running := slices.BinarySearch(recent.Running, rank)
+			switch {
+			case r == nil:
+				k.check(!ok && !failed && !running, "deed %d is listed for rank %d, which has not run it", d.number, rank)
+			case r.overdue: // Word of its end may be on its way.
+				k.check(running || ok && r.ended, "run %d is not listed as running", r.number)
+			default:
+				k.check(!r.ended || ok != r.fails && failed == r.fails, "run %d is not listed as it ended", r.number)
+			}
+		}
+	}
+}

@@ -1,0 +1,141 @@
+package control
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"rankcall/engine/action"
+	"rankcall/engine/internal/acclink"
+	"rankcall/engine/internal/testcert"
+)
+
+func TestAControllerTakesCommandByAMajorityOrACall(t *testing.T) {
+	s := simulate(t, ControllerConfig{World: 4})
+	s.begin(Named("save", nil))
+	s.worker(0, "")
+	s.worker(1, "")
+	assert.Equal(t, RoleWaiting, s.hub.role)
+	s.worker(2, "")
+	assert.Equal(t, RoleCommanding, s.hub.role)
+
+	s.replaceController(s.workers[0])
+	assert.Equal(t, RoleWaiting, s.hub.role)
+	s.begin(Named("save", nil))
+	assert.Equal(t, s.hub.term, s.workers[0].self.Fence)
+}
+
+func TestAnOlderControllerIsToldAndCommandsNobody(t *testing.T) {
+	s, workers := populated(t, ControllerConfig{World: 2})
+	workers[0].slow = true
+	o := s.begin(Named("save", nil))
+	workers[1].cutOff()
+	workers[1].self.Fence.Epoch++ // It has been with a newer one.
+	workers[1].dial()
+
+	assert.ErrorIs(t, o.err, ErrSuperseded)
+	assert.Equal(t, []string{"pending", "ok"}, o.states())
+	assert.ErrorIs(t, s.hub.begin(Named("save", nil), nil), ErrSuperseded)
+	s.pass(time.Second)
+	assert.Equal(t, []EventKind{Superseded}, s.kinds(), "nobody is called lost")
+
+	workers[0].dial()
+	assert.ErrorContains(t, workers[0].ended, "superseded")
+	assert.Equal(t, workers[1].self.Fence, workers[0].self.Fence)
+}
+
+func TestAWorkerKeepsItsFenceWhateverAControllerThinks(t *testing.T) {
+	greet := func(a *agent, w welcome) error {
+		a.connect()
+		_, err := a.receive(acclink.Frame{Type: typeWelcome, Body: encodeJSON(w)})
+		return err
+	}
+	a := newAgent(0)
+	require.NoError(t, greet(&a, welcome{Incarnation: "b", standing: standing{Epoch: 2}}))
+	assert.ErrorIs(t, greet(&a, welcome{Incarnation: "c", standing: standing{Epoch: 1}}), errFenced)
+	assert.ErrorIs(t, greet(&a, welcome{Incarnation: "a", standing: standing{Epoch: 2}}), errFenced)
+
+	require.NoError(t, greet(&a, welcome{Incarnation: "c"}))
+	_, err := a.receive(acclink.Frame{Type: typeStanding, Body: encodeJSON(standing{Epoch: 1})})
+	assert.ErrorIs(t, err, errFenced)
+}
+
+func TestAddressesAsPeopleTypeThem(t *testing.T) {
+	addresses, err := parseAddresses(" 127.0.0.1:1 , [::1]:2,127.0.0.1:1,\n", false)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"127.0.0.1:1", "[::1]:2"}, addresses)
+	for _, list := range []string{"", " , ", "127.0.0.1:1;127.0.0.1:2", "127.0.0.1:1 127.0.0.1:2", "127.0.0.1:1,2", "127.0.0.1:1,192.0.2.1:2"} {
+		_, err := parseAddresses(list, false)
+		assert.ErrorIs(t, err, action.ErrArgument, list)
+	}
+}
+
+func TestARefusalForGoodCountsOnlyFromEveryAddress(t *testing.T) {
+	r, final := newRoute(2, 0), &refusal{reason: "another job"}
+	for _, cause := range []error{final, errHungUp, final} {
+		_, again := r.after(false, 0, cause)
+		require.True(t, again)
+	}
+	_, again := r.after(false, 0, final)
+	assert.False(t, again)
+}
+
+func TestAStandbyTakesOver(t *testing.T) {
+	plainAndTLS(t, func(t *testing.T, ca *testcert.CA) {
+		first, standby := listen(t, ca, 2), listen(t, ca, 2)
+		both := func(c *WorkerConfig) { c.Connect = first.Addr() + "," + standby.Addr() }
+		started, release := make(chan int32, 4), make(chan struct{})
+		for rank := range int32(2) {
+			require.NoError(t, first.start(rank, both).Handle("save", func(context.Context, Request) ([]byte, error) {
+				started <- rank
+				<-release
+				return nil, nil
+			}))
+		}
+		require.NoError(t, first.WaitForWorld(patiently(t)))
+		_, err := first.Start(withID("a", Named("save", nil)), func(*action.Report, error) {})
+		require.NoError(t, err)
+		<-started
+		<-started
+		require.NoError(t, first.Close())
+
+		require.NoError(t, standby.WaitForCommand(patiently(t)))
+		assert.Equal(t, []int32{0, 1}, standby.Recent()[0].Running)
+		close(release)
+		eventually(t, "word of the results", func() bool { return len(standby.Recent()[0].OK) == 2 })
+		assert.Equal(t, []string{"recalled", "recalled"}, marks(standby.mustCall(withID("a", Named("save", nil)))))
+		assert.Empty(t, started)
+	})
+}
+
+func TestWorkersThatAreSplitEndAtTheNewerController(t *testing.T) {
+	plainAndTLS(t, func(t *testing.T, ca *testcert.CA) {
+		older, newer := listen(t, ca, 2), listen(t, ca, 2)
+		newer.join(1)
+		older.join(0, func(c *WorkerConfig) { c.Connect = older.Addr() + "," + newer.Addr() })
+		require.NoError(t, older.WaitForEvent(patiently(t)))
+		older.mustCall(Named("echo", nil, 0))
+		time.Sleep(2 * time.Millisecond) // Their workers have nothing in common, so their clocks decide.
+		newer.mustCall(Named("echo", nil, 1))
+
+		require.NoError(t, newer.WaitForWorld(patiently(t)))
+		older.next(Superseded)
+		_, err := older.Call(patiently(t), Named("echo", nil))
+		assert.ErrorIs(t, err, ErrSuperseded)
+		assert.ErrorIs(t, older.WaitForWorld(patiently(t)), ErrSuperseded)
+		assert.Equal(t, RoleSuperseded, older.Status().Role)
+	})
+}
+
+func TestAnActionThatFoundNoHandlerIsNotRemembered(t *testing.T) {
+	c := listen(t, nil, 1)
+	worker := c.join(0)
+	_, err := c.Call(patiently(t), withID("a", Named("save", nil)))
+	require.ErrorIs(t, err, action.ErrFailed)
+	assert.Empty(t, c.Recent()[0].Failed)
+	require.NoError(t, worker.Handle("save", echo))
+	assert.Equal(t, []string{""}, marks(c.mustCall(withID("a", Named("save", nil)))))
+}
