@@ -16,6 +16,7 @@ func TestGoodLines(t *testing.T) {
 		`{"name":"a"}`: control.Named("a", nil),
 		`{"name":"a","payload":"é\n","ranks":[3,1]}`:           control.Named("a", []byte("é\n"), 3, 1),
 		`{"name":"a","payload_base64":"/wA=","ranks":"0-1,7"}`: control.Named("a", []byte{255, 0}, 0, 1, 7),
+		`{"name":"a","payload":"\ud83d\ude00\\ud800"}`:         control.Named("a", []byte(`😀\ud800`)),
 		`{"name":"a","op":null,"payload":null}`:                control.Named("a", nil),
 		`{"name":"a","timeout_ms":1.5e3,"policy":"fail-fast"}`: {
 			Name: "a", Groups: []control.Group{{}}, Timeout: 1500 * time.Millisecond, Policy: action.FailFast,
@@ -64,6 +65,10 @@ func TestBadLines(t *testing.T) {
 		{`{"op":"exit","ranks":[-1]}`, "rank -1 is outside 0-7"},
 		{`{"op":"exit","ranks":[1,1]}`, "listed twice"},
 		{`{"op":"exit","ranks":[1],"Ranks":[2]}`, "given twice"},
+		{`{"op":"exit","ranks":[1],"rankſ":[2]}`, "given twice"},
+		{`{"name":"a","id":""}`, `"id" is empty`},
+		{`{"name":"a","id":"\udc80"}`, `\udc80 is half of a surrogate pair`},
+		{`{"name":"a","payload":"\\\ud83d\u0041"}`, `\ud83d is half of a surrogate pair`},
 		{`{"op":"exit","timeout_ms":0}`, `"timeout_ms" must be from 1`},
 		{`{"op":"exit","timeout_ms":1e300}`, `"timeout_ms" must be from 1`},
 		{`{"op":"exit","policy":"eager"}`, "eager"},

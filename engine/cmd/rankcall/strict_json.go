@@ -2,18 +2,20 @@ package main
 
 import (
 	"bytes"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
 	"strings"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"rankcall/engine/action"
 )
 
 // checkJSON refuses all but one object, and what encoding/json would silently read as something else: bytes that
-// are not UTF-8, a repeated key, and null in an array.
+// are not UTF-8, half a surrogate pair, a repeated key, and null in an array.
 func checkJSON(text []byte) error {
 	if !utf8.Valid(text) {
 		return errors.New(`it is not UTF-8; other bytes go in "payload_base64"`)
@@ -21,12 +23,43 @@ func checkJSON(text []byte) error {
 	if syntax, bad := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(struct{}))); bad {
 		return fmt.Errorf("it is not one JSON object: %v, at byte %d", syntax, syntax.Offset)
 	}
+	if err := checkSurrogates(text); err != nil {
+		return err
+	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
 	if first, _ := decoder.Token(); first != json.Delim('{') {
 		return errors.New(`it is not a JSON object, such as {"op":"collection"}`)
 	}
 	return checkMembers(decoder, "", true)
+}
+
+// checkSurrogates takes JSON whose syntax is good. Every lone half would be read as U+FFFD, making two ids one.
+func checkSurrogates(text []byte) error {
+	const size = len(`\ud800`)
+	for at := 0; at < len(text); at++ {
+		if text[at] != '\\' {
+			continue
+		}
+		switch unit := escapedUnit(text[at:]); {
+		case !utf16.IsSurrogate(unit):
+			at++ // What is escaped may be a backslash.
+		case utf16.DecodeRune(unit, escapedUnit(text[at+size:])) == utf8.RuneError:
+			return fmt.Errorf(`%s is half of a surrogate pair; bytes that are not text go in "payload_base64"`, text[at:at+size])
+		default:
+			at += size
+		}
+	}
+	return nil
+}
+
+// escapedUnit is zero unless the text begins with \uXXXX.
+func escapedUnit(text []byte) rune {
+	var unit [2]byte
+	if digits, escaped := bytes.CutPrefix(text, []byte(`\u`)); escaped {
+		_, _ = hex.Decode(unit[:], digits[:4])
+	}
+	return rune(unit[0])<<8 | rune(unit[1])
 }
 
 // checkMembers reads to the end of the object or array, under key, that has just begun. Its syntax is good.
@@ -39,10 +72,11 @@ func checkMembers(decoder *json.Decoder, key string, isObject bool) error {
 		if isObject {
 			token, _ := decoder.Token()
 			key, _ = token.(string)
-			if seen[strings.ToLower(key)] {
+			folded := strings.ToLower(strings.ToUpper(key)) // encoding/json takes even "ſ" for "s".
+			if seen[folded] {
 				return fmt.Errorf("%.40q is given twice", key)
 			}
-			seen[strings.ToLower(key)] = true
+			seen[folded] = true
 		}
 		value, _ := decoder.Token()
 		if value == nil && !isObject {
