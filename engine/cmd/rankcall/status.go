@@ -85,12 +85,17 @@ func fetchStatus(ctx context.Context, address string) (body json.RawMessage, s *
 	if body, err = io.ReadAll(http.MaxBytesReader(nil, response.Body, maxStatus)); err != nil {
 		return nil, nil, err
 	}
-	s = new(status)
+	s, err = parseStatus(body)
+	return body, s, err
+}
+
+func parseStatus(body []byte) (*status, error) {
+	s := new(status)
 	if err := json.Unmarshal(body, s); err != nil {
-		return nil, nil, fmt.Errorf("its answer is not a status: %w", err)
+		return nil, fmt.Errorf("its answer is not a status: %w", err)
 	}
 	if len(s.Ranks) == 0 {
-		return nil, nil, errors.New("its answer lists no ranks")
+		return nil, errors.New("its answer lists no ranks")
 	}
-	return body, s, nil
+	return s, nil
 }
