@@ -90,13 +90,20 @@ rankcall_code rankcall_controller_wait_for_world(rankcall_controller *controller
     return code;
 }
 
+static rankcall_code check_call(const rankcall_call *call, rankcall_error *error) {
+    if (call != NULL && call->struct_size == offsetof(rankcall_call, id)) {
+        return RANKCALL_OK; /* Its first version. */
+    }
+    return RC_CHECK(rankcall_call, call, 1, error);
+}
+
 rankcall_code rankcall_controller_call(rankcall_controller *controller, const rankcall_call *call,
                                        rankcall_report **report, rankcall_error *error) {
     if (report != NULL) {
         *report = NULL;
     }
     USE_CONTROLLER(controller, error);
-    RC_TRY(RC_CHECK(rankcall_call, call, 1, error));
+    RC_TRY(check_call(call, error));
     rc_object object = 0;
     rankcall_code code = RC_AWAIT(service, work, -1, error,
                                   rc_go_controller_call(service->object, &wait, (rankcall_call *)call,
@@ -110,7 +117,7 @@ rankcall_code rankcall_controller_call(rankcall_controller *controller, const ra
 rankcall_code rankcall_controller_begin(rankcall_controller *controller, const rankcall_call *call,
                                         rankcall_error *error) {
     USE_CONTROLLER(controller, error);
-    RC_TRY(RC_CHECK(rankcall_call, call, 1, error));
+    RC_TRY(check_call(call, error));
     return RC_GO(error, rc_go_controller_begin(service->object, (rankcall_call *)call, error));
 }
 

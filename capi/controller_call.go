@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"runtime/cgo"
+	"unsafe"
 
 	"rankcall/engine/action"
 	"rankcall/engine/control"
@@ -29,8 +30,12 @@ func readCall(in *C.rankcall_call) (control.Call, error) {
 			MindIO:  r.mindIORequest(g.mindio),
 		}
 	})
+	var id string
+	if hasField(in.struct_size, unsafe.Offsetof(in.id)) {
+		id = C.GoString(in.id)
+	}
 	return control.Call{
-		Name: C.GoString(in.name), ID: C.GoString(in.id), Groups: groups,
+		Name: C.GoString(in.name), ID: id, Groups: groups,
 		Timeout: milliseconds(in.timeout_ms), Policy: action.Policy(in.policy),
 	}, r.err
 }

@@ -118,3 +118,6 @@ func (r *reader) tls(pointer *C.rankcall_tls) *mtls.Config {
 		return config
 	})
 }
+
+// hasField is false for the struct of a program that was built before the field was added.
+func hasField(structSize C.size_t, offset uintptr) bool { return uintptr(structSize) > offset }

@@ -35,7 +35,7 @@ rankcall_code rankcall_report_summary(const rankcall_report *handle, rankcall_su
 rankcall_code rankcall_report_rank(const rankcall_report *handle, size_t index, rankcall_rank_report *rank,
                                    rankcall_error *error) {
     USE_REPORT(handle, error);
-    RC_TRY(RC_CLEAR(rankcall_rank_report, rank, error));
+    RC_TRY(RC_CLEAR_GROWN(rankcall_rank_report, recalled, rank, error));
     return RC_GO(error, rc_go_report_rank(report, index, rank, error));
 }
 

@@ -56,7 +56,7 @@ rankcall_code rankcall_worker_wait_joined(rankcall_worker *worker, int64_t timeo
 rankcall_code rankcall_worker_next_request(rankcall_worker *worker, int64_t timeout_ms,
                                            rankcall_request *request, rankcall_error *error) {
     USE_WORKER(worker, error);
-    RC_TRY(RC_CLEAR(rankcall_request, request, error));
+    RC_TRY(RC_CLEAR_GROWN(rankcall_request, call_id, request, error));
     return RC_AWAIT(service, work, timeout_ms, error,
                     rc_go_worker_next_request(service->object, &wait, request, error));
 }

@@ -126,7 +126,10 @@ func (w *worker) take(out *C.rankcall_request) bool {
 
 	w.lastID++
 	w.taken[w.lastID] = r
-	out.id, out.name, out.call_id = w.lastID, lendText(&r.lent, r.Name), lendText(&r.lent, r.ID)
+	out.id, out.name = w.lastID, lendText(&r.lent, r.Name)
+	if hasField(out.struct_size, unsafe.Offsetof(out.call_id)) {
+		out.call_id = lendText(&r.lent, r.ID)
+	}
 	out.payload, out.payload_size = lend(&r.lent, r.Payload), C.size_t(len(r.Payload))
 	if r.MindIO != nil {
 		out.mindio = lendMindIORequest(&r.lent, r.MindIO)

@@ -14,11 +14,17 @@ struct Grown {
     uint64_t laterField = 0;
 };
 
+// The size of a struct's first version, which stays acceptable.
+template <typename Struct>
+constexpr size_t kFirstSize = sizeof(Struct);
+template <>
+constexpr size_t kFirstSize<rankcall_rank_report> = offsetof(rankcall_rank_report, recalled);
+
 // `use` passes a struct to the library, all else being in order.
 template <typename Struct, typename Use>
 void CheckWrongSizes(const char *name, const Struct &good, Use use) {
     for (const size_t size :
-         {size_t{0}, sizeof(size_t), sizeof good - 1, sizeof good - sizeof(size_t), SIZE_MAX}) {
+         {size_t{0}, sizeof(size_t), sizeof good - 1, kFirstSize<Struct> - sizeof(size_t), SIZE_MAX}) {
         Struct wrong = good;
         wrong.struct_size = size;
         CHECK_REFUSED(ARGUMENT, "struct_size", use(&wrong, error));
