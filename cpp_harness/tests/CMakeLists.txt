@@ -58,7 +58,12 @@ target_link_libraries(abi_tests PRIVATE rankcall::rankcall)
 add_suite(adapter adapter_lifetime_test.cpp adapter_sending_test.cpp adapter_setup_test.cpp)
 target_link_libraries(adapter_tests PRIVATE mindio_adapter)
 
-add_suite(control abi_fixture.cpp control_actions_test.cpp control_arguments_test.cpp control_waits_test.cpp)
+add_suite(control
+  abi_fixture.cpp
+  control_actions_test.cpp
+  control_arguments_test.cpp
+  control_failover_test.cpp
+  control_waits_test.cpp)
 target_link_libraries(control_tests PRIVATE rankcall::rankcall)
 target_compile_definitions(control_tests PRIVATE
   RANKCALL_TEST_CERTIFICATES="${PROJECT_SOURCE_DIR}/engine/mtls/testdata/openssl")

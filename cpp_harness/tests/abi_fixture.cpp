@@ -86,6 +86,10 @@ std::string Report::ErrorText(size_t index) const {
     return WithoutNul(Fetch(rankcall_report_rank_error, Handle(), index));
 }
 
+std::string Report::Id() const {
+    return WithoutNul(Fetch(rankcall_report_id, Handle()));
+}
+
 std::string Report::Text() const {
     return WithoutNul(Fetch(rankcall_report_text, Handle()));
 }

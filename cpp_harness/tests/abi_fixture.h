@@ -74,6 +74,7 @@ public:
     rankcall_rank_report Rank(size_t index) const;
     std::string Data(size_t index) const;
     std::string ErrorText(size_t index) const;
+    std::string Id() const;
     std::string Text() const;
     std::string Json() const;
 

@@ -42,6 +42,7 @@ TEST(every_wait_can_be_cancelled) {
     auto request = Blank<rankcall_request>();
     const std::function<rankcall_code()> waits[] = {
         [&] { return rankcall_controller_wait_for_world(controller, -1, nullptr, 0, nullptr, nullptr); },
+        [&] { return rankcall_controller_wait_for_command(controller, -1, nullptr); },
         [&] { return rankcall_controller_next_event(controller, -1, &event, nullptr, 0, nullptr); },
         [&] { return rankcall_worker_next_request(worker, INT64_MAX, &request, nullptr); },
         [&] { return rankcall_worker_wait_joined(outsider, -1, nullptr); },
@@ -93,7 +94,8 @@ TEST(a_call_in_two_halves_outlasts_its_waits) {
 
     CHECK_OK(rankcall_controller_begin(controller, &call, error));
     CHECK_OK(rankcall_controller_cancel(controller, error));
-    CHECK_REFUSED(CANCELLED, "cancelled", rankcall_controller_finish(controller, 0, &report, error));
+    // Not CHECK_REFUSED, which calls twice: an action is finished only once.
+    CHECK_EQ(rankcall_controller_finish(controller, 0, &report, nullptr), RANKCALL_ERR_CANCELLED);
     CHECK_EQ(Report(report).Text(), "pending 0");
 }
 
