@@ -96,7 +96,7 @@ func (c *chaos) partition(_ *chaosRank, k *chaosController) {
 
 // keepStriking makes faults until the script has run out.
 func (c *chaos) keepStriking() {
-	if c.now > stormLimit {
+	if c.now > c.stormLimit {
 		c.actionsLeft = 0
 	}
 	if c.actionsLeft > 0 {

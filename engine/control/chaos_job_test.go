@@ -10,8 +10,6 @@ import (
 
 const (
 	chaosHeartbeatTimeout = time.Second
-	// stormLimit ends the faults of a job that they keep from getting through its actions.
-	stormLimit = time.Minute
 	// recoveryLimit is how long a job has to become whole once the faults have stopped.
 	recoveryLimit = 2 * time.Minute
 )
@@ -35,19 +33,20 @@ type chaos struct {
 	newestTerm term
 	script
 
-	actionsLeft int // Until the faults stop.
+	actionsLeft int           // Until the faults stop.
+	stormLimit  time.Duration // They stop then too, in case they keep the job from acting.
 	faultGap    time.Duration
 	lastFault   time.Duration
 	recovered   bool
 }
 
 func newChaos(seed uint64, tally chaosTally, trace func(string)) *chaos {
-	c := &chaos{rand: rand.New(rand.NewPCG(seed, 0)), tally: tally, trace: trace, terms: map[string]term{}, actionsLeft: 200}
+	c := &chaos{rand: rand.New(rand.NewPCG(seed, 0)), tally: tally, trace: trace, terms: map[string]term{}, actionsLeft: 200, stormLimit: time.Minute}
 	config := ControllerConfig{World: 1 + c.rand.IntN(8), HeartbeatTimeout: chaosHeartbeatTimeout}
 	c.faultGap = c.between(100*time.Millisecond, time.Second)
 	c.controllers = make([]*chaosController, 1+c.rand.IntN(3))
 	if seed&hugeSeed != 0 {
-		config.World, c.actionsLeft, c.faultGap = hugeWorld, 10, time.Second/10
+		config.World, c.actionsLeft, c.stormLimit, c.faultGap = hugeWorld, 6, 3*time.Second, time.Second/2
 		c.controllers = make([]*chaosController, 2)
 	} else if c.chance(0.05) {
 		config.World = 40

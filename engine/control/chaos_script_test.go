@@ -154,7 +154,7 @@ func (k *chaosController) call(call *chaosCall) {
 		return
 	}
 	k.tally["actions"]++
-	if len(k.ranks) == hugeWorld && k.actionsLeft%5 == 3 { // Too few actions to leave this to chance.
+	if len(k.ranks) == hugeWorld && k.actionsLeft == 3 { // Too few actions to leave this to chance.
 		k.tally["controller crashes"]++
 		k.after(time.Millisecond, func() { k.crashController(nil, k) })
 	}

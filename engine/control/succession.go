@@ -34,7 +34,7 @@ type succession struct {
 // a world of any size makes only a few visits a second. Otherwise each must soon find its own way.
 func (h *hub) standing(who *introduction, n int) standing {
 	if h.role == RoleWaiting {
-		return standing{VisitMS: int64(max(n, 500))}
+		return standing{VisitMS: int64(min(max(n, 500), 5000))}
 	}
 	return standing{Epoch: h.term.Epoch, Born: who.Born, VisitMS: int64(n) * 1000}
 }
