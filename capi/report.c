@@ -35,7 +35,7 @@ rankcall_code rankcall_report_summary(const rankcall_report *handle, rankcall_su
 rankcall_code rankcall_report_rank(const rankcall_report *handle, size_t index, rankcall_rank_report *rank,
                                    rankcall_error *error) {
     USE_REPORT(handle, error);
-    RC_TRY(RC_CLEAR(rankcall_rank_report, rank, error));
+    RC_TRY(RC_CLEAR_GROWN(rankcall_rank_report, recalled, rank, error));
     return RC_GO(error, rc_go_report_rank(report, index, rank, error));
 }
 
@@ -53,6 +53,11 @@ rankcall_code rankcall_report_rank_data(const rankcall_report *report, size_t in
 rankcall_code rankcall_report_rank_error(const rankcall_report *report, size_t index, char *buffer,
                                          size_t capacity, size_t *needed, rankcall_error *error) {
     return copy_part(report, RC_RANK_ERROR, index, buffer, capacity, needed, error);
+}
+
+rankcall_code rankcall_report_id(const rankcall_report *report, char *buffer, size_t capacity, size_t *needed,
+                                 rankcall_error *error) {
+    return copy_part(report, RC_REPORT_ID, 0, buffer, capacity, needed, error);
 }
 
 rankcall_code rankcall_report_text(const rankcall_report *report, char *buffer, size_t capacity,
