@@ -15,7 +15,7 @@ MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all library demo preload install aarch64 portable wheel portable-wheel abi-update
 .PHONY: test test-go test-native test-python test-long test-slow test-asan test-aarch64 test-portable
-.PHONY: test-partition test-wheel test-torch bench bench-python lint format clean
+.PHONY: soak test-planted test-partition test-wheel test-torch bench bench-python lint format clean
 
 # Python environments. Each is made from the file of its name in .ci/requirements.
 TOOLS := $(BUILD)/tools
@@ -123,13 +123,22 @@ test-native: all
 test-python: library $(PYTEST)/ready
 	$(WITH_PACKAGE) $(PYTEST)/bin/pytest tests/python
 
-test-long: test-slow test-partition test-wheel test-torch test-asan test-aarch64
+test-long: test-slow soak test-planted test-partition test-wheel test-torch test-asan test-aarch64
 	$(MAKE) test-portable ARCH=x86_64
 	$(MAKE) test-portable ARCH=aarch64
 
 test-slow: all
 	@$(call need,pkg-config,pkgconf)
 	cd $(BUILD) && $(CTEST) --label-regex slow
+
+# One simulated job of 100,000 ranks, and then fresh seeds for this long.
+SOAK ?= 30s
+
+soak:
+	go test ./engine/control -run '^TestChaos$$' -count=1 -timeout=0 -v -soak=$(SOAK)
+
+test-planted:
+	go test -tags planted -count=1 -timeout=30m ./tests/planted
 
 # It makes network namespaces, which takes root or a user namespace: unshare --map-root-user make test-partition.
 test-partition:
@@ -181,8 +190,8 @@ bench-%: $(ALL_CONFIGURED)
 
 lint: $(TOOLS)/ready $(TOOLS)/bin/staticcheck
 	@unformatted=$$(gofmt -l capi engine tests); test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }
-	go vet -tags partition ./...
-	$(TOOLS)/bin/staticcheck -tags partition ./...
+	go vet -tags partition,planted ./...
+	$(TOOLS)/bin/staticcheck -tags partition,planted ./...
 	@$(TOOLS)/bin/clang-format --dry-run --Werror $(call sources,c h cpp hpp)
 	$(TOOLS)/bin/ruff check
 	$(TOOLS)/bin/ruff format --check

@@ -4,7 +4,7 @@ Times are in seconds. Importing loads nothing: the library starts with the first
 """
 
 from ._abi import VERSION as _VERSION
-from ._controller import Controller, Event
+from ._controller import Controller, Event, Recent
 from ._engine import Engine, Message
 from ._errors import (
     ActionFailed,
@@ -18,6 +18,7 @@ from ._errors import (
     NetworkError,
     RefusedError,
     StateError,
+    Superseded,
     Timeout,
 )
 from ._report import RankReport, Report
@@ -44,11 +45,13 @@ __all__ = [
     "MissingRanks",
     "NetworkError",
     "RankReport",
+    "Recent",
     "RefusedError",
     "Report",
     "StackGroup",
     "Stacks",
     "StateError",
+    "Superseded",
     "Timeout",
     "Worker",
 ]

@@ -29,7 +29,7 @@ MAX_TEXT = 4096
 TAKEN = 2**31 - 1
 SENT, LINK_BROKEN = 0, 2
 LOG_DEBUG, LOG_INFO, LOG_WARN, LOG_ERROR = -1, 0, 1, 2
-EVENT_KINDS = {1: "joined", 2: "lost", 3: "returned", 4: "fault", 5: "stalled", 6: "dropped"}
+EVENT_KINDS = {1: "joined", 2: "lost", 3: "returned", 4: "fault", 5: "stalled", 6: "dropped", 7: "superseded"}
 
 
 class Code(enum.IntEnum):
@@ -48,6 +48,7 @@ class Code(enum.IntEnum):
     TIMEOUT = 12
     NETWORK = 13
     REFUSED = 14
+    SUPERSEDED = 15
 
 
 class Sized(ctypes.Structure):
@@ -204,6 +205,7 @@ class Call(Sized):
         ("timeout_ms", c_int64),
         ("policy", c_int32),
         ("padding", c_int32),
+        ("id", c_char_p),
     )
 
 
@@ -239,6 +241,7 @@ class Request(Sized):
         ("payload", POINTER(c_char)),
         ("payload_size", c_size_t),
         ("mindio", c_void_p),
+        ("call_id", c_char_p),
     )
 
 
@@ -268,6 +271,8 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "controller_address": _FILL,
     "controller_status_address": _FILL,
     "controller_status_json": _FILL,
+    "controller_recent_json": _FILL,
+    "controller_wait_for_command": (_Handle, c_int64),
     "controller_wait_for_world": (_Handle, c_int64, _Ranks, c_size_t, POINTER(c_size_t)),
     "controller_begin": (_Handle, POINTER(Call)),
     "controller_finish": (_Handle, c_int64, _NewHandle),

@@ -8,6 +8,7 @@ from ctypes import byref
 
 from . import _abi, _arguments, _report
 from ._abi import Code
+from ._errors import ArgumentError
 from ._library import exception, invoke, unchecked
 from ._lifetime import SLICE_SECONDS, Turn
 from ._report import Report
@@ -38,6 +39,7 @@ class Caller:
         ranks: Iterable[int] | None,
         timeout: float | None,
         policy: str | None,
+        id: str | None,
     ) -> Report:
         holder = object()
         try:
@@ -46,6 +48,9 @@ class Caller:
             call.name = _arguments.text("the action's name", name)
             call.timeout_ms = 0 if timeout is None else _arguments.limit_ms("timeout", timeout)
             call.policy = 0 if policy is None else _arguments.policy(policy)
+            call.id = None if id is None else _arguments.text("the action's id", id)
+            if id == "":
+                raise ArgumentError("the action's id is empty")
             if ranks is None and type(payload) is bytes and len(payload) <= _abi.MAX_PAYLOAD:
                 everyone.payload, everyone.payload_size = payload, len(payload)
                 call.groups, call.group_count = self._only_everyone, 1
@@ -70,7 +75,10 @@ class Caller:
             pass
         if not self._report:
             raise exception(self._error)
-        return self._reader.take(ok=not code)
+        report = self._reader.take(ok=not code)
+        if code == Code.SUPERSEDED:
+            raise exception(self._error)
+        return report
 
     def _abandon(self) -> None:
         """Undoes as much of a call as has happened."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from . import _abi, _arguments, _logs, _report, _stacks, _tls
 from ._abi import Code
 from ._caller import Caller
-from ._errors import MissingRanks
+from ._errors import MissingRanks, Timeout
 from ._library import fetch, invoke
 from ._lifetime import UNFINISHED, Service, slices
 from ._report import Report
@@ -23,6 +23,7 @@ class Event(NamedTuple):
     lost, fault       `rank` is dead or cut off, or says that it is in trouble. `text` says why.
     stalled           `ranks` are furthest behind, at `step` and in the phase `text`, and not moving.
     dropped           `count` older events were dropped, because nobody took them.
+    superseded        A newer controller has taken command, as `rank` has shown.
     """
 
     kind: str
@@ -31,6 +32,16 @@ class Event(NamedTuple):
     step: int
     ranks: tuple[int, ...]
     count: int  # type: ignore[assignment]
+
+
+class Recent(NamedTuple):
+    """An action with an id, and the ranks on which it succeeded, failed or still runs, as last heard."""
+
+    id: str
+    name: str
+    ok: list[int]
+    failed: list[int]
+    running: list[int]
 
 
 class Controller(Service):
@@ -86,6 +97,18 @@ class Controller(Service):
         ranks = missing[: count.value]
         raise MissingRanks(f"ranks {_report.fold(ranks)} are missing after {timeout} s", ranks)
 
+    def wait_for_command(self, timeout: float | None = None) -> None:
+        """For a standby: returns once more than half of the world has come to it, or raises Timeout."""
+        for ms in slices(timeout):
+            if not invoke("controller_wait_for_command", self._live(), ms, allow=UNFINISHED):
+                return
+        raise Timeout(f"this controller is not in command after {timeout} s")
+
+    def recent(self) -> list[Recent]:
+        """The actions with an id that the ranks remember, from earlier controllers too, the oldest first."""
+        entries = json.loads(fetch("controller_recent_json", self._live()))
+        return [Recent(*(entry[field] for field in Recent._fields)) for entry in entries]
+
     def call(
         self,
         name: str,
@@ -94,13 +117,15 @@ class Controller(Service):
         ranks: Iterable[int] | None = None,
         timeout: float | None = None,
         policy: str | None = None,
+        id: str | None = None,
     ) -> Report:
         """Runs the handler `name` on `ranks`, or on all, and reports on each, whether or not it succeeded.
 
-        `payload` may map each rank to bytes of its own. Ctrl-C cancels the action.
+        `payload` may map each rank to bytes of its own. Ctrl-C cancels the action. With an `id` the call may
+        be repeated, here or on a later controller, and no worker runs it twice.
         """
         self._live()
-        return self._caller.call(name, payload, ranks, timeout, policy)
+        return self._caller.call(name, payload, ranks, timeout, policy, id)
 
     def stacks(self, *, ranks: Iterable[int] | None = None, timeout: float | None = 10) -> _stacks.Stacks:
         """Asks Python workers where their threads are. Print the result: the odd one out comes first."""

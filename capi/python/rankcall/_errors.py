@@ -45,6 +45,10 @@ class RefusedError(Error):
     """The controller will not have this worker."""
 
 
+class Superseded(StateError):
+    """A newer controller has taken command, for good."""
+
+
 class Timeout(Error, TimeoutError):
     """A wait ran out."""
 

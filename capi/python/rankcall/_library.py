@@ -24,6 +24,7 @@ _EXCEPTIONS: dict[int, type[_errors.Error]] = {
     Code.TIMEOUT: _errors.Timeout,
     Code.NETWORK: _errors.NetworkError,
     Code.REFUSED: _errors.RefusedError,
+    Code.SUPERSEDED: _errors.Superseded,
 }
 
 

@@ -31,6 +31,8 @@ class RankReport(NamedTuple):
     reply_time: float | None
     data: bytes
     error: str
+    recalled: bool  # The reply is that of a run that an earlier call with this id started.
+    restarted: bool  # Its process is younger than the id may be, so an earlier one may have run it too.
 
 
 class Report:
@@ -52,6 +54,11 @@ class Report:
     @property
     def name(self) -> str:
         return str(self._document()["name"])
+
+    @property
+    def id(self) -> str | None:
+        id: str | None = self._document().get("id")
+        return id
 
     @property
     def result(self) -> str:
@@ -85,6 +92,8 @@ class Report:
                         entry["reply_ms"] / 1000 if "reply_ms" in entry else None,
                         a2b_base64(entry.get("data", "")),
                         entry.get("error", ""),
+                        "recalled" in entry,
+                        "restarted" in entry,
                     ),
                 )
                 for entry in self._document()["ranks"]
@@ -145,6 +154,8 @@ class Report:
         lines += [f"  {a:{widths[0]}}  {b:{widths[1]}}  {c}".rstrip() for a, b, c in rows]
         if len(alike) > len(shown):
             lines.append(f"  and {len(alike) - len(shown)} other errors")
+        if restarted := [entry.rank for entry in self if entry.restarted]:
+            lines.append(f"  restarted: {fold(restarted)}")
         return "\n".join(lines)
 
     def _order(self, key: tuple[str, str]) -> int:

@@ -42,7 +42,10 @@ class Worker(Service):
         tls: _tls.TLS | str | None = None,
         insecure: bool = False,
     ) -> None:
-        """`connect` is the controller's HOST:PORT. Beyond loopback it needs `tls` or `insecure`."""
+        """`connect` is the controller's HOST:PORT, and after commas those of its standbys.
+
+        Beyond loopback it needs `tls` or `insecure`.
+        """
         self.rank = _arguments.rank(rank)
         self._handlers: dict[bytes, tuple[Handler, bool]] = {}  # With whether it waits for `poll`.
         self._due: collections.deque[tuple[int, bytes, Handler, bytes]] = collections.deque()  # For `poll`.
