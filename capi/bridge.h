@@ -85,6 +85,15 @@ typedef struct rc_wait {
 /* The texts of a controller that go into a caller's buffer. */
 enum { RC_ADDRESS, RC_STATUS_ADDRESS, RC_STATUS_JSON, RC_RECENT_JSON };
 
+/* One receive of a DGL receiver: a frame, or with `message` set a whole message. */
+typedef struct rc_dgl_receive {
+    int32_t from;
+    int32_t sender;
+    void *data;
+    size_t size;
+    rankcall_dgl_message *message;
+} rc_dgl_receive;
+
 /* In sockets.c. Call it once, before the first socket is opened. */
 void rc_sockets_close_in_children(uint64_t *bitmap, size_t words);
 

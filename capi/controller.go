@@ -97,13 +97,6 @@ func (c *controller) lookAtEvents() {
 	}
 }
 
-// noTime makes a call look without waiting.
-var noTime = func() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
-}()
-
 func (c *controller) takeEvent() (control.Event, bool) {
 	event, err := c.control.NextEvent(noTime)
 	c.lookAtEvents()

@@ -13,6 +13,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/control"
+	"rankcall/engine/dgl"
 )
 
 var (
@@ -61,21 +62,30 @@ func explain(failure *C.rankcall_error, err error) C.rankcall_code {
 	if err == nil {
 		return C.RANKCALL_OK
 	}
-	code := C.rankcall_code(C.RANKCALL_ERR_INTERNAL)
-	if _, fromNetwork := errors.AsType[net.Error](err); fromNetwork {
-		code = C.RANKCALL_ERR_NETWORK
-	}
-	for _, known := range codes {
-		if errors.Is(err, known.kind) {
-			code = known.code
-			break
-		}
-	}
+	code := codeOf(err)
 	if failure != nil {
 		failure.code = code
 		putCut(failure.message[:], err.Error())
 	}
 	return code
+}
+
+func codeOf(err error) C.rankcall_code {
+	if _, ofPeer := errors.AsType[*dgl.PeerError](err); ofPeer {
+		return C.RANKCALL_ERR_PEER
+	}
+	if status, ofDGL := errors.AsType[dgl.Status](err); ofDGL && !errors.Is(err, context.Canceled) {
+		return C.rankcall_code(status)
+	}
+	for _, known := range codes {
+		if errors.Is(err, known.kind) {
+			return known.code
+		}
+	}
+	if _, fromNetwork := errors.AsType[net.Error](err); fromNetwork {
+		return C.RANKCALL_ERR_NETWORK
+	}
+	return C.RANKCALL_ERR_INTERNAL
 }
 
 // putCut writes as much of text as fits, in whole characters, and a NUL.

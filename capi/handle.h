@@ -14,7 +14,14 @@
 
 #pragma GCC visibility push(hidden)
 
-typedef enum rc_kind { RC_ENGINE = 1, RC_REPORT, RC_CONTROLLER, RC_WORKER } rc_kind;
+typedef enum rc_kind {
+    RC_ENGINE = 1,
+    RC_REPORT,
+    RC_CONTROLLER,
+    RC_WORKER,
+    RC_DGL_SENDER,
+    RC_DGL_RECEIVER
+} rc_kind;
 
 /* A handle is, from the top: 8 bits of kind, 40 that count the handles ever opened, and 16 of slot. */
 enum { RC_SLOTS = 1 << 16, RC_KIND_SHIFT = 56 };

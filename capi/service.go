@@ -6,6 +6,7 @@ import "C"
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -119,6 +120,35 @@ func (s *service) pull(wait *C.rc_wait, take func() (taken bool, err error)) err
 	err := whyStop(wait)
 	wait.again = err == nil
 	return err
+}
+
+// attempt is one look of a wait that is a call with a context. The call is given one that has ended, so it does not
+// wait, and what it then says is the error if the wait may go on no longer.
+func attempt(wait *C.rc_wait, call func(context.Context) error) error {
+	ctx := noTime
+	switch whyStop(wait) {
+	case errTimeout:
+		ctx = outOfTime
+	case nil:
+		ctx = notYet
+	}
+	err := call(ctx)
+	if errors.Is(err, errNotYet) {
+		wait.again = true
+		return nil
+	}
+	return err
+}
+
+var errNotYet = errors.New("not yet")
+
+// These make a call look without waiting.
+var noTime, outOfTime, notYet = ended(context.Canceled), ended(errTimeout), ended(errNotYet)
+
+func ended(cause error) context.Context {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	cancel(cause)
+	return ctx
 }
 
 // starter starts work that keeps no C memory. The work calls end once, and soon if it is stopped.

@@ -3,8 +3,8 @@
  * Threads   Any thread may call any function at any time, unless the function says otherwise. None may be
  *           called from a signal handler.
  * Pointers  A pointer that you pass is borrowed until the call returns, unless the function says that it is
- *           kept. A pointer that you are passed is borrowed until your function returns. Nothing is
- *           allocated on one side and freed on the other. NULL is an error unless it is said to be allowed.
+ *           kept. A pointer that you are passed is borrowed until your function returns. What the
+ *           library allocates, only its own calls free. NULL is an error unless it is said to be allowed.
  * Handles   rankcall_engine * and the like are numbers in a pointer's clothes. One that is NULL, made up,
  *           freed or of another kind gives RANKCALL_ERR_HANDLE. At most 65,536 are open at once.
  * Structs   Zero a struct, set its struct_size to its sizeof (RANKCALL_INIT does both), then set the fields
@@ -51,21 +51,28 @@ const char *rankcall_version_string(void);
 typedef int32_t rankcall_code;
 enum {
     RANKCALL_OK = 0,
-    RANKCALL_ERR_FAILED = 1,     /* The action ran and did not succeed. */
-    RANKCALL_ERR_CANCELLED = 2,  /* The action or wait was cancelled, or its object destroyed. */
-    RANKCALL_ERR_ARGUMENT = 3,   /* An argument is NULL, malformed or past a limit. */
-    RANKCALL_ERR_HANDLE = 4,     /* The handle is not open. */
-    RANKCALL_ERR_STATE = 5,      /* The call does not fit the object's state. */
-    RANKCALL_ERR_BUSY = 6,       /* An action is running. */
-    RANKCALL_ERR_STALE = 7,      /* The event is well formed, but nothing expects it. */
-    RANKCALL_ERR_BUFFER = 8,     /* The caller's buffer is too short. */
-    RANKCALL_ERR_RESOURCE = 9,   /* Memory or handles ran out. */
-    RANKCALL_ERR_FORKED = 10,    /* This process was forked from one that had loaded the library. */
-    RANKCALL_ERR_INTERNAL = 11,  /* A bug in the library. */
-    RANKCALL_ERR_TIMEOUT = 12,   /* The wait ran out. */
-    RANKCALL_ERR_NETWORK = 13,   /* An address could not be looked up or bound. */
-    RANKCALL_ERR_REFUSED = 14,   /* The peer will not have this end. */
-    RANKCALL_ERR_SUPERSEDED = 15 /* A newer controller has taken command, for good. */
+    RANKCALL_ERR_FAILED = 1,      /* The action ran and did not succeed. */
+    RANKCALL_ERR_CANCELLED = 2,   /* The action or wait was cancelled, or its object destroyed. */
+    RANKCALL_ERR_ARGUMENT = 3,    /* An argument is NULL, malformed or past a limit. */
+    RANKCALL_ERR_HANDLE = 4,      /* The handle is not open. */
+    RANKCALL_ERR_STATE = 5,       /* The call does not fit the object's state. */
+    RANKCALL_ERR_BUSY = 6,        /* An action is running. */
+    RANKCALL_ERR_STALE = 7,       /* The event is well formed, but nothing expects it. */
+    RANKCALL_ERR_BUFFER = 8,      /* The caller's buffer is too short. */
+    RANKCALL_ERR_RESOURCE = 9,    /* Memory or handles ran out. */
+    RANKCALL_ERR_FORKED = 10,     /* This process was forked from one that had loaded the library. */
+    RANKCALL_ERR_INTERNAL = 11,   /* A bug in the library. */
+    RANKCALL_ERR_TIMEOUT = 12,    /* The wait ran out. */
+    RANKCALL_ERR_NETWORK = 13,    /* An address could not be looked up or bound. */
+    RANKCALL_ERR_REFUSED = 14,    /* The peer will not have this end. */
+    RANKCALL_ERR_SUPERSEDED = 15, /* A newer controller has taken command, for good. */
+    RANKCALL_ERR_PEER = 16,       /* A peer died, or sent what its protocol does not allow. */
+
+    RANKCALL_ERR_DGL_TOO_LARGE = 3401, /* The message is larger than the queue. */
+    RANKCALL_ERR_DGL_NO_BYTES = 3402,  /* The message is empty. */
+    RANKCALL_ERR_DGL_CLOSED = 3403,    /* The sender has been finalized. */
+    RANKCALL_ERR_DGL_FULL = 3404,      /* The queue had no room in time. */
+    RANKCALL_ERR_DGL_EMPTY = 3406      /* Nothing came in time. */
 };
 
 /* A code's name as static text, such as "busy"; "unknown" for any other number. */

@@ -2,9 +2,9 @@ import threading
 import time
 
 import pytest
-from support import PATIENCE
 
 import rankcall
+from support import PATIENCE
 
 
 @pytest.fixture

@@ -57,6 +57,15 @@ func (l *Listener) Close() error {
 	return l.TCPListener.Close()
 }
 
+// AcceptConn takes the next connection.
+func (l *Listener) AcceptConn() (*Conn, error) {
+	tcp, err := l.AcceptTCP()
+	if err != nil {
+		return nil, err
+	}
+	return &Conn{tcp, sync.OnceFunc(guest.Track(tcp))}, nil
+}
+
 // Listen binds one address. Of a name's several it takes the first, IPv4 before IPv6.
 func Listen(address string, mayExpose bool) (*Listener, error) {
 	if err := Check(address, mayExpose); err != nil {
@@ -93,7 +102,8 @@ func (c *Conn) Close() error {
 	return c.TCPConn.Close()
 }
 
-// Dial connects. The connection breaks if what is written to it stays unacknowledged for patience.
+// Dial connects. The connection breaks if what is written to it stays unacknowledged for patience, unless
+// that is zero.
 func Dial(ctx context.Context, address string, mayExpose bool, patience time.Duration) (*Conn, error) {
 	dialer := net.Dialer{Timeout: patience, Control: func(_, resolved string, raw syscall.RawConn) error {
 		target, err := netip.ParseAddrPort(resolved)

@@ -1,0 +1,111 @@
+// Package dgl is DGL's socket communicator: a [Sender] and a [Receiver] that speak its wire, to each other or to
+// the real ones.
+//
+// Every wait takes a context. One that has already ended makes a call look without waiting.
+package dgl
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"rankcall/engine/action"
+	"rankcall/engine/internal/endpoint"
+)
+
+// NetType is DGL's name for this transport.
+const NetType = "socket"
+
+const (
+	DefaultQueueSize = 20 << 30
+	MaxPeers         = 1 << 16
+	// queueSlack is what the bookkeeping of tiny frames may take beyond a queue's size.
+	queueSlack = 4 << 20
+)
+
+// Status is one of DGL's status codes. All but two are errors.
+type Status int
+
+const (
+	StatusAdded Status = 3400 + iota // What DGL returns where a send here returns nil.
+	ErrTooLarge
+	ErrNoBytes
+	ErrClosed
+	ErrFull
+	StatusRemoved // What DGL returns where a receive here returns nil.
+	ErrEmpty
+)
+
+func (s Status) Error() string {
+	switch s {
+	case ErrTooLarge:
+		return "the message is larger than the queue"
+	case ErrNoBytes:
+		return "the message is empty"
+	case ErrClosed:
+		return "closed"
+	case ErrFull:
+		return "the queue is full"
+	case ErrEmpty:
+		return "nothing has come"
+	default:
+		return fmt.Sprintf("status %d", int(s))
+	}
+}
+
+// PeerError says that one connection has ended badly. The others are not affected.
+type PeerError struct {
+	Role    string // "sender" or "receiver".
+	ID      int
+	Address string
+	Cause   error
+}
+
+func (e *PeerError) Error() string {
+	return fmt.Sprintf("%s %d at %s: %v", e.Role, e.ID, e.Address, e.Cause)
+}
+
+func (e *PeerError) Unwrap() error { return e.Cause }
+
+// Config sets up a sender or a receiver. The zero Config has DGL's defaults.
+type Config struct {
+	// QueueSize bounds the bytes in one queue, and so those of one message with its tensors.
+	QueueSize int64
+	// MaxThreadCount, unless zero, is how many queues a sender has: receiver r uses queue r modulo that. Otherwise,
+	// and always in a receiver, each peer has its own.
+	MaxThreadCount int
+	// Memory, unless nil, holds what a receiver receives in place of Go's heap.
+	Memory Memory
+	// Changed, unless nil, is called when a wait might have come to its end. It is for programs that wait by means
+	// of their own, and must not call the sender or receiver.
+	Changed func()
+}
+
+func (c Config) checked() (Config, error) {
+	if c.QueueSize < 0 || c.QueueSize > 1<<50 {
+		return c, badArgument("the queue size is from 1 byte to 1 PiB, not %d", c.QueueSize)
+	}
+	if c.MaxThreadCount < 0 {
+		return c, badArgument("the thread count is negative: %d", c.MaxThreadCount)
+	}
+	c.QueueSize, c.Memory = cmp.Or(c.QueueSize, DefaultQueueSize), cmp.Or[Memory](c.Memory, heap{})
+	return c, nil
+}
+
+func badArgument(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", action.ErrArgument, fmt.Sprintf(format, args...))
+}
+
+const scheme = "tcp://"
+
+// parseAddress gives the HOST:PORT of "tcp://HOST:PORT". DGL's wire has no TLS, so any host will do.
+func parseAddress(address string) (string, error) {
+	hostPort := strings.TrimSpace(address)
+	if len(hostPort) >= len(scheme) && strings.EqualFold(hostPort[:len(scheme)], scheme) {
+		hostPort = hostPort[len(scheme):]
+	}
+	if strings.Contains(hostPort, "/") || endpoint.Check(hostPort, true) != nil {
+		return "", badArgument("%q is not an address such as tcp://127.0.0.1:30050, tcp://[::1]:30050 or tcp://host:30050", address)
+	}
+	return hostPort, nil
+}

@@ -1,0 +1,195 @@
+package dgl
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/bits"
+	"slices"
+)
+
+// Limits of one message.
+const (
+	MaxTensors    = 4096
+	MaxDimensions = 64
+)
+
+// Message is DGL's RPCMessage.
+type Message struct {
+	ServiceID int32
+	Seq       int64
+	ClientID  int32
+	ServerID  int32
+	GroupID   int32
+	Data      []byte
+	Tensors   []Tensor
+}
+
+// Tensor is contiguous and row-major. A scalar has no Shape.
+type Tensor struct {
+	Code  TypeCode
+	Bits  uint8 // Of one element: a multiple of 8.
+	Shape []int64
+	Data  []byte
+}
+
+// TypeCode is DLPack's. Others than these pass through.
+type TypeCode uint8
+
+const (
+	Int    TypeCode = 0
+	Uint   TypeCode = 1
+	Float  TypeCode = 2
+	BFloat TypeCode = 4
+)
+
+var le = binary.LittleEndian
+
+// size is how many bytes the shape and type call for.
+func (t *Tensor) size() (int64, error) {
+	switch {
+	case t.Bits == 0 || t.Bits%8 != 0:
+		return 0, fmt.Errorf("its elements have %d bits", t.Bits)
+	case len(t.Shape) > MaxDimensions:
+		return 0, fmt.Errorf("it has %d dimensions, and the limit is %d", len(t.Shape), MaxDimensions)
+	case slices.ContainsFunc(t.Shape, func(n int64) bool { return n < 0 }):
+		return 0, fmt.Errorf("its shape is %v", t.Shape)
+	case slices.Contains(t.Shape, 0):
+		return 0, nil
+	}
+	size := uint64(t.Bits / 8)
+	for _, n := range t.Shape {
+		var high uint64
+		if high, size = bits.Mul64(size, uint64(n)); high != 0 || size >= 1<<50 {
+			return 0, fmt.Errorf("its shape %v is too large", t.Shape)
+		}
+	}
+	return int64(size), nil
+}
+
+func (t *Tensor) mismatch(wanted, got int64) error {
+	return fmt.Errorf("its shape %v of %d-bit elements needs %d bytes, and it has %d", t.Shape, t.Bits, wanted, got)
+}
+
+// frame is one on the wire, in pieces.
+type frame [][]byte
+
+// frames checks a message and gives its header frame, then one for each tensor that has bytes.
+func (m *Message) frames() ([]frame, error) {
+	if len(m.Tensors) > MaxTensors {
+		return nil, badArgument("the message has %d tensors, and the limit is %d", len(m.Tensors), MaxTensors)
+	}
+	b := le.AppendUint32(make([]byte, 0, 48+32*len(m.Tensors)), uint32(m.ServiceID))
+	b = le.AppendUint32(le.AppendUint32(le.AppendUint64(b, uint64(m.Seq)), uint32(m.ClientID)), uint32(m.ServerID))
+	b = le.AppendUint64(b, uint64(len(m.Data)))
+	beforeData := len(b)
+
+	frames := make([]frame, 1, 1+len(m.Tensors))
+	b = le.AppendUint64(b, uint64(len(m.Tensors)))
+	for i := range m.Tensors {
+		t := &m.Tensors[i]
+		size, err := t.size()
+		if err == nil && size != int64(len(t.Data)) {
+			err = t.mismatch(size, int64(len(t.Data)))
+		}
+		if err != nil {
+			return nil, badArgument("tensor %d: %v", i, err)
+		}
+		b = le.AppendUint16(append(le.AppendUint32(b, uint32(len(t.Shape))), byte(t.Code), t.Bits), 1)
+		for _, n := range t.Shape {
+			b = le.AppendUint64(b, uint64(n))
+		}
+		if b = append(b, 0); size > 0 {
+			frames = append(frames, frame{t.Data})
+		}
+	}
+	b = le.AppendUint32(le.AppendUint32(b, uint32(m.GroupID)), uint32(len(frames)-1))
+	frames[0] = frame{b[:beforeData], m.Data, b[beforeData:]}
+	return frames, nil
+}
+
+// header is a decoded header frame. Its data points into the frame, and its tensors have none yet.
+type header struct {
+	Message
+	awaited []awaitedTensor
+	bytes   int64 // Of all the message's frames.
+}
+
+type awaitedTensor struct {
+	index int
+	size  int64
+}
+
+var errCutHeader = errors.New("it ends too soon")
+
+// fields takes numbers from the front of a frame. Past its end it gives zeros, and is cut.
+type fields struct {
+	rest []byte
+	cut  bool
+}
+
+func (f *fields) bytes(n uint64) (field []byte) {
+	if n > uint64(len(f.rest)) {
+		f.rest, f.cut = nil, true
+		return nil
+	}
+	field, f.rest = f.rest[:n], f.rest[n:]
+	return field
+}
+
+func (f *fields) number(size uint64) uint64 {
+	var padded [8]byte
+	copy(padded[:], f.bytes(size))
+	return le.Uint64(padded[:])
+}
+
+func decodeHeader(frame []byte) (*header, error) {
+	f, h := fields{rest: frame}, &header{bytes: int64(len(frame))}
+	h.ServiceID, h.Seq, h.ClientID, h.ServerID = int32(f.number(4)), int64(f.number(8)), int32(f.number(4)), int32(f.number(4))
+	h.Data = f.bytes(f.number(8))
+	count := f.number(8)
+	if count > MaxTensors {
+		return nil, fmt.Errorf("it has %d tensors, and the limit is %d", count, MaxTensors)
+	}
+	for i := range int(count) {
+		t, size, err := f.tensor()
+		if err != nil {
+			return nil, fmt.Errorf("tensor %d: %w", i, err)
+		}
+		if h.Tensors = append(h.Tensors, t); size > 0 {
+			h.awaited, h.bytes = append(h.awaited, awaitedTensor{i, size}), h.bytes+size
+		}
+	}
+	h.GroupID = int32(f.number(4))
+	switch following := f.number(4); {
+	case f.cut:
+		return nil, errCutHeader
+	case len(f.rest) > 0:
+		return nil, fmt.Errorf("it has %d bytes too many", len(f.rest))
+	case following != uint64(len(h.awaited)):
+		return nil, fmt.Errorf("it announces %d frames for %d tensors with bytes", int32(following), len(h.awaited))
+	}
+	return h, nil
+}
+
+func (f *fields) tensor() (t Tensor, size int64, err error) {
+	dimensions := f.number(4)
+	t.Code, t.Bits = TypeCode(f.number(1)), uint8(f.number(1))
+	lanes := f.number(2)
+	if dimensions > MaxDimensions {
+		return t, 0, fmt.Errorf("it has %d dimensions, and the limit is %d", int32(dimensions), MaxDimensions)
+	}
+	for range dimensions {
+		t.Shape = append(t.Shape, int64(f.number(8)))
+	}
+	switch shared := f.number(1); {
+	case f.cut:
+		return t, 0, errCutHeader
+	case lanes != 1:
+		return t, 0, fmt.Errorf("its type has %d lanes", lanes)
+	case shared != 0:
+		return t, 0, errors.New("it is in shared memory")
+	}
+	size, err = t.size()
+	return t, size, err
+}

@@ -1,0 +1,210 @@
+package dgl
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"rankcall/engine/internal/endpoint"
+)
+
+const (
+	lengthSize = 8
+	blockSize  = 64 << 10
+	// batchBlocks is how many go into one write. Their room is free only after it.
+	batchBlocks = 16
+	// streamGap tells a stream of small messages, which is best written in batches, from a call that awaits its
+	// reply, which is best written by the caller.
+	streamGap = 20 * time.Microsecond
+	// maxPieces is well within what one system call takes.
+	maxPieces = 256
+)
+
+// block is a stretch of a connection's bytes. Blocks are reused, so a full queue costs its size and not, as
+// garbage would, twice that.
+type block struct {
+	bytes   []byte
+	payload int64 // How many of them are not lengths.
+}
+
+var blocks = sync.Pool{New: func() any { return &block{bytes: make([]byte, 0, blockSize)} }}
+
+// budget is the use of one queue, which several outboxes may share.
+type budget struct{ payload, wire int64 }
+
+// outbox is the way to one receiver. Its sender's lock guards it.
+type outbox struct {
+	id      int
+	address string
+	budget  *budget
+
+	dialling bool
+	conn     *endpoint.Conn // Nil until it has been dialled.
+	raw      syscall.RawConn
+	work     sync.Cond // Wakes its writer.
+
+	queued   []*block
+	unsent   int64 // Bytes that are queued or in the writer's hands.
+	lastSend time.Time
+	pieces   [][]byte // Scratch.
+	lengths  []byte   // Likewise.
+
+	ending   bool  // The end signal is queued.
+	finished bool  // Its writer has returned.
+	err      error // Why it takes no more: a PeerError, or why it could not be dialled.
+	lost     bool  // The receiver went away before it had all that was sent.
+}
+
+// put sends what the socket takes at once, if that is worth a system call, and queues a copy of the rest.
+func (o *outbox) put(frames []frame, payload int64) {
+	o.pieces, o.lengths = o.pieces[:0], append(o.lengths[:0], make([]byte, lengthSize*len(frames))...)
+	for i, f := range frames {
+		length := o.lengths[lengthSize*i:][:lengthSize]
+		le.PutUint64(length, uint64(f.size()))
+		o.pieces = append(append(o.pieces, length), f...)
+	}
+	defer clear(o.pieces)
+
+	sent := 0
+	if o.unsent == 0 && (payload >= blockSize/2 || time.Since(o.lastSend) > streamGap) {
+		_ = o.raw.Write(func(fd uintptr) (done bool) { // The writer will meet any error again.
+			sent, _ = unix.SendmsgBuffers(int(fd), o.pieces[:min(len(o.pieces), maxPieces)], nil, nil, unix.MSG_NOSIGNAL)
+			return true
+		})
+	}
+	idle, pieces := o.unsent == 0, o.pieces
+	for _, f := range frames {
+		for i, piece := range pieces[:1+len(f)] {
+			skipped := min(max(sent, 0), len(piece))
+			sent -= skipped
+			o.enqueue(piece[skipped:], i > 0)
+		}
+		pieces = pieces[1+len(f):]
+	}
+	if idle && o.unsent > 0 {
+		o.work.Signal()
+	}
+	o.lastSend = time.Now()
+}
+
+func (f frame) size() (size int64) {
+	for _, piece := range f {
+		size += int64(len(piece))
+	}
+	return size
+}
+
+func (o *outbox) enqueue(bytes []byte, isPayload bool) {
+	o.unsent += int64(len(bytes))
+	o.budget.wire += int64(len(bytes))
+	for len(bytes) > 0 {
+		if n := len(o.queued); n == 0 || len(o.queued[n-1].bytes) == blockSize {
+			o.queued = append(o.queued, blocks.Get().(*block))
+		}
+		last := o.queued[len(o.queued)-1]
+		n := min(len(bytes), blockSize-len(last.bytes))
+		if last.bytes, bytes = append(last.bytes, bytes[:n]...), bytes[n:]; isPayload {
+			last.payload += int64(n)
+			o.budget.payload += int64(n)
+		}
+	}
+}
+
+func (o *outbox) release(done []*block) {
+	for i, b := range done {
+		o.unsent -= int64(len(b.bytes))
+		o.budget.wire -= int64(len(b.bytes))
+		o.budget.payload -= b.payload
+		*b, done[i] = block{bytes: b.bytes[:0]}, nil
+		blocks.Put(b)
+	}
+}
+
+// end queues the end signal.
+func (o *outbox) end() {
+	if o.conn != nil && o.err == nil && !o.ending {
+		o.ending = true
+		o.enqueue(make([]byte, lengthSize), false)
+		o.work.Signal()
+	}
+}
+
+// fail keeps the first cause, frees the queue and closes the connection.
+func (o *outbox) fail(cause error) {
+	if o.err != nil || o.finished {
+		return
+	}
+	unacknowledged := 0
+	_ = o.raw.Control(func(fd uintptr) { unacknowledged, _ = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) })
+	missed := o.unsent + int64(unacknowledged)
+	if o.ending {
+		missed -= lengthSize
+	}
+	if o.lost = missed > 0 || errors.Is(cause, syscall.ECONNRESET); missed > 0 {
+		cause = fmt.Errorf("%w, with %d bytes not delivered", cause, missed)
+	}
+	o.err = &PeerError{"receiver", o.id, o.address, cause}
+	o.release(o.queued)
+	o.queued = nil
+	o.work.Signal()
+	_ = o.conn.SetDeadline(time.Now())
+}
+
+// write sends an outbox's queue, up to the end signal or a failure.
+func (s *Sender) write(o *outbox) {
+	defer o.conn.Close()
+	var batch net.Buffers
+	for finished := false; !finished; {
+		s.mu.Lock()
+		for len(o.queued) == 0 && o.err == nil {
+			o.work.Wait()
+		}
+		taken := o.queued[:min(len(o.queued), batchBlocks)]
+		o.queued = o.queued[len(taken):]
+		s.mu.Unlock()
+
+		batch = batch[:0]
+		for _, b := range taken {
+			batch = append(batch, b.bytes)
+		}
+		consumed := batch
+		_, err := consumed.WriteTo(o.conn.TCPConn)
+
+		s.mu.change(func() {
+			if err != nil {
+				o.fail(bare(err))
+			}
+			o.release(taken)
+			o.finished = o.err != nil || o.ending && o.unsent == 0
+			finished = o.finished
+		})
+	}
+}
+
+var errHungUp = errors.New("it closed the connection")
+
+// watch learns at once that a receiver has gone, since none ever writes.
+func (s *Sender) watch(o *outbox) {
+	_, err := o.conn.Read(make([]byte, 1))
+	switch err {
+	case nil:
+		err = errors.New("it sent bytes, which no receiver does")
+	case io.EOF:
+		err = errHungUp
+	}
+	s.mu.change(func() { o.fail(bare(err)) })
+}
+
+// bare leaves out the addresses, which a PeerError has.
+func bare(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Err
+	}
+	return err
+}

@@ -1,0 +1,137 @@
+package dgl
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"rankcall/engine/action"
+	"rankcall/engine/internal/endpoint"
+)
+
+// This file is the part of a receiver that gives out its places. DGL's senders say nothing when they connect, so
+// every connection gets a place. One that closes before it has sent a byte gives it back.
+
+const (
+	// probeTime is how long a silent connection must have lasted before a wait counts on it.
+	probeTime = 100 * time.Millisecond
+	// acceptPause follows a failure to accept, such as a lack of descriptors.
+	acceptPause = 100 * time.Millisecond
+)
+
+// Listen binds "tcp://HOST:PORT" for this many senders, unless an earlier call with the same arguments has.
+func (r *Receiver) Listen(address string, senders int) error {
+	hostPort, err := parseAddress(address)
+	if err != nil {
+		return err
+	}
+	if senders < 1 || senders > MaxPeers {
+		return badArgument("a receiver has from 1 to %d senders, not %d", MaxPeers, senders)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.ending:
+		return ErrClosed
+	case r.listener == nil:
+	case len(r.inboxes) == senders && (hostPort == r.asked || hostPort == r.listener.Addr().String()):
+		return nil
+	default:
+		return fmt.Errorf("%w: the receiver is at %s for %d senders", action.ErrState, r.asked, len(r.inboxes))
+	}
+	if err := endpoint.ReserveFiles(senders); err != nil {
+		return err
+	}
+	listener, err := endpoint.Listen(hostPort, true)
+	if err != nil {
+		return err
+	}
+	r.listener, r.asked, r.inboxes = listener, hostPort, make([]inbox, senders)
+	for id := range r.inboxes {
+		r.inboxes[id] = inbox{id: id, room: sync.Cond{L: &r.mu}}
+		r.free = append(r.free, id)
+	}
+	r.running.Go(r.accept)
+	return nil
+}
+
+// Addr is the "tcp://HOST:PORT" that was bound, or "".
+func (r *Receiver) Addr() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.listener == nil {
+		return ""
+	}
+	return scheme + r.listener.Addr().String()
+}
+
+// Wait is [Receiver.Listen], and then waits until all the senders have connected. They are numbered from 0 as they
+// come. If ctx ends, the receiver goes on listening.
+func (r *Receiver) Wait(ctx context.Context, address string, senders int) error {
+	if err := r.Listen(address, senders); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	complete := r.mu.await(ctx, func() bool {
+		return r.ending || r.settled == senders || len(r.free) == 0 && time.Since(r.lastAccept) >= probeTime
+	})
+	switch {
+	case !complete:
+		return unfinished{fmt.Errorf("%d of %d senders have connected", senders-len(r.free), senders), context.Cause(ctx)}
+	case r.ending:
+		return ErrClosed
+	}
+	return nil
+}
+
+// accept leaves connections with the kernel while no place is free, in case one is given back.
+func (r *Receiver) accept() {
+	defer r.listener.Close()
+	probesGone := time.AfterFunc(probeTime, r.mu.announce)
+	defer probesGone.Stop()
+	for {
+		r.mu.Lock()
+		r.mu.await(r.accepting, func() bool { return len(r.free) > 0 })
+		r.mu.Unlock()
+		conn, err := r.listener.AcceptConn()
+		if err != nil {
+			select {
+			case <-r.accepting.Done():
+				return
+			case <-time.After(acceptPause):
+				continue
+			}
+		}
+		r.mu.change(func() {
+			if r.ending {
+				_ = conn.Close()
+				return
+			}
+			in := &r.inboxes[r.free[0]]
+			in.conn, r.free, r.lastAccept = conn, r.free[1:], time.Now()
+			r.running.Go((&intake{Receiver: r, in: in, conn: conn}).run)
+		})
+		probesGone.Reset(probeTime)
+	}
+}
+
+// stopAccepting is called with the lock.
+func (r *Receiver) stopAccepting() {
+	if r.endAccepting(); r.listener != nil {
+		_ = r.listener.Close()
+	}
+}
+
+func (r *Receiver) settle() {
+	if r.settled++; r.settled == len(r.inboxes) {
+		r.stopAccepting()
+	}
+}
+
+func (r *Receiver) vacate(in *inbox) {
+	at, _ := slices.BinarySearch(r.free, in.id)
+	in.conn, r.free = nil, slices.Insert(r.free, at, in.id)
+}

@@ -1,0 +1,213 @@
+package dgl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"rankcall/engine/action"
+	"rankcall/engine/internal/endpoint"
+)
+
+// Receiver takes frames from a fixed number of senders. It is safe for concurrent use.
+//
+// A receive whose context ends wraps [ErrEmpty], and has taken nothing. [ErrClosed] says that nothing more will
+// come. A [*PeerError] names a sender that died or sent bad bytes. It comes after all that the sender had sent
+// before: once to a receive from any sender, and every time to one from that sender.
+type Receiver struct {
+	config       Config
+	accepting    context.Context
+	endAccepting context.CancelFunc
+	running      sync.WaitGroup
+
+	mu         monitor
+	listener   *endpoint.Listener
+	asked      string // The address as it was given.
+	inboxes    []inbox
+	free       []int // Ids of places, in order.
+	settled    int   // Places whose sender has sent a byte.
+	lastAccept time.Time
+	turn       int // The sender that is asked first.
+	ending     bool
+	closed     bool
+}
+
+func NewReceiver(config Config) (*Receiver, error) {
+	config, err := config.checked()
+	if err != nil {
+		return nil, err
+	}
+	r := &Receiver{config: config}
+	r.mu.hook = config.Changed
+	r.accepting, r.endAccepting = context.WithCancel(context.Background())
+	return r, nil
+}
+
+// Recv takes one frame, from each sender that has one in turn.
+func (r *Receiver) Recv(ctx context.Context) (data []byte, sender int, err error) {
+	d := r.receive(ctx, anySender, false)
+	return d.frame, d.sender, d.err
+}
+
+// RecvFrom takes one sender's next frame.
+func (r *Receiver) RecvFrom(ctx context.Context, sender int) ([]byte, error) {
+	d := r.receive(ctx, &sender, false)
+	return d.frame, d.err
+}
+
+// RecvMessage is [Receiver.Recv] for a whole message.
+func (r *Receiver) RecvMessage(ctx context.Context) (message *Message, sender int, err error) {
+	d := r.receive(ctx, anySender, true)
+	return d.message, d.sender, d.err
+}
+
+// RecvMessageFrom is [Receiver.RecvFrom] for a whole message.
+func (r *Receiver) RecvMessageFrom(ctx context.Context, sender int) (*Message, error) {
+	d := r.receive(ctx, &sender, true)
+	return d.message, d.err
+}
+
+var anySender *int
+
+// delivery is what a receive gives. It is nothing yet if it has no frame and no error.
+type delivery struct {
+	sender  int
+	frame   []byte
+	message *Message
+	err     error
+}
+
+func (d *delivery) ready() bool { return d.frame != nil || d.err != nil }
+
+func (r *Receiver) receive(ctx context.Context, from *int, asMessage bool) (d delivery) {
+	r.mu.Lock()
+	ready := r.mu.await(ctx, func() bool {
+		d = r.look(from, asMessage)
+		return d.ready()
+	})
+	// Others wait for the last frame to go: a Drain, and receives that are then to end.
+	emptied := ready && d.sender >= 0 && r.inboxes[d.sender].spent() && (d.frame != nil || from == anySender)
+	r.mu.Unlock()
+	if emptied {
+		r.mu.announce()
+	}
+	if !ready {
+		d.err = unfinished{ErrEmpty, context.Cause(ctx)}
+	}
+	if m := d.message; m != nil {
+		m.Data = d.frame[:copy(d.frame, m.Data)] // As Memory promises.
+	}
+	return d
+}
+
+func (in *inbox) spent() bool { return in.ended && len(in.frames) == 0 }
+
+func (r *Receiver) look(from *int, asMessage bool) delivery {
+	switch {
+	case r.closed:
+		return delivery{sender: -1, err: ErrClosed}
+	case r.listener == nil:
+		return delivery{sender: -1, err: fmt.Errorf("%w: the receiver is not listening", action.ErrState)}
+	case from == anySender:
+		return r.lookAtAll(asMessage)
+	case *from < 0 || *from >= len(r.inboxes):
+		return delivery{sender: -1, err: badArgument("sender %d is not one of the %d", *from, len(r.inboxes))}
+	}
+	in := &r.inboxes[*from]
+	d := r.lookAt(in, asMessage)
+	if !d.ready() && r.over(in) {
+		d.err = fmt.Errorf("sender %d has %w", in.id, ErrClosed)
+	}
+	return d
+}
+
+// over says that nothing is left of a place, and nothing will come.
+func (r *Receiver) over(in *inbox) bool { return in.spent() || in.conn == nil && r.ending }
+
+func (r *Receiver) lookAtAll(asMessage bool) delivery {
+	over := 0
+	for range r.inboxes {
+		in := &r.inboxes[r.turn]
+		r.turn = (r.turn + 1) % len(r.inboxes)
+		if d := r.lookAt(in, asMessage); d.ready() && !in.reported {
+			in.reported = d.err != nil
+			return d
+		}
+		if r.over(in) {
+			over++
+		}
+	}
+	if over == len(r.inboxes) {
+		return delivery{sender: -1, err: fmt.Errorf("every sender has %w", ErrClosed)}
+	}
+	return delivery{sender: -1}
+}
+
+func (r *Receiver) lookAt(in *inbox, asMessage bool) delivery {
+	d := delivery{sender: in.id}
+	switch {
+	case len(in.frames) == 0:
+		d.err = in.err
+	case !asMessage:
+		d.frame = in.pop()
+	default:
+		var malformed error
+		if d.message, d.frame, malformed = in.popMessage(r.config.QueueSize); malformed != nil {
+			if in.err != nil {
+				malformed, in.err = fmt.Errorf("%w; then %w", malformed, errors.Unwrap(in.err)), nil
+			}
+			in.end(malformed)
+			in.discard(r.config.Memory)
+			d.err = in.err
+		}
+	}
+	return d
+}
+
+// Drain takes no more senders, and waits until those connected have ended and all that they sent has been taken.
+func (r *Receiver) Drain(ctx context.Context) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.ending {
+		r.ending = true
+		r.stopAccepting()
+		r.mu.Unlock()
+		r.mu.announce()
+		r.mu.Lock()
+	}
+	var open []int32
+	drained := r.mu.await(ctx, func() bool {
+		open = open[:0]
+		for id := range r.inboxes {
+			if !r.closed && !r.over(&r.inboxes[id]) {
+				open = append(open, int32(id))
+			}
+		}
+		return len(open) == 0
+	})
+	if !drained {
+		return unfinished{fmt.Errorf("senders %s have not ended, or have frames left", action.FoldRanks(open)), context.Cause(ctx)}
+	}
+	return nil
+}
+
+// Finalize is [Receiver.Drain] and then, whatever came of that, [Receiver.Close].
+func (r *Receiver) Finalize(ctx context.Context) error { return errors.Join(r.Drain(ctx), r.Close()) }
+
+// Close ends every wait and connection at once, and drops what is queued.
+func (r *Receiver) Close() error {
+	r.mu.change(func() {
+		r.ending, r.closed = true, true
+		r.stopAccepting()
+		for id := range r.inboxes {
+			if in := &r.inboxes[id]; in.conn != nil {
+				in.end(nil)
+				in.discard(r.config.Memory)
+			}
+		}
+	})
+	r.running.Wait()
+	return nil
+}
