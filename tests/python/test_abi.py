@@ -2,12 +2,14 @@
 
 import ctypes
 import re
+import struct
 import subprocess
 
 import pytest
 
 import rankcall
 from rankcall import _abi
+from rankcall.dgl import _message
 from support import ROOT, VERSION
 
 STRUCTS = {
@@ -79,6 +81,16 @@ def test_functions():
         f"fits<decltype(rankcall_{name}), {function_shape(ctypes.c_int32, (*parameters, error))}>"
         for name, parameters in _abi.FUNCTIONS.items()
     )
+
+
+@pytest.mark.parametrize(
+    "kind, layout", [(_abi.DglMessage, _message.MESSAGE_LAYOUT), (_abi.DglTensor, _message.TENSOR_LAYOUT)]
+)
+def test_packed_layouts(kind, layout):
+    fields = [getattr(kind, name) for name, _ in (*_abi.Sized._fields_, *kind._fields_)]
+    ends = [struct.calcsize(layout.format[: count + 1]) for count in range(len(layout.format))]
+    assert ends == [field.offset + field.size for field in fields]
+    assert layout.size == ctypes.sizeof(kind)
 
 
 def test_constants():

@@ -28,6 +28,9 @@ MAX_PAYLOAD = 10477568
 MAX_TEXT = 4096
 TAKEN = 2**31 - 1
 SENT, LINK_BROKEN = 0, 2
+DGL_MAX_PEERS = 65536
+DGL_ANY_SENDER = -1
+DGL_INT, DGL_UINT, DGL_FLOAT, DGL_BFLOAT = 0, 1, 2, 4
 LOG_DEBUG, LOG_INFO, LOG_WARN, LOG_ERROR = -1, 0, 1, 2
 EVENT_KINDS = {1: "joined", 2: "lost", 3: "returned", 4: "fault", 5: "stalled", 6: "dropped", 7: "superseded"}
 
@@ -49,6 +52,12 @@ class Code(enum.IntEnum):
     NETWORK = 13
     REFUSED = 14
     SUPERSEDED = 15
+    PEER = 16
+    DGL_TOO_LARGE = 3401
+    DGL_NO_BYTES = 3402
+    DGL_CLOSED = 3403
+    DGL_FULL = 3404
+    DGL_EMPTY = 3406
 
 
 class Sized(ctypes.Structure):
@@ -245,6 +254,36 @@ class Request(Sized):
     )
 
 
+class DglConfig(Sized):
+    _fields_ = (("queue_size", c_int64), ("max_thread_count", c_int32), ("padding", c_int32))
+
+
+class DglTensor(Sized):
+    _fields_ = (
+        ("data", c_void_p),
+        ("size", c_size_t),
+        ("shape", POINTER(c_int64)),
+        ("ndim", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("padding", c_uint16),
+    )
+
+
+class DglMessage(Sized):
+    _fields_ = (
+        ("msg_seq", c_int64),
+        ("service_id", c_int32),
+        ("client_id", c_int32),
+        ("server_id", c_int32),
+        ("group_id", c_int32),
+        ("data", c_void_p),
+        ("data_size", c_size_t),
+        ("tensors", POINTER(DglTensor)),
+        ("tensor_count", c_size_t),
+    )
+
+
 _Handle = c_void_p
 _NewHandle = POINTER(c_void_p)
 _Ranks = POINTER(c_int32)
@@ -290,4 +329,21 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "worker_wait_log": (_Handle, c_int64),
     "worker_set_progress": (_Handle, c_int64, c_char_p),
     "worker_raise_fault": (_Handle, c_char_p),
+    "dgl_sender_create": (POINTER(DglConfig), _NewHandle),
+    "dgl_sender_destroy": (_Handle,),
+    "dgl_sender_cancel": (_Handle,),
+    "dgl_sender_connect_receiver": (_Handle, c_char_p, c_int32),
+    "dgl_sender_connect_receiver_finalize": (_Handle, c_int32, c_int64),
+    "dgl_sender_send": (_Handle, c_void_p, c_size_t, c_int32, c_int64),
+    "dgl_sender_send_message": (_Handle, POINTER(DglMessage), c_int32, c_int64),
+    "dgl_sender_finalize": (_Handle, c_int64),
+    "dgl_receiver_create": (POINTER(DglConfig), _NewHandle),
+    "dgl_receiver_destroy": (_Handle,),
+    "dgl_receiver_cancel": (_Handle,),
+    "dgl_receiver_wait": (_Handle, c_char_p, c_int32, c_int64),
+    "dgl_receiver_address": _FILL,
+    "dgl_receiver_recv": (_Handle, c_int32, c_int64, POINTER(c_void_p), POINTER(c_size_t), POINTER(c_int32)),
+    "dgl_receiver_recv_message": (_Handle, c_int32, c_int64, POINTER(DglMessage), POINTER(c_int32)),
+    "dgl_receiver_fd": (_Handle, POINTER(c_int32)),
+    "dgl_receiver_finalize": (_Handle, c_int64),
 }

@@ -1,0 +1,40 @@
+"""DGL's socket communicator, and the first and last steps of dgl.distributed. DGL itself is not needed.
+
+Times are in seconds, and None is for ever.
+"""
+
+from ._client import Client, Response
+from ._errors import (
+    Cancelled,
+    EmptyMessage,
+    MessageTooLarge,
+    PayloadError,
+    PeerError,
+    QueueClosed,
+    QueueFull,
+    StatusError,
+)
+from ._message import RPCMessage
+from ._receiver import Receiver
+from ._sender import ADDED, Sender
+from ._server import Server
+from ._tensor import Tensor
+
+__all__ = [
+    "ADDED",
+    "Cancelled",
+    "Client",
+    "EmptyMessage",
+    "MessageTooLarge",
+    "PayloadError",
+    "PeerError",
+    "QueueClosed",
+    "QueueFull",
+    "RPCMessage",
+    "Receiver",
+    "Response",
+    "Sender",
+    "Server",
+    "StatusError",
+    "Tensor",
+]

@@ -1,0 +1,185 @@
+"""A client of dgl.distributed."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import itertools
+import socket
+from typing import Any, Callable, NamedTuple
+
+from .. import _arguments
+from .._errors import NetworkError, Timeout
+from . import _address_file, _services
+from ._address_file import Address
+from ._endpoint import DEFAULT_QUEUE_SIZE, MAX_ID, Deadline
+from ._errors import PayloadError, PeerError, QueueClosed
+from ._message import RPCMessage
+from ._node import Node
+from ._services import BARRIER, COUNT_CLIENTS, FAREWELL_SECONDS, REGISTER, SHUT_DOWN, State
+
+# For joining and leaving, where a client waits for all the others.
+_JOB_SECONDS = 600.0
+
+
+class Response(NamedTuple):
+    server_id: int
+    service_id: int
+    msg_seq: int
+    state: State
+
+
+class Client(Node):
+    """Calls services on servers, DGL's or ours. It is for one thread at a time."""
+
+    def __init__(
+        self,
+        ip_config: _address_file.Path,
+        num_servers: int = 1,
+        *,
+        timeout: float | None = _JOB_SECONDS,
+        group_id: int = 0,
+        queue_size: int = DEFAULT_QUEUE_SIZE,
+    ) -> None:
+        """Registers with every server, and waits until all clients have. `num_servers` are one machine's."""
+        servers, deadline = _address_file.read(ip_config, num_servers), Deadline(timeout)
+        self.server_count = len(servers)
+        self.client_id = -1
+        self._group_id = _arguments.integer("group_id", group_id, 0, MAX_ID)
+        self._serials = itertools.count()
+        self._unclaimed: collections.deque[RPCMessage] = collections.deque()
+        self._abandoned: set[int] = set()  # The serials of calls that ended without their response.
+        self._at_barrier = False
+        super().__init__(queue_size)
+        try:
+            self._register(servers, deadline)
+            self._send(0, COUNT_CLIENTS, (self.client_id,), deadline)
+            self.num_clients = self._number(COUNT_CLIENTS, deadline)
+        except BaseException:
+            self.close()
+            raise
+
+    def _register(self, servers: list[Address], deadline: Deadline) -> None:
+        for server_id, server in enumerate(servers):
+            self._sender.connect_receiver(str(server), server_id)
+        self._sender._dial(MAX_ID, deadline.left())
+        any_port = str(Address(_own_host(servers[-1]), 0))
+        address = self._receiver.listen(any_port, len(servers)).removeprefix("tcp://")
+        for server_id in range(len(servers)):
+            self._send(server_id, REGISTER, (address,), deadline)
+        try:
+            self._receiver.wait(any_port, len(servers), deadline.left())
+        except Timeout as cause:
+            raise Timeout(f"the servers call back only once all clients have registered: {cause}") from None
+        self.client_id = self._number(REGISTER, deadline)
+
+    def call(self, server_id: int, service_id: int, *state: Any, timeout: float | None = None) -> State:
+        """Sends a request, and returns the state of its response. After Timeout that response is dropped."""
+        deadline = Deadline(timeout)
+        serial = self._send(server_id, _services.own_service(service_id), state, deadline)
+        self._abandoned.add(serial)
+        response = self._next(lambda each: each.msg_seq == serial and each.service_id == service_id, deadline)
+        if response is None:
+            raise Timeout(f"server {server_id} has not answered a request for service {service_id}")
+        self._abandoned.discard(serial)
+        return _services.decode(response)
+
+    def send_request(self, server_id: int, service_id: int, *state: Any, timeout: float | None = None) -> int:
+        """Returns the request's msg_seq without waiting. A response, if any, comes from `recv_response`."""
+        return self._send(server_id, _services.own_service(service_id), state, Deadline(timeout))
+
+    def recv_response(self, timeout: float | None = None) -> Response | None:
+        """The next response to any `send_request`, or None if the timeout passes."""
+        response = self._next(
+            lambda each: each.service_id not in _services.BUILT_IN and each.msg_seq not in self._abandoned,
+            Deadline(timeout),
+        )
+        if response is None:
+            return None
+        return Response(response.server_id, response.service_id, response.msg_seq, _services.decode(response))
+
+    def barrier(self, timeout: float | None = None) -> None:
+        """Waits until all clients have called it. After Timeout, calling again waits at the same barrier."""
+        deadline = Deadline(timeout)
+        if not self._at_barrier:  # DGL's server counts requests, not clients.
+            self._send(0, BARRIER, ("barrier", self._group_id), deadline)
+            self._at_barrier = True
+        if self._next(lambda each: each.service_id == BARRIER, deadline) is None:
+            raise Timeout("not all clients have come to the barrier")
+        self._at_barrier = False
+
+    def finalize(self, timeout: float | None = _JOB_SECONDS) -> None:
+        """The exit step: a barrier, after which client 0 stops the servers. It closes in any case."""
+        deadline = Deadline(timeout)
+        if self._sender.closed:
+            return
+        try:
+            if self._at_barrier:
+                self.barrier(deadline.left())
+            self.barrier(deadline.left())
+            if self.client_id == 0:
+                for server_id in range(self.server_count):
+                    self._send(server_id, SHUT_DOWN, (0, False), deadline)
+            self._sender.finalize(max(deadline.left(), FAREWELL_SECONDS))
+            self._hear_out()
+        finally:
+            self.close()
+
+    def __exit__(self, failure: object = None, *_: object) -> None:
+        if failure is None:
+            self.finalize()
+        self.close()
+
+    def _hear_out(self) -> None:
+        """Drops what comes until the servers have ended, since a failed write would kill DGL's."""
+        deadline = Deadline(FAREWELL_SECONDS)
+        with contextlib.suppress(QueueClosed):
+            while left := deadline.left():
+                with contextlib.suppress(PeerError):
+                    self._receiver.recv_message(left)
+
+    def _send(self, server_id: int, service_id: int, state: State, deadline: Deadline) -> int:
+        server_id = _arguments.integer("server_id", server_id, 0, self.server_count - 1)
+        serial, (data, tensors) = next(self._serials), _services.encode(state)
+        request = RPCMessage(service_id, serial, self.client_id, server_id, data, tensors, self._group_id)
+        self._sender.send(request, server_id, deadline.left())
+        return serial
+
+    def _next(self, is_wanted: Callable[[RPCMessage], bool], deadline: Deadline) -> RPCMessage | None:
+        for index, response in enumerate(self._unclaimed):
+            if is_wanted(response):
+                del self._unclaimed[index]
+                return response
+        while received := self._receiver.recv_message(deadline.left()):
+            response = received[0]
+            if is_wanted(response):
+                return response
+            if response.service_id not in _services.BUILT_IN and response.msg_seq in self._abandoned:
+                self._abandoned.discard(response.msg_seq)
+            else:
+                self._unclaimed.append(response)
+            if not deadline.left():
+                break
+        return None
+
+    def _number(self, service_id: int, deadline: Deadline) -> int:
+        response = self._next(lambda each: each.service_id == service_id, deadline)
+        if response is None:
+            raise Timeout("server 0 has not answered the registration")
+        state = _services.decode(response)
+        if len(state) != 1 or type(state[0]) is not int or not 0 <= state[0] <= MAX_ID:
+            raise PayloadError("server 0 answered the registration with something other than a number")
+        return state[0]
+
+
+def _own_host(server: Address) -> str:
+    """The address by which this machine reaches a server. Connecting a UDP socket sends nothing."""
+    try:
+        found = socket.getaddrinfo(server.host, server.port, type=socket.SOCK_DGRAM)
+        # DGL's server can call back only over IPv4.
+        family, kind, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
+        with socket.socket(family, kind) as probe:
+            probe.connect(address)
+            return str(probe.getsockname()[0])
+    except OSError as cause:
+        raise NetworkError(f"found no route to {server}: {cause}") from None

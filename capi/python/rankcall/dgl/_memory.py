@@ -1,0 +1,52 @@
+"""From Python's buffers to addresses and back, without copying."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from ctypes import addressof, c_char, c_void_p
+
+_SAMPLE = b"sample"
+# The contents of a `bytes` lie this far from its id. Asking ctypes each time would cost as much as a send.
+BYTES_OFFSET = (ctypes.cast(ctypes.c_char_p(_SAMPLE), c_void_p).value or 0) - id(_SAMPLE)
+
+_PyBuffer = c_void_p * 11  # The address comes first.
+_get_buffer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, _PyBuffer, ctypes.c_int)(
+    ("PyObject_GetBuffer", ctypes.pythonapi)
+)
+_release_buffer = ctypes.PYFUNCTYPE(None, _PyBuffer)(("PyBuffer_Release", ctypes.pythonapi))
+
+
+def contiguous(view: memoryview) -> memoryview:
+    """The view itself, or else a row-major copy of its bytes."""
+    return view if view.c_contiguous else memoryview(bytearray(view))
+
+
+def address(view: memoryview) -> int:
+    """Where a contiguous view begins. It holds for as long as the view lives."""
+    if not view.nbytes:
+        return 0
+    if not view.readonly:
+        return addressof(c_char.from_buffer(view))
+    buffer = _PyBuffer()  # ctypes has no way of its own into read-only memory.
+    try:
+        _get_buffer(view, buffer, 0)
+        return buffer[0] or 0
+    finally:
+        _release_buffer(buffer)
+
+
+class _Borrowed(ctypes.Array[c_char]):
+    """One type for every size, since making a type takes longer than receiving a tensor."""
+
+    _type_, _length_ = c_char, sys.maxsize
+    owner: object
+
+
+def view_at(start: int, size: int, owner: object) -> memoryview:
+    """A writable view of memory that is good while `owner` lives, which the view sees to."""
+    if not size:
+        return memoryview(bytearray())
+    memory = _Borrowed.from_address(start)
+    memory.owner = owner
+    return memoryview(memory)[:size].cast("B")

@@ -1,0 +1,75 @@
+"""RPC messages, and their form on the way to the library."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .. import _abi, _arguments
+from .._errors import ArgumentError
+from . import _memory, _tensor
+from ._memory import BYTES_OFFSET
+
+# rankcall_dgl_message and rankcall_dgl_tensor. One call fills or reads all fields, and checks their ranges.
+MESSAGE_LAYOUT = struct.Struct("NqiiiiPNPN")
+TENSOR_LAYOUT = struct.Struct("NPNPiBBH")
+_MESSAGE_SIZE, _TENSOR_SIZE = ctypes.sizeof(_abi.DglMessage), ctypes.sizeof(_abi.DglTensor)
+_pack_message, _pack_tensor = MESSAGE_LAYOUT.pack, TENSOR_LAYOUT.pack
+
+
+class RPCMessage(NamedTuple):
+    """DGL's message, with its fields in DGL's order. In one that was received, `data` is `bytes`."""
+
+    service_id: int
+    msg_seq: int = 0
+    client_id: int = 0
+    server_id: int = 0
+    data: _arguments.Bytes = b""
+    tensors: Sequence[Any] = ()
+    group_id: int = 0
+
+
+def borrow(what: str, data: Any, kept: list[object]) -> tuple[int, int]:
+    """The address and size of a buffer's bytes, which hold for as long as `kept` lives."""
+    try:
+        view = _memory.contiguous(memoryview(data))
+    except TypeError:
+        raise _arguments.wrong_type(what, "bytes", data) from None
+    kept.append(view)
+    return _memory.address(view), view.nbytes
+
+
+def to_struct(message: RPCMessage, kept: list[object]) -> bytes:
+    """A rankcall_dgl_message, which points into the message and into what is added to `kept`."""
+    service, serial, client, server, data, tensors, group = message
+    if type(data) is bytes:
+        start, size = id(data) + BYTES_OFFSET, len(data)
+    else:
+        start, size = borrow("a message's data", data, kept)
+    if type(tensors) is not tuple and type(tensors) is not list:
+        raise _arguments.wrong_type("a message's tensors", "a list or a tuple", tensors)
+    table, count = _tensor_table(tensors, kept) if tensors else (0, 0)
+    try:
+        return _pack_message(_MESSAGE_SIZE, serial, service, client, server, group, start, size, table, count)
+    except (struct.error, OverflowError) as cause:
+        for name in ("service_id", "client_id", "server_id", "group_id"):
+            _arguments.integer(name, getattr(message, name), -(2**31), 2**31 - 1)
+        _arguments.integer("msg_seq", serial, -(2**63), 2**63 - 1)
+        raise ArgumentError(f"the message is malformed: {cause}") from None
+
+
+def _tensor_table(tensors: Sequence[Any], kept: list[object]) -> tuple[int, int]:
+    rows = []
+    for tensor in tensors:
+        view, shape, (code, bits) = _tensor.outgoing(tensor)
+        ndim = len(shape)
+        lengths = struct.pack(f"{ndim}q", *shape)
+        kept += view, lengths
+        start = _memory.address(view)
+        rows.append(
+            _pack_tensor(_TENSOR_SIZE, start, view.nbytes, id(lengths) + BYTES_OFFSET, ndim, code, bits, 0)
+        )
+    kept.append(table := b"".join(rows))
+    return id(table) + BYTES_OFFSET, len(rows)

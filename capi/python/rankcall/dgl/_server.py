@@ -1,0 +1,190 @@
+"""A server of dgl.distributed."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from typing import Any, Callable, TypeVar
+
+from .. import _abi, _arguments
+from .._errors import ArgumentError, Timeout
+from .._logs import logger
+from . import _address_file, _services
+from ._endpoint import DEFAULT_QUEUE_SIZE, Deadline
+from ._errors import Cancelled, PayloadError, PeerError, QueueClosed, QueueFull
+from ._message import RPCMessage
+from ._node import Node
+from ._services import BARRIER, COUNT_CLIENTS, FAREWELL_SECONDS, REGISTER, SHUT_DOWN, State
+
+_Handler = TypeVar("_Handler", bound=Callable[..., Any])
+_DIAL_TRIES = 120  # As many as DGL's server makes.
+
+
+class Server(Node):
+    """Serves one group of clients, DGL's or ours. It listens from the moment that it is made."""
+
+    def __init__(
+        self,
+        server_id: int,
+        ip_config: _address_file.Path,
+        num_servers: int,
+        num_clients: int,
+        *,
+        queue_size: int = DEFAULT_QUEUE_SIZE,
+    ) -> None:
+        """`num_servers` counts those of one machine, and `num_clients` those of the whole job."""
+        servers = _address_file.read(ip_config, num_servers)
+        self.server_id = _arguments.integer("server_id", server_id, 0, len(servers) - 1)
+        self.num_clients = _arguments.integer("num_clients", num_clients, 1, _abi.DGL_MAX_PEERS)
+        self._handlers: dict[int, Callable[..., Any]] = {}
+        self._group_id = 0
+        self._registered: dict[int, str] = {}  # Each connection's "HOST:PORT".
+        self._client_ids: dict[int, int] = {}  # By connection, once all have registered.
+        self._dialled = False
+        self._at_barrier: set[int] = set()
+        self._replies: collections.deque[RPCMessage] = collections.deque()  # Not yet queued.
+        self._farewell: Deadline | None = None  # Set when client 0 has ended the job.
+        super().__init__(queue_size)
+        try:
+            self._receiver.listen(str(servers[self.server_id]), self.num_clients)
+        except BaseException:
+            self.close()
+            raise
+
+    def on(self, service_id: int) -> Callable[[_Handler], _Handler]:
+        """A decorator that makes a function the handler of a service.
+
+        Its arguments are the request's state. It returns the response's: a tuple, a single item, or None for
+        no response.
+        """
+        service_id = _services.own_service(service_id)
+
+        def register(handler: _Handler) -> _Handler:
+            if not callable(handler):
+                raise _arguments.wrong_type("a handler", "a function", handler)
+            self._handlers[service_id] = handler
+            return handler
+
+        return register
+
+    def serve(self, timeout: float | None = None) -> None:
+        """Runs handlers on this thread until the clients have left by the exit step, and then closes.
+
+        It raises Timeout, PeerError when a client dies, and whatever a handler raises. After any of them it
+        may be called again. A request that makes no sense is logged and dropped.
+        """
+        deadline = Deadline(timeout)
+        while self._farewell is None:
+            if not (self._step(deadline) and deadline.left()) and self._farewell is None:
+                self._send_replies(deadline)
+                raise Timeout(self._progress())
+        # Requests that want no response may have been overtaken by client 0's word.
+        with contextlib.suppress(QueueClosed, QueueFull):
+            while self._step(self._farewell):
+                pass
+        try:
+            self._sender.finalize(FAREWELL_SECONDS)
+        except (PeerError, Timeout) as cause:  # The clients are past their last barrier, and expect nothing.
+            logger.info("server %d: %s", self.server_id, cause)
+        finally:
+            self.close()
+
+    def _progress(self) -> str:
+        if not self._client_ids:
+            return f"{len(self._registered)} of {self.num_clients} clients have registered"
+        if self._at_barrier:
+            absent = sorted(set(range(self.num_clients)) - self._at_barrier)
+            return f"a barrier is waiting for {len(absent)} of the clients, beginning with {absent[:16]}"
+        return "the clients have not ended the job"
+
+    def _step(self, deadline: Deadline) -> bool:
+        """Takes and handles one request, if one comes in time."""
+        self._send_replies(deadline)
+        try:
+            received = self._receiver.recv_message(deadline.left())
+        except PeerError as cause:
+            if cause.peer not in self._client_ids:
+                raise
+            named = PeerError(f"client {self._client_ids[cause.peer]}: {cause}")
+            named.peer = self._client_ids[cause.peer]
+            raise named from None
+        if received is None:
+            return False
+        request, connection = received
+        try:
+            state = self._admit(request, connection)
+        except PayloadError as cause:
+            logger.error(
+                "server %d dropped a request for service %d from client %s: %s",
+                *(self.server_id, request.service_id, self._client_ids.get(connection, "unknown"), cause),
+            )
+        else:
+            if request.service_id != REGISTER:
+                self._handle(request, self._client_ids[connection], state)
+        return True
+
+    def _admit(self, request: RPCMessage, connection: int) -> State:
+        """Returns its state, having carried out a registration, or raises PayloadError."""
+        state = _services.decode(request)
+        if request.server_id != self.server_id:
+            raise PayloadError(f"it is meant for server {request.server_id}")
+        if self._registered and request.group_id != self._group_id:
+            raise PayloadError(f"it is of group {request.group_id}, and this server's is {self._group_id}")
+        if request.service_id == REGISTER:
+            self._register(request, connection, state)
+        elif connection not in self._client_ids:
+            raise PayloadError("not all clients have registered")
+        elif request.service_id == SHUT_DOWN and self._client_ids[connection] != 0:
+            raise PayloadError("only client 0 may end the job")
+        elif request.service_id not in _services.BUILT_IN and request.service_id not in self._handlers:
+            raise PayloadError("the service has no handler")
+        return state
+
+    def _register(self, request: RPCMessage, connection: int, state: State) -> None:
+        if connection in self._registered:
+            raise PayloadError("it has registered before")
+        if len(state) != 1 or type(state[0]) is not str:
+            raise PayloadError("it names no address")
+        try:  # This only checks it. The ids are given out below.
+            self._sender.connect_receiver(f"tcp://{state[0]}", 0)
+        except ArgumentError as cause:
+            raise PayloadError(str(cause)) from None
+        self._registered[connection], self._group_id = state[0], request.group_id
+        if len(self._registered) < self.num_clients:
+            return
+        # Every server sorts the same strings, and so agrees on the ids.
+        for client, each in enumerate(sorted(self._registered, key=self._registered.__getitem__)):
+            self._client_ids[each] = client
+            self._sender.connect_receiver(f"tcp://{self._registered[each]}", client)
+            if self.server_id == 0:
+                self._reply(request, client, (client,))
+
+    def _handle(self, request: RPCMessage, client: int, state: State) -> None:
+        if request.service_id == COUNT_CLIENTS:
+            self._reply(request, client, (self.num_clients,))
+        elif request.service_id == BARRIER:
+            self._at_barrier.add(client)
+            if len(self._at_barrier) == self.num_clients:
+                self._at_barrier.clear()
+                for each in range(self.num_clients):
+                    self._reply(request, each, ("barrier",))
+        elif request.service_id == SHUT_DOWN:
+            self._farewell = self._farewell or Deadline(FAREWELL_SECONDS)
+        elif (result := self._handlers[request.service_id](*state)) is not None:
+            self._reply(request, client, result if isinstance(result, tuple) else (result,))
+
+    def _reply(self, request: RPCMessage, client: int, state: State) -> None:
+        data, tensors = _services.encode(state)
+        self._replies.append(request._replace(client_id=client, data=data, tensors=tensors))
+
+    def _send_replies(self, deadline: Deadline) -> None:
+        if self._client_ids and not self._dialled:
+            self._sender._dial(_DIAL_TRIES, deadline.left())
+            self._dialled = True
+        while self._replies:
+            reply = self._replies.popleft()
+            try:
+                self._sender.send(reply, reply.client_id, deadline.left())
+            except (QueueFull, Cancelled):
+                self._replies.appendleft(reply)
+                raise

@@ -1,0 +1,55 @@
+"""How dgl.distributed puts a request or a response into an RPC message, and the services that it always has.
+
+Each is a tuple, its state. The tensors in it travel as such, and the rest as a pickle of two lists: their
+positions and their values.
+"""
+
+from __future__ import annotations
+
+import pickle
+from typing import Any
+
+from .. import _arguments
+from .._errors import ArgumentError
+from . import _plain_pickle, _tensor
+from ._errors import PayloadError
+from ._message import RPCMessage
+
+State = tuple[Any, ...]
+
+REGISTER, SHUT_DOWN, COUNT_CLIENTS, BARRIER = BUILT_IN = range(22451, 22455)
+# How long either side, once the job is over, waits for the other's end signal.
+FAREWELL_SECONDS = 5.0
+
+
+def own_service(service_id: int) -> int:
+    service_id = _arguments.integer("service_id", service_id, -(2**31), 2**31 - 1)
+    if service_id in BUILT_IN:
+        raise ArgumentError(f"service {service_id} is one of DGL's own")
+    return service_id
+
+
+def encode(state: State) -> tuple[bytes, list[Any]]:
+    """The data and the tensors of a message."""
+    positions, values, tensors = [], [], []
+    for position, item in enumerate(state):
+        if _tensor.is_tensor(item):
+            tensors.append(item)
+        else:
+            positions.append(position)
+            # A NumPy scalar would be pickled as a call.
+            values.append(item.item() if _tensor.is_instance(item, "numpy", "generic") else item)
+    return pickle.dumps((positions, values), protocol=4), tensors
+
+
+def decode(message: RPCMessage) -> State:
+    pair = _plain_pickle.loads(bytes(message.data))
+    if type(pair) is not tuple or [type(part) for part in pair] != [list, list]:
+        raise PayloadError("the data is not a pair of lists")
+    positions, values = pair
+    places = range(len(values) + len(message.tensors))
+    placed = {at: value for at, value in zip(positions, values) if type(at) is int and at in places}
+    if not len(placed) == len(positions) == len(values):
+        raise PayloadError("the positions in the data do not fit its values")
+    tensors = iter(message.tensors)
+    return tuple(placed[at] if at in placed else next(tensors) for at in places)

@@ -1,0 +1,101 @@
+"""The places into which the library puts what is received.
+
+A slot owns what it holds from the moment that the library fills it, so no Ctrl-C can make that leak.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from ctypes import POINTER, addressof, byref, c_char, c_int32, c_int64, c_void_p
+from typing import Any, Callable
+
+from .. import _abi
+from .._abi import Code
+from .._library import unchecked
+from . import _memory, _tensor
+from ._errors import exception
+from ._message import MESSAGE_LAYOUT, TENSOR_LAYOUT, RPCMessage
+
+NOBODY = -1
+_DATA, _DATA_SIZE = _abi.DglMessage.data.offset, _abi.DglMessage.data_size.offset
+_read_message, _read_tensor = MESSAGE_LAYOUT.unpack_from, TENSOR_LAYOUT.unpack
+_Characters, _Lengths = POINTER(c_char), POINTER(c_int64)
+
+
+class Slot:
+    """Holds nothing, or a message, or the error that takes a dead sender's turn."""
+
+    # Python swallows a KeyboardInterrupt that is raised in a finalizer. This one runs no Python code.
+    __del__ = property(operator.attrgetter("release"))
+    release: Callable[[], object] = int
+
+    # The library's call, and its arguments after the timeout.
+    receive: Callable[..., int]
+    outputs: tuple[object, ...]
+    reusable = True
+
+    def __init__(self) -> None:
+        self.sender, self.error = c_int32(NOBODY), _abi.Error()
+        self._message = _abi.DglMessage()
+        self._data = _Characters.from_buffer(self._message, _DATA)
+        self.release = functools.partial(unchecked("dgl_message_release"), byref(self._message))
+
+    def read(self) -> tuple[Any, int]:
+        """What it holds, and whose that is. The slot does not change."""
+        raise NotImplementedError
+
+    def is_full(self) -> bool:
+        """For a caller that has lost the code of the last call."""
+        return self.sender.value != NOBODY and self.error.code in (Code.OK, Code.PEER)
+
+    def forget_failure(self) -> None:
+        self.sender.value = NOBODY
+        self.error.code = 0
+
+    def salvage(self) -> tuple[Any, int]:
+        """As `read`, for a slot that may hold an error."""
+        if self.error.code == Code.PEER:
+            return exception(self.error, self.sender.value), self.sender.value
+        return self.read()
+
+
+class BytesSlot(Slot):
+    """Keeps its frame as the data of a message, so that both kinds are released alike."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.receive = unchecked("dgl_receiver_recv")
+        data, size = byref(self._message, _DATA), byref(self._message, _DATA_SIZE)
+        self.outputs = (data, size, byref(self.sender), byref(self.error))
+
+    def read(self) -> tuple[Any, int]:
+        return self._data[: self._message.data_size], self.sender.value
+
+
+class MessageSlot(Slot):
+    def __init__(self) -> None:
+        super().__init__()
+        self.receive = unchecked("dgl_receiver_recv_message")
+        self.outputs = (byref(self._message), byref(self.sender), byref(self.error))
+
+    def read(self) -> tuple[Any, int]:
+        _, serial, service, client, server, group, _, size, table, count = _read_message(self._message)
+        tensors = self._tensors(table, count) if count else ()
+        fields = (service, serial, client, server, self._data[:size], tensors, group)
+        return tuple.__new__(RPCMessage, fields), self.sender.value
+
+    def _tensors(self, row: int, count: int) -> tuple[Any, ...]:
+        self.reusable = False  # It lives on as their owner.
+        cursor = c_void_p()
+        characters: Any = _Characters.from_address(addressof(cursor))
+        lengths = _Lengths.from_address(addressof(cursor))
+        tensors = []
+        for _ in range(count):
+            cursor.value = row
+            row_size, start, size, cursor.value, ndim, code, bits, _ = _read_tensor(
+                characters[: TENSOR_LAYOUT.size]
+            )
+            tensors.append(_tensor.incoming(_memory.view_at(start, size, self), lengths[:ndim], (code, bits)))
+            row += row_size
+        return tuple(tensors)
