@@ -51,9 +51,22 @@ add_dependencies(bench-controller controller_bench controller_bench_floor rankca
 add_custom_target(bench-tls COMMAND ${compare_tls} --rounds 5 --case tls/1024 "1024 31" USES_TERMINAL VERBATIM)
 add_dependencies(bench-tls rankcall_command)
 
+add_executable(dgl_bench dgl_bench.c)
+target_link_libraries(dgl_bench PRIVATE rankcall::rankcall)
+set(compare_with_socket ${compare} --baseline socket
+    --ours "'$<TARGET_FILE:dgl_bench>' rankcall" --theirs "'$<TARGET_FILE:dgl_bench>' socket")
+
+# A case's arguments are its kind, the bytes of a message, and how many.
+add_custom_target(bench-dgl-c
+  COMMAND ${compare_with_socket} --rounds 5 --case dgl-c/64B "stream 64 50000" --case dgl-c/4KiB "stream 4096 20000"
+          --case dgl-c/1MiB "stream 1048576 200" --case dgl-c/round-trip "echo 64 2000"
+  USES_TERMINAL VERBATIM)
+add_dependencies(bench-dgl-c dgl_bench)
+
 # The programs check every reply, so short runs keep them working.
 if(NOT CMAKE_CROSSCOMPILING)
   add_test(NAME harness/bench_controller COMMAND ${compare_controllers} --rounds 1 --case small "8 3")
+  add_test(NAME harness/bench_dgl COMMAND ${compare_with_socket} --rounds 1 --case a "stream 64 9" --case b "echo 64 9")
   add_test(NAME harness/bench_tls COMMAND ${compare_tls} --rounds 1 --case small "2 3")
   add_test(NAME harness/bench_scale COMMAND ${drill} scale 8)
 endif()

@@ -58,6 +58,9 @@ target_link_libraries(abi_tests PRIVATE rankcall::rankcall)
 add_suite(adapter adapter_lifetime_test.cpp adapter_sending_test.cpp adapter_setup_test.cpp)
 target_link_libraries(adapter_tests PRIVATE mindio_adapter)
 
+add_suite(dgl abi_fixture.cpp dgl_test.cpp)
+target_link_libraries(dgl_tests PRIVATE rankcall::rankcall)
+
 add_suite(control
   abi_fixture.cpp
   control_actions_test.cpp

@@ -1,23 +1,11 @@
 package dgl
 
 import (
-	"bufio"
-	"errors"
 	"fmt"
-	"io"
 	"sync"
 	"time"
 
 	"rankcall/engine/internal/endpoint"
-)
-
-const (
-	readSize = 64 << 10
-	// frameOverhead is about what a queued frame takes besides its bytes.
-	frameOverhead = 64
-	// A frame is given firstGrant bytes on its length alone, and then growth times as many as have come.
-	firstGrant = 4 << 20
-	growth     = 8
 )
 
 // inbox is one sender's place. Its receiver's lock guards it.
@@ -90,119 +78,4 @@ func (in *inbox) discard(memory Memory) {
 	for len(in.frames) > 0 {
 		memory.Free(in.pop())
 	}
-}
-
-// intake reads one connection into its inbox.
-type intake struct {
-	*Receiver
-	in   *inbox
-	conn *endpoint.Conn
-	news bool // The inbox has changed since that was last announced.
-}
-
-// Read announces only when it is about to wait, so that a burst of frames wakes a caller once.
-func (t *intake) Read(buffer []byte) (int, error) {
-	t.announceNews()
-	return t.conn.Read(buffer)
-}
-
-func (t *intake) announceNews() {
-	if t.news {
-		t.news = false
-		t.mu.announce()
-	}
-}
-
-func (t *intake) run() {
-	defer t.conn.Close()
-	source := bufio.NewReaderSize(t, readSize)
-	if _, err := source.Peek(1); err != nil {
-		t.mu.change(func() { t.vacate(t.in) })
-		return
-	}
-	t.mu.change(func() { t.settle() })
-	var err error
-	for more := true; more && err == nil; {
-		more, err = t.readFrame(source)
-	}
-	t.mu.change(func() {
-		if !t.in.ended {
-			t.in.end(err)
-		}
-	})
-}
-
-// readFrame is false after the end signal, or once the inbox has been ended.
-func (t *intake) readFrame(source *bufio.Reader) (more bool, err error) {
-	length, err := source.Peek(lengthSize)
-	switch {
-	case err == io.EOF && len(length) == 0:
-		return false, errors.New("it closed the connection without the end signal")
-	case err != nil:
-		return false, cutShort("a frame's length", len(length), lengthSize, err)
-	}
-	size := int64(le.Uint64(length))
-	_, _ = source.Discard(lengthSize)
-	switch limit := t.config.QueueSize; {
-	case size < 0:
-		return false, fmt.Errorf("a frame has the negative length %d", size)
-	case size > limit:
-		return false, fmt.Errorf("a frame has %d bytes, and the queue %d", size, limit)
-	case size == 0 || !t.reserve(size):
-		return false, nil
-	}
-
-	frame, err := t.readBody(source, int(size))
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.in.coming = 0; err != nil || t.in.ended {
-		t.config.Memory.Free(frame)
-		return false, err
-	}
-	t.in.frames, t.news = append(t.in.frames, frame), true
-	return true, nil
-}
-
-// reserve waits until the queue has room for a frame. It is false if the inbox has been ended instead.
-func (t *intake) reserve(size int64) bool {
-	in, limit := t.in, t.config.QueueSize
-	full := func() bool {
-		return !in.ended && (in.bytes+size > limit || in.bytes+size+frameOverhead*int64(len(in.frames)) > limit+queueSlack)
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if in.coming = size; full() {
-		t.mu.Unlock()
-		t.news = true // This length may show that the message in front is malformed.
-		t.announceNews()
-		for t.mu.Lock(); full(); {
-			in.room.Wait()
-		}
-	}
-	in.bytes += size
-	return !in.ended
-}
-
-func (t *intake) readBody(source io.Reader, size int) (frame []byte, err error) {
-	for have := 0; have < size; have = len(frame) {
-		grown := t.config.Memory.Grow(frame, min(size, max(firstGrant, growth*have)))
-		if grown == nil {
-			return frame, fmt.Errorf("there is no memory for a frame of %d bytes", size)
-		}
-		frame = grown
-		if n, err := io.ReadFull(source, frame[have:]); err != nil {
-			return frame, cutShort("a frame", have+n, size, err)
-		}
-	}
-	return frame, nil
-}
-
-func cutShort(what string, have, size int, cause error) error {
-	if cause == io.EOF || cause == io.ErrUnexpectedEOF {
-		cause = errHungUp
-	}
-	if have == 0 && size == lengthSize {
-		return bare(cause)
-	}
-	return fmt.Errorf("%s was cut after %d of %d bytes: %w", what, have, size, bare(cause))
 }

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -35,6 +36,9 @@ func Check(address string, mayExpose bool) error {
 	}
 	if ip, err := netip.ParseAddr(host); err == nil {
 		return checkExposure(ip, mayExpose)
+	}
+	if strings.Trim(host, "0123456789.") == "" { // The C library would read 127.0.0 as 127.0.0.0.
+		return fmt.Errorf("%w: %q is not a valid IP address", action.ErrArgument, host)
 	}
 	return nil
 }

@@ -1,0 +1,302 @@
+package dgl
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"rankcall/engine/action"
+)
+
+func freeAddress(t *testing.T) string {
+	r := listen(t, Config{}, 1)
+	require.NoError(t, r.Close())
+	return r.Addr()
+}
+
+// As DGL's SendAndRecv.
+func TestThreeSendersAndThreeReceiversThatStartLate(t *testing.T) {
+	config, text := Config{QueueSize: 512000, MaxThreadCount: 2}, []byte("123456789")
+	var addresses []string
+	for host := range 3 { // On hosts of their own, no other test can take their ports meanwhile.
+		addresses = append(addresses, strings.Replace(freeAddress(t), "127.0.0.1", "127.0.7."+strconv.Itoa(host+1), 1))
+	}
+	var senders sync.WaitGroup
+	defer senders.Wait()
+	for range 3 {
+		s := newSender(t, config)
+		for id, address := range addresses {
+			require.NoError(t, s.ConnectReceiver(address, id))
+		}
+		require.ErrorContains(t, s.ConnectReceiverFinalize(briefly(t), 1024), "receivers 0-2 have not been reached")
+		senders.Go(func() {
+			assert.NoError(t, s.ConnectReceiverFinalize(patiently(t), 1024))
+			for i := range 20 * len(addresses) {
+				assert.NoError(t, s.Send(patiently(t), text, i%len(addresses)))
+			}
+			assert.NoError(t, s.Finalize(patiently(t)))
+		})
+	}
+	for _, address := range addresses {
+		r, err := NewReceiver(config)
+		require.NoError(t, err)
+		senders.Go(func() {
+			assert.NoError(t, r.Wait(patiently(t), address, 3))
+			for i := range 60 {
+				var data []byte
+				var err error
+				if i < 30 {
+					data, err = r.RecvFrom(patiently(t), i/10)
+				} else {
+					data, _, err = r.Recv(patiently(t))
+				}
+				assert.NoError(t, err)
+				assert.Equal(t, text, data)
+			}
+			assert.NoError(t, r.Finalize(patiently(t)))
+		})
+	}
+}
+
+// As DGL's SendAndRecvTimeout, and its own timeout holds while another sender has frames.
+func TestAReceiveTimesOut(t *testing.T) {
+	r := listen(t, Config{}, 2)
+	write(t, dialBare(t, r), framed([]byte("a"), []byte("b")))
+	dialBare(t, r)
+	until(t, &r.mu, func() bool { return len(r.inboxes[0].frames) == 2 })
+	_, err := r.RecvFrom(briefly(t), 1)
+	assert.ErrorIs(t, err, Status(3406))
+	for range 2 {
+		_, _, err = r.Recv(atOnce(t))
+		require.NoError(t, err)
+	}
+	_, _, err = r.Recv(briefly(t))
+	assert.ErrorIs(t, err, Status(3406))
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
+}
+
+// As DGL's TCPSocketBind.
+func TestWhatCannotBeBoundIsAnError(t *testing.T) {
+	r, err := NewReceiver(Config{})
+	require.NoError(t, err)
+	assert.ErrorContains(t, r.Listen("tcp://127.0.0:50049", 1), "127.0.0")
+	assert.ErrorContains(t, r.Listen(listen(t, Config{}, 1).Addr(), 1), "in use")
+	assert.ErrorIs(t, r.Listen(anyPort, 0), action.ErrArgument)
+}
+
+// As DGL's test of its message queue. The writer is held back, so nothing leaves.
+func TestAQueueCountsPayloadBytes(t *testing.T) {
+	address, _ := listenBare(t)
+	s := connect(t, Config{QueueSize: 5}, address)
+	o := s.outboxes[0]
+	send := func(text string) error { return s.Send(atOnce(t), []byte(text), 0) }
+	s.mu.change(func() { o.unsent++ })
+	require.NoError(t, send("111"))
+	require.NoError(t, send("22"))
+	assert.ErrorIs(t, send("xxxx"), Status(3404))
+
+	s.mu.change(func() { o.unsent--; o.work.Signal() })
+	require.NoError(t, s.Send(patiently(t), []byte("55555"), 0))
+	assert.ErrorIs(t, send("666666"), Status(3401))
+	assert.ErrorIs(t, send(""), Status(3402))
+	require.NoError(t, s.Drain(patiently(t)))
+	assert.ErrorIs(t, send("1"), Status(3403))
+}
+
+func TestOneSenderThatEndsTwiceDoesNotCloseTheReceiver(t *testing.T) {
+	r := listen(t, Config{}, 2)
+	first, second := connect(t, Config{}, r.Addr()), connect(t, Config{}, r.Addr())
+	require.NoError(t, errors.Join(first.Finalize(patiently(t)), first.Finalize(patiently(t))))
+	_, _, err := r.Recv(briefly(t))
+	assert.ErrorIs(t, err, ErrEmpty)
+	require.NoError(t, second.Finalize(patiently(t)))
+	_, _, err = r.Recv(patiently(t))
+	assert.ErrorIs(t, err, ErrClosed)
+}
+
+func TestConcurrentMessagesNeverInterleave(t *testing.T) {
+	const producers, each = 100, 100
+	r := listen(t, Config{QueueSize: 4000}, 1)
+	s := connect(t, Config{QueueSize: 4000}, r.Addr())
+	ctx := patiently(t)
+	var sending, receiving sync.WaitGroup
+	for producer := range producers {
+		sending.Go(func() {
+			for i := range each {
+				part := Tensor{Uint, 8, []int64{int64(1 + producer)}, bytes.Repeat([]byte{byte(i)}, 1+producer)}
+				assert.NoError(t, s.SendMessage(ctx, &Message{ClientID: int32(producer), Seq: int64(i), Tensors: []Tensor{part, part}}, 0))
+			}
+		})
+	}
+	var counts [4]int
+	for consumer := range counts {
+		receiving.Go(func() {
+			next := map[int32]int64{}
+			for m, _, err := r.RecvMessage(ctx); err == nil; m, _, err = r.RecvMessage(ctx) {
+				want := bytes.Repeat([]byte{byte(m.Seq)}, 1+int(m.ClientID))
+				assert.True(t, bytes.Equal(want, m.Tensors[0].Data) && bytes.Equal(want, m.Tensors[1].Data) && m.Seq >= next[m.ClientID])
+				next[m.ClientID] = m.Seq + 1
+				counts[consumer]++
+			}
+		})
+	}
+	sending.Wait()
+	require.NoError(t, s.Finalize(ctx))
+	receiving.Wait()
+	require.NoError(t, ctx.Err(), "every consumer learns of the end")
+	assert.Equal(t, producers*each, counts[0]+counts[1]+counts[2]+counts[3])
+}
+
+func TestSendersAreServedInTurn(t *testing.T) {
+	r := listen(t, Config{}, 3)
+	for _, frames := range []int{4, 1, 2} {
+		write(t, dialBare(t, r), bytes.Repeat(framed([]byte("x")), frames))
+	}
+	until(t, &r.mu, func() bool { return len(r.inboxes[0].frames)+len(r.inboxes[1].frames)+len(r.inboxes[2].frames) == 7 })
+	var order []int
+	for range 7 {
+		_, sender, err := r.Recv(atOnce(t))
+		require.NoError(t, err)
+		order = append(order, sender)
+	}
+	assert.Equal(t, []int{0, 1, 2, 0, 2, 0, 0}, order)
+}
+
+func TestASlowReceiverCostsOnlyTheQueues(t *testing.T) {
+	const queueSize = 6 << 20
+	memory := counted(t)
+	slow, quick := listen(t, Config{QueueSize: queueSize, Memory: memory}, 1), listen(t, Config{}, 1)
+	s := connect(t, Config{QueueSize: queueSize}, slow.Addr(), quick.Addr())
+	body := func(i int) []byte { return bytes.Repeat([]byte{byte(i)}, 1+i*i*4099%(5<<20)) }
+	sent := 0
+	for ; s.Send(within(t, 100*time.Millisecond), body(sent), 0) == nil; sent++ {
+		require.Less(t, sent, 500, "the queues never fill")
+	}
+	require.NoError(t, s.Send(atOnce(t), body(9), 1), "another receiver has a queue of its own")
+	require.ErrorContains(t, s.Drain(briefly(t)), "yet to take")
+	memory.Lock()
+	assert.LessOrEqual(t, memory.peak, queueSize)
+	memory.Unlock()
+
+	for i := range sent {
+		data, _, err := slow.Recv(patiently(t))
+		require.NoError(t, err)
+		require.True(t, bytes.Equal(body(i), data))
+		memory.Free(data)
+	}
+	require.NoError(t, s.Drain(patiently(t)))
+	require.NoError(t, slow.Drain(patiently(t)))
+}
+
+func TestTinyFramesCannotOutgrowAQueue(t *testing.T) {
+	const queueSize = 1 << 20
+	r := listen(t, Config{QueueSize: queueSize}, 1)
+	write(t, dialBare(t, r), bytes.Repeat(framed([]byte("x")), 90_000))
+	in := &r.inboxes[0]
+	until(t, &r.mu, func() bool { return in.coming > 0 && len(in.frames)*(frameOverhead+1) >= queueSize+queueSlack })
+	time.Sleep(20 * time.Millisecond)
+	until(t, &r.mu, func() bool { return len(in.frames) < 81_000 })
+}
+
+func TestAProbeGivesItsPlaceBack(t *testing.T) {
+	r := listen(t, Config{}, 1)
+	require.NoError(t, dialBare(t, r).Close())
+	until(t, &r.mu, func() bool { return len(r.free) == 1 })
+	require.ErrorContains(t, r.Wait(briefly(t), anyPort, 1), "0 of 1 senders")
+
+	lingering := dialBare(t, r)
+	require.NoError(t, r.Wait(patiently(t), anyPort, 1), "a real sender is silent too")
+	require.NoError(t, connect(t, Config{}, r.Addr()).Send(patiently(t), []byte("x"), 0))
+	require.NoError(t, lingering.Close())
+	data, err := r.RecvFrom(patiently(t), 0)
+	require.NoError(t, err)
+	assert.Equal(t, "x", string(data))
+}
+
+func TestAReceiverThatDiesIsNamed(t *testing.T) {
+	address, accept := listenBare(t)
+	healthy := listen(t, Config{}, 1)
+	s := connect(t, Config{QueueSize: 1 << 20}, healthy.Addr(), address)
+	doomed := accept()
+	for s.Send(briefly(t), make([]byte, 1<<20), 1) == nil {
+	}
+	time.AfterFunc(10*time.Millisecond, func() { _ = doomed.Close() })
+	var err error
+	for err == nil {
+		err = s.Send(patiently(t), make([]byte, 1<<20), 1)
+	}
+	assert.ErrorContains(t, err, "receiver 1 at "+strings.TrimPrefix(address, scheme))
+	require.NoError(t, s.Send(patiently(t), []byte("x"), 0))
+	assert.ErrorContains(t, s.Finalize(patiently(t)), "not delivered")
+	_, _, err = healthy.Recv(patiently(t))
+	assert.NoError(t, err)
+}
+
+func TestAReceiverThatLeavesWithEverythingIsNoFailure(t *testing.T) {
+	address, accept := listenBare(t)
+	s := connect(t, Config{}, address)
+	require.NoError(t, s.Send(patiently(t), []byte("x"), 0))
+	conn := accept()
+	_, err := io.ReadFull(conn, make([]byte, 9))
+	require.NoError(t, errors.Join(err, conn.Close()))
+	until(t, &s.mu, func() bool { return s.outboxes[0].err != nil })
+	assert.ErrorIs(t, s.Send(patiently(t), []byte("x"), 0), errHungUp)
+	assert.NoError(t, s.Finalize(patiently(t)))
+}
+
+func TestReceiversThatAreNotThereAreNamedAndDialledAgain(t *testing.T) {
+	s, there := newSender(t, Config{}), listen(t, Config{}, 2)
+	nowhere := strings.Replace(freeAddress(t), "127.0.0.1", "127.0.7.9", 1)
+	for id, address := range []string{there.Addr(), nowhere, nowhere} {
+		require.NoError(t, s.ConnectReceiver(address, id))
+	}
+	assert.ErrorContains(t, s.ConnectReceiverFinalize(patiently(t), 1), "receivers 1-2 failed")
+	assert.ErrorIs(t, s.Send(patiently(t), []byte("x"), 1), action.ErrState)
+	assert.ErrorIs(t, s.ConnectReceiver(nowhere, 0), action.ErrState)
+	require.NoError(t, s.ConnectReceiver(there.Addr(), 1))
+	assert.ErrorContains(t, s.ConnectReceiverFinalize(patiently(t), 1), "receiver 2 cannot be reached")
+	assert.NoError(t, s.Send(patiently(t), []byte("x"), 1))
+}
+
+func TestClosingEndsEveryWait(t *testing.T) {
+	r := listen(t, Config{QueueSize: 1 << 20, Memory: counted(t)}, 3)
+	s := connect(t, Config{QueueSize: 1 << 20}, r.Addr())
+	for s.Send(briefly(t), make([]byte, 1<<20), 0) == nil {
+	}
+	var waits sync.WaitGroup
+	waits.Go(func() { assert.ErrorIs(t, r.Wait(patiently(t), anyPort, 3), ErrClosed) })
+	waits.Go(func() { _, err := r.RecvFrom(patiently(t), 1); assert.ErrorIs(t, err, ErrClosed) })
+	waits.Go(func() {
+		var err error
+		for err == nil {
+			err = s.Send(patiently(t), make([]byte, 1<<20), 0)
+		}
+		assert.ErrorIs(t, err, ErrClosed)
+	})
+	assert.ErrorIs(t, s.Finalize(briefly(t)), context.DeadlineExceeded)
+	assert.ErrorContains(t, r.Finalize(briefly(t)), "senders 0 have not ended")
+	waits.Wait()
+}
+
+func TestHostNamesAndIPv6(t *testing.T) {
+	for _, host := range []string{"localhost", "[::1]"} {
+		r, err := NewReceiver(Config{})
+		require.NoError(t, err)
+		require.NoError(t, r.Listen(scheme+host+":0", 1))
+		_, port, _ := net.SplitHostPort(strings.TrimPrefix(r.Addr(), scheme))
+		require.NoError(t, connect(t, Config{}, scheme+host+":"+port).Send(patiently(t), []byte(host), 0))
+		data, _, err := r.Recv(patiently(t))
+		require.NoError(t, errors.Join(err, r.Close()))
+		assert.Equal(t, host, string(data))
+	}
+}

@@ -1,0 +1,149 @@
+package dgl
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"net"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) {
+	_ = errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.nofailfile", "true")) // The command line overrides these.
+	goleak.VerifyTestMain(m)
+}
+
+const (
+	// patience bounds every wait for something that should happen at once, however busy the machine is.
+	patience = 30 * time.Second
+	anyPort  = "tcp://127.0.0.1:0"
+)
+
+func within(t testing.TB, d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), d)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func patiently(t testing.TB) context.Context { return within(t, patience) }
+func briefly(t testing.TB) context.Context   { return within(t, 30*time.Millisecond) }
+func atOnce(t testing.TB) context.Context    { return within(t, 0) }
+
+// until waits for something of the state that a monitor guards.
+func until(t testing.TB, m *monitor, holds func() bool) {
+	t.Helper()
+	require.Eventually(t, func() bool {
+		m.Lock()
+		defer m.Unlock()
+		return holds()
+	}, patience, time.Millisecond)
+}
+
+func listen(t testing.TB, config Config, senders int) *Receiver {
+	r, err := NewReceiver(config)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, r.Close()) })
+	require.NoError(t, r.Listen(anyPort, senders))
+	return r
+}
+
+func newSender(t testing.TB, config Config) *Sender {
+	s, err := NewSender(config)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, s.Close()) })
+	return s
+}
+
+// connect numbers the addresses from 0.
+func connect(t testing.TB, config Config, addresses ...string) *Sender {
+	s := newSender(t, config)
+	for id, address := range addresses {
+		require.NoError(t, s.ConnectReceiver(address, id))
+	}
+	require.NoError(t, s.ConnectReceiverFinalize(patiently(t), 1))
+	return s
+}
+
+// dialBare is a sender whose bytes the test writes. It returns once it has the next place.
+func dialBare(t testing.TB, r *Receiver) net.Conn {
+	r.mu.Lock()
+	free := len(r.free)
+	r.mu.Unlock()
+	conn, err := net.Dial("tcp", strings.TrimPrefix(r.Addr(), scheme))
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	until(t, &r.mu, func() bool { return len(r.free) == max(free-1, 0) })
+	return conn
+}
+
+// listenBare is a receiver whose bytes the test reads.
+func listenBare(t testing.TB) (address string, accept func() net.Conn) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	return scheme + listener.Addr().String(), func() net.Conn {
+		conn, err := listener.Accept()
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = conn.Close() })
+		return conn
+	}
+}
+
+func length(n int64) []byte { return le.AppendUint64(nil, uint64(n)) }
+
+func framed(bodies ...[]byte) (wire []byte) {
+	for _, body := range bodies {
+		wire = append(append(wire, length(int64(len(body)))...), body...)
+	}
+	return wire
+}
+
+func write(t testing.TB, conn net.Conn, wire []byte) {
+	_, err := conn.Write(wire)
+	require.NoError(t, err)
+}
+
+// countedMemory knows what has been taken and not freed.
+type countedMemory struct {
+	sync.Mutex
+	sizes      map[*byte]int
+	held, peak int
+}
+
+func (m *countedMemory) Grow(old []byte, size int) []byte {
+	grown := heap{}.Grow(old, size)
+	m.Free(old)
+	m.Lock()
+	defer m.Unlock()
+	m.sizes[&grown[0]], m.held = size, m.held+size
+	m.peak = max(m.peak, m.held)
+	return grown
+}
+
+func (m *countedMemory) Free(frame []byte) {
+	if cap(frame) == 0 {
+		return
+	}
+	m.Lock()
+	defer m.Unlock()
+	size, known := m.sizes[&frame[:1][0]]
+	if !known {
+		panic("freed twice, or not from its start")
+	}
+	m.held -= size
+	delete(m.sizes, &frame[:1][0])
+}
+
+// counted must be called before the receiver is made, so that it checks after that has been closed.
+func counted(t testing.TB) *countedMemory {
+	m := &countedMemory{sizes: map[*byte]int{}}
+	t.Cleanup(func() { assert.Zero(t, m.held, "bytes that were never freed") })
+	return m
+}
