@@ -15,12 +15,14 @@ MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all library demo preload install aarch64 portable wheel portable-wheel abi-update
 .PHONY: test test-go test-native test-python test-long test-slow test-asan test-aarch64 test-portable
-.PHONY: soak test-planted test-partition test-wheel test-torch bench bench-python lint format clean
+.PHONY: soak test-planted test-partition test-wheel test-torch test-dgl bench bench-python bench-dgl lint format clean
 
 # Python environments. Each is made from the file of its name in .ci/requirements.
 TOOLS := $(BUILD)/tools
 PYTEST := $(BUILD)/pytest
 TORCH := $(BUILD)/torch
+# This one is from conda-forge.
+DGL := $(BUILD)/dgl
 WITH_PACKAGE := PYTHONPATH="$(CURDIR)/capi/python" RANKCALL_LIBRARY="$(abspath $(BUILD))/lib/librankcall.so"
 
 CTEST := ctest --output-on-failure --no-tests=error --parallel $(TEST_JOBS)
@@ -123,7 +125,7 @@ test-native: all
 test-python: library $(PYTEST)/ready
 	$(WITH_PACKAGE) $(PYTEST)/bin/pytest tests/python
 
-test-long: test-slow soak test-planted test-partition test-wheel test-torch test-asan test-aarch64
+test-long: test-slow soak test-planted test-partition test-wheel test-torch test-dgl test-asan test-aarch64
 	$(MAKE) test-portable ARCH=x86_64
 	$(MAKE) test-portable ARCH=aarch64
 
@@ -160,6 +162,12 @@ $(BUILD)/python-%/ready:
 test-torch: library $(TORCH)/ready
 	$(WITH_PACKAGE) $(TORCH)/bin/pytest tests/torch
 
+# DGL's client picks its port by listening on every interface, so the tests get a network with only loopback.
+test-dgl: library $(DGL)/ready
+	@$(call need,ip,iproute2)
+	$(WITH_PACKAGE) unshare --map-root-user --net sh -c \
+	    'ip link set lo up && exec $(DGL)/bin/python -m pytest -o pythonpath=tests/python tests/dgl'
+
 test-asan:
 	cmake -S . -B $(BUILD)/asan -DRANKCALL_ASAN=ON
 	$(call build,$(BUILD)/asan,all)
@@ -178,10 +186,13 @@ test-portable: portable
 
 # ---- Benchmarks ----
 
-bench: bench-engine bench-controller bench-tls bench-python
+bench: bench-engine bench-controller bench-tls bench-python bench-dgl
 
 bench-python: library $(TORCH)/ready
 	@$(WITH_PACKAGE) $(TORCH)/bin/python cpp_harness/bench/python_call.py
+
+bench-dgl: library $(DGL)/ready
+	@$(WITH_PACKAGE) $(DGL)/bin/python cpp_harness/bench/dgl_messages.py
 
 bench-%: $(ALL_CONFIGURED)
 	@$(call build,$(BUILD),$@)
@@ -215,6 +226,12 @@ $(TOOLS)/ready $(PYTEST)/ready $(TORCH)/ready: $(BUILD)/%/ready: .ci/requirement
 	touch $@
 
 $(TORCH)/ready: .ci/requirements/pytest.txt
+
+$(DGL)/ready: .ci/requirements/dgl-conda.txt
+	$(if $(CONDA),,$(error install micromamba to fetch DGL))
+	rm -rf $(@D)
+	$(CONDA_CREATE) --file $<
+	touch $@
 
 clean:
 	rm -rf $(BUILD)

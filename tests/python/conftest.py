@@ -6,8 +6,9 @@ import pytest
 
 import rankcall
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("dgl_support", "support")
 
+from dgl_support import Network  # noqa: E402
 from support import ANY_PORT, PATIENCE, Python  # noqa: E402
 
 collect_ignore = ["install"]  # It is slow, so it runs only when it is named.
@@ -37,6 +38,12 @@ def python(cleanup):
         return process
 
     return start
+
+
+@pytest.fixture
+def network(cleanup):
+    """Makes DGL's senders and receivers."""
+    return Network(cleanup)
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ from .. import _arguments
 from .._errors import NetworkError, Timeout
 from . import _address_file, _services
 from ._address_file import Address
-from ._endpoint import DEFAULT_QUEUE_SIZE, MAX_ID, Deadline
+from ._endpoint import DEFAULT_QUEUE_SIZE, MAX_ID
 from ._errors import PayloadError, PeerError, QueueClosed
 from ._message import RPCMessage
-from ._node import Node
+from ._node import Deadline, Node
 from ._services import BARRIER, COUNT_CLIENTS, FAREWELL_SECONDS, REGISTER, SHUT_DOWN, State
 
 # For joining and leaving, where a client waits for all the others.
@@ -42,7 +42,7 @@ class Client(Node):
         queue_size: int = DEFAULT_QUEUE_SIZE,
     ) -> None:
         """Registers with every server, and waits until all clients have. `num_servers` are one machine's."""
-        servers, deadline = _address_file.read(ip_config, num_servers), Deadline(timeout)
+        servers = _address_file.read(ip_config, num_servers)
         self.server_count = len(servers)
         self.client_id = -1
         self._group_id = _arguments.integer("group_id", group_id, 0, MAX_ID)
@@ -50,8 +50,10 @@ class Client(Node):
         self._unclaimed: collections.deque[RPCMessage] = collections.deque()
         self._abandoned: set[int] = set()  # The serials of calls that ended without their response.
         self._at_barrier = False
-        super().__init__(queue_size)
+        self._server_ids: dict[int, int] = {}  # By connection. Only a response tells whose it is.
+        super().__init__(len(servers), queue_size)
         try:
+            deadline = Deadline(self, timeout)
             self._register(servers, deadline)
             self._send(0, COUNT_CLIENTS, (self.client_id,), deadline)
             self.num_clients = self._number(COUNT_CLIENTS, deadline)
@@ -75,10 +77,12 @@ class Client(Node):
 
     def call(self, server_id: int, service_id: int, *state: Any, timeout: float | None = None) -> State:
         """Sends a request, and returns the state of its response. After Timeout that response is dropped."""
-        deadline = Deadline(timeout)
+        deadline = Deadline(self, timeout)
         serial = self._send(server_id, _services.own_service(service_id), state, deadline)
         self._abandoned.add(serial)
-        response = self._next(lambda each: each.msg_seq == serial and each.service_id == service_id, deadline)
+        response = self._next(
+            server_id, lambda each: each.msg_seq == serial and each.service_id == service_id, deadline
+        )
         if response is None:
             raise Timeout(f"server {server_id} has not answered a request for service {service_id}")
         self._abandoned.discard(serial)
@@ -86,13 +90,14 @@ class Client(Node):
 
     def send_request(self, server_id: int, service_id: int, *state: Any, timeout: float | None = None) -> int:
         """Returns the request's msg_seq without waiting. A response, if any, comes from `recv_response`."""
-        return self._send(server_id, _services.own_service(service_id), state, Deadline(timeout))
+        return self._send(server_id, _services.own_service(service_id), state, Deadline(self, timeout))
 
     def recv_response(self, timeout: float | None = None) -> Response | None:
         """The next response to any `send_request`, or None if the timeout passes."""
         response = self._next(
+            None,
             lambda each: each.service_id not in _services.BUILT_IN and each.msg_seq not in self._abandoned,
-            Deadline(timeout),
+            Deadline(self, timeout),
         )
         if response is None:
             return None
@@ -100,17 +105,17 @@ class Client(Node):
 
     def barrier(self, timeout: float | None = None) -> None:
         """Waits until all clients have called it. After Timeout, calling again waits at the same barrier."""
-        deadline = Deadline(timeout)
+        deadline = Deadline(self, timeout)
         if not self._at_barrier:  # DGL's server counts requests, not clients.
             self._send(0, BARRIER, ("barrier", self._group_id), deadline)
             self._at_barrier = True
-        if self._next(lambda each: each.service_id == BARRIER, deadline) is None:
+        if self._next(0, lambda each: each.service_id == BARRIER, deadline) is None:
             raise Timeout("not all clients have come to the barrier")
         self._at_barrier = False
 
     def finalize(self, timeout: float | None = _JOB_SECONDS) -> None:
         """The exit step: a barrier, after which client 0 stops the servers. It closes in any case."""
-        deadline = Deadline(timeout)
+        deadline = Deadline(self, timeout)
         if self._sender.closed:
             return
         try:
@@ -132,7 +137,7 @@ class Client(Node):
 
     def _hear_out(self) -> None:
         """Drops what comes until the servers have ended, since a failed write would kill DGL's."""
-        deadline = Deadline(FAREWELL_SECONDS)
+        deadline = Deadline(self, FAREWELL_SECONDS)
         with contextlib.suppress(QueueClosed):
             while left := deadline.left():
                 with contextlib.suppress(PeerError):
@@ -145,13 +150,17 @@ class Client(Node):
         self._sender.send(request, server_id, deadline.left())
         return serial
 
-    def _next(self, is_wanted: Callable[[RPCMessage], bool], deadline: Deadline) -> RPCMessage | None:
+    def _next(
+        self, server_id: int | None, is_wanted: Callable[[RPCMessage], bool], deadline: Deadline
+    ) -> RPCMessage | None:
+        """The first wanted response, which is to come from that server or from any."""
         for index, response in enumerate(self._unclaimed):
             if is_wanted(response):
                 del self._unclaimed[index]
                 return response
-        while received := self._receiver.recv_message(deadline.left()):
-            response = received[0]
+        while received := self._receive_for(server_id, deadline):
+            response, connection = received
+            self._server_ids[connection] = response.server_id
             if is_wanted(response):
                 return response
             if response.service_id not in _services.BUILT_IN and response.msg_seq in self._abandoned:
@@ -162,8 +171,21 @@ class Client(Node):
                 break
         return None
 
+    def _receive_for(self, awaited: int | None, deadline: Deadline) -> tuple[RPCMessage, int] | None:
+        def check_departure(connection: int) -> None:
+            # At the last barrier, the other servers may be stopped before server 0's word gets here.
+            if awaited not in self._server_ids.values() or self._server_ids.get(connection) == awaited:
+                raise PeerError("it has stopped", connection)
+
+        try:
+            return self._receive(deadline, check_departure)
+        except PeerError as cause:
+            server = None if cause.peer is None else self._server_ids.get(cause.peer)
+            name = "a server that has not answered yet" if server is None else f"server {server}"
+            raise PeerError(f"{name}: {cause}", server) from None
+
     def _number(self, service_id: int, deadline: Deadline) -> int:
-        response = self._next(lambda each: each.service_id == service_id, deadline)
+        response = self._next(0, lambda each: each.service_id == service_id, deadline)
         if response is None:
             raise Timeout("server 0 has not answered the registration")
         state = _services.decode(response)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import time
 from typing import Callable
 
 from .. import _abi, _arguments
@@ -30,16 +29,6 @@ def first_slice(timeout: float) -> ctypes.c_int64:
 
 def after_first_slice(timeout: float | None) -> float | None:
     return None if timeout is None else max(timeout - SLICE_SECONDS, 0)
-
-
-class Deadline:
-    """One timeout that several waits share."""
-
-    def __init__(self, timeout: float | None) -> None:
-        self._end = time.monotonic() + _arguments.patience(timeout)
-
-    def left(self) -> float:
-        return max(self._end - time.monotonic(), 0)
 
 
 class Endpoint(Closable):

@@ -40,9 +40,11 @@ class QueueFull(StatusError, Timeout):
 
 
 class PeerError(Error, ConnectionError):
-    """A peer died, or sent bad bytes. `peer` is the sender's number or the receiver's id, if it is known."""
+    """A peer died, left too soon or sent bad bytes. `peer` is its number or id, if that is known."""
 
-    peer: int | None = None
+    def __init__(self, message: str, peer: int | None = None) -> None:
+        super().__init__(message)
+        self.peer = peer
 
 
 class PayloadError(Error, ValueError):
@@ -63,7 +65,5 @@ _EXCEPTIONS: dict[int, type[Error]] = {
 def exception(error: _abi.Error, peer: int | None = None) -> Error:
     if error.code not in _EXCEPTIONS:
         return _library.exception(error)
-    made = _EXCEPTIONS[error.code](error.message.decode(errors="replace"))
-    if isinstance(made, PeerError):
-        made.peer = peer
-    return made
+    message = error.message.decode(errors="replace")
+    return PeerError(message, peer) if error.code == Code.PEER else _EXCEPTIONS[error.code](message)

@@ -94,7 +94,8 @@ class Receiver(Endpoint):
                     slot = kind()
                 code = slot.receive(self._handle, source, ms, *slot.outputs)
                 if code and (code := self._persist(code, slot, source, timeout, cancels)) == _EMPTY:
-                    slot, empty = None, slot  # Another thread may fill it at once.
+                    empty = slot
+                    slot = None  # Another thread may fill it as soon as it is spare.
                     empty.forget_failure()
                     spare.append(empty)
                     return None

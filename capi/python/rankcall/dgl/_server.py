@@ -10,10 +10,10 @@ from .. import _abi, _arguments
 from .._errors import ArgumentError, Timeout
 from .._logs import logger
 from . import _address_file, _services
-from ._endpoint import DEFAULT_QUEUE_SIZE, Deadline
+from ._endpoint import DEFAULT_QUEUE_SIZE
 from ._errors import Cancelled, PayloadError, PeerError, QueueClosed, QueueFull
 from ._message import RPCMessage
-from ._node import Node
+from ._node import Deadline, Node
 from ._services import BARRIER, COUNT_CLIENTS, FAREWELL_SECONDS, REGISTER, SHUT_DOWN, State
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
@@ -43,8 +43,8 @@ class Server(Node):
         self._dialled = False
         self._at_barrier: set[int] = set()
         self._replies: collections.deque[RPCMessage] = collections.deque()  # Not yet queued.
-        self._farewell: Deadline | None = None  # Set when client 0 has ended the job.
-        super().__init__(queue_size)
+        self._stopping = False  # Client 0 has ended the job.
+        super().__init__(self.num_clients, queue_size)
         try:
             self._receiver.listen(str(servers[self.server_id]), self.num_clients)
         except BaseException:
@@ -70,17 +70,18 @@ class Server(Node):
     def serve(self, timeout: float | None = None) -> None:
         """Runs handlers on this thread until the clients have left by the exit step, and then closes.
 
-        It raises Timeout, PeerError when a client dies, and whatever a handler raises. After any of them it
-        may be called again. A request that makes no sense is logged and dropped.
+        It raises Timeout, PeerError when a client dies or deserts, and whatever a handler raises. After those
+        it may be called again. A request that makes no sense is logged and dropped.
         """
-        deadline = Deadline(timeout)
-        while self._farewell is None:
-            if not (self._step(deadline) and deadline.left()) and self._farewell is None:
+        deadline = Deadline(self, timeout)
+        while not self._stopping:
+            if not (self._step(deadline) and deadline.left()) and not self._stopping:
                 self._send_replies(deadline)
                 raise Timeout(self._progress())
         # Requests that want no response may have been overtaken by client 0's word.
+        farewell = Deadline(self, FAREWELL_SECONDS)
         with contextlib.suppress(QueueClosed, QueueFull):
-            while self._step(self._farewell):
+            while self._step(farewell) and farewell.left():
                 pass
         try:
             self._sender.finalize(FAREWELL_SECONDS)
@@ -101,13 +102,11 @@ class Server(Node):
         """Takes and handles one request, if one comes in time."""
         self._send_replies(deadline)
         try:
-            received = self._receiver.recv_message(deadline.left())
+            received = self._receive(deadline, self._check_departure)
         except PeerError as cause:
-            if cause.peer not in self._client_ids:
-                raise
-            named = PeerError(f"client {self._client_ids[cause.peer]}: {cause}")
-            named.peer = self._client_ids[cause.peer]
-            raise named from None
+            client = None if cause.peer is None else self._client_ids.get(cause.peer)
+            name = "a client that has no id yet" if client is None else f"client {client}"
+            raise PeerError(f"{name}: {cause}", client) from None
         if received is None:
             return False
         request, connection = received
@@ -122,6 +121,13 @@ class Server(Node):
             if request.service_id != REGISTER:
                 self._handle(request, self._client_ids[connection], state)
         return True
+
+    def _check_departure(self, connection: int) -> None:
+        """A client may leave after the last barrier, and only client 0 says which one that was."""
+        client = self._client_ids.get(connection)
+        needed = not client or (self._at_barrier and client not in self._at_barrier)
+        if needed and not self._stopping:
+            raise PeerError("it left without the exit step", connection)
 
     def _admit(self, request: RPCMessage, connection: int) -> State:
         """Returns its state, having carried out a registration, or raises PayloadError."""
@@ -169,7 +175,7 @@ class Server(Node):
                 for each in range(self.num_clients):
                     self._reply(request, each, ("barrier",))
         elif request.service_id == SHUT_DOWN:
-            self._farewell = self._farewell or Deadline(FAREWELL_SECONDS)
+            self._stopping = True
         elif (result := self._handlers[request.service_id](*state)) is not None:
             self._reply(request, client, result if isinstance(result, tuple) else (result,))
 

@@ -1,0 +1,205 @@
+"""The server and the client of dgl.distributed, with each other. tests/dgl has them meet DGL's."""
+
+import os
+import threading
+
+import pytest
+
+import rankcall
+from dgl_support import frame
+from rankcall import dgl
+from rankcall.dgl import Client, RPCMessage, Server, Tensor, _services
+from support import PATIENCE, in_background, until
+
+HELLO, NOTE, SLOW = 901231, 1, 2
+
+
+@pytest.fixture
+def new_file(network, tmp_path):
+    def write(machines=1, num_servers=1):
+        path = tmp_path / "ip_config.txt"
+        path.write_text("".join(f"127.0.0.1 {network.ports(num_servers)[0]}\n" for _ in range(machines)))
+        return path
+
+    return write
+
+
+class Job:
+    """Servers that echo HELLO on threads of their own, and clients that have registered, by id."""
+
+    def __init__(self, network, path, clients, machines, num_servers):
+        self.servers = [
+            network.keep(Server(id, path, num_servers, clients)) for id in range(machines * num_servers)
+        ]
+        for server in self.servers:
+            server.on(HELLO)(lambda *state: state)
+        self.serving = [in_background(server.serve) for server in self.servers]
+        joining = [in_background(Client, path, num_servers, timeout=PATIENCE) for _ in range(clients)]
+        self.clients = sorted(
+            (network.keep(each.result()) for each in joining), key=lambda each: each.client_id
+        )
+
+    def end(self):
+        for each in [in_background(client.finalize, PATIENCE) for client in self.clients] + self.serving:
+            each.result(PATIENCE)
+
+
+@pytest.fixture
+def new_job(network, new_file):
+    return lambda clients=1, machines=1, num_servers=1: Job(
+        network, new_file(machines, num_servers), clients, machines, num_servers
+    )
+
+
+def test_twenty_clients_get_their_hello_back_as_in_dgls_own_test(new_job):
+    zeros = Tensor(bytes(8_000_000), [1000, 1000], "int64")
+    job = new_job(20)
+    assert [(client.client_id, client.num_clients) for client in job.clients] == [
+        (id, 20) for id in range(20)
+    ]
+    for client in job.clients:
+        text, number, tensor = client.call(0, HELLO, "hello world!", 2, zeros, timeout=PATIENCE)
+        assert (text, number, tensor.shape, str(tensor.dtype)) == ("hello world!", 2, (1000, 1000), "int64")
+        assert bytes(tensor.data) == bytes(zeros.data)
+    job.end()
+
+
+def test_every_server_agrees_on_the_ids(new_job):
+    job = new_job(clients=3, machines=2, num_servers=2)
+    assert [each.address for each in job.clients] == sorted(each.address for each in job.clients)
+    for server in job.servers:
+        server.on(NOTE)(lambda server=server: server.server_id)
+        for client in job.clients:
+            assert client.call(server.server_id, NOTE, timeout=PATIENCE) == (server.server_id,)
+    job.end()
+
+
+def test_a_late_response_comes_to_the_next_receive(new_job):
+    job, released = new_job(), threading.Event()
+    job.servers[0].on(SLOW)(lambda word: released.wait(PATIENCE) and word)
+    (client,) = job.clients
+    serial = client.send_request(0, SLOW, "wanted")
+    assert client.recv_response(0.1) is None
+    with pytest.raises(rankcall.Timeout, match="server 0 has not answered"):
+        client.call(0, SLOW, "given up", timeout=0.01)
+    released.set()
+    assert client.call(0, SLOW, "third", timeout=PATIENCE) == ("third",)
+    assert client.recv_response(PATIENCE) == (0, SLOW, serial, ("wanted",))
+    assert client.recv_response(0) is None
+
+
+def test_one_client_cannot_pass_a_barrier_by_coming_twice(new_job):
+    job = new_job(2)
+    early, late = job.clients
+    for _ in range(2):
+        with pytest.raises(rankcall.Timeout):
+            early.barrier(0.06)
+    late.barrier(PATIENCE)
+    early.barrier(PATIENCE)
+    with pytest.raises(rankcall.Timeout):
+        early.barrier(0.06)
+
+
+def test_requests_without_a_response_are_served_before_the_end(new_job):
+    job, notes = new_job(clients=2, num_servers=2), []
+    job.servers[1].on(NOTE)(notes.append)
+    for number in range(2000):
+        job.clients[1].send_request(1, NOTE, number)
+    job.end()
+    assert notes == list(range(2000))
+
+
+def test_no_server(new_file):
+    with pytest.raises(rankcall.Timeout, match="not been reached"):
+        Client(new_file(), timeout=0.1)
+
+
+def test_server_says_that_a_client_is_missing_or_gave_up(network, new_file):
+    def progress():
+        with pytest.raises(rankcall.Timeout) as caught:
+            server.serve(0.01)
+        return str(caught.value)
+
+    server = network.keep(Server(0, new_file(), 1, 2))
+    client = network.sender(server.address)
+    client.send(RPCMessage(_services.REGISTER, 0, -1, 0, *_services.encode(("127.0.0.1:1",))), 0)
+    until(lambda: progress() == "1 of 2 clients have registered")
+    client.finalize()
+    with pytest.raises(dgl.PeerError, match="has no id yet: it left"):
+        server.serve(PATIENCE)
+
+
+@pytest.mark.parametrize(
+    "service, state, words", [(77, (), "has no handler"), (HELLO, (os.getcwd,), "more than plain data")]
+)
+def test_bad_request_is_logged_and_dropped(new_job, caplog, service, state, words):
+    job = new_job()
+    job.clients[0].send_request(0, service, *state)
+    assert job.clients[0].call(0, HELLO, 1, timeout=PATIENCE) == (1,)
+    assert words in caplog.text
+    assert job.clients[0].recv_response(0) is None
+
+
+@pytest.mark.parametrize(
+    "service, state, server_id, words",
+    [
+        (_services.REGISTER, ("no address",), 0, "not an address"),
+        (_services.REGISTER, (7,), 0, "names no address"),
+        (_services.REGISTER, ("127.0.0.1:1",), 3, "meant for server 3"),
+        (_services.SHUT_DOWN, (0, False), 0, "not all clients have registered"),
+    ],
+)
+def test_bad_first_request(network, new_file, caplog, service, state, server_id, words):
+    server = network.keep(Server(0, new_file(), 1, 2))
+    serving = in_background(server.serve)
+    network.sender(server.address).send(RPCMessage(service, 0, -1, server_id, *_services.encode(state)), 0)
+    until(lambda: words in caplog.text)
+    until(lambda: server.cancel() or serving.done())
+    assert isinstance(serving.exception(), dgl.Cancelled)
+
+
+def test_serving_goes_on_after_a_handlers_exception(new_job):
+    job = new_job()
+    job.servers[0].on(NOTE)(lambda: 1 / 0)
+    job.clients[0].send_request(0, NOTE)
+    assert isinstance(job.serving[0].exception(PATIENCE), ZeroDivisionError)
+    job.serving = [in_background(job.servers[0].serve)]
+    assert job.clients[0].call(0, HELLO, timeout=PATIENCE) == ()
+    job.end()
+
+
+def test_dead_client_is_named(network, new_file):
+    server, own = network.keep(Server(0, new_file(), 1, 1)), network.receiver()
+    serving = in_background(server.serve)
+    sender, wire = network.pair()
+    sender.send(RPCMessage(_services.REGISTER, 0, -1, 0, *_services.encode((own.address[6:],))), 0)
+    with network.raw_sender(server) as client:
+        client.sendall(frame(wire.recv_from(0, PATIENCE)))
+        assert _services.decode(own.recv_message_from(0, PATIENCE)) == (0,)
+    with pytest.raises(dgl.PeerError, match=r"client 0: .* without the end signal"):
+        serving.result(PATIENCE)
+
+
+def test_a_call_ends_when_its_server_does(new_job):
+    job = new_job(num_servers=2)
+    job.servers[1].on(NOTE)(job.servers[1].close)
+    job.clients[0].call(1, HELLO, timeout=PATIENCE)
+    with pytest.raises(dgl.PeerError, match="server 1: it has stopped"):
+        job.clients[0].call(1, NOTE, timeout=PATIENCE)
+    assert job.clients[0].call(0, HELLO, timeout=PATIENCE) == ()
+
+
+def test_a_client_that_deserts_hangs_nobody(new_job):
+    job = new_job(clients=2, num_servers=2)
+    with pytest.raises(KeyError), job.clients[1]:
+        raise KeyError
+    leaving = in_background(job.clients[0].finalize)
+    assert str(job.serving[0].exception(PATIENCE)) == "client 1: it left without the exit step"
+    job.servers[0].close()
+    assert leaving.exception(PATIENCE).peer == 0
+    assert job.serving[1].exception(PATIENCE).peer == 0
+
+
+def test_dgls_own_services_cannot_be_replaced(new_job):
+    with pytest.raises(rankcall.ArgumentError, match="DGL's own"):
+        new_job().servers[0].on(_services.BARRIER)
