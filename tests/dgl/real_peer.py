@@ -34,7 +34,7 @@ def receive(port):
         message = rpc.recv_rpc_message()
         assert fields(message) == (32452, 2**40, -1, 1, 5, b"abc")
         samples.assert_same(
-            message.tensors, [*samples.of_every_type(), torch.tensor([1, 0], dtype=torch.uint8)]
+            message.tensors, [*samples.of_every_type(), torch.tensor([1, 0]).byte(), torch.empty(0, 3)]
         )
     for serial in range(STREAM):
         assert fields(rpc.recv_rpc_message()) == (1, serial, 0, 0, 0, bytes(serial))

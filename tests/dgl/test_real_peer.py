@@ -52,7 +52,7 @@ def test_dgl_receives_every_type(network, real):
     with dgl.Sender() as sender:
         sender.connect_receiver(f"tcp://127.0.0.1:{port}", 0)
         assert sender.connect_receiver_finalize(1000, PATIENCE), succeeds(peer)
-        tensors = [*samples.of_every_type(), torch.tensor([True, False])]
+        tensors = [*samples.of_every_type(), torch.tensor([True, False]), torch.empty(0, 3)]
         for form in (tensors, list(map(from_torch, tensors))):
             sender.send(RPCMessage(32452, 2**40, -1, 1, b"abc", form, 5), 0)
         for serial in range(STREAM):
