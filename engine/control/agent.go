@@ -69,8 +69,9 @@ type toldFaults struct {
 
 // refusal ends a connection because the controller will not have the worker.
 type refusal struct {
-	reason string
-	retry  bool
+	reason     string
+	retry      bool
+	superseded bool // Another controller has the job.
 }
 
 func (r *refusal) Error() string { return fmt.Sprintf("%v: %q", ErrRefused, r.reason) }
@@ -162,7 +163,7 @@ func (a *agent) receiveWelcome(body []byte) error {
 		a.self.Fence = w.Successor // The next controller must outrank it, whatever its clock says.
 	}
 	if w.Refusal != "" {
-		return &refusal{cut(w.Refusal, MaxText), w.Retry}
+		return &refusal{cut(w.Refusal, MaxText), w.Retry, w.Successor.Epoch > 0}
 	}
 	if w.Incarnation == "" || a.joined {
 		return errors.New("a welcome without an incarnation, or a second one")

@@ -10,8 +10,8 @@ import (
 
 // This file is the part of the agent that decides which controller to obey.
 
-// watch is how a worker with several addresses keeps an eye on its controller and on the others. It counts in
-// beats, so time for which the worker itself was stopped is held against nobody.
+// watch is how a worker with several addresses keeps an eye on its controller and on the others. It counts the
+// pauses that were asked for, so time for which the worker itself was stopped is held against nobody.
 type watch struct {
 	patience, silence      time.Duration
 	visitEvery, sinceVisit time.Duration // visitEvery is zero with a MindIO controller.
@@ -43,15 +43,15 @@ func milliseconds(ms int64) time.Duration {
 // heard is to be called when bytes arrive.
 func (a *agent) heard() { a.silence = 0 }
 
-// keepWatch counts one beat. It says whether to visit the other addresses now, or else to hang up.
-func (a *agent) keepWatch() (visit bool, err error) {
+// keepWatch counts one pause. It says whether to visit the other addresses now, or else to hang up.
+func (a *agent) keepWatch(pause time.Duration) (visit bool, err error) {
 	if !a.self.Standbys || a.visitEvery == 0 {
 		return false, nil
 	}
-	if a.silence += a.interval; a.silence > a.patience {
+	if a.silence += pause; a.silence > a.patience {
 		return false, errSilent
 	}
-	if a.sinceVisit += a.interval; a.sinceVisit < a.visitEvery {
+	if a.sinceVisit += pause; a.sinceVisit < a.visitEvery {
 		return false, nil
 	}
 	a.sinceVisit = 0

@@ -66,14 +66,14 @@ func hasRepairID(op action.Op) bool {
 
 // call is the running action.
 type call struct {
-	name     string
-	id       string
-	origin   moment // Of the id.
-	op       action.Op
-	groups   []action.Group // Without bodies.
-	messages []message      // One for each group.
-	noReply  bool
-	done     func(*action.Report, error)
+	name           string
+	id             string
+	called, origin moment // Of the id, as in a deed.
+	op             action.Op
+	groups         []action.Group // Without bodies.
+	messages       []message      // One for each group.
+	noReply        bool
+	done           func(*action.Report, error)
 
 	stalledBefore time.Duration
 	cancelled     bool
@@ -92,12 +92,12 @@ type message struct {
 
 // seal encodes the messages of the action that is beginning.
 func (h *hub) seal(c *call) {
-	if c.id != "" {
-		c.origin = h.originOf(c)
+	if c.id != "" && c.called == (moment{}) {
+		c.called, c.origin = moment{h.term.Epoch, h.serial}, h.originOf(c)
 	}
 	for i := range c.messages {
 		m := &c.messages[i]
-		if m.deed.origin = c.origin; c.id != "" {
+		if m.deed.called, m.deed.origin = c.called, c.origin; c.id != "" {
 			m.interned = unique.Make(m.deed)
 		}
 		m.body = callBody{h.serial, m.deed, m.payload}.encode()

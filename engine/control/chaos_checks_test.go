@@ -96,8 +96,8 @@ func (k *chaosController) knowsOf(call *chaosCall, run *chaosRun, heir *chaosWor
 	if run.controller == k.name {
 		return true
 	}
-	if heir.agent.self.Born.Epoch < k.terms[run.controller].Epoch {
-		return false // It was restarted on the older side of a partition.
+	if heir.bornUnder != run.controller && k.terms[heir.bornUnder].Epoch <= k.terms[run.controller].Epoch {
+		return false // It was restarted on the older side of a partition, or under a wrong clock.
 	}
 	for rank, runs := range call.deed.runs {
 		for _, r := range runs {

@@ -30,7 +30,8 @@ type chaosWorker struct {
 	visiting bool
 
 	// obeyed is the newest term that has started a handler here.
-	obeyed term
+	obeyed    term
+	bornUnder string // The controller that gave it its moment of birth.
 	// founder is true if it was with the job's first controller before the first action.
 	founder bool
 }
@@ -111,7 +112,7 @@ func (w *chaosWorker) beat(s *chaosSocket) {
 	}
 	w.agent.heartbeat()
 	w.flush()
-	visit, err := w.agent.keepWatch()
+	visit, err := w.agent.keepWatch(w.agent.interval)
 	if err != nil {
 		w.hangUp(err)
 		return
@@ -148,9 +149,12 @@ func (w *chaosWorker) visit(home *chaosSocket, address int) {
 }
 
 func (w *chaosWorker) receive(f acclink.Frame) error {
-	joined := w.agent.joined
+	joined, born := w.agent.joined, w.agent.self.Born
 	f.Body = bytes.Clone(f.Body)
 	j, err := w.agent.receive(f)
+	if w.agent.self.Born != born {
+		w.bornUnder = w.agent.controller
+	}
 	if w.agent.joined && !joined {
 		w.log("%s joins %s", w.name, w.agent.controller)
 	}

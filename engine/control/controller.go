@@ -154,15 +154,8 @@ func (e *MissingError) Unwrap() error { return e.Cause }
 // WaitForWorld returns once every rank has joined and none is lost. If ctx ends first, the error is a
 // [*MissingError].
 func (c *Controller) WaitForWorld(ctx context.Context) error {
-	var superseded bool
-	err := c.await(ctx, func() bool {
-		superseded = c.hub.role == RoleSuperseded
-		return superseded || c.hub.present == len(c.hub.members)
-	})
-	if superseded {
-		return ErrSuperseded
-	}
-	if err == nil || err == ErrClosed {
+	err := c.WaitForRanks(ctx, len(c.hub.members))
+	if err == nil || err == ErrClosed || err == ErrSuperseded {
 		return err
 	}
 	c.server.Lock()
@@ -176,12 +169,21 @@ func (c *Controller) WaitForWorld(ctx context.Context) error {
 // WaitForCommand returns once the controller has taken command, which for a standby means that more than half of
 // the world has come to it. The error is [ErrSuperseded] if it has lost that again.
 func (c *Controller) WaitForCommand(ctx context.Context) error {
-	var role Role
+	return c.awaitUnlessSuperseded(ctx, func() bool { return c.hub.role == RoleCommanding })
+}
+
+// WaitForRanks returns once at least this many ranks have joined and are not lost.
+func (c *Controller) WaitForRanks(ctx context.Context, n int) error {
+	return c.awaitUnlessSuperseded(ctx, func() bool { return c.hub.present >= n })
+}
+
+func (c *Controller) awaitUnlessSuperseded(ctx context.Context, ready func() bool) error {
+	var superseded bool
 	err := c.await(ctx, func() bool {
-		role = c.hub.role
-		return role != RoleWaiting
+		superseded = c.hub.role == RoleSuperseded
+		return superseded || ready()
 	})
-	if role == RoleSuperseded {
+	if superseded {
 		return ErrSuperseded
 	}
 	return err

@@ -13,7 +13,8 @@ type deed struct {
 	id     string
 	name   string
 	digest digest
-	origin moment // When the id was first called, as far as anyone remembers.
+	called moment // When the id was first called, as far as anyone remembers.
+	origin moment // The earliest that it may have been.
 }
 
 type digest [16]byte
@@ -39,14 +40,14 @@ func (d deed) append(b []byte) []byte {
 	if b = appendName(appendName(b, d.name), d.id); d.id == "" {
 		return b
 	}
-	return le.AppendUint64(le.AppendUint64(append(b, d.digest[:]...), uint64(d.origin.Epoch)), d.origin.Serial)
+	return d.origin.append(d.called.append(append(b, d.digest[:]...)))
 }
 
 func (r *reader) deed() deed {
 	d := deed{name: r.name(), id: r.name()}
 	if d.id != "" {
 		copy(d.digest[:], r.bytes(len(d.digest)))
-		d.origin = moment{int64(r.uint64()), r.uint64()}
+		d.called, d.origin = r.moment(), r.moment()
 	}
 	return d
 }

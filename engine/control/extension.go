@@ -108,7 +108,7 @@ type callBody struct {
 }
 
 func (c callBody) encode() []byte {
-	body := make([]byte, 0, 42+len(c.deed.name)+len(c.deed.id)+len(c.payload))
+	body := make([]byte, 0, 58+len(c.deed.name)+len(c.deed.id)+len(c.payload))
 	return append(c.deed.append(le.AppendUint64(body, c.serial)), c.payload...)
 }
 

@@ -33,9 +33,6 @@ func (h *hub) receive(p *peer, f acclink.Frame) error {
 		if err == nil {
 			h.moved(p.rank, at)
 		}
-		if who := h.members[p.rank].who; who != nil && who.Standbys && !p.backlogged {
-			h.transmit(p, typeBeat, p.nextSeq(), nil)
-		}
 		return err
 	case typeFault:
 		h.members[p.rank].faults++

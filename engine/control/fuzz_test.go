@@ -110,7 +110,7 @@ func FuzzAgentReceive(f *testing.F) {
 
 // What decodes encodes to the same bytes again.
 func FuzzExtensionBodies(f *testing.F) {
-	d := deed{"a", "save", digestOf(nil), moment{5, 6}}
+	d := deed{"a", "save", digestOf(nil), moment{5, 6}, moment{3, 4}}
 	f.Add(callBody{1, d, []byte("payload")}.encode())
 	f.Add(answer{1, 2, 3, recalled, "a", "text", []byte("data")}.encode())
 	f.Add(record{d, statusRunning}.append(record{d, 0}.append(nil)))

@@ -82,6 +82,8 @@ type member struct {
 	restarted, recalled bool
 
 	ledger ledger
+	// seniority counts the ranks, this one included, that had joined this controller in command when it first did.
+	seniority int
 }
 
 func (m *member) isPresent() bool { return m.presence == Connected || m.presence == Reconnecting }

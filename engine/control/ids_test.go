@@ -144,6 +144,13 @@ func TestARestartedWorkerShows(t *testing.T) {
 		s.worker(1, "")
 		assert.Equal(t, []string{"", "restarted"}, marks(s.begin(withID("a", save)).report))
 	})
+	t.Run("without upsetting the order of recent actions", func(t *testing.T) {
+		s, workers := populated(t, ControllerConfig{World: 2})
+		s.begin(withID("step-9", save))
+		restart(s, workers[1])
+		s.begin(withID("step-10", save))
+		assert.Equal(t, "step-10", s.hub.recent()[1].ID)
+	})
 	t.Run("to the same controller, for every id that it had", func(t *testing.T) {
 		s, workers := populated(t, ControllerConfig{World: 1})
 		s.begin(withID("a", save))

@@ -52,11 +52,11 @@ func (l *ledger) asked(d unique.Handle[deed]) {
 	l.put(e)
 }
 
-func (l ledger) answered(a answer) {
+func (l *ledger) answered(a answer) {
 	if i := l.index(a.id); i >= 0 && a.source == declined {
-		l[i].status = statusUnknown
+		*l = slices.Delete(*l, i, i+1)
 	} else if i >= 0 {
-		l[i].status = a.status
+		(*l)[i].status = a.status
 	}
 }
 
@@ -65,6 +65,7 @@ func (l ledger) blank() bool {
 }
 
 // checkReuse refuses a call whose id has had another name, or on any of its ranks another payload.
+// Otherwise the call takes over the moments of the id, if it has any.
 func (h *hub) checkReuse(c *call) error {
 	for i, group := range c.groups {
 		for _, rank := range group.Ranks {
@@ -76,9 +77,11 @@ func (h *hub) checkReuse(c *call) error {
 			}
 		}
 	}
-	if first, known := h.firstDeed(c.id); known && first.name != c.messages[0].deed.name {
+	first, known := h.firstDeed(c.id)
+	if known && first.name != c.messages[0].deed.name {
 		return badArgument("%v", first.conflict(c.messages[0].deed))
 	}
+	c.called, c.origin = first.called, first.origin
 	return nil
 }
 
@@ -93,11 +96,8 @@ func (h *hub) firstDeed(id string) (first deed, known bool) {
 	return first, known
 }
 
-// originOf is when the id of the action that is beginning may first have been called.
+// originOf is when the id of the action that is beginning may first have been called, if nobody remembers it.
 func (h *hub) originOf(c *call) moment {
-	if first, known := h.firstDeed(c.id); known {
-		return first.origin
-	}
 	// A process that came late and has had no id yet may have replaced the only one that knew of this.
 	origin := moment{h.term.Epoch, h.serial}
 	for _, group := range c.groups {
@@ -122,7 +122,7 @@ type Recent struct {
 	Failed  []int32 `json:"failed"`
 	Running []int32 `json:"running"`
 
-	origin moment
+	called moment
 }
 
 func (h *hub) recent() []Recent {
@@ -132,7 +132,7 @@ func (h *hub) recent() []Recent {
 			d := e.deed.Value()
 			r := byID[d.id]
 			if r == nil {
-				r = &Recent{cut(d.id, MaxName), cut(d.name, MaxName), []int32{}, []int32{}, []int32{}, d.origin}
+				r = &Recent{cut(d.id, MaxName), cut(d.name, MaxName), []int32{}, []int32{}, []int32{}, d.called}
 				byID[d.id] = r
 			}
 			switch {
@@ -149,6 +149,6 @@ func (h *hub) recent() []Recent {
 	for _, r := range byID {
 		recent = append(recent, *r)
 	}
-	slices.SortFunc(recent, func(a, b Recent) int { return cmp.Or(a.origin.compare(b.origin), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(recent, func(a, b Recent) int { return cmp.Or(a.called.compare(b.called), cmp.Compare(a.ID, b.ID)) })
 	return recent
 }

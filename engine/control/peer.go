@@ -50,6 +50,7 @@ type peer struct {
 	// unproven marks a MindIO processor that was taken back on its hello alone, and has sent no frame yet.
 	unproven   bool
 	complained bool
+	nextPulse  time.Duration
 	backlogged bool // Bytes are queued for it.
 }
 
@@ -117,6 +118,18 @@ func (p *peer) Received(data []byte) {
 		if p.buffered += len(data); p.buffered > strangerFrame {
 			p.Broken(fmt.Errorf("its first frame has more than %d bytes", strangerFrame))
 		}
+	} else {
+		p.pulse()
+	}
+}
+
+// pulse shows a worker with standbys that its bytes are being read. They need not be a beat, which may be stuck
+// behind a long reply.
+func (p *peer) pulse() {
+	h, m := p.hub, &p.hub.members[p.rank]
+	if m.who != nil && m.who.Standbys && !p.backlogged && m.heardAt >= p.nextPulse {
+		p.nextPulse = m.heardAt + h.config.heartbeatInterval()/2
+		h.transmit(p, typeBeat, p.nextSeq(), nil)
 	}
 }
 
@@ -200,33 +213,36 @@ func (p *peer) introduce(body []byte, takenBack bool) {
 		p.Broken(err)
 		return
 	}
-	if h.config.Job != "" && who.Job != h.config.Job {
+	if h.config.Job != "" && who.Job != h.config.Job || who.Visit && h.present > 0 && who.Job != h.membersJob {
 		p.refuse(who, fmt.Errorf("it belongs to job %q, not to this one", who.Job), false)
 		return
 	}
 	h.heedFence(p.rank, who.Fence)
 	restarted := m.who == nil || m.who.Incarnation != who.Incarnation
 	switch {
-	case who.Visit && h.role != RoleSuperseded && !takenBack:
-		p.greet(welcome{standing: h.standing(&who, 1)})
+	case h.role == RoleSuperseded && !takenBack:
+		p.greet(welcome{Refusal: errSteppedDown.Error(), Retry: true, Successor: h.newest})
 		p.close()
-	case h.role == RoleSuperseded:
-		p.refuse(who, errSteppedDown, true)
+	case who.Visit && !takenBack:
+		h.noteVisit(who.Fence)
+		p.greet(welcome{standing: standing{Epoch: h.term.Epoch}})
+		p.close()
 	case who.Visit || m.presence == Connected && restarted && !takenBack:
 		// The holder may be dead without our knowing yet, so the newcomer may try again.
 		p.refuse(who, fmt.Errorf("rank %d is already connected from %v", p.rank, m.address), true)
 	default:
-		h.noteBirth(&who, m.who)
+		h.noteBirth(&who, m)
 		w := welcome{
 			HeartbeatMS: h.config.heartbeatInterval().Milliseconds(),
 			PatienceMS:  max(h.config.HeartbeatTimeout, leastPatience).Milliseconds(),
-			standing:    h.standing(&who, h.connected+1),
+			standing:    h.standing(&who, m),
 		}
 		if !restarted {
 			w.Faults = m.faults
 		}
 		if p.greet(w); p.link != nil {
 			m.ledger.learn(records)
+			h.membersJob = who.Job
 			h.admit(p, &who, restarted)
 		}
 	}
@@ -238,11 +254,7 @@ func (p *peer) greet(w welcome) {
 }
 
 func (p *peer) refuse(who introduction, cause error, retry bool) {
-	w := welcome{Refusal: cause.Error(), Retry: retry}
-	if cause == errSteppedDown {
-		w.Successor = p.hub.newest
-	}
-	p.greet(w)
+	p.greet(welcome{Refusal: cause.Error(), Retry: retry})
 	p.Broken(fmt.Errorf("process %d on %q: %w", who.PID, who.Host, cause))
 }
 

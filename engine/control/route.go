@@ -19,7 +19,7 @@ const (
 	rejoinSpacing = 50 * time.Millisecond
 	// firstPatience is how long one of several controllers has to answer a hello. It doubles with every round in
 	// which none took the worker, because thousands of handshakes at once are slow.
-	firstPatience = time.Second
+	firstPatience = 5 * time.Second
 	// visitPatience is how long a visit may take.
 	visitPatience = 5 * time.Second
 )
@@ -47,7 +47,6 @@ type route struct {
 	addresses int
 	at        int // The one in use, or to dial next.
 	failures  int // Tries since the worker last joined.
-	refusals  int // For good, in a row.
 	pauses    backoff.ExponentialBackOff
 }
 
@@ -76,9 +75,8 @@ func (move) Error() string { return "moving to another controller" }
 
 // after takes how a try ended and how long it lasted, and returns the pause before the next, if there is to be one.
 func (r *route) after(joined bool, lasted time.Duration, cause error) (pause time.Duration, again bool) {
-	if refused, ok := errors.AsType[*refusal](cause); !ok || refused.retry {
-		r.refusals = 0
-	} else if r.refusals++; r.refusals == r.addresses {
+	refused, _ := errors.AsType[*refusal](cause)
+	if refused != nil && !refused.retry {
 		return 0, false
 	}
 	if joined {
@@ -90,6 +88,10 @@ func (r *route) after(joined bool, lasted time.Duration, cause error) (pause tim
 			r.at = (r.at + 1) % r.addresses
 		}
 		return max(rejoinSpacing-lasted, 0), true
+	}
+	// That controller is alive. Workers that wait for their ranks to be free must not make a standby take command.
+	if refused != nil && !refused.superseded {
+		return r.pauses.NextBackOff(), true
 	}
 	r.at = (r.at + 1) % r.addresses
 	if r.failures++; r.failures%r.addresses != 0 {

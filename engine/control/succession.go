@@ -28,15 +28,31 @@ type succession struct {
 	newest    term      // The newest of the workers' fences.
 	// firstEpoch is the lowest in which any worker was born, or zero.
 	firstEpoch int64
+	seniors    int    // Members that have a seniority.
+	membersJob string // That the last worker to join stated.
+	standingBy bool   // It has been said that another controller is in command.
 }
 
-// standing is for the nth worker to connect. In command, that one visits the other addresses every n seconds, so
-// a world of any size makes only a few visits a second. Otherwise each must soon find its own way.
-func (h *hub) standing(who *introduction, n int) standing {
+// standing is for a worker that has, or is about to have, a member's rank. In command, the nth to join visits its
+// other addresses every n seconds, so a world of any size makes only a few visits a second. Otherwise each must soon
+// find its own way.
+func (h *hub) standing(who *introduction, m *member) standing {
 	if h.role == RoleWaiting {
-		return standing{VisitMS: int64(min(max(n, 500), 5000))}
+		return standing{VisitMS: int64(min(max(h.connected, 500), 5000))}
 	}
-	return standing{Epoch: h.term.Epoch, Born: who.Born, VisitMS: int64(n) * 1000}
+	if m.seniority == 0 {
+		h.seniors++
+		m.seniority = h.seniors
+	}
+	return standing{Epoch: h.term.Epoch, Born: who.Born, VisitMS: int64(m.seniority) * 1000}
+}
+
+// noteVisit tells the operator of a controller that was meant to be the first why its workers do not come.
+func (h *hub) noteVisit(fence term) {
+	if h.role == RoleWaiting && fence.Epoch > 0 && !h.standingBy {
+		h.standingBy = true
+		h.log.Info("the workers are with another controller; standing by")
+	}
 }
 
 func (h *hub) takeCommand() {
@@ -45,18 +61,20 @@ func (h *hub) takeCommand() {
 	if h.newest.Epoch > 0 {
 		h.log.Info("took command from an earlier controller", zap.Int64("epoch", h.term.Epoch))
 	}
-	n := 0
 	for rank := range h.members {
 		if m := &h.members[rank]; m.who != nil && m.peer != nil {
-			n++
-			h.noteBirth(m.who, m.who)
-			h.transmit(m.peer, typeStanding, m.peer.nextSeq(), encodeJSON(h.standing(m.who, n)))
+			h.noteBirth(m.who, m)
+			h.transmit(m.peer, typeStanding, m.peer.nextSeq(), encodeJSON(h.standing(m.who, m)))
 		}
 	}
 }
 
-// noteBirth settles when a worker was born, given who had its rank before, if anyone.
-func (h *hub) noteBirth(who, before *introduction) {
+// noteBirth settles when a worker was born, given the member whose rank it has or is about to have.
+func (h *hub) noteBirth(who *introduction, m *member) {
+	before := m.who
+	if m.seniority == 0 {
+		before = nil // This controller has not commanded it.
+	}
 	replaced := before != nil && before.Incarnation != who.Incarnation
 	switch {
 	case h.role != RoleCommanding:

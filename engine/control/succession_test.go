@@ -2,11 +2,15 @@ package control
 
 import (
 	"context"
+	"net"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"rankcall/engine/action"
 	"rankcall/engine/internal/acclink"
@@ -73,14 +77,75 @@ func TestAddressesAsPeopleTypeThem(t *testing.T) {
 	}
 }
 
-func TestARefusalForGoodCountsOnlyFromEveryAddress(t *testing.T) {
-	r, final := newRoute(2, 0), &refusal{reason: "another job"}
-	for _, cause := range []error{final, errHungUp, final} {
-		_, again := r.after(false, 0, cause)
-		require.True(t, again)
-	}
-	_, again := r.after(false, 0, final)
+func TestOnlyASupersededControllersRefusalSendsAWorkerOn(t *testing.T) {
+	r := newRoute(2, 0)
+	pause, again := r.after(false, 0, &refusal{reason: "its rank is taken", retry: true})
+	assert.True(t, again && pause > 0 && r.at == 0)
+	_, again = r.after(false, 0, &refusal{retry: true, superseded: true})
+	assert.True(t, again && r.at == 1)
+	_, again = r.after(false, 0, &refusal{reason: "another job"})
 	assert.False(t, again)
+}
+
+func withStandbys(s *simulation, rank int32) *fakeWorker {
+	w := &fakeWorker{agent: newAgent(rank), sim: s}
+	w.self.Standbys, s.workers = true, append(s.workers, w)
+	w.dial()
+	return w
+}
+
+func TestAWorkerHearsFromItsControllerWhileALongReplyArrives(t *testing.T) {
+	s := simulate(t, ControllerConfig{World: 1})
+	w := withStandbys(s, 0)
+	w.stopped = true
+	for piece := range slices.Chunk(wire(typeAnswer, make([]byte, 1000)), 100) {
+		s.pass(time.Second)
+		w.link.peer.Received(piece)
+		require.Len(t, w.link.frames(t), 1)
+	}
+}
+
+func TestTheFirstRankKeepsVisitingOftenWhenItRejoins(t *testing.T) {
+	s := simulate(t, ControllerConfig{World: 3})
+	for rank := range int32(3) {
+		withStandbys(s, rank)
+	}
+	s.workers[0].cutOff()
+	assert.Equal(t, time.Second, withStandbys(s, 0).visitEvery)
+	assert.Equal(t, 3*time.Second, s.workers[2].visitEvery)
+}
+
+func TestAVisitorFromAnotherJobSupersedesNobody(t *testing.T) {
+	s := simulate(t, ControllerConfig{World: 1})
+	s.worker(0, "one")
+	for _, job := range []string{"two", "one"} {
+		assert.Equal(t, RoleCommanding, s.hub.role)
+		visitor := newAgent(0)
+		visitor.self.Job, visitor.self.Fence = job, term{maxEpoch, "x"}
+		s.hello(0).write(typeIntroduction, visitor.visitFrame().Body)
+	}
+	assert.Equal(t, RoleSuperseded, s.hub.role)
+}
+
+func TestAWorkerThatCannotWriteStillLeavesASilentController(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer listener.Close()
+	standby := listen(t, nil, 1)
+	core, workerLogs := observer.New(zap.WarnLevel)
+	standby.start(0, func(c *WorkerConfig) {
+		c.Connect, c.Logger = listener.Addr().String()+","+standby.Addr(), zap.New(core)
+	})
+	stopped, err := listener.Accept()
+	require.NoError(t, err)
+	defer stopped.Close()
+	_, err = stopped.Write(slices.Concat(acclink.AppendAnswer(nil),
+		wire(typeWelcome, encodeJSON(welcome{Incarnation: "x", HeartbeatMS: 100, PatienceMS: 1000, standing: standing{VisitMS: 1e6}})),
+		wire(typeCall, callBody{1, deed{name: "echo"}, make([]byte, MaxPayload)}.encode())))
+	require.NoError(t, err)
+
+	require.NoError(t, standby.WaitForWorld(patiently(t)))
+	assert.Equal(t, errSilent.Error(), workerLogs.All()[0].ContextMap()["error"], "and not the kernel's timeout")
 }
 
 func TestAStandbyTakesOver(t *testing.T) {
@@ -135,7 +200,7 @@ func TestAnActionThatFoundNoHandlerIsNotRemembered(t *testing.T) {
 	worker := c.join(0)
 	_, err := c.Call(patiently(t), withID("a", Named("save", nil)))
 	require.ErrorIs(t, err, action.ErrFailed)
-	assert.Empty(t, c.Recent()[0].Failed)
+	assert.Empty(t, c.Recent())
 	require.NoError(t, worker.Handle("save", echo))
 	assert.Equal(t, []string{""}, marks(c.mustCall(withID("a", Named("save", nil)))))
 }

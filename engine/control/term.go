@@ -37,3 +37,9 @@ type moment struct {
 func (m moment) compare(other moment) int {
 	return cmp.Or(cmp.Compare(m.Epoch, other.Epoch), cmp.Compare(m.Serial, other.Serial))
 }
+
+func (m moment) append(b []byte) []byte {
+	return le.AppendUint64(le.AppendUint64(b, uint64(m.Epoch)), m.Serial)
+}
+
+func (r *reader) moment() moment { return moment{int64(r.uint64()), r.uint64()} }

@@ -98,18 +98,23 @@ func (w *Worker) connectOnce(at int, patience time.Duration) (joined bool, err e
 	})
 	defer unanswered.Stop()
 	ctx, hangUp := context.WithCancelCause(w.ctx)
-	defer context.AfterFunc(ctx, func() { _ = socket.SetWriteDeadline(time.Now().Add(farewell)) })()
-	visitDue := make(chan struct{}, 1)
+	defer context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now().Add(farewell)) })()
 	var helpers sync.WaitGroup
 	helpers.Go(func() {
-		if w.write(ctx, link, func() { w.beat(visitDue, hangUp) }) != nil {
+		if w.write(ctx, link) != nil {
 			_ = socket.SetReadDeadline(time.Now().Add(lastWords))
-		} else {
-			_ = socket.Close()
+		} else { // A close with bytes unread would reset the connection, and lose the last frames.
+			_ = socket.CloseWrite()
 		}
 	})
 	if len(w.addresses) > 1 {
-		helpers.Go(func() { w.visitOthers(ctx, at, visitDue, hangUp) })
+		leave := func(cause error) {
+			hangUp(cause)
+			_ = socket.Close()
+		}
+		visitDue := make(chan struct{}, 1)
+		helpers.Go(func() { w.watch(ctx, visitDue, leave) })
+		helpers.Go(func() { w.visitOthers(ctx, at, visitDue, leave) })
 	}
 	err = w.read(link)
 	w.update(func(a *agent) {
@@ -123,18 +128,6 @@ func (w *Worker) connectOnce(at int, patience time.Duration) (joined bool, err e
 	helpers.Wait()
 	w.update(func(*agent) { w.shortcut = shortcut{} })
 	return joined, context.Cause(ctx)
-}
-
-// beat makes the agent beat, and passes on what its watch then asks for.
-func (w *Worker) beat(visitDue chan<- struct{}, hangUp func(error)) {
-	w.update(func(a *agent) {
-		a.heartbeat()
-		if visit, err := a.keepWatch(); err != nil {
-			hangUp(err)
-		} else if visit && len(visitDue) == 0 {
-			visitDue <- struct{}{}
-		}
-	})
 }
 
 // dial returns a socket and the link over it, secured if need be, once the controller has answered the hello.

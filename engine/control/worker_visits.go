@@ -3,12 +3,35 @@ package control
 import (
 	"context"
 	"io"
+	"time"
 
 	"rankcall/engine/internal/acclink"
 )
 
 // maxWelcome bounds what a visit reads.
 const maxWelcome = 64 << 10
+
+// watch passes on what the agent's watch asks for. The writer cannot, since a stopped controller may hold it up.
+func (w *Worker) watch(ctx context.Context, visitDue chan<- struct{}, leave func(error)) {
+	for pause := minHeartbeatTimeout / 5; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		w.mu.Lock()
+		visit, err := w.agent.keepWatch(pause)
+		pause = max(w.agent.interval, minHeartbeatTimeout/5)
+		w.mu.Unlock()
+		if err != nil {
+			leave(err)
+			return
+		}
+		if visit && len(visitDue) == 0 {
+			visitDue <- struct{}{}
+		}
+	}
+}
 
 // visitOthers calls at the other addresses each time that is due, and leaves if one has the better claim.
 func (w *Worker) visitOthers(ctx context.Context, home int, due <-chan struct{}, leave func(error)) {

@@ -30,9 +30,8 @@ func (w *Worker) sendAtOnce() {
 	})
 }
 
-// write sends the agent's frames and calls beat every interval, until ctx ends.
-// It shares nothing with handlers but the lock.
-func (w *Worker) write(ctx context.Context, link net.Conn, beat func()) error {
+// write sends the agent's frames and makes it beat, until ctx ends. It shares nothing with handlers but the lock.
+func (w *Worker) write(ctx context.Context, link net.Conn) error {
 	interval := defaultHeartbeat
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
@@ -40,7 +39,7 @@ func (w *Worker) write(ctx context.Context, link net.Conn, beat func()) error {
 		select {
 		case <-w.posted:
 		case <-ticker.C:
-			beat()
+			w.update((*agent).heartbeat)
 			continue
 		case <-ctx.Done():
 			last = true

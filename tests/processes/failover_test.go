@@ -124,6 +124,14 @@ func TestJoinGraceCountsFromAMajority(t *testing.T) {
 	assert.Equal(t, []int{0, 1, 2}, report.Recalled())
 }
 
+func TestMinRanksLetsAControllerActOnFewSurvivors(t *testing.T) {
+	t.Parallel()
+	c := rig.Listen(t, 4, "--min-ranks", "1")
+	c.Send(save)
+	rig.Worker(t, c.Address, "2")
+	assert.Equal(t, []string{"lost", "lost", "ok", "lost"}, c.NextReport().States())
+}
+
 func TestANewControllerLearnsTheRecentActions(t *testing.T) {
 	t.Parallel()
 	runs, address := rig.NewRunLog(t), rig.ReserveAddress(t)

@@ -31,8 +31,9 @@ A line with an "id" may be given again, to this controller or its successor, and
 
 // joinLimits say how long to wait for the world. Zero is for ever.
 type joinLimits struct {
-	timeout time.Duration // Then exit.
-	grace   time.Duration // From taking command. Then go on.
+	timeout  time.Duration // Then exit.
+	grace    time.Duration // From when minRanks have joined. Then go on.
+	minRanks int           // Zero to wait for all.
 }
 
 func runController(ctx context.Context, args []string, std streams) error {
@@ -74,7 +75,8 @@ func parseControllerFlags(args []string, out io.Writer) (config control.Controll
 	flags.duration(&config.Grace, "grace", "how long a rank whose link broke has to come back")
 	flags.duration(&config.HeartbeatTimeout, "heartbeat-timeout", "how long a rank may be silent before it is lost")
 	flags.duration(&config.ProgressLimit, "progress-limit", "log a stall when the ranks furthest behind stand still for this long")
-	flags.duration(&join.grace, "join-grace", "go on without the missing ranks this long after more than half have joined")
+	flags.duration(&join.grace, "join-grace", "go on without the missing ranks this long after --min-ranks have joined")
+	flags.IntVar(&join.minRanks, "min-ranks", 0, "go on once `N` ranks have joined; more than half with --join-grace, and else all")
 	flags.duration(&join.timeout, "join-timeout", "name the missing ranks and exit if the world has not joined by then")
 	flags.BoolVar(&config.Insecure, "insecure", false, "allow addresses other than loopback without TLS")
 	tls := addTLSFlags(flags)
@@ -83,6 +85,12 @@ func parseControllerFlags(args []string, out io.Writer) (config control.Controll
 	}
 	if config.Policy, err = action.ParsePolicy(*policy); err != nil {
 		return config, join, usageError("--policy: %w", err)
+	}
+	if join.minRanks < 0 || join.minRanks > max(config.World, 0) {
+		return config, join, usageError("--min-ranks must be from 1 to the world's %d, not %d", config.World, join.minRanks)
+	}
+	if join.minRanks == 0 && join.grace > 0 {
+		join.minRanks = config.World/2 + 1
 	}
 	config.TLS, err = tls.config()
 	return config, join, err
@@ -108,9 +116,9 @@ func awaitWorld(ctx context.Context, controller *control.Controller, join joinLi
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	if join.grace > 0 {
+	if join.minRanks > 0 {
 		go func() {
-			if controller.WaitForCommand(ctx) == nil {
+			if controller.WaitForRanks(ctx, join.minRanks) == nil {
 				time.AfterFunc(join.grace, func() { stop(errGraceOver) })
 			}
 		}()
