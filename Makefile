@@ -191,7 +191,7 @@ bench: bench-engine bench-controller bench-tls bench-python bench-dgl
 bench-python: library $(TORCH)/ready
 	@$(WITH_PACKAGE) $(TORCH)/bin/python cpp_harness/bench/python_call.py
 
-bench-dgl: library $(DGL)/ready
+bench-dgl: bench-dgl-c library $(DGL)/ready
 	@$(WITH_PACKAGE) $(DGL)/bin/python cpp_harness/bench/dgl_messages.py
 
 bench-%: $(ALL_CONFIGURED)

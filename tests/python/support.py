@@ -43,6 +43,10 @@ def in_background(function, *arguments, **options):
     return future
 
 
+def blocks(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+
+
 def next_event(controller, kind):
     while event := controller.next_event(PATIENCE):
         if event.kind == kind:

@@ -5,13 +5,9 @@ import socket
 
 import pytest
 
-from support import ROOT
+from support import ROOT, blocks
 
 MANUAL = (ROOT / "docs/python.md").read_text()
-
-
-def blocks(page, language="python"):
-    return re.findall(rf"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
 
 
 def without_times(output):

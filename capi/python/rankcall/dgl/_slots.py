@@ -21,6 +21,8 @@ NOBODY = -1
 _DATA, _DATA_SIZE = _abi.DglMessage.data.offset, _abi.DglMessage.data_size.offset
 _read_message, _read_tensor = MESSAGE_LAYOUT.unpack_from, TENSOR_LAYOUT.unpack
 _Characters, _Lengths = POINTER(c_char), POINTER(c_int64)
+_EMPTY_MESSAGE = bytes(_abi.DglMessage())
+_function = functools.cache(unchecked)  # Each message with tensors takes a new slot.
 
 
 class Slot:
@@ -37,9 +39,9 @@ class Slot:
 
     def __init__(self) -> None:
         self.sender, self.error = c_int32(NOBODY), _abi.Error()
-        self._message = _abi.DglMessage()
-        self._data = _Characters.from_buffer(self._message, _DATA)
-        self.release = functools.partial(unchecked("dgl_message_release"), byref(self._message))
+        self._message = _abi.DglMessage.from_buffer_copy(_EMPTY_MESSAGE)
+        self._data = _Characters.from_address(addressof(self._message) + _DATA)
+        self.release = functools.partial(_function("dgl_message_release"), byref(self._message))
 
     def read(self) -> tuple[Any, int]:
         """What it holds, and whose that is. The slot does not change."""
@@ -65,7 +67,7 @@ class BytesSlot(Slot):
 
     def __init__(self) -> None:
         super().__init__()
-        self.receive = unchecked("dgl_receiver_recv")
+        self.receive = _function("dgl_receiver_recv")
         data, size = byref(self._message, _DATA), byref(self._message, _DATA_SIZE)
         self.outputs = (data, size, byref(self.sender), byref(self.error))
 
@@ -76,7 +78,7 @@ class BytesSlot(Slot):
 class MessageSlot(Slot):
     def __init__(self) -> None:
         super().__init__()
-        self.receive = unchecked("dgl_receiver_recv_message")
+        self.receive = _function("dgl_receiver_recv_message")
         self.outputs = (byref(self._message), byref(self.sender), byref(self.error))
 
     def read(self) -> tuple[Any, int]:
