@@ -130,23 +130,23 @@ TEST(a_dead_sender_is_named_after_what_it_sent) {
 }
 
 TEST(cancel_and_destroy_end_waits) {
-    Pair pair(1 << 20);
+    constexpr size_t kBeyondKernel = 64 << 20;
+    Pair pair(kBeyondKernel);
     auto receiving = InBackground([&] { return pair.Recv(-1); });
     CHECK(StillBlocked(receiving));
     WaitUntil([&] { return rankcall_dgl_receiver_cancel(pair.receiver, nullptr), !StillBlocked(receiving); });
     CHECK_EQ(Await(receiving), RANKCALL_ERR_CANCELLED);
 
-    const std::string large(1 << 20, 'x');
-    rankcall_code code;
-    while ((code = pair.Send(large, 100)) == RANKCALL_OK) {
-    }
-    CHECK_EQ(code, RANKCALL_ERR_DGL_FULL);
+    const std::string large(kBeyondKernel, 'x');
+    CHECK_OK(pair.Send(large, kPatienceMs, error)); // For the receiver's queue.
+    CHECK_OK(pair.Send(large, kPatienceMs, error));
+    CHECK_REFUSED(DGL_FULL, "full", pair.Send(large, 10, error));
     CHECK_REFUSED(TIMEOUT, "receivers 4 have yet to take",
                   rankcall_dgl_sender_finalize(pair.sender, 10, error));
     auto ending = InBackground([&] { return rankcall_dgl_sender_finalize(pair.sender, -1, nullptr); });
     CHECK(StillBlocked(ending));
     CHECK_OK(rankcall_dgl_sender_destroy(pair.sender, error));
-    code = Await(ending);
+    const rankcall_code code = Await(ending);
     CHECK(code == RANKCALL_ERR_CANCELLED || code == RANKCALL_ERR_HANDLE);
 }
 

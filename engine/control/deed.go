@@ -3,6 +3,8 @@ package control
 import (
 	"crypto/sha256"
 	"fmt"
+
+	"rankcall/engine/internal/fields"
 )
 
 // RememberedIDs is how many a worker remembers: those that it was last called with.
@@ -43,11 +45,11 @@ func (d deed) append(b []byte) []byte {
 	return d.origin.append(d.called.append(append(b, d.digest[:]...)))
 }
 
-func (r *reader) deed() deed {
-	d := deed{name: r.name(), id: r.name()}
+func readDeed(r *fields.Reader) deed {
+	d := deed{name: readName(r), id: readName(r)}
 	if d.id != "" {
-		copy(d.digest[:], r.bytes(len(d.digest)))
-		d.called, d.origin = r.moment(), r.moment()
+		copy(d.digest[:], r.Bytes(uint64(len(d.digest))))
+		d.called, d.origin = readMoment(r), readMoment(r)
 	}
 	return d
 }
@@ -64,11 +66,11 @@ const statusRunning = -1
 func (r record) append(b []byte) []byte { return le.AppendUint32(r.deed.append(b), uint32(r.status)) }
 
 func decodeRecords(body []byte) (records []record, err error) {
-	for r := (reader{rest: body}); len(r.rest) > 0; {
-		next := record{r.deed(), int32(r.uint32())}
+	for r := (fields.Reader{Rest: body}); len(r.Rest) > 0; {
+		next := record{readDeed(&r), r.Int32()}
 		switch {
-		case r.err != nil:
-			return nil, r.err
+		case r.Err != nil:
+			return nil, r.Err
 		case next.deed.id == "" || next.status < statusRunning || len(records) == RememberedIDs:
 			return nil, fmt.Errorf("record %d has no id, has a bad status, or is one too many", len(records))
 		}

@@ -2,11 +2,13 @@ package control
 
 import (
 	"cmp"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 
 	"rankcall/engine/action"
+	"rankcall/engine/internal/fields"
 )
 
 // Our additions to MindIO's wire, in message types that real peers drop. docs/wire.md describes them.
@@ -99,6 +101,12 @@ func decodeWelcome(body []byte) (w welcome, err error) {
 	return w, nil
 }
 
+var le = binary.LittleEndian
+
+func appendName(b []byte, name string) []byte { return append(append(b, byte(len(name))), name...) }
+
+func readName(r *fields.Reader) string { return string(r.Bytes(uint64(r.Uint8()))) }
+
 // callBody asks one of our workers for an action. The low 16 bits of its serial are the action's sn. For one of
 // MindIO's ops, the payload is MindIO's body.
 type callBody struct {
@@ -114,10 +122,10 @@ func (c callBody) encode() []byte {
 
 // decodeCall's payload points into body.
 func decodeCall(body []byte) (callBody, error) {
-	r := reader{rest: body}
-	c := callBody{serial: r.uint64(), deed: r.deed()}
-	c.payload = r.rest
-	return c, r.err
+	r := fields.Reader{Rest: body}
+	c := callBody{serial: r.Uint64(), deed: readDeed(&r)}
+	c.payload = r.Rest
+	return c, r.Err
 }
 
 // answer is our worker's reply. One with serial 0 only tells how the action with this id has ended.
@@ -149,11 +157,11 @@ func (a answer) encode() []byte {
 
 // decodeAnswer's data points into body.
 func decodeAnswer(body []byte) (answer, error) {
-	r := reader{rest: body}
-	a := answer{serial: r.uint64(), rank: int32(r.uint32()), status: int32(r.uint32()), source: source(r.uint8()), id: r.name()}
-	a.text = cutBytes(r.bytes(int(r.uint16())), MaxText)
-	a.data = r.rest
-	return a, r.err
+	r := fields.Reader{Rest: body}
+	a := answer{serial: r.Uint64(), rank: r.Int32(), status: r.Int32(), source: source(r.Uint8()), id: readName(&r)}
+	a.text = cutBytes(r.Bytes(uint64(r.Uint16())), MaxText)
+	a.data = r.Rest
+	return a, r.Err
 }
 
 // progress is where a training loop last said it was. It is the body of a beat.
@@ -171,7 +179,7 @@ func (p progress) encode() []byte {
 // decodeProgress reuses phase, the last one, to allocate only when that has changed.
 func decodeProgress(body []byte, phase string) (progress, error) {
 	if len(body) < 12 {
-		return progress{}, errTooShort
+		return progress{}, fields.ErrShort
 	}
 	if string(body[12:]) != phase {
 		phase = cutBytes(body[12:], MaxName)

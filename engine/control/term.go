@@ -3,6 +3,8 @@ package control
 import (
 	"cmp"
 	"fmt"
+
+	"rankcall/engine/internal/fields"
 )
 
 // maxEpoch is the highest that every JSON parser reads exactly.
@@ -42,4 +44,4 @@ func (m moment) append(b []byte) []byte {
 	return le.AppendUint64(le.AppendUint64(b, uint64(m.Epoch)), m.Serial)
 }
 
-func (r *reader) moment() moment { return moment{int64(r.uint64()), r.uint64()} }
+func readMoment(r *fields.Reader) moment { return moment{r.Int64(), r.Uint64()} }

@@ -183,7 +183,6 @@ func TestASlowReceiverCostsOnlyTheQueues(t *testing.T) {
 		require.Less(t, sent, 500, "the queues never fill")
 	}
 	require.NoError(t, s.Send(atOnce(t), body(9), 1), "another receiver has a queue of its own")
-	require.ErrorContains(t, s.Drain(briefly(t)), "yet to take")
 	memory.Lock()
 	assert.LessOrEqual(t, memory.peak, queueSize)
 	memory.Unlock()
@@ -226,15 +225,11 @@ func TestAProbeGivesItsPlaceBack(t *testing.T) {
 func TestAReceiverThatDiesIsNamed(t *testing.T) {
 	address, accept := listenBare(t)
 	healthy := listen(t, Config{}, 1)
-	s := connect(t, Config{QueueSize: 1 << 20}, healthy.Addr(), address)
+	s := connect(t, Config{QueueSize: beyondKernel}, healthy.Addr(), address)
 	doomed := accept()
-	for s.Send(briefly(t), make([]byte, 1<<20), 1) == nil {
-	}
+	require.NoError(t, s.Send(atOnce(t), make([]byte, beyondKernel), 1))
 	time.AfterFunc(10*time.Millisecond, func() { _ = doomed.Close() })
-	var err error
-	for err == nil {
-		err = s.Send(patiently(t), make([]byte, 1<<20), 1)
-	}
+	err := s.Send(patiently(t), make([]byte, beyondKernel), 1)
 	assert.ErrorContains(t, err, "receiver 1 at "+strings.TrimPrefix(address, scheme))
 	require.NoError(t, s.Send(patiently(t), []byte("x"), 0))
 	assert.ErrorContains(t, s.Finalize(patiently(t)), "not delivered")
@@ -269,21 +264,17 @@ func TestReceiversThatAreNotThereAreNamedAndDialledAgain(t *testing.T) {
 }
 
 func TestClosingEndsEveryWait(t *testing.T) {
-	r := listen(t, Config{QueueSize: 1 << 20, Memory: counted(t)}, 3)
-	s := connect(t, Config{QueueSize: 1 << 20}, r.Addr())
-	for s.Send(briefly(t), make([]byte, 1<<20), 0) == nil {
-	}
+	r := listen(t, Config{Memory: counted(t)}, 3)
+	deaf, _ := listenBare(t)
+	s := connect(t, Config{QueueSize: beyondKernel}, r.Addr(), deaf)
+	require.NoError(t, s.Send(atOnce(t), []byte("never taken"), 0))
+	require.NoError(t, s.Send(atOnce(t), make([]byte, beyondKernel), 1))
+	until(t, &r.mu, func() bool { return len(r.inboxes[0].frames) == 1 })
 	var waits sync.WaitGroup
 	waits.Go(func() { assert.ErrorIs(t, r.Wait(patiently(t), anyPort, 3), ErrClosed) })
 	waits.Go(func() { _, err := r.RecvFrom(patiently(t), 1); assert.ErrorIs(t, err, ErrClosed) })
-	waits.Go(func() {
-		var err error
-		for err == nil {
-			err = s.Send(patiently(t), make([]byte, 1<<20), 0)
-		}
-		assert.ErrorIs(t, err, ErrClosed)
-	})
-	assert.ErrorIs(t, s.Finalize(briefly(t)), context.DeadlineExceeded)
+	waits.Go(func() { assert.ErrorIs(t, s.Send(patiently(t), make([]byte, beyondKernel), 1), ErrClosed) })
+	assert.ErrorContains(t, s.Finalize(briefly(t)), "yet to take")
 	assert.ErrorContains(t, r.Finalize(briefly(t)), "senders 0 have not ended")
 	waits.Wait()
 }

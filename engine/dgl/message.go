@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
+
+	"rankcall/engine/internal/fields"
 )
 
 // Limits of one message.
@@ -120,39 +122,16 @@ type awaitedTensor struct {
 	size  int64
 }
 
-var errCutHeader = errors.New("it ends too soon")
-
-// fields takes numbers from the front of a frame. Past its end it gives zeros, and is cut.
-type fields struct {
-	rest []byte
-	cut  bool
-}
-
-func (f *fields) bytes(n uint64) (field []byte) {
-	if n > uint64(len(f.rest)) {
-		f.rest, f.cut = nil, true
-		return nil
-	}
-	field, f.rest = f.rest[:n], f.rest[n:]
-	return field
-}
-
-func (f *fields) number(size uint64) uint64 {
-	var padded [8]byte
-	copy(padded[:], f.bytes(size))
-	return le.Uint64(padded[:])
-}
-
 func decodeHeader(frame []byte) (*header, error) {
-	f, h := fields{rest: frame}, &header{bytes: int64(len(frame))}
-	h.ServiceID, h.Seq, h.ClientID, h.ServerID = int32(f.number(4)), int64(f.number(8)), int32(f.number(4)), int32(f.number(4))
-	h.Data = f.bytes(f.number(8))
-	count := f.number(8)
+	f, h := fields.Reader{Rest: frame}, &header{bytes: int64(len(frame))}
+	h.ServiceID, h.Seq, h.ClientID, h.ServerID = f.Int32(), f.Int64(), f.Int32(), f.Int32()
+	h.Data = f.Bytes(f.Uint64())
+	count := f.Uint64()
 	if count > MaxTensors {
 		return nil, fmt.Errorf("it has %d tensors, and the limit is %d", count, MaxTensors)
 	}
 	for i := range int(count) {
-		t, size, err := f.tensor()
+		t, size, err := readTensor(&f)
 		if err != nil {
 			return nil, fmt.Errorf("tensor %d: %w", i, err)
 		}
@@ -160,31 +139,31 @@ func decodeHeader(frame []byte) (*header, error) {
 			h.awaited, h.bytes = append(h.awaited, awaitedTensor{i, size}), h.bytes+size
 		}
 	}
-	h.GroupID = int32(f.number(4))
-	switch following := f.number(4); {
-	case f.cut:
-		return nil, errCutHeader
-	case len(f.rest) > 0:
-		return nil, fmt.Errorf("it has %d bytes too many", len(f.rest))
-	case following != uint64(len(h.awaited)):
+	h.GroupID = f.Int32()
+	switch following := f.Uint32(); {
+	case f.Err != nil:
+		return nil, f.Err
+	case len(f.Rest) > 0:
+		return nil, fmt.Errorf("it has %d bytes too many", len(f.Rest))
+	case following != uint32(len(h.awaited)):
 		return nil, fmt.Errorf("it announces %d frames for %d tensors with bytes", int32(following), len(h.awaited))
 	}
 	return h, nil
 }
 
-func (f *fields) tensor() (t Tensor, size int64, err error) {
-	dimensions := f.number(4)
-	t.Code, t.Bits = TypeCode(f.number(1)), uint8(f.number(1))
-	lanes := f.number(2)
+func readTensor(f *fields.Reader) (t Tensor, size int64, err error) {
+	dimensions := f.Uint32()
+	t.Code, t.Bits = TypeCode(f.Uint8()), f.Uint8()
+	lanes := f.Uint16()
 	if dimensions > MaxDimensions {
 		return t, 0, fmt.Errorf("it has %d dimensions, and the limit is %d", int32(dimensions), MaxDimensions)
 	}
 	for range dimensions {
-		t.Shape = append(t.Shape, int64(f.number(8)))
+		t.Shape = append(t.Shape, f.Int64())
 	}
-	switch shared := f.number(1); {
-	case f.cut:
-		return t, 0, errCutHeader
+	switch shared := f.Uint8(); {
+	case f.Err != nil:
+		return t, 0, f.Err
 	case lanes != 1:
 		return t, 0, fmt.Errorf("its type has %d lanes", lanes)
 	case shared != 0:

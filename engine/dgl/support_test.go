@@ -23,7 +23,9 @@ func TestMain(m *testing.M) {
 const (
 	// patience bounds every wait for something that should happen at once, however busy the machine is.
 	patience = 30 * time.Second
-	anyPort  = "tcp://127.0.0.1:0"
+	// beyondKernel is more than the buffers of a connection that nobody reads will take.
+	beyondKernel = 24 << 20
+	anyPort      = "tcp://127.0.0.1:0"
 )
 
 func within(t testing.TB, d time.Duration) context.Context {

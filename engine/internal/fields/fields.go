@@ -1,0 +1,38 @@
+// Package fields takes little-endian fields from the front of a message.
+package fields
+
+import (
+	"encoding/binary"
+	"errors"
+)
+
+var ErrShort = errors.New("it ends too soon")
+
+// Reader gives zeros past the end of its message, and sets Err. So a decoder need look only once.
+type Reader struct {
+	Rest []byte
+	Err  error
+}
+
+// Bytes points into the message.
+func (r *Reader) Bytes(n uint64) (field []byte) {
+	if n > uint64(len(r.Rest)) {
+		r.Rest, r.Err = nil, ErrShort
+		return nil
+	}
+	field, r.Rest = r.Rest[:n], r.Rest[n:]
+	return field
+}
+
+func (r *Reader) number(size uint64) uint64 {
+	var padded [8]byte
+	copy(padded[:], r.Bytes(size))
+	return binary.LittleEndian.Uint64(padded[:])
+}
+
+func (r *Reader) Uint8() uint8   { return uint8(r.number(1)) }
+func (r *Reader) Uint16() uint16 { return uint16(r.number(2)) }
+func (r *Reader) Uint32() uint32 { return uint32(r.number(4)) }
+func (r *Reader) Uint64() uint64 { return r.number(8) }
+func (r *Reader) Int32() int32   { return int32(r.number(4)) }
+func (r *Reader) Int64() int64   { return int64(r.number(8)) }
