@@ -257,6 +257,7 @@ func (h *hub) deliver(rank int32) {
 		kind, body = h.call.groups[m.group].Type, message.payload
 	case h.call.id != "":
 		m.ledger.asked(message.interned)
+		m.restarted = m.bornAfter(h.call.origin) // If it was away at the offer, that was not known.
 	}
 	if h.transmit(m.peer, kind, m.peer.nextSeq(), body) {
 		h.payCallback(rank, true)

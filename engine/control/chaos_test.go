@@ -51,6 +51,7 @@ func TestChaos(t *testing.T) {
 		for seed := range uint64(quickSeeds) {
 			runSeed(t, seed+1, total)
 		}
+		runSeed(t, 1798272487836130751, total) // A restarted rank that is away when its action begins.
 		for _, name := range []string{
 			"recalled replies", "restarted ranks", "refused reuses", "superseded controllers", "moves", "repeated sns",
 			"ok ranks", "failed ranks", "silent ranks", "lost ranks", "ranks that must not be blamed",
