@@ -6,7 +6,8 @@ package main
 import "C"
 
 import (
-	"math"
+	"runtime"
+	"sync"
 	"unsafe"
 
 	"rankcall/engine/dgl"
@@ -19,7 +20,30 @@ func readDGLConfig(in *C.rankcall_dgl_config, changed func()) dgl.Config {
 // cMemory is malloc's, which a host may keep for as long as it likes and free without entering Go.
 type cMemory struct{}
 
-func (cMemory) Grow(old []byte, size int) []byte {
+// Grow leaves a long queue to one thread. glibc has an arena for each, and a goroutine that wandered among them would
+// fill every one to the queue's size. Handing over is slow, but so is whoever has let the queue grow.
+func (cMemory) Grow(old []byte, size int, backlog int64) []byte {
+	const longQueue = 2 << 20
+	if backlog < longQueue {
+		return reallocate(old, size)
+	}
+	grown := make(chan []byte, 1)
+	allocatorThread() <- func() { grown <- reallocate(old, size) }
+	return <-grown
+}
+
+var allocatorThread = sync.OnceValue(func() chan<- func() {
+	requests := make(chan func())
+	go func() {
+		runtime.LockOSThread()
+		for request := range requests {
+			request()
+		}
+	}()
+	return requests
+})
+
+func reallocate(old []byte, size int) []byte {
 	grown := C.realloc(start(old), C.size_t(size))
 	if grown == nil {
 		return nil
@@ -32,7 +56,7 @@ func (cMemory) Free(frame []byte) { C.free(start(frame)) }
 func start(bytes []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(bytes)) }
 
 func (r *reader) borrow(data unsafe.Pointer, size C.size_t, name string) []byte {
-	return array(r, (*byte)(data), size, math.MaxInt64, name)
+	return array(r, (*byte)(data), size, 1<<47, name)
 }
 
 // dglMessage points into the caller's memory.

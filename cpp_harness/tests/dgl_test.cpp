@@ -1,5 +1,6 @@
 // DGL's sender and receiver through the C ABI. The Go tests have the wire and its faults.
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -223,4 +224,30 @@ TEST(bad_arguments_are_named) {
     CHECK_OK(rankcall_dgl_receiver_create(&config, &second, error));
     CHECK_REFUSED(NETWORK, "in use", rankcall_dgl_receiver_wait(second, pair.address, 1, 0, error));
     CHECK_OK(rankcall_dgl_receiver_destroy(second, error));
+}
+
+TEST(a_slow_receiver_costs_the_two_queues_and_little_more) {
+    if (check::kSanitized || check::kEmulated) {
+        check::Skip("the sanitizer and the emulator keep memory of their own");
+    }
+    constexpr long kQueueKiB = 64 << 10, kSlackKiB = 40 << 10;
+    const auto peakKiB = [] {
+        rusage usage;
+        getrusage(RUSAGE_SELF, &usage);
+        return usage.ru_maxrss;
+    };
+    Pair pair(kQueueKiB << 10);
+    const long before = peakKiB();
+    std::string data(16 << 10, 'x');
+    auto message = Blank<rankcall_dgl_message>();
+    message.data = data.data();
+    message.data_size = data.size();
+    for (int round = 0; round < 8; round++) { // Each renews half of the receiver's queue.
+        while (rankcall_dgl_sender_send_message(pair.sender, &message, 4, 50, nullptr) == RANKCALL_OK) {
+        }
+        for (int taken = 0; taken < kQueueKiB / 32; taken++) {
+            CHECK_OK(pair.Recv(kPatienceMs, error));
+        }
+    }
+    CHECK(peakKiB() - before < 2 * kQueueKiB + kSlackKiB);
 }

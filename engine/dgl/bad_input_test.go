@@ -119,7 +119,7 @@ func FuzzStream(f *testing.F) {
 		r := listen(t, Config{QueueSize: queueSize, Memory: memory}, 1)
 		in := &r.inboxes[0]
 		r.mu.change(func() { in.conn = spare })
-		r.running.Go(func() { (&intake{Receiver: r, in: in}).readAll(bufio.NewReader(bytes.NewReader(stream))) })
+		r.running.Go(func() { (&intake{Receiver: r, in: in, conn: spare}).readAll(bufio.NewReader(bytes.NewReader(stream))) })
 		for i := 0; ; i++ {
 			d := r.receive(patiently(t), anySender, asMessages>>(i%8)&1 == 1)
 			if d.err != nil {

@@ -100,12 +100,16 @@ func TestAQueueCountsPayloadBytes(t *testing.T) {
 	s := connect(t, Config{QueueSize: 5}, address)
 	o := s.outboxes[0]
 	send := func(text string) error { return s.Send(atOnce(t), []byte(text), 0) }
-	s.mu.change(func() { o.unsent++ })
+	held := make(chan struct{})
+	go o.raw.Write(func(uintptr) bool { held <- struct{}{}; <-held; return true })
+	<-held
+	s.mu.change(func() { o.unsent++ }) // Or the sends would wait for the socket themselves.
 	require.NoError(t, send("111"))
 	require.NoError(t, send("22"))
 	assert.ErrorIs(t, send("xxxx"), Status(3404))
 
-	s.mu.change(func() { o.unsent--; o.work.Signal() })
+	s.mu.change(func() { o.unsent-- })
+	close(held)
 	require.NoError(t, s.Send(patiently(t), []byte("55555"), 0))
 	assert.ErrorIs(t, send("666666"), Status(3401))
 	assert.ErrorIs(t, send(""), Status(3402))
@@ -200,11 +204,11 @@ func TestASlowReceiverCostsOnlyTheQueues(t *testing.T) {
 func TestTinyFramesCannotOutgrowAQueue(t *testing.T) {
 	const queueSize = 1 << 20
 	r := listen(t, Config{QueueSize: queueSize}, 1)
-	write(t, dialBare(t, r), bytes.Repeat(framed([]byte("x")), 90_000))
+	write(t, dialBare(t, r), bytes.Repeat(framed([]byte("x")), 40_000))
 	in := &r.inboxes[0]
 	until(t, &r.mu, func() bool { return in.coming > 0 && len(in.frames)*(frameOverhead+1) >= queueSize+queueSlack })
 	time.Sleep(20 * time.Millisecond)
-	until(t, &r.mu, func() bool { return len(in.frames) < 81_000 })
+	until(t, &r.mu, func() bool { return len(in.frames) < 33_000 })
 }
 
 func TestAProbeGivesItsPlaceBack(t *testing.T) {
@@ -247,6 +251,65 @@ func TestAReceiverThatLeavesWithEverythingIsNoFailure(t *testing.T) {
 	until(t, &s.mu, func() bool { return s.outboxes[0].err != nil })
 	assert.ErrorIs(t, s.Send(patiently(t), []byte("x"), 0), errHungUp)
 	assert.NoError(t, s.Finalize(patiently(t)))
+}
+
+func TestFinalizeWaitsUntilTheReceiversHostHasEverything(t *testing.T) {
+	address, accept := listenBare(t)
+	s := connect(t, Config{}, address)
+	o := s.outboxes[0]
+	require.NoError(t, o.conn.SetWriteBuffer(1<<20))
+	sent := 0
+	for ; o.unacknowledged() < 100<<10; time.Sleep(time.Millisecond) { // Until the window has closed.
+		require.NoError(t, s.Send(patiently(t), make([]byte, 8<<10), 0))
+		sent += 8<<10 + lengthSize
+	}
+	require.ErrorIs(t, s.Drain(briefly(t)), context.DeadlineExceeded)
+	_, err := io.ReadFull(accept(), make([]byte, sent+lengthSize))
+	require.NoError(t, errors.Join(err, s.Drain(patiently(t))))
+}
+
+func TestAReceiverThatDropsFramesTellsItsSender(t *testing.T) {
+	r := listen(t, Config{}, 1)
+	s := connect(t, Config{}, r.Addr())
+	require.NoError(t, s.Send(patiently(t), []byte("x"), 0))
+	until(t, &r.mu, func() bool { return len(r.inboxes[0].frames) == 1 })
+	require.NoError(t, r.Close())
+	assert.ErrorIs(t, r.Drain(patiently(t)), ErrClosed)
+	until(t, &s.mu, func() bool { return s.outboxes[0].err != nil })
+	assert.ErrorContains(t, s.Finalize(patiently(t)), "reset")
+}
+
+func TestDrainLearnsOfDroppedFramesAndTellsOfUnseenDeaths(t *testing.T) {
+	r := listen(t, Config{}, 2)
+	write(t, dialBare(t, r), framed([]byte("no header"), nil))
+	dying := dialBare(t, r)
+	write(t, dying, length(5))
+	require.NoError(t, dying.Close())
+	until(t, &r.mu, func() bool { return r.inboxes[0].ended && r.inboxes[1].ended })
+	time.AfterFunc(20*time.Millisecond, func() { _, _ = r.RecvMessageFrom(context.Background(), 0) })
+	ctx := patiently(t)
+	assert.ErrorContains(t, r.Drain(ctx), "sender 1 at")
+	assert.NoError(t, ctx.Err())
+}
+
+func TestLargeMessagesOfConcurrentSendersStayWhole(t *testing.T) {
+	const size, each = 3*blockSize + 1, 20
+	r := listen(t, Config{QueueSize: 2 * size}, 1)
+	s := connect(t, Config{QueueSize: 3 * size}, r.Addr())
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	for mark := range 3 {
+		sending.Go(func() {
+			for range each {
+				assert.NoError(t, s.Send(patiently(t), bytes.Repeat([]byte{byte(mark)}, size), 0))
+			}
+		})
+	}
+	for range 3 * each {
+		data, _, err := r.Recv(patiently(t))
+		require.NoError(t, err)
+		require.Equal(t, size, bytes.Count(data, data[:1]))
+	}
 }
 
 func TestReceiversThatAreNotThereAreNamedAndDialledAgain(t *testing.T) {

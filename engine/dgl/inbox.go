@@ -21,6 +21,7 @@ type inbox struct {
 
 	ended    bool
 	err      error // Why, unless by the end signal.
+	seen     bool  // By any receive.
 	reported bool  // To a receive from any sender.
 }
 
@@ -74,7 +75,11 @@ func (in *inbox) end(cause error) {
 	in.room.Signal()
 }
 
+// discard resets the connection if that loses anything, so that the sender learns of it.
 func (in *inbox) discard(memory Memory) {
+	if len(in.frames) > 0 || in.coming > 0 {
+		in.conn.Abort()
+	}
 	for len(in.frames) > 0 {
 		memory.Free(in.pop())
 	}

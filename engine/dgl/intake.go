@@ -11,8 +11,8 @@ import (
 
 const (
 	readSize = 64 << 10
-	// frameOverhead is about what a queued frame takes besides its bytes.
-	frameOverhead = 64
+	// frameOverhead is about what a queued frame takes besides its bytes, with the garbage that it leaves.
+	frameOverhead = 160
 	// A frame is given firstGrant bytes on its length alone, and then growth times as many as have come.
 	firstGrant = 4 << 20
 	growth     = 8
@@ -21,9 +21,10 @@ const (
 // intake reads one connection into its inbox.
 type intake struct {
 	*Receiver
-	in   *inbox
-	conn *endpoint.Conn
-	news bool // The inbox has changed since that was last announced.
+	in      *inbox
+	conn    *endpoint.Conn
+	backlog int64 // What the inbox held when the frame being read was given room.
+	news    bool  // The inbox has changed since that was last announced.
 }
 
 // Read announces only when it is about to wait, so that a burst of frames wakes a caller once.
@@ -58,6 +59,9 @@ func (t *intake) readAll(source *bufio.Reader) {
 	t.mu.change(func() {
 		if !t.in.ended {
 			t.in.end(err)
+		}
+		if err != nil {
+			t.conn.Abort()
 		}
 	})
 }
@@ -109,13 +113,14 @@ func (t *intake) reserve(size int64) bool {
 			in.room.Wait()
 		}
 	}
+	t.backlog = in.bytes
 	in.bytes += size
 	return !in.ended
 }
 
 func (t *intake) readBody(source io.Reader, size int) (frame []byte, err error) {
 	for have := 0; have < size; have = len(frame) {
-		grown := t.config.Memory.Grow(frame, min(size, max(firstGrant, growth*have)))
+		grown := t.config.Memory.Grow(frame, min(size, max(firstGrant, growth*have)), t.backlog)
 		if grown == nil {
 			return frame, fmt.Errorf("there is no memory for a frame of %d bytes", size)
 		}

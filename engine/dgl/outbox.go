@@ -16,27 +16,22 @@ import (
 
 const (
 	lengthSize = 8
-	blockSize  = 64 << 10
 	// batchBlocks is how many go into one write. Their room is free only after it.
-	batchBlocks = 16
+	batchBlocks = 4
 	// streamGap tells a stream of small messages, which is best written in batches, from a call that awaits its
 	// reply, which is best written by the caller.
 	streamGap = 20 * time.Microsecond
+	// A message of largeMessage bytes is worth a system call of its own even in a stream.
+	largeMessage = 32 << 10
 	// maxPieces is well within what one system call takes.
 	maxPieces = 256
 )
 
-// block is a stretch of a connection's bytes. Blocks are reused, so a full queue costs its size and not, as
-// garbage would, twice that.
-type block struct {
-	bytes   []byte
-	payload int64 // How many of them are not lengths.
-}
-
-var blocks = sync.Pool{New: func() any { return &block{bytes: make([]byte, 0, blockSize)} }}
-
 // budget is the use of one queue, which several outboxes may share.
-type budget struct{ payload, wire int64 }
+type budget struct {
+	payload, wire int64
+	promised      int64 // To messages that are being put.
+}
 
 // outbox is the way to one receiver. Its sender's lock guards it.
 type outbox struct {
@@ -55,13 +50,15 @@ type outbox struct {
 	pieces   [][]byte // Scratch.
 	lengths  []byte   // Likewise.
 
+	filling  bool  // A message is being put, at times without the lock.
 	ending   bool  // The end signal is queued.
 	finished bool  // Its writer has returned.
 	err      error // Why it takes no more: a PeerError, or why it could not be dialled.
 	lost     bool  // The receiver went away before it had all that was sent.
 }
 
-// put sends what the socket takes at once, if that is worth a system call, and queues a copy of the rest.
+// put sends what the socket takes at once, if that is worth a system call, and queues a copy of the rest. It
+// lets go of the lock while it copies whole blocks.
 func (o *outbox) put(frames []frame, payload int64) {
 	o.pieces, o.lengths = o.pieces[:0], append(o.lengths[:0], make([]byte, lengthSize*len(frames))...)
 	for i, f := range frames {
@@ -72,13 +69,13 @@ func (o *outbox) put(frames []frame, payload int64) {
 	defer clear(o.pieces)
 
 	sent := 0
-	if o.unsent == 0 && (payload >= blockSize/2 || time.Since(o.lastSend) > streamGap) {
+	if o.unsent == 0 && (payload >= largeMessage || time.Since(o.lastSend) > streamGap) {
 		_ = o.raw.Write(func(fd uintptr) (done bool) { // The writer will meet any error again.
 			sent, _ = unix.SendmsgBuffers(int(fd), o.pieces[:min(len(o.pieces), maxPieces)], nil, nil, unix.MSG_NOSIGNAL)
 			return true
 		})
 	}
-	idle, pieces := o.unsent == 0, o.pieces
+	pieces := o.pieces
 	for _, f := range frames {
 		for i, piece := range pieces[:1+len(f)] {
 			skipped := min(max(sent, 0), len(piece))
@@ -87,7 +84,7 @@ func (o *outbox) put(frames []frame, payload int64) {
 		}
 		pieces = pieces[1+len(f):]
 	}
-	if idle && o.unsent > 0 {
+	if o.unsent > 0 {
 		o.work.Signal()
 	}
 	o.lastSend = time.Now()
@@ -101,18 +98,39 @@ func (f frame) size() (size int64) {
 }
 
 func (o *outbox) enqueue(bytes []byte, isPayload bool) {
-	o.unsent += int64(len(bytes))
-	o.budget.wire += int64(len(bytes))
-	for len(bytes) > 0 {
-		if n := len(o.queued); n == 0 || len(o.queued[n-1].bytes) == blockSize {
-			o.queued = append(o.queued, blocks.Get().(*block))
+	for len(bytes) > 0 && o.err == nil {
+		if n := len(o.queued); n > 0 && len(o.queued[n-1].bytes) < blockSize {
+			last := o.queued[n-1]
+			part := bytes[:min(len(bytes), blockSize-len(last.bytes))]
+			last.bytes, bytes = append(last.bytes, part...), bytes[len(part):]
+			o.count(last, len(part), isPayload)
+			continue
 		}
-		last := o.queued[len(o.queued)-1]
-		n := min(len(bytes), blockSize-len(last.bytes))
-		if last.bytes, bytes = append(last.bytes, bytes[:n]...), bytes[n:]; isPayload {
-			last.payload += int64(n)
-			o.budget.payload += int64(n)
+		b, err := newBlock()
+		if err != nil {
+			o.fail(fmt.Errorf("there is no memory for its queue: %w", err))
+			return
 		}
+		if len(bytes) >= blockSize {
+			o.work.Signal()
+			o.work.L.Unlock()
+			b.bytes, bytes = append(b.bytes, bytes[:blockSize]...), bytes[blockSize:]
+			o.work.L.Lock()
+		}
+		if o.err != nil {
+			b.free()
+			return
+		}
+		o.queued = append(o.queued, b)
+		o.count(b, len(b.bytes), isPayload)
+	}
+}
+
+func (o *outbox) count(b *block, added int, isPayload bool) {
+	o.unsent += int64(added)
+	if o.budget.wire += int64(added); isPayload {
+		b.payload += int64(added)
+		o.budget.payload += int64(added)
 	}
 }
 
@@ -121,18 +139,24 @@ func (o *outbox) release(done []*block) {
 		o.unsent -= int64(len(b.bytes))
 		o.budget.wire -= int64(len(b.bytes))
 		o.budget.payload -= b.payload
-		*b, done[i] = block{bytes: b.bytes[:0]}, nil
-		blocks.Put(b)
+		done[i] = nil
+		b.free()
 	}
 }
 
 // end queues the end signal.
 func (o *outbox) end() {
-	if o.conn != nil && o.err == nil && !o.ending {
+	if o.conn != nil && o.err == nil && !o.ending && !o.filling {
 		o.ending = true
 		o.enqueue(make([]byte, lengthSize), false)
 		o.work.Signal()
 	}
+}
+
+func (o *outbox) unacknowledged() int64 {
+	bytes := 0
+	_ = o.raw.Control(func(fd uintptr) { bytes, _ = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) })
+	return int64(bytes)
 }
 
 // fail keeps the first cause, frees the queue and closes the connection.
@@ -140,9 +164,7 @@ func (o *outbox) fail(cause error) {
 	if o.err != nil || o.finished {
 		return
 	}
-	unacknowledged := 0
-	_ = o.raw.Control(func(fd uintptr) { unacknowledged, _ = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) })
-	missed := o.unsent + int64(unacknowledged)
+	missed := o.unsent + o.unacknowledged()
 	if o.ending {
 		missed -= lengthSize
 	}
@@ -160,7 +182,7 @@ func (o *outbox) fail(cause error) {
 func (s *Sender) write(o *outbox) {
 	defer o.conn.Close()
 	var batch net.Buffers
-	for finished := false; !finished; {
+	for written := false; !written; {
 		s.mu.Lock()
 		for len(o.queued) == 0 && o.err == nil {
 			o.work.Wait()
@@ -181,9 +203,23 @@ func (s *Sender) write(o *outbox) {
 				o.fail(bare(err))
 			}
 			o.release(taken)
-			o.finished = o.err != nil || o.ending && o.unsent == 0
-			finished = o.finished
+			written = o.err != nil || o.ending && o.unsent == 0
 		})
+	}
+	s.awaitAcknowledgement(o)
+	s.mu.change(func() { o.finished = true })
+}
+
+// awaitAcknowledgement keeps the socket open, because the kernel gives up on a closed one if its receiver is slow.
+func (s *Sender) awaitAcknowledgement(o *outbox) {
+	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+		s.mu.Lock()
+		over := o.err != nil || o.unacknowledged() == 0
+		s.mu.Unlock()
+		if over {
+			return
+		}
+		time.Sleep(pause)
 	}
 }
 

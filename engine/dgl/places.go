@@ -30,16 +30,10 @@ func (r *Receiver) Listen(address string, senders int) error {
 	if senders < 1 || senders > MaxPeers {
 		return badArgument("a receiver has from 1 to %d senders, not %d", MaxPeers, senders)
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	switch {
-	case r.ending:
-		return ErrClosed
-	case r.listener == nil:
-	case len(r.inboxes) == senders && (hostPort == r.asked || hostPort == r.listener.Addr().String()):
-		return nil
-	default:
-		return fmt.Errorf("%w: the receiver is at %s for %d senders", action.ErrState, r.asked, len(r.inboxes))
+	r.binding.Lock()
+	defer r.binding.Unlock()
+	if bound, err := r.boundTo(hostPort, senders); bound || err != nil {
+		return err
 	}
 	if err := endpoint.ReserveFiles(senders); err != nil {
 		return err
@@ -48,6 +42,12 @@ func (r *Receiver) Listen(address string, senders int) error {
 	if err != nil {
 		return err
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ending {
+		_ = listener.Close()
+		return ErrClosed
+	}
 	r.listener, r.asked, r.inboxes = listener, hostPort, make([]inbox, senders)
 	for id := range r.inboxes {
 		r.inboxes[id] = inbox{id: id, room: sync.Cond{L: &r.mu}}
@@ -55,6 +55,21 @@ func (r *Receiver) Listen(address string, senders int) error {
 	}
 	r.running.Go(r.accept)
 	return nil
+}
+
+func (r *Receiver) boundTo(hostPort string, senders int) (bool, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.ending:
+		return false, ErrClosed
+	case r.listener == nil:
+		return false, nil
+	case len(r.inboxes) == senders && (hostPort == r.asked || hostPort == r.listener.Addr().String()):
+		return true, nil
+	default:
+		return false, fmt.Errorf("%w: the receiver is at %s for %d senders", action.ErrState, r.asked, len(r.inboxes))
+	}
 }
 
 // Addr is the "tcp://HOST:PORT" that was bound, or "".

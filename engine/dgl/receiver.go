@@ -21,6 +21,7 @@ type Receiver struct {
 	accepting    context.Context
 	endAccepting context.CancelFunc
 	running      sync.WaitGroup
+	binding      sync.Mutex // Held by Listen, whose look-up of a name must hold up nothing else.
 
 	mu         monitor
 	listener   *endpoint.Listener
@@ -31,6 +32,7 @@ type Receiver struct {
 	lastAccept time.Time
 	turn       int // The sender that is asked first.
 	ending     bool
+	drained    bool
 	closed     bool
 }
 
@@ -77,6 +79,8 @@ type delivery struct {
 	frame   []byte
 	message *Message
 	err     error
+	// changed says that the sender has become spent, which other waits may be waiting for.
+	changed bool
 }
 
 func (d *delivery) ready() bool { return d.frame != nil || d.err != nil }
@@ -87,10 +91,8 @@ func (r *Receiver) receive(ctx context.Context, from *int, asMessage bool) (d de
 		d = r.look(from, asMessage)
 		return d.ready()
 	})
-	// Others wait for the last frame to go: a Drain, and receives that are then to end.
-	emptied := ready && d.sender >= 0 && r.inboxes[d.sender].spent() && (d.frame != nil || from == anySender)
 	r.mu.Unlock()
-	if emptied {
+	if d.changed {
 		r.mu.announce()
 	}
 	if !ready {
@@ -146,9 +148,9 @@ func (r *Receiver) lookAtAll(asMessage bool) delivery {
 }
 
 func (r *Receiver) lookAt(in *inbox, asMessage bool) delivery {
-	d := delivery{sender: in.id}
+	d, hadFrames := delivery{sender: in.id}, len(in.frames) > 0
 	switch {
-	case len(in.frames) == 0:
+	case !hadFrames:
 		d.err = in.err
 	case !asMessage:
 		d.frame = in.pop()
@@ -163,10 +165,12 @@ func (r *Receiver) lookAt(in *inbox, asMessage bool) delivery {
 			d.err = in.err
 		}
 	}
+	in.seen, d.changed = in.seen || d.err != nil, hadFrames && in.spent()
 	return d
 }
 
 // Drain takes no more senders, and waits until those connected have ended and all that they sent has been taken.
+// A [*PeerError] names a sender whose end no receive has reported.
 func (r *Receiver) Drain(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -189,6 +193,16 @@ func (r *Receiver) Drain(ctx context.Context) error {
 	})
 	if !drained {
 		return unfinished{fmt.Errorf("senders %s have not ended, or have frames left", action.FoldRanks(open)), context.Cause(ctx)}
+	}
+	if r.closed && !r.drained {
+		return ErrClosed
+	}
+	r.drained = true
+	for id := range r.inboxes {
+		if in := &r.inboxes[id]; in.err != nil && !in.seen {
+			in.seen = true
+			return in.err
+		}
 	}
 	return nil
 }

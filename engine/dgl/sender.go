@@ -18,6 +18,7 @@ import (
 const (
 	// tryInterval is DGL's pause between two tries. We try more often, for as long as it would.
 	tryInterval = 3 * time.Second
+	dialPause   = time.Second / 4
 	dialLimit   = 10 * time.Second
 )
 
@@ -32,9 +33,9 @@ type Sender struct {
 	outboxes map[int]*outbox
 	budgets  map[int]*budget
 	dialling int
-	// unreported is true from the start of a round of dials until its result has been returned.
-	unreported bool
-	ending     bool
+	// tries is that of the last round of dials, until its result has been returned.
+	tries  int
+	ending bool
 }
 
 func NewSender(config Config) (*Sender, error) {
@@ -91,23 +92,26 @@ func (s *Sender) ConnectReceiverFinalize(ctx context.Context, tries int) error {
 	if s.ending {
 		return ErrClosed
 	}
+	if err := endpoint.ReserveFiles(len(s.outboxes)); err != nil {
+		return err
+	}
 	for _, o := range s.outboxes {
-		if o.conn == nil && !o.dialling && (o.err == nil || !s.unreported) {
+		if o.conn == nil && !o.dialling && (o.err == nil || s.tries != tries) {
 			o.dialling, o.err = true, nil
 			s.dialling++
 			s.running.Go(func() { s.dial(o, time.Duration(min(tries-1, 1<<30))*tryInterval) })
 		}
 	}
-	s.unreported = true
+	s.tries = tries
 	if !s.mu.await(ctx, func() bool { return s.dialling == 0 }) {
 		return unfinished{fmt.Errorf("receivers %s have not been reached", s.ids(func(o *outbox) bool { return o.dialling })), context.Cause(ctx)}
 	}
-	s.unreported = false
+	s.tries = 0
 	return s.failure(func(o *outbox) bool { return o.conn == nil && o.err != nil })
 }
 
 func (s *Sender) dial(o *outbox, patience time.Duration) {
-	limit := backoff.WithMaxElapsedTime(patience)
+	limit := backoff.WithMaxElapsedTime(patience + 2*dialPause) // So that the last try is no earlier than DGL's.
 	if patience == 0 {
 		limit = backoff.WithMaxTries(1)
 	}
@@ -116,7 +120,7 @@ func (s *Sender) dial(o *outbox, patience time.Duration) {
 		defer cancel()
 		return endpoint.Dial(ctx, o.address, true, 0) // A receiver may be slow for as long as it likes.
 	}, limit, backoff.WithBackOff(&backoff.ExponentialBackOff{
-		InitialInterval: 10 * time.Millisecond, Multiplier: 2, MaxInterval: time.Second / 4, RandomizationFactor: 0.5,
+		InitialInterval: 10 * time.Millisecond, Multiplier: 2, MaxInterval: dialPause, RandomizationFactor: 0.5,
 	}))
 	s.mu.change(func() {
 		o.dialling = false
@@ -187,6 +191,12 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 	if size > limit {
 		return fmt.Errorf("%w: it has %d bytes, and the queue %d", ErrTooLarge, size, limit)
 	}
+	var wasPut bool
+	defer func() {
+		if wasPut && size >= blockSize { // Others may have begun to wait meanwhile.
+			s.mu.announce()
+		}
+	}()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	o := s.outboxes[id]
@@ -199,7 +209,8 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 		return fmt.Errorf("%w: receiver %d is not connected", action.ErrState, id)
 	}
 	hasRoom := s.mu.await(ctx, func() bool {
-		return s.ending || o.err != nil || o.budget.payload+size <= limit && o.budget.wire+size <= limit+queueSlack
+		b, wanted := o.budget, o.budget.promised+size
+		return s.ending || o.err != nil || !o.filling && b.payload+wanted <= limit && b.wire+wanted <= limit+queueSlack
 	})
 	switch {
 	case !hasRoom:
@@ -209,12 +220,20 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 	case o.err != nil:
 		return o.err
 	}
+	o.filling, o.budget.promised = true, o.budget.promised+size
 	o.put(frames, size)
-	return nil
+	o.filling, o.budget.promised, wasPut = false, o.budget.promised-size, true
+	if s.ending {
+		o.end()
+	}
+	if o.err != nil && s.ctx.Err() != nil {
+		return ErrClosed
+	}
+	return o.err
 }
 
-// Drain refuses further sends, and waits until all that is queued and the end signal have left for every receiver.
-// A [*PeerError] names one that went away before it had everything. If ctx ends, the sending goes on.
+// Drain refuses further sends, and waits until every receiver's host has acknowledged all that is queued and the end
+// signal. A [*PeerError] names one that went away before that. If ctx ends, the sending goes on.
 func (s *Sender) Drain(ctx context.Context) error {
 	s.mu.Lock()
 	first := !s.ending
@@ -237,7 +256,11 @@ func (s *Sender) Drain(ctx context.Context) error {
 		}
 		return unfinished{fmt.Errorf("receivers %s have yet to take %d bytes", s.ids(sending), unsent), context.Cause(ctx)}
 	}
-	return s.failure(func(o *outbox) bool { return o.lost })
+	err := s.failure(func(o *outbox) bool { return o.lost })
+	if errors.Is(err, ErrClosed) {
+		return ErrClosed // And no fault of the receiver's.
+	}
+	return err
 }
 
 // Finalize is [Sender.Drain] and then, whatever came of that, [Sender.Close].

@@ -119,8 +119,8 @@ type countedMemory struct {
 	held, peak int
 }
 
-func (m *countedMemory) Grow(old []byte, size int) []byte {
-	grown := heap{}.Grow(old, size)
+func (m *countedMemory) Grow(old []byte, size int, _ int64) []byte {
+	grown := heap{}.Grow(old, size, 0)
 	m.Free(old)
 	m.Lock()
 	defer m.Unlock()

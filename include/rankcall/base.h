@@ -63,14 +63,14 @@ enum {
     RANKCALL_ERR_FORKED = 10,     /* This process was forked from one that had loaded the library. */
     RANKCALL_ERR_INTERNAL = 11,   /* A bug in the library. */
     RANKCALL_ERR_TIMEOUT = 12,    /* The wait ran out. */
-    RANKCALL_ERR_NETWORK = 13,    /* An address could not be looked up or bound. */
+    RANKCALL_ERR_NETWORK = 13,    /* An address could not be looked up, bound or reached. */
     RANKCALL_ERR_REFUSED = 14,    /* The peer will not have this end. */
     RANKCALL_ERR_SUPERSEDED = 15, /* A newer controller has taken command, for good. */
     RANKCALL_ERR_PEER = 16,       /* A peer died, or sent what its protocol does not allow. */
 
     RANKCALL_ERR_DGL_TOO_LARGE = 3401, /* The message is larger than the queue. */
     RANKCALL_ERR_DGL_NO_BYTES = 3402,  /* The message is empty. */
-    RANKCALL_ERR_DGL_CLOSED = 3403,    /* The sender has been finalized. */
+    RANKCALL_ERR_DGL_CLOSED = 3403,    /* The sender, or every sender, has ended. */
     RANKCALL_ERR_DGL_FULL = 3404,      /* The queue had no room in time. */
     RANKCALL_ERR_DGL_EMPTY = 3406      /* Nothing came in time. */
 };

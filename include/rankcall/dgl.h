@@ -6,7 +6,7 @@
  * Codes   Success is RANKCALL_OK. DGL's other statuses are the codes RANKCALL_ERR_DGL_*, with DGL's numbers.
  *         RANKCALL_ERR_PEER names a peer that died or sent bad bytes.
  * Memory  What you send is copied before the call returns. What you receive is yours: it outlives the
- * receiver, and is aligned as malloc's is.
+ *         receiver, and is aligned as malloc's is.
  */
 #ifndef RANKCALL_DGL_H
 #define RANKCALL_DGL_H
@@ -95,8 +95,8 @@ rankcall_code rankcall_dgl_sender_send_message(rankcall_dgl_sender *sender,
                                                const rankcall_dgl_message *message, int32_t id,
                                                int64_t timeout_ms, rankcall_error *error);
 
-/* Refuses further sends, and waits until all that is queued and the end signal have left for every receiver.
- * RANKCALL_ERR_PEER names a receiver that went away before it had everything. */
+/* Refuses further sends, and waits until every receiver's host has acknowledged all that is queued and the
+ * end signal. RANKCALL_ERR_PEER names a receiver that went away before that. */
 rankcall_code rankcall_dgl_sender_finalize(rankcall_dgl_sender *sender, int64_t timeout_ms,
                                            rankcall_error *error);
 
@@ -141,7 +141,8 @@ rankcall_code rankcall_dgl_receiver_recv_message(rankcall_dgl_receiver *receiver
  * Only poll it; it stays the receiver's. */
 rankcall_code rankcall_dgl_receiver_fd(rankcall_dgl_receiver *receiver, int *fd, rankcall_error *error);
 
-/* Takes no more senders, and waits until those connected have ended and all that they sent has been taken. */
+/* Takes no more senders, and waits until those connected have ended and all that they sent has been taken.
+ * RANKCALL_ERR_PEER names one whose death no receive has reported. */
 rankcall_code rankcall_dgl_receiver_finalize(rankcall_dgl_receiver *receiver, int64_t timeout_ms,
                                              rankcall_error *error);
 

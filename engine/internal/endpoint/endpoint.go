@@ -106,6 +106,13 @@ func (c *Conn) Close() error {
 	return c.TCPConn.Close()
 }
 
+// Abort resets the connection, which tells the peer that not all of its bytes were used.
+func (c *Conn) Abort() {
+	_ = c.SetLinger(0)
+	c.closing()
+	_ = c.TCPConn.Close()
+}
+
 // Dial connects. The connection breaks if what is written to it stays unacknowledged for patience, unless
 // that is zero.
 func Dial(ctx context.Context, address string, mayExpose bool, patience time.Duration) (*Conn, error) {

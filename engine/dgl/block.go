@@ -1,0 +1,34 @@
+package dgl
+
+import "golang.org/x/sys/unix"
+
+const blockSize = 256 << 10
+
+// block is a stretch of a connection's bytes. It is mapped, because in Go's heap a full queue would let as much
+// garbage gather again, and a lack of memory would end the process.
+type block struct {
+	bytes   []byte
+	payload int64 // How many of them are not lengths.
+}
+
+// spareBlocks save a busy sender its page faults.
+var spareBlocks = make(chan *block, 32)
+
+func newBlock() (*block, error) {
+	select {
+	case b := <-spareBlocks:
+		return b, nil
+	default:
+		bytes, err := unix.Mmap(-1, 0, blockSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+		return &block{bytes: bytes[:0]}, err
+	}
+}
+
+func (b *block) free() {
+	*b = block{bytes: b.bytes[:0]}
+	select {
+	case spareBlocks <- b:
+	default:
+		_ = unix.Munmap(b.bytes[:blockSize])
+	}
+}
