@@ -133,11 +133,13 @@ test-slow: all
 	@$(call need,pkg-config,pkgconf)
 	cd $(BUILD) && $(CTEST) --label-regex slow
 
-# One simulated job of 100,000 ranks, and then fresh seeds for this long.
-SOAK ?= 30s
+# One simulated job of 100,000 ranks, and then more seeds for this long: from FROM, or else fresh ones.
+SOAK ?= 1m
+FROM ?= 0
+test-long: FROM := 100000
 
 soak:
-	go test ./engine/control -run '^TestChaos$$' -count=1 -timeout=0 -v -soak=$(SOAK)
+	go test ./engine/control -run '^TestChaos$$' -count=1 -timeout=0 -v -soak=$(SOAK) -from=$(FROM)
 
 test-planted:
 	go test -tags planted -count=1 -timeout=30m ./tests/planted
@@ -191,7 +193,7 @@ bench: bench-engine bench-controller bench-tls bench-python bench-dgl
 bench-python: library $(TORCH)/ready
 	@$(WITH_PACKAGE) $(TORCH)/bin/python cpp_harness/bench/python_call.py
 
-bench-dgl: bench-dgl-c library $(DGL)/ready
+bench-dgl: library $(DGL)/ready bench-dgl-c
 	@$(WITH_PACKAGE) $(DGL)/bin/python cpp_harness/bench/dgl_messages.py
 
 bench-%: $(ALL_CONFIGURED)

@@ -11,9 +11,11 @@ static rankcall_code create(const rankcall_dgl_config *config, rc_kind kind, voi
     RC_TRY(RC_CHECK(rankcall_dgl_config, config, 1, error));
     rc_service *service;
     RC_TRY(rc_service_allocate(NULL, NULL, &service, error));
+    rankcall_dgl_config *in = (rankcall_dgl_config *)config;
     rankcall_code code =
-        RC_GO(error, (kind == RC_DGL_SENDER ? rc_go_dgl_sender_create : rc_go_dgl_receiver_create)(
-                         (rankcall_dgl_config *)config, &service->bells, &service->object, error));
+        kind == RC_DGL_SENDER
+            ? RC_GO(error, rc_go_dgl_sender_create(in, &service->bells, &service->object, error))
+            : RC_GO(error, rc_go_dgl_receiver_create(in, &service->bells, &service->object, error));
     return rc_service_open(service, code, kind, handle, error);
 }
 
@@ -61,9 +63,9 @@ rankcall_code rankcall_dgl_sender_send_message(rankcall_dgl_sender *sender,
                                                int64_t timeout_ms, rankcall_error *error) {
     USE_SENDER(sender, error);
     RC_TRY(RC_CHECK(rankcall_dgl_message, message, 1, error));
-    return RC_AWAIT(
-        service, work, timeout_ms, error,
-        rc_go_dgl_sender_send_message(service->object, &wait, (rankcall_dgl_message *)message, id, error));
+    rankcall_dgl_message *in = (rankcall_dgl_message *)message;
+    return RC_AWAIT(service, work, timeout_ms, error,
+                    rc_go_dgl_sender_send_message(service->object, &wait, in, id, error));
 }
 
 rankcall_code rankcall_dgl_sender_finalize(rankcall_dgl_sender *sender, int64_t timeout_ms,

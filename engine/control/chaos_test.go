@@ -4,6 +4,7 @@ package control
 // that are drawn from a seed. docs/failover.md says what they check.
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"testing"
@@ -15,6 +16,7 @@ import (
 
 var (
 	chaosSeed = flag.Uint64("seed", 0, "replay this seed of the simulation, with a trace")
+	chaosFrom = flag.Uint64("from", 0, "the first seed of a soak, in place of one from the clock")
 	chaosSoak = flag.Duration("soak", 0, "simulate fresh seeds for this long, after one job of 100,000 ranks")
 )
 
@@ -40,7 +42,7 @@ func TestChaos(t *testing.T) {
 			require.NoError(t, newChaos(*chaosSeed, total, func(line string) { fmt.Println(line) }).run())
 		})
 	case *chaosSoak > 0:
-		first := uint64(time.Now().UnixNano()) % hugeSeed
+		first := cmp.Or(*chaosFrom, uint64(time.Now().UnixNano())%hugeSeed)
 		runSeed(t, first|hugeSeed, total)
 		t.Logf("%d ranks: %v", hugeWorld, total)
 		clear(total)
