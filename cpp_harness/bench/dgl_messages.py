@@ -26,7 +26,7 @@ CASES = {
     "dgl/round-trip": ("round-trip", 64),
 }
 ROUNDS = 9
-MICROSECONDS_PER_TURN = 200_000  # Of DGL's. We get the same number of messages.
+MICROSECONDS_PER_TURN = 150_000  # Of DGL's. We get the same number of messages.
 WARM_UP_MESSAGES = 100
 PATIENCE_SECONDS = 120
 
