@@ -23,6 +23,8 @@ const (
 	streamGap = 20 * time.Microsecond
 	// A message of largeMessage bytes is worth a system call of its own even in a stream.
 	largeMessage = 32 << 10
+	// A receiver that makes room within keepingUp takes a large message sooner than it could be copied.
+	keepingUp = 5 * time.Millisecond
 	// maxPieces is well within what one system call takes.
 	maxPieces = 256
 )
@@ -58,7 +60,7 @@ type outbox struct {
 }
 
 // put sends what the socket takes at once, if that is worth a system call, and queues a copy of the rest. It
-// lets go of the lock while it copies whole blocks.
+// lets go of the lock meanwhile if the message fills a block.
 func (o *outbox) put(frames []frame, payload int64) {
 	o.pieces, o.lengths = o.pieces[:0], append(o.lengths[:0], make([]byte, lengthSize*len(frames))...)
 	for i, f := range frames {
@@ -69,16 +71,19 @@ func (o *outbox) put(frames []frame, payload int64) {
 	defer clear(o.pieces)
 
 	sent := 0
-	if o.unsent == 0 && (payload >= largeMessage || time.Since(o.lastSend) > streamGap) {
-		_ = o.raw.Write(func(fd uintptr) (done bool) { // The writer will meet any error again.
-			sent, _ = unix.SendmsgBuffers(int(fd), o.pieces[:min(len(o.pieces), maxPieces)], nil, nil, unix.MSG_NOSIGNAL)
-			return true
-		})
+	switch {
+	case o.unsent > 0:
+	case payload >= blockSize:
+		o.work.L.Unlock()
+		sent = o.sendDirectly(keepingUp)
+		o.work.L.Lock()
+	case payload >= largeMessage || time.Since(o.lastSend) > streamGap:
+		sent = o.sendDirectly(0)
 	}
 	pieces := o.pieces
 	for _, f := range frames {
 		for i, piece := range pieces[:1+len(f)] {
-			skipped := min(max(sent, 0), len(piece))
+			skipped := min(sent, len(piece))
 			sent -= skipped
 			o.enqueue(piece[skipped:], i > 0)
 		}
@@ -88,6 +93,38 @@ func (o *outbox) put(frames []frame, payload int64) {
 		o.work.Signal()
 	}
 	o.lastSend = time.Now()
+}
+
+// sendDirectly writes the pieces for as long as the socket has room again within a pause. It leaves errors for the
+// writer to meet.
+func (o *outbox) sendDirectly(pause time.Duration) (sent int) {
+	_ = o.raw.Write(func(fd uintptr) (done bool) {
+		rest := o.pieces
+		for {
+			n, err := unix.SendmsgBuffers(int(fd), rest[:min(len(rest), maxPieces)], nil, nil, unix.MSG_NOSIGNAL)
+			if sent += max(n, 0); pause == 0 || err != nil && err != unix.EAGAIN {
+				return true
+			}
+			if rest = after(rest, max(n, 0)); len(rest) == 0 {
+				return true
+			}
+			if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, int(pause.Milliseconds())); ready <= 0 {
+				return true
+			}
+		}
+	})
+	return sent
+}
+
+// after is what follows the first n bytes of some pieces.
+func after(pieces [][]byte, n int) [][]byte {
+	for len(pieces) > 0 && n >= len(pieces[0]) {
+		n, pieces = n-len(pieces[0]), pieces[1:]
+	}
+	if n > 0 {
+		pieces = append([][]byte{pieces[0][n:]}, pieces[1:]...)
+	}
+	return pieces
 }
 
 func (f frame) size() (size int64) {

@@ -221,6 +221,9 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 		return o.err
 	}
 	o.filling, o.budget.promised = true, o.budget.promised+size
+	if size >= blockSize && o.unsent > 0 && o.unsent <= batchBlocks*blockSize {
+		s.letEmpty(o)
+	}
 	o.put(frames, size)
 	o.filling, o.budget.promised, wasPut = false, o.budget.promised-size, true
 	if s.ending {
@@ -230,6 +233,13 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 		return ErrClosed
 	}
 	return o.err
+}
+
+// letEmpty gives a short queue a moment, since all that is put behind it must be copied too.
+func (s *Sender) letEmpty(o *outbox) {
+	ctx, cancel := context.WithTimeout(s.ctx, keepingUp)
+	defer cancel()
+	s.mu.await(ctx, func() bool { return o.unsent == 0 })
 }
 
 // Drain refuses further sends, and waits until every receiver's host has acknowledged all that is queued and the end

@@ -25,7 +25,7 @@ def mixed():
 
 def test_reads_like_a_collection(mixed):
     assert (len(mixed), 999 in mixed, 1000 in mixed) == (1000, True, False)
-    assert mixed[999] == rankcall.RankReport(999, "lost", None, 0, None, b"", "")
+    assert mixed[999] == rankcall.RankReport(999, "lost", None, 0, None, b"", "", False, False)
     assert mixed[0].data == b"\xff\0" and 0 <= mixed[0].reply_time <= mixed.elapsed
     assert mixed.ranks("lost", "failed") == [3, 4, 9, 999]
     assert mixed.ranks() == [each.rank for each in mixed] == list(range(1000))
