@@ -1,6 +1,6 @@
 """Trains a small classifier on 4 ranks. Kill any of them: the job resumes, and ends with the same weights.
 
-torchrun --standalone --nproc-per-node 4 docs/examples/train.py checkpoints
+torchrun --standalone --nproc-per-node 4 --max-restarts 3 docs/examples/train.py checkpoints
 """
 
 import argparse

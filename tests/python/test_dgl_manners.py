@@ -76,3 +76,7 @@ import sys, rankcall.dgl
 print("librankcall" in open("/proc/self/maps").read(), {"numpy", "torch"} & set(sys.modules))
 """
     assert python("-c", program).output() == "False set()\n"
+
+
+def test_a_tensor_outlives_the_finalizers_of_a_cycle_that_holds_it(python):
+    assert python(PROGRAMS / "dgl_cycle.py").output() == "7 7\n"

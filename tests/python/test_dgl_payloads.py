@@ -53,7 +53,8 @@ BAD_PICKLES = {
     "doubling": (doubled(30), "items"),
     "endless": (b"N" * 1_000_000, "items"),
     "repeated text": (pickle.dumps(["x" * 100_000] * 1000), "repeats"),
-    "colliding keys": (pickle.dumps({n * (2**61 - 1): 0 for n in range(1025)}), "entries"),
+    "colliding keys": (pickle.dumps({n * (2**61 - 1): 0 for n in range(1025)}), "collide"),
+    "many keys": (pickle.dumps(dict.fromkeys(range(1025))), "entries"),
     "append to a tuple": (b")Na.", "malformed"),
 }
 
@@ -63,6 +64,12 @@ def test_bad_pickle_is_refused(name):
     data, words = BAD_PICKLES[name]
     with pytest.raises(PayloadError, match=words):
         _plain_pickle.loads(data)
+
+
+@pytest.mark.parametrize("item", [{1}, [bytearray(1)], len, dict.fromkeys(range(2000))])
+def test_what_our_ends_would_drop_is_not_sent(item):
+    with pytest.raises(rankcall.ArgumentError, match="plain data"):
+        _services.encode((item,))
 
 
 def test_a_far_memo_index_costs_nothing():

@@ -34,7 +34,9 @@ class Job:
         for server in self.servers:
             server.on(HELLO)(lambda *state: state)
         self.serving = [in_background(server.serve) for server in self.servers]
-        joining = [in_background(Client, path, num_servers, timeout=PATIENCE) for _ in range(clients)]
+        joining = [
+            in_background(Client, path, num_servers, timeout=PATIENCE, plain=False) for _ in range(clients)
+        ]
         self.clients = sorted(
             (network.keep(each.result()) for each in joining), key=lambda each: each.client_id
         )
@@ -156,6 +158,14 @@ def test_bad_first_request(network, new_file, caplog, service, state, server_id,
     until(lambda: words in caplog.text)
     until(lambda: server.cancel() or serving.done())
     assert isinstance(serving.exception(), dgl.Cancelled)
+
+
+def test_a_request_that_does_not_fit_its_handler_is_dropped(new_job, caplog):
+    job = new_job()
+    job.servers[0].on(NOTE)(lambda first, second: None)
+    job.clients[0].send_request(0, NOTE, 1)
+    job.end()
+    assert "missing a required argument: 'second'" in caplog.text
 
 
 def test_serving_goes_on_after_a_handlers_exception(new_job):

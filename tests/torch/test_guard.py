@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import shutil
 import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,6 +16,7 @@ import torch
 from digests import digest
 from processes import PATIENCE, controllers, until
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
@@ -63,6 +65,67 @@ def train(guard, state):
     with guard.update():
         state["optimizer"].step()
         state["scheduler"].step()
+
+
+def saved(directory, step):
+    return _checkpoints.Checkpoints(directory).read(step)["state"]
+
+
+def test_save_writes_the_state_as_it_is_now(tmp_path, state):
+    with Guard(tmp_path, state) as guard:
+        train(guard, state)
+        guard.save()
+        backward(state)
+        nn.init.constant_(state["model"].module[0].weight, 7)
+        guard.save()
+    assert digest(saved(tmp_path, 1)["model"]) == digest(state["model"].module.state_dict())
+
+
+def test_buffers_under_activation_checkpointing_are_saved_as_they_were(tmp_path):
+    model = nn.Sequential(checkpoint_wrapper(nn.BatchNorm1d(2)))
+    with pytest.raises(ZeroDivisionError), Guard(tmp_path, {"model": model}) as guard:
+        with guard.update():
+            model(torch.randn(4, 2))
+        model(torch.randn(4, 2))
+        raise ZeroDivisionError
+    assert saved(tmp_path, 1)["model"]["0.num_batches_tracked"] == 1
+
+
+@pytest.mark.parametrize(
+    ("value", "words"), [(Path(), "could not be loaded"), (lambda: 0, "cannot be saved")]
+)
+def test_a_state_that_would_not_come_back_is_warned_of(tmp_path, state, caplog, value, words):
+    state["optimizer"].param_groups[0]["note"] = value
+    with Guard(tmp_path, state) as guard:
+        train(guard, state)
+    assert words in caplog.text
+
+
+def test_a_whole_checkpoint_is_never_to_be_removed(tmp_path, state):
+    state["optimizer"].param_groups[0]["note"] = Path()
+    with Guard(tmp_path, state) as guard:
+        guard.save()
+    with pytest.raises(CheckpointError, match="is whole, so keep it"), Guard(tmp_path, new_state()):
+        pass
+
+
+def test_a_signal_stops_the_job_although_the_wakeup_descriptor_was_taken(tmp_path, state):
+    with pytest.raises(Stopped), Guard(tmp_path, state) as guard:
+        signal.set_wakeup_fd(-1)
+        signal.raise_signal(signal.SIGTERM)
+        deadline = time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:
+            train(guard, state)
+
+
+def test_it_starts_among_leftovers_and_odd_paths(tmp_path, state, monkeypatch):
+    partial = tmp_path / "step-000000050.pt.0a.partial"
+    partial.touch()
+    (tmp_path / "json.py").write_text("raise SystemExit(1)")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*map(os.path.abspath, sys.path), tmp_path])
+    with Guard(tmp_path, state):
+        assert not partial.exists()
 
 
 def test_an_exception_saves_the_last_step_with_its_buffers_as_they_were(tmp_path, state):

@@ -39,9 +39,14 @@ class Client(Node):
         *,
         timeout: float | None = _JOB_SECONDS,
         group_id: int = 0,
+        plain: bool = True,
         queue_size: int = DEFAULT_QUEUE_SIZE,
     ) -> None:
-        """Registers with every server, and waits until all clients have. `num_servers` are one machine's."""
+        """Registers with every server, and waits until all clients have. `num_servers` are one machine's.
+
+        Without `plain` a request may hold anything that can be pickled, which only DGL's servers accept.
+        """
+        self._plain = bool(_arguments.flag("plain", plain))
         servers = _address_file.read(ip_config, num_servers)
         self.server_count = len(servers)
         self.client_id = -1
@@ -145,7 +150,7 @@ class Client(Node):
 
     def _send(self, server_id: int, service_id: int, state: State, deadline: Deadline) -> int:
         server_id = _arguments.integer("server_id", server_id, 0, self.server_count - 1)
-        serial, (data, tensors) = next(self._serials), _services.encode(state)
+        serial, (data, tensors) = next(self._serials), _services.encode(state, self._plain)
         request = RPCMessage(service_id, serial, self.client_id, server_id, data, tensors, self._group_id)
         self._sender.send(request, server_id, deadline.left())
         return serial

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import pickle
 import struct
+from collections import Counter
 from typing import Any
 
 from ._errors import PayloadError
 
 MAX_ITEMS = 1 << 18
 MAX_DEPTH = 32
-# Keys can be chosen to collide, which makes a dict's cost quadratic.
 MAX_DICT_ENTRIES = 1024
+# Keys can be chosen to collide, which makes a dict's cost quadratic.
+_MAX_STORES_PER_HASH = 8
 _MAX_KEY_PARTS, _MAX_KEY_LENGTH = 8, 1024
 # How much a value may outgrow its pickle by naming the same strings again.
 _MAX_REPEATED_BYTES = 64 << 20
@@ -46,6 +48,7 @@ class _Reader:
         self._stack: list[Any] = []
         self._marked: list[list[Any]] = []  # The stacks that marks have set aside.
         self._memo: dict[int, Any] = {}
+        self._stores: Counter[tuple[int, int]] = Counter()  # By the dict's id and the key's hash.
 
     def run(self) -> Any:
         for _ in range(3 * MAX_ITEMS):
@@ -85,7 +88,7 @@ class _Reader:
             self._top(list).extend(items)
         elif opcode in (pickle.SETITEM, pickle.SETITEMS):
             items = self._last(2) if opcode == pickle.SETITEM else self._since_mark()
-            _set_items(self._top(dict), items)
+            _set_items(self._top(dict), items, self._stores)
         else:
             value = self._value(opcode)  # This may change which stack is current.
             self._stack.append(value)
@@ -121,7 +124,7 @@ class _Reader:
         )
 
 
-def _set_items(target: dict[Any, Any], items: list[Any]) -> None:
+def _set_items(target: dict[Any, Any], items: list[Any], stores: Counter[tuple[int, int]]) -> None:
     for index in range(0, len(items), 2):
         key = items[index]
         for part in key if type(key) is tuple and len(key) <= _MAX_KEY_PARTS else (key,):
@@ -129,6 +132,9 @@ def _set_items(target: dict[Any, Any], items: list[Any]) -> None:
                 type(part) in (str, bytes) and len(part) > _MAX_KEY_LENGTH
             ):
                 raise PayloadError("the pickle has a key that is nested or too long")
+        stores[place := (id(target), hash(key))] += 1
+        if stores[place] > _MAX_STORES_PER_HASH:
+            raise PayloadError("the pickle has a dict whose keys repeat or collide")
         target[key] = items[index + 1]
         if len(target) > MAX_DICT_ENTRIES:
             raise PayloadError(f"the pickle has a dict of more than {MAX_DICT_ENTRIES} entries")

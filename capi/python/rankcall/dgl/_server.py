@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import inspect
 from typing import Any, Callable, TypeVar
 
 from .. import _abi, _arguments
@@ -37,6 +38,7 @@ class Server(Node):
         self.server_id = _arguments.integer("server_id", server_id, 0, len(servers) - 1)
         self.num_clients = _arguments.integer("num_clients", num_clients, 1, _abi.DGL_MAX_PEERS)
         self._handlers: dict[int, Callable[..., Any]] = {}
+        self._signatures: dict[int, inspect.Signature] = {}
         self._group_id = 0
         self._registered: dict[int, str] = {}  # Each connection's "HOST:PORT".
         self._client_ids: dict[int, int] = {}  # By connection, once all have registered.
@@ -63,6 +65,9 @@ class Server(Node):
             if not callable(handler):
                 raise _arguments.wrong_type("a handler", "a function", handler)
             self._handlers[service_id] = handler
+            self._signatures.pop(service_id, None)
+            with contextlib.suppress(ValueError):  # Some built-in functions have none.
+                self._signatures[service_id] = inspect.signature(handler)
             return handler
 
         return register
@@ -144,6 +149,11 @@ class Server(Node):
             raise PayloadError("only client 0 may end the job")
         elif request.service_id not in _services.BUILT_IN and request.service_id not in self._handlers:
             raise PayloadError("the service has no handler")
+        elif signature := self._signatures.get(request.service_id):
+            try:
+                signature.bind(*state)
+            except TypeError as cause:
+                raise PayloadError(f"its state does not fit the handler: {cause}") from None
         return state
 
     def _register(self, request: RPCMessage, connection: int, state: State) -> None:

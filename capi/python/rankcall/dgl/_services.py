@@ -29,8 +29,8 @@ def own_service(service_id: int) -> int:
     return service_id
 
 
-def encode(state: State) -> tuple[bytes, list[Any]]:
-    """The data and the tensors of a message."""
+def encode(state: State, plain: bool = True) -> tuple[bytes, list[Any]]:
+    """The data and the tensors of a message. With `plain` it refuses what our own ends would drop."""
     positions, values, tensors = [], [], []
     for position, item in enumerate(state):
         if _tensor.is_tensor(item):
@@ -39,7 +39,13 @@ def encode(state: State) -> tuple[bytes, list[Any]]:
             positions.append(position)
             # A NumPy scalar would be pickled as a call.
             values.append(item.item() if _tensor.is_instance(item, "numpy", "generic") else item)
-    return pickle.dumps((positions, values), protocol=4), tensors
+    data = pickle.dumps((positions, values), protocol=4)
+    if plain:
+        try:
+            _plain_pickle.loads(data)
+        except PayloadError as cause:
+            raise ArgumentError(f"each item of a state must be a tensor or plain data: {cause}") from None
+    return data, tensors
 
 
 def decode(message: RPCMessage) -> State:

@@ -89,6 +89,7 @@ class MessageSlot(Slot):
 
     def _tensors(self, row: int, count: int) -> tuple[Any, ...]:
         self.reusable = False  # It lives on as their owner.
+        _memory.hide_from_collector(self)
         cursor = c_void_p()
         characters: Any = _Characters.from_address(addressof(cursor))
         lengths = _Lengths.from_address(addressof(cursor))

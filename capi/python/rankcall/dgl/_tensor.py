@@ -92,7 +92,7 @@ def is_instance(value: object, module: str, name: str) -> bool:
 def is_tensor(value: object) -> bool:
     """Unlike `bytes`, these have a type of element."""
     return (
-        isinstance(value, (Tensor, memoryview, array.array))
+        isinstance(value, (Tensor, memoryview, bytearray, array.array))
         or is_instance(value, "numpy", "ndarray")
         or is_instance(value, "torch", "Tensor")
     )

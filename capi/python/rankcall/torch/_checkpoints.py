@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import os
+import pickle
 import re
 import secrets
 import tempfile
@@ -30,6 +32,10 @@ Save = Callable[[dict[str, Any], str], object]
 Load = Callable[[str], Any]
 
 _NAME = re.compile(r"step-(\d{9,})\.pt(\.[0-9a-f]+\.partial)?")
+_NOT_PLAIN = (
+    "it holds more than tensors and plain data: allow that with torch.serialization.add_safe_globals, "
+    "or give the Guard a `load` of your own"
+)
 
 
 class Checkpoints:
@@ -41,6 +47,7 @@ class Checkpoints:
     ) -> None:
         self._directory = Path(directory).absolute()
         self._save: Save = save or torch.save
+        self._has_own_save = save is not None
         self._load: Load = load or _load_checked
         self._writing = threading.Lock()
 
@@ -53,6 +60,9 @@ class Checkpoints:
             self._directory.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self._directory).close()
             _sync(self._directory.parent)
+            for match in filter(None, map(_NAME.fullmatch, os.listdir(self._directory))):
+                if match[2]:  # Its writer was killed with an earlier attempt.
+                    (self._directory / match[0]).unlink(missing_ok=True)
         except OSError as error:
             raise CheckpointError(f"cannot write checkpoints in {self._directory}: {error}") from error
 
@@ -60,13 +70,13 @@ class Checkpoints:
         matches = map(_NAME.fullmatch, os.listdir(self._directory))
         return sorted(int(match[1]) for match in matches if match and not match[2])
 
-    def write(self, step: int, world_size: int, state: dict[str, Any]) -> None:
-        """Returns once the step is durable, whoever wrote it."""
+    def write(self, step: int, world_size: int, state: dict[str, Any], *, anew: bool = False) -> None:
+        """Returns once the step is durable, whoever wrote it unless it is to be written `anew`."""
         path = self.path(step)
         with self._writing:
             began = time.monotonic()
             try:
-                if not path.exists():
+                if anew or not path.exists():
                     header = {"format": FORMAT, "version": VERSION, "step": step, "world_size": world_size}
                     self._create(path, {**header, "state": state})
                 _sync(self._directory)
@@ -85,6 +95,10 @@ class Checkpoints:
         try:
             checkpoint = self._load(str(path))
         except Exception as error:
+            if isinstance(error, pickle.UnpicklingError) and self._load is _load_checked:
+                raise CheckpointError(
+                    f"{path} is whole, so keep it, but {_NOT_PLAIN}. {describe(error)}"
+                ) from error
             raise CheckpointError(
                 f"cannot load {path}; remove it to resume from an older checkpoint. {describe(error)}"
             ) from error
@@ -102,6 +116,22 @@ class Checkpoints:
         if not isinstance(checkpoint.get("state"), dict) or "world_size" not in checkpoint:
             raise CheckpointError(f"{path} lacks its state or its world size")
         return checkpoint
+
+    def rehearse(self, outline: dict[str, Any]) -> None:
+        """Warns if a state like this, which has stubs for its tensors, could not be saved or loaded."""
+        if self._has_own_save:
+            return
+        file = io.BytesIO()
+        try:
+            torch.save(outline, file)
+        except Exception as error:
+            log.warning("the state cannot be saved, so a rescue would fail: %s", describe(error))
+            return
+        if self._load is _load_checked:
+            try:
+                torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+            except pickle.UnpicklingError as error:
+                log.warning("a checkpoint could not be loaded, since %s. %s", _NOT_PLAIN, describe(error))
 
     def forecast(self, size: int) -> None:
         """Warns if, at the rate of a trial write, so many bytes would take too long."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import pickle
 import subprocess
 import sys
@@ -14,17 +13,22 @@ from select import poll
 from .. import ArgumentError, StateError
 from ._controller import JOIN_TIMEOUT
 
+# It gets this process's path. With -m, a file in the working directory could hide a standard module.
+_START = (
+    "import sys; sys.path[:] = sys.argv[1:]; import runpy; "
+    f"runpy.run_module('{__package__}._controller', run_name='__main__')"
+)
+
 
 class ControllerProcess:
     def __init__(self, **arguments: object) -> None:
         """Takes the arguments of `rankcall.Controller`, and returns once it listens."""
         # In a session of its own, it is out of reach of what torchrun sends to a rank's process group.
         self._process = subprocess.Popen(
-            [sys.executable, "-m", f"{__package__}._controller"],
+            [sys.executable, "-c", _START, *(entry for entry in sys.path if isinstance(entry, str))],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
             start_new_session=True,
         )
         threading.Thread(target=self._process.wait, name="rankcall-reaper", daemon=True).start()

@@ -114,13 +114,14 @@ class Guard:
             self._replica.finish_update()
         self._links.set_progress(self.step)
         if self._rank == 0 and self.step == self._first_step + 1:  # Only now has the optimiser its state.
+            self._checkpoints.rehearse(self._state.outline())
             self._checkpoints.forecast(self._state.size())
 
     def save(self) -> None:
-        """Has rank 0 write a checkpoint now, against the death of all ranks at once. Others do nothing."""
+        """Has rank 0 write the state as it is now, against the death of all ranks. Others do nothing."""
         self._require_block("save")
         if self._rank == 0 and self._replica.standing.condition is not Condition.TORN:
-            self._write(self.step)
+            self._checkpoints.write(self.step, self._world_size, self._state.live(), anew=True)
 
     def __enter__(self) -> Guard:
         if self._entered or StopSignals.active:

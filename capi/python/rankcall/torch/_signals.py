@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import ClassVar
 
 
@@ -39,8 +39,10 @@ class StopSignals:
         signal.set_wakeup_fd(self._wakeup)
         os.close(self._writing)
 
-    def _receive(self, *_: object) -> None:
+    def _receive(self, number: int, _: object) -> None:
         self.received = True
+        with suppress(BlockingIOError):  # Again, in case something such as asyncio has taken the descriptor.
+            os.write(self._writing, bytes([number]))
         _mute_children()
 
     def _listen(self, reading: int) -> None:

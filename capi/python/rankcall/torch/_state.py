@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
@@ -48,11 +49,7 @@ class State:
                     f"state[{name!r}] is sharded ({sign}). A dead rank takes its shard with it, so only "
                     "state that every rank holds whole can be rescued: DDP, but not FSDP or ZeRO"
                 )
-        # Without DDP's wrapper, the keys are those of the bare model.
-        self._objects: dict[str, Stateful] = {
-            name: value.module if isinstance(value, DistributedDataParallel) else value
-            for name, value in objects.items()
-        }
+        self._objects: dict[str, Stateful] = {name: _bare(value) for name, value in objects.items()}
         self._buffer_keys = {name: _saved_buffers(module) for name, module in self._modules()}
         self._buffers: dict[str, dict[str, Any]] = {}
         self._devices = {tensor.device for tensor in _tensors(self.capture())}
@@ -65,13 +62,22 @@ class State:
     def mark(self) -> None:
         """Copies the buffers at the end of a step, because the next forward pass changes BatchNorm's."""
         self._buffers = {
-            name: {key: module.get_buffer(key).detach().clone() for key in self._buffer_keys[name]}
+            name: {
+                key: module.get_buffer(path).detach().clone() for key, path in self._buffer_keys[name].items()
+            }
             for name, module in self._modules()
         }
 
+    def live(self) -> dict[str, Any]:
+        return {name: value.state_dict() for name, value in self._objects.items()}
+
+    def outline(self) -> dict[str, Any]:
+        """The state without the contents of its tensors."""
+        return {name: _outline(value) for name, value in self.live().items()}
+
     def capture(self) -> dict[str, Any]:
         """The state at the last mark. It shares tensors with the objects, so holds until the next update."""
-        state = {name: value.state_dict() for name, value in self._objects.items()}
+        state = self.live()
         for name, buffers in self._buffers.items():
             state[name].update(buffers)
         return state
@@ -96,8 +102,39 @@ class State:
         return [(name, value) for name, value in self._objects.items() if isinstance(value, torch.nn.Module)]
 
 
-def _saved_buffers(module: Any) -> set[str]:
-    return {key for key, _ in module.named_buffers(remove_duplicate=False)} & set(module.state_dict())
+def _bare(value: Any) -> Any:
+    """Without the wrappers of DDP and torch.compile, the keys are those of the model itself."""
+    if isinstance(value, DistributedDataParallel):
+        return _bare(value.module)
+    return _bare(value._orig_mod) if type(value).__name__ == "OptimizedModule" else value
+
+
+def _saved_buffers(module: Any) -> dict[str, str]:
+    """Each one's path, by its key in the state. A wrapper such as checkpoint_wrapper makes the two differ."""
+    buffers = dict(module.named_buffers(remove_duplicate=False))
+    by_memory = {_memory_of(buffer): path for path, buffer in buffers.items() if _memory_of(buffer)}
+    paths = {
+        key: key if key in buffers else by_memory.get(_memory_of(value))
+        for key, value in module.state_dict().items()
+    }
+    return {key: path for key, path in paths.items() if path}
+
+
+def _memory_of(value: Any) -> tuple[int, object] | None:
+    if isinstance(value, torch.Tensor) and value.layout is torch.strided and value.numel():
+        return value.data_ptr(), value.shape
+    return None
+
+
+def _outline(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return torch.empty(0)
+    if isinstance(value, dict):
+        outline = copy.copy(value)  # Its class may be what cannot be loaded.
+        for key, item in value.items():
+            outline[key] = _outline(item)
+        return outline
+    return type(value)(map(_outline, value)) if type(value) in (list, tuple) else value
 
 
 def _tensors(value: object) -> Iterator[Any]:
