@@ -10,6 +10,7 @@ from typing import Any, Callable, NamedTuple
 
 from .. import _arguments
 from .._errors import NetworkError, Timeout
+from .._logs import logger
 from . import _address_file, _services
 from ._address_file import Address
 from ._endpoint import DEFAULT_QUEUE_SIZE, MAX_ID
@@ -130,7 +131,10 @@ class Client(Node):
             if self.client_id == 0:
                 for server_id in range(self.server_count):
                     self._send(server_id, SHUT_DOWN, (0, False), deadline)
-            self._sender.finalize(max(deadline.left(), FAREWELL_SECONDS))
+            try:
+                self._sender.finalize(max(deadline.left(), FAREWELL_SECONDS))
+            except PeerError as cause:  # Once told to stop, DGL's server may not wait for our end signal.
+                logger.info("client %d: %s", self.client_id, cause)
             self._hear_out()
         finally:
             self.close()

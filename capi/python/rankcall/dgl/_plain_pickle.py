@@ -132,7 +132,8 @@ def _set_items(target: dict[Any, Any], items: list[Any], stores: Counter[tuple[i
                 type(part) in (str, bytes) and len(part) > _MAX_KEY_LENGTH
             ):
                 raise PayloadError("the pickle has a key that is nested or too long")
-        stores[place := (id(target), hash(key))] += 1
+        place = id(target), hash(key)
+        stores[place] += 1
         if stores[place] > _MAX_STORES_PER_HASH:
             raise PayloadError("the pickle has a dict whose keys repeat or collide")
         target[key] = items[index + 1]
