@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -251,6 +252,18 @@ func TestAReceiverThatLeavesWithEverythingIsNoFailure(t *testing.T) {
 	until(t, &s.mu, func() bool { return s.outboxes[0].err != nil })
 	assert.ErrorIs(t, s.Send(patiently(t), []byte("x"), 0), errHungUp)
 	assert.NoError(t, s.Finalize(patiently(t)))
+}
+
+func TestAReceiverThatClosesOnTheEndSignalIsNeverBlamed(t *testing.T) {
+	const receivers = 16
+	for range 40 {
+		r := listen(t, Config{}, receivers)
+		s := connect(t, Config{}, slices.Repeat([]string{r.Addr()}, receivers)...)
+		for i := range 20 * receivers {
+			require.NoError(t, s.Send(t.Context(), []byte("x"), i/20))
+		}
+		require.NoError(t, errors.Join(s.Finalize(patiently(t)), r.Close()))
+	}
 }
 
 func TestFinalizeWaitsUntilTheReceiversHostHasEverything(t *testing.T) {

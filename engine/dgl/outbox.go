@@ -1,6 +1,7 @@
 package dgl
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -52,6 +53,8 @@ type outbox struct {
 	pieces   [][]byte // Scratch.
 	lengths  []byte   // Likewise.
 
+	writing  bool  // Its writer has blocks in hand, which may or may not have left.
+	gone     error // What watch saw meanwhile.
 	filling  bool  // A message is being put, at times without the lock.
 	ending   bool  // The end signal is queued.
 	finished bool  // Its writer has returned.
@@ -225,7 +228,7 @@ func (s *Sender) write(o *outbox) {
 			o.work.Wait()
 		}
 		taken := o.queued[:min(len(o.queued), batchBlocks)]
-		o.queued = o.queued[len(taken):]
+		o.queued, o.writing = o.queued[len(taken):], true
 		s.mu.Unlock()
 
 		batch = batch[:0]
@@ -236,10 +239,12 @@ func (s *Sender) write(o *outbox) {
 		_, err := consumed.WriteTo(o.conn.TCPConn)
 
 		s.mu.change(func() {
-			if err != nil {
-				o.fail(bare(err))
+			if o.writing = false; err != nil {
+				o.fail(cmp.Or(o.gone, bare(err)))
 			}
-			o.release(taken)
+			if o.release(taken); o.gone != nil {
+				o.fail(o.gone)
+			}
 			written = o.err != nil || o.ending && o.unsent == 0
 		})
 	}
@@ -271,7 +276,15 @@ func (s *Sender) watch(o *outbox) {
 	case io.EOF:
 		err = errHungUp
 	}
-	s.mu.change(func() { o.fail(bare(err)) })
+	s.mu.change(func() {
+		if !o.writing {
+			o.fail(bare(err))
+			return
+		}
+		// The receiver may have closed because it has read the end signal. Only the writer can tell.
+		o.gone = bare(err)
+		_ = o.conn.SetDeadline(time.Now())
+	})
 }
 
 // bare leaves out the addresses, which a PeerError has.
