@@ -1,4 +1,4 @@
-"""Holds the headers to the list in capi/abi.txt, and the library's exports to the headers."""
+"""Holds capi/abi.txt to the released headers, today's headers to that list, and the library to both."""
 
 from __future__ import annotations
 
@@ -9,29 +9,47 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import headers
+import structs
 from headers import Abi
 
 ROOT = Path(__file__).resolve().parents[3]
 
 
-def read_list(path: Path) -> Abi:
-    """A struct that has grown has several sizes, of which the last counts."""
+def read_list(path: Path) -> list[tuple[str, str]]:
+    """A struct that has grown has several sizes, the oldest first."""
     lines = [line for line in path.read_text(encoding="utf-8").splitlines() if line and line[0] != "#"]
-    return {key: value for key, _, value in (line.partition(": ") for line in lines)}
+    return [(key, value) for key, _, value in (line.partition(": ") for line in lines)]
 
 
-def may_grow(struct: str, listed: Abi) -> bool:
-    return listed.get(f"field {struct}.struct_size", "").startswith("0 ")
+def first_values(lines: list[tuple[str, str]]) -> Abi:
+    first: Abi = {}
+    for key, value in lines:
+        first.setdefault(key, value)
+    return first
+
+
+def derive(include: Path, compiler: str) -> Abi:
+    declared = headers.read(include, compiler)
+    return declared | structs.nested_sizes(declared)
+
+
+def release_faults(released: Abi, first: Abi) -> Iterator[str]:
+    for key, value in released.items():
+        if first.get(key) != value:
+            yield f"released, so the list must keep it: {key}: {value}"
 
 
 def breaks(listed: Abi, current: Abi) -> Iterator[str]:
     """Yields what would break a program that was built against the listed ABI."""
     for key, old in listed.items():
         kind, name = key.split()
-        if key not in current:
+        if nested := structs.NESTED.fullmatch(key):
+            if current.get(key, old) != old:
+                yield f"{nested[3]} has grown, so {nested[1]}, whose size tells its version, must grow too"
+        elif key not in current:
             yield f"removed: {key}"
         elif current[key] != old:
-            grown = kind == "size" and may_grow(name, listed) and int(current[key]) > int(old)
+            grown = kind == "size" and structs.is_sized(name, listed) and int(current[key]) > int(old)
             if not grown:
                 yield f"changed: {key} was {old}, is {current[key]}"
     for key, value in current.items():
@@ -39,7 +57,7 @@ def breaks(listed: Abi, current: Abi) -> Iterator[str]:
         struct = name.partition(".")[0]
         if kind == "field" and key not in listed and f"size {struct}" in listed:
             size = int(listed[f"size {struct}"])
-            if not may_grow(struct, listed):
+            if not structs.is_sized(struct, listed):
                 yield f"added to a struct without struct_size: {key}"
             elif int(value.split()[0]) < size:
                 # In old padding too, since struct_size could not tell whether the field is there.
@@ -63,20 +81,30 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--include", type=Path, default=ROOT / "include")
     parser.add_argument("--list", type=Path, default=ROOT / "capi/abi.txt")
+    parser.add_argument("--released", type=Path, default=Path(__file__).with_name("released"))
     parser.add_argument("--compiler", default="gcc")
     parser.add_argument("--library", type=Path, help="also check the exports of this library")
     parser.add_argument("--append", action="store_true", help="list what is new, unless something is broken")
     arguments = parser.parse_args()
 
-    listed, current = read_list(arguments.list), headers.read(arguments.include, arguments.compiler)
-    faults = list(breaks(listed, current))
-    additions = [f"{key}: {value}" for key, value in current.items() if listed.get(key) != value]
+    lines, current = read_list(arguments.list), derive(arguments.include, arguments.compiler)
+    listed, sizes_header = dict(lines), arguments.list.with_name("struct_sizes.h")
+    additions = [(key, value) for key, value in current.items() if listed.get(key) != value]
+    first = first_values(lines + additions)
+    faults = [
+        *breaks(listed, current),
+        *structs.obstacles_to_growth(current),
+        *release_faults(derive(arguments.released, arguments.compiler), first),
+    ]
     if not faults and arguments.append:
         with arguments.list.open("a", encoding="utf-8") as file:
-            file.writelines(f"{line}\n" for line in additions)
+            file.writelines(f"{key}: {value}\n" for key, value in additions)
+        sizes_header.write_text(structs.sizes_header(first), encoding="utf-8")
         print(f"{arguments.list.name}: {len(additions)} lines added")
     elif not faults:
-        faults += [f"not listed yet (run `make abi-update`): {line}" for line in additions]
+        faults += [f"not listed yet (run `make abi-update`): {key}: {value}" for key, value in additions]
+        if sizes_header.read_text(encoding="utf-8") != structs.sizes_header(first):
+            faults.append(f"out of date (run `make abi-update`): {sizes_header.name}")
     if arguments.library:
         faults += export_faults(arguments.library, current)
     for fault in faults:

@@ -17,6 +17,9 @@ enum { RANKCALL_LOW = -1, RANKCALL_HIGH = 200 };
 typedef void (*rankcall_hook)(const char *line);
 struct rankcall_open { size_t struct_size; int32_t first; int32_t second; int32_t last; };
 struct rankcall_fixed { char text[4]; };
+struct rankcall_item { size_t struct_size; int64_t value; };
+struct rankcall_list { size_t struct_size; const struct rankcall_item *items; size_t length; };
+int rankcall_receive(struct rankcall_list *list);
 int rankcall_start(int32_t count);
 void rankcall_stop(void);
 """
@@ -34,6 +37,17 @@ BREAKS = [
     ("HIGH = 200", "HIGH = 201", "enum RANKCALL_HIGH was 200, is 201"),
     ("LIMIT 8", "LIMIT 9", "macro RANKCALL_LIMIT was 8, is 9"),
     ("const char *line", "char *line", "changed: typedef rankcall_hook"),
+    ("value;", "value; int64_t more;", "rankcall_item has grown, so rankcall_list"),
+    ("length;", "length; struct rankcall_open held;", "used by value: field rankcall_list.held"),
+    ("length;", "length; const struct rankcall_open held[2];", "used by value: field rankcall_list.held"),
+]
+
+# A declaration to add, and what must be said.
+OBSTACLES = [
+    ("void rankcall_new(struct rankcall_open open);", "used by value: function rankcall_new"),
+    ("void rankcall_new(const struct rankcall_open **open);", "not returned through a sized struct"),
+    ("struct rankcall_open *rankcall_new(void);", "not returned through a sized struct"),
+    ("typedef void (*rankcall_new)(const struct rankcall_list *);", "rankcall_item could not grow"),
 ]
 
 
@@ -41,8 +55,12 @@ class CheckAbiTest(unittest.TestCase):
     def setUp(self) -> None:
         scratch = tempfile.TemporaryDirectory()
         self.addCleanup(scratch.cleanup)
-        self.directory = Path(scratch.name)
-        self.header, self.list = self.directory / "first.h", self.directory / "abi.txt"
+        self.directory, self.released = Path(scratch.name, "include"), Path(scratch.name, "released")
+        self.directory.mkdir()
+        self.released.mkdir()
+        (self.released / "first.h").write_text(HEADER)
+        self.sizes = Path(scratch.name, "struct_sizes.h")
+        self.header, self.list = self.directory / "first.h", Path(scratch.name, "abi.txt")
         self.header.write_text(HEADER)
         self.list.touch()
         self.check(0, "--append")
@@ -50,6 +68,7 @@ class CheckAbiTest(unittest.TestCase):
     def check(self, status: int, *options: str) -> str:
         script = Path(__file__).with_name("check_abi.py")
         command = [sys.executable, "-B", str(script), f"--include={self.directory}", f"--list={self.list}"]
+        command.append(f"--released={self.released}")
         run = subprocess.run([*command, *options], capture_output=True, text=True, check=False)
         self.assertEqual((run.returncode, run.stderr), (status, ""), run.stdout)
         return run.stdout
@@ -74,6 +93,31 @@ class CheckAbiTest(unittest.TestCase):
         self.assertTrue(self.list.read_text().startswith(listed))
         self.header.write_text(HEADER)
         self.assertIn("size rankcall_open was 32, is 24", self.check(1))
+
+    def test_a_use_that_would_keep_a_struct_from_growing_is_refused(self) -> None:
+        for declaration, complaint in OBSTACLES:
+            with self.subTest(declaration):
+                self.header.write_text(HEADER + declaration)
+                self.assertIn(complaint, self.check(1, "--append"))
+
+    def test_the_library_is_told_every_size_of_a_nested_struct(self) -> None:
+        for more in ("int64_t more;", "int64_t more, most;"):
+            self.header.write_text(
+                HEADER.replace("value;", f"value; {more}").replace("length;", f"length; {more}")
+            )
+            self.check(0, "--append")
+        sizes = self.sizes.read_text()
+        self.assertIn("RC_FIRST_SIZE_rankcall_item 16\n", sizes)
+        self.assertIn(
+            "rankcall_item_IN_rankcall_list(outer) ((outer) >= 40 ? 32 : (outer) >= 32 ? 24 : 16)", sizes
+        )
+        self.sizes.write_text(sizes.replace("16", "24"))
+        self.assertIn("out of date", self.check(1))
+
+    def test_a_released_line_cannot_be_taken_off_the_list(self) -> None:
+        self.list.write_text("")
+        self.header.write_text(HEADER.replace("last;", "last; int64_t more;"))
+        self.assertIn("must keep it: size rankcall_open: 24", self.check(1, "--append"))
 
     def test_versions_and_parameter_names_may_change(self) -> None:
         self.header.write_text(HEADER.replace("MINOR 1", "MINOR 2").replace("count", "total"))
