@@ -9,9 +9,6 @@
 #define TEXT(number) #number
 #define VERSION_TEXT(major, minor, patch) TEXT(major) "." TEXT(minor) "." TEXT(patch)
 
-/* This far past ours, a struct_size is not a later version's but rubbish, and reading that far is unsafe. */
-enum { MAX_STRUCT_GROWTH = 1024 };
-
 enum { MAX_PARALLELISM = 1024 };
 
 uint32_t rankcall_version(void) {
@@ -61,50 +58,4 @@ rankcall_code rc_failf(rankcall_error *error, rankcall_code code, const char *fo
         va_end(arguments);
     }
     return code;
-}
-
-static rankcall_code check_size(const void *pointer, size_t known, const char *name, rankcall_error *error) {
-    if (pointer == NULL) {
-        return rc_failf(error, RANKCALL_ERR_ARGUMENT, "bad argument: the %s is NULL", name);
-    }
-    size_t size = *(const size_t *)pointer;
-    if (size < known || size > known + MAX_STRUCT_GROWTH || size % sizeof(size_t) != 0) {
-        return rc_failf(error, RANKCALL_ERR_ARGUMENT,
-                        "bad argument: the struct_size of a %s is %zu, not %zu; use RANKCALL_INIT", name,
-                        size, known);
-    }
-    return RANKCALL_OK;
-}
-
-rankcall_code rc_check_structs(const void *first, size_t count, size_t known, const char *name,
-                               rankcall_error *error) {
-    if (count == 0) {
-        return RANKCALL_OK;
-    }
-    RC_TRY(check_size(first, known, name, error));
-    size_t size = *(const size_t *)first;
-    for (size_t index = 0; index < count; index++) {
-        const char *bytes = (const char *)first + index * size;
-        if (*(const size_t *)bytes != size) {
-            return rc_failf(error, RANKCALL_ERR_ARGUMENT,
-                            "bad argument: the struct_size of %s %zu differs from that of the first", name,
-                            index);
-        }
-        for (size_t at = known; at < size; at++) {
-            if (bytes[at] != 0) {
-                return rc_failf(error, RANKCALL_ERR_ARGUMENT,
-                                "bad argument: a %s with struct_size %zu sets fields that library version %s "
-                                "does not know",
-                                name, size, rankcall_version_string());
-            }
-        }
-    }
-    return RANKCALL_OK;
-}
-
-rankcall_code rc_clear_struct(void *out, size_t known, const char *name, rankcall_error *error) {
-    RC_TRY(check_size(out, known, name, error));
-    size_t *size = out;
-    memset(size + 1, 0, *size - sizeof *size);
-    return RANKCALL_OK;
 }

@@ -32,22 +32,6 @@ __attribute__((cold, format(printf, 3, 4))) rankcall_code rc_failf(rankcall_erro
         }                                                                                                    \
     } while (0)
 
-/* Checks an array of `count` structs that begin with their size, all alike: none may be shorter than `known`,
- * and whatever lies past `known` must be zero.
- *
- * When a struct grows, its first size must stay acceptable, and no field past a caller's size may be
- * touched. */
-rankcall_code rc_check_structs(const void *first, size_t count, size_t known, const char *name,
-                               rankcall_error *error);
-#define RC_CHECK(type, pointer, count, error) rc_check_structs(pointer, count, sizeof(type), #type, error)
-
-/* Zeroes all but the size of a struct that the library is to fill, which may be longer than `known`. */
-rankcall_code rc_clear_struct(void *out, size_t known, const char *name, rankcall_error *error);
-#define RC_CLEAR(type, pointer, error) rc_clear_struct(pointer, sizeof(type), #type, error)
-/* For a struct whose first version ended before the field `added`. */
-#define RC_CLEAR_GROWN(type, added, pointer, error)                                                          \
-    rc_clear_struct(pointer, offsetof(type, added), #type, error)
-
 #pragma GCC visibility pop
 
 #endif

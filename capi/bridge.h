@@ -7,6 +7,7 @@
 
 #include "board.h"
 #include "rankcall.h"
+#include "struct_sizes.h"
 
 /* A Go object: a runtime/cgo.Handle. */
 typedef uintptr_t rc_object;

@@ -1,13 +1,14 @@
 /* The bus's public calls. Go reads and checks their structs. */
 #include "_cgo_export.h"
 #include "future.h"
+#include "structs.h"
 
 #define USE_BUS(handle, error) RC_USE_SERVICE(handle, RC_BUS, error)
 
 rankcall_code rankcall_bus_create(const rankcall_transport *transport, rankcall_bus **bus,
                                   rankcall_error *error) {
     RC_RETURN_CREATED(
-        bus, RC_BUS, error, RANKCALL_OK, rc_transport_allocate(transport, &service, error),
+        bus, RC_BUS, error, RC_NO_INPUT, rc_transport_allocate(transport, &service, error),
         rc_go_bus_create((rankcall_transport *)transport, &service->bells, &service->object, error));
 }
 
@@ -50,7 +51,7 @@ rankcall_code rankcall_bus_send(rankcall_bus *bus, int32_t rank, const rankcall_
                                 int64_t timeout_ms, rankcall_future **future, rankcall_error *error) {
     rc_future_clear(future);
     USE_BUS(bus, error);
-    RC_TRY(RC_CHECK(rankcall_bus_message, message, 1, error));
+    RC_INPUT(rankcall_bus_message, message, error);
     RC_RETURN_WORK(service, timeout_ms, future, error,
                    rc_go_bus_send(service->object, &wait, rank, (rankcall_bus_message *)message, error));
 }
@@ -58,16 +59,18 @@ rankcall_code rankcall_bus_send(rankcall_bus *bus, int32_t rank, const rankcall_
 rankcall_code rankcall_bus_dispatch(rankcall_bus *bus, const rankcall_bus_message *message,
                                     rankcall_error *error) {
     USE_BUS(bus, error);
-    RC_TRY(RC_CHECK(rankcall_bus_message, message, 1, error));
+    RC_INPUT(rankcall_bus_message, message, error);
     return RC_GO(error, rc_go_bus_dispatch(service->object, (rankcall_bus_message *)message, error));
 }
 
 rankcall_code rankcall_bus_recv(rankcall_bus *bus, const int64_t *interceptor, int64_t timeout_ms,
                                 rankcall_bus_message *message, rankcall_error *error) {
     USE_BUS(bus, error);
-    RC_TRY(RC_CLEAR(rankcall_bus_message, message, error));
-    return RC_AWAIT(service, work, timeout_ms, error,
-                    rc_go_bus_recv(service->object, &wait, (int64_t *)interceptor, message, error));
+    RC_OUTPUT(rankcall_bus_message, message, error);
+    RC_TRY(RC_AWAIT(service, work, timeout_ms, error,
+                    rc_go_bus_recv(service->object, &wait, (int64_t *)interceptor, message, error)));
+    RC_OUTPUT_NESTED(rankcall_bus_message, message, rankcall_bus_var, message->vars, message->var_count);
+    return RANKCALL_OK;
 }
 
 void rankcall_bus_message_release(rankcall_bus_message *message) {

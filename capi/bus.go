@@ -19,11 +19,11 @@ type messageBus struct {
 func busOf(object C.rc_object) *messageBus { return cgo.Handle(object).Value().(*messageBus) }
 
 //export rc_go_bus_create
-func rc_go_bus_create(in *C.rankcall_transport, bells *C.rc_bells, out *C.rc_object, failure *C.rankcall_error) C.rankcall_code {
+func rc_go_bus_create(pointer *C.rankcall_transport, bells *C.rc_bells, out *C.rc_object, failure *C.rankcall_error) C.rankcall_code {
 	return answer(failure, func() (err error) {
 		b := &messageBus{}
 		config := bus.Config{Changed: func() { b.update(func() { b.hasItems = b.bus.HasMessages() }) }}
-		if config.Options, err = b.startWith(bells, in); err != nil {
+		if config.Options, err = b.startWith(bells, pointer); err != nil {
 			return err
 		}
 		if b.bus, err = bus.New(config); err != nil {

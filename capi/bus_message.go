@@ -15,7 +15,7 @@ func readBusMessage(in *C.rankcall_bus_message) (*bus.Message, error) {
 	array(&r, in.vars, in.var_count, bus.MaxVars, "a message's vars") // Before any of them is read.
 	m := &bus.Message{
 		SrcID: int64(in.src_id), DstID: int64(in.dst_id), Type: bus.MessageType(in._type), Control: in.control != 0,
-		ScopeIdx: int64(in.scope_idx), Vars: structs(&r, in.vars, in.var_count, "rankcall_bus_var", r.busVar),
+		ScopeIdx: int64(in.scope_idx), Vars: structs(&r, in.vars, in.var_count, "rankcall_bus_var", C.RC_FIRST_SIZE_rankcall_bus_var, r.busVar),
 	}
 	if in.has_steps != 0 {
 		m.Steps = &bus.Steps{Gen: int64(in.gen_step), StartMicro: int64(in.start_micro_step), NumMicro: int64(in.num_micro_step)}

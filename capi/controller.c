@@ -2,13 +2,13 @@
 #include "_cgo_export.h"
 #include "report.h"
 #include "service.h"
+#include "structs.h"
 
 #define USE_CONTROLLER(handle, error) RC_USE_SERVICE(handle, RC_CONTROLLER, error)
 
 rankcall_code rankcall_controller_create(const rankcall_controller_config *config,
                                          rankcall_controller **controller, rankcall_error *error) {
-    RC_RETURN_CREATED(controller, RC_CONTROLLER, error,
-                      RC_CHECK(rankcall_controller_config, config, 1, error),
+    RC_RETURN_CREATED(controller, RC_CONTROLLER, error, RC_INPUT(rankcall_controller_config, config, error),
                       rc_service_allocate(config->log_sink, config->log_user, &service, error),
                       rc_go_controller_create((rankcall_controller_config *)config, &service->bells,
                                               &service->object, error));
@@ -83,20 +83,13 @@ rankcall_code rankcall_controller_wait_for_world(rankcall_controller *controller
     return code;
 }
 
-static rankcall_code check_call(const rankcall_call *call, rankcall_error *error) {
-    if (call != NULL && call->struct_size == offsetof(rankcall_call, id)) {
-        return RANKCALL_OK; /* Its first version. */
-    }
-    return RC_CHECK(rankcall_call, call, 1, error);
-}
-
 rankcall_code rankcall_controller_call(rankcall_controller *controller, const rankcall_call *call,
                                        rankcall_report **report, rankcall_error *error) {
     if (report != NULL) {
         *report = NULL;
     }
     USE_CONTROLLER(controller, error);
-    RC_TRY(check_call(call, error));
+    RC_INPUT(rankcall_call, call, error);
     rc_object object = 0;
     rankcall_code code = RC_AWAIT(service, work, -1, error,
                                   rc_go_controller_call(service->object, &wait, (rankcall_call *)call,
@@ -110,7 +103,7 @@ rankcall_code rankcall_controller_call(rankcall_controller *controller, const ra
 rankcall_code rankcall_controller_begin(rankcall_controller *controller, const rankcall_call *call,
                                         rankcall_error *error) {
     USE_CONTROLLER(controller, error);
-    RC_TRY(check_call(call, error));
+    RC_INPUT(rankcall_call, call, error);
     return RC_GO(error, rc_go_controller_begin(service->object, (rankcall_call *)call, error));
 }
 
@@ -146,7 +139,7 @@ rankcall_code rankcall_controller_next_event(rankcall_controller *controller, in
                                              rankcall_event *event, int32_t *ranks, size_t capacity,
                                              rankcall_error *error) {
     USE_CONTROLLER(controller, error);
-    RC_TRY(RC_CLEAR(rankcall_event, event, error));
+    RC_OUTPUT(rankcall_event, event, error);
     if (capacity > 0) {
         RC_NEED(ranks, error);
     }

@@ -7,7 +7,6 @@ import (
 	"context"
 	"fmt"
 	"runtime/cgo"
-	"unsafe"
 
 	"rankcall/engine/action"
 	"rankcall/engine/control"
@@ -15,7 +14,7 @@ import (
 
 func readCall(in *C.rankcall_call) (control.Call, error) {
 	var r reader
-	groups := structs(&r, in.groups, in.group_count, "rankcall_call_group", func(g *C.rankcall_call_group) control.Group {
+	groups := structs(&r, in.groups, in.group_count, "rankcall_call_group", C.RC_FIRST_SIZE_rankcall_call_group, func(g *C.rankcall_call_group) control.Group {
 		var ranks []int32
 		if g.everyone == 0 {
 			ranks = r.ranks(g.ranks, g.rank_count)
@@ -30,12 +29,8 @@ func readCall(in *C.rankcall_call) (control.Call, error) {
 			MindIO:  r.mindIORequest(g.mindio),
 		}
 	})
-	var id string
-	if hasField(in.struct_size, unsafe.Offsetof(in.id)) {
-		id = C.GoString(in.id)
-	}
 	return control.Call{
-		Name: C.GoString(in.name), ID: id, Groups: groups,
+		Name: C.GoString(in.name), ID: C.GoString(in.id), Groups: groups,
 		Timeout: milliseconds(in.timeout_ms), Policy: action.Policy(in.policy),
 	}, r.err
 }

@@ -2,6 +2,7 @@
 #include "_cgo_export.h"
 #include "report.h"
 #include "service.h"
+#include "structs.h"
 
 #define USE_SENDER(handle, error) RC_USE_SERVICE(handle, RC_DGL_SENDER, error)
 #define USE_RECEIVER(handle, error) RC_USE_SERVICE(handle, RC_DGL_RECEIVER, error)
@@ -9,7 +10,7 @@
 rankcall_code rankcall_dgl_sender_create(const rankcall_dgl_config *config, rankcall_dgl_sender **sender,
                                          rankcall_error *error) {
     RC_RETURN_CREATED(
-        sender, RC_DGL_SENDER, error, RC_CHECK(rankcall_dgl_config, config, 1, error),
+        sender, RC_DGL_SENDER, error, RC_INPUT(rankcall_dgl_config, config, error),
         rc_service_allocate(NULL, NULL, &service, error),
         rc_go_dgl_sender_create((rankcall_dgl_config *)config, &service->bells, &service->object, error));
 }
@@ -47,7 +48,7 @@ rankcall_code rankcall_dgl_sender_send_message(rankcall_dgl_sender *sender,
                                                const rankcall_dgl_message *message, int32_t id,
                                                int64_t timeout_ms, rankcall_error *error) {
     USE_SENDER(sender, error);
-    RC_TRY(RC_CHECK(rankcall_dgl_message, message, 1, error));
+    RC_INPUT(rankcall_dgl_message, message, error);
     rankcall_dgl_message *in = (rankcall_dgl_message *)message;
     return RC_AWAIT(service, work, timeout_ms, error,
                     rc_go_dgl_sender_send_message(service->object, &wait, in, id, error));
@@ -63,7 +64,7 @@ rankcall_code rankcall_dgl_sender_finalize(rankcall_dgl_sender *sender, int64_t 
 rankcall_code rankcall_dgl_receiver_create(const rankcall_dgl_config *config,
                                            rankcall_dgl_receiver **receiver, rankcall_error *error) {
     RC_RETURN_CREATED(
-        receiver, RC_DGL_RECEIVER, error, RC_CHECK(rankcall_dgl_config, config, 1, error),
+        receiver, RC_DGL_RECEIVER, error, RC_INPUT(rankcall_dgl_config, config, error),
         rc_service_allocate(NULL, NULL, &service, error),
         rc_go_dgl_receiver_create((rankcall_dgl_config *)config, &service->bells, &service->object, error));
 }
@@ -121,9 +122,12 @@ rankcall_code rankcall_dgl_receiver_recv_message(rankcall_dgl_receiver *receiver
                                                  int64_t timeout_ms, rankcall_dgl_message *message,
                                                  int32_t *sender, rankcall_error *error) {
     USE_RECEIVER(receiver, error);
-    RC_TRY(RC_CLEAR(rankcall_dgl_message, message, error));
+    RC_OUTPUT(rankcall_dgl_message, message, error);
     rc_dgl_receive out = {.from = from, .message = message};
-    return receive(service, &out, timeout_ms, sender, error);
+    RC_TRY(receive(service, &out, timeout_ms, sender, error));
+    RC_OUTPUT_NESTED(rankcall_dgl_message, message, rankcall_dgl_tensor, message->tensors,
+                     message->tensor_count);
+    return RANKCALL_OK;
 }
 
 rankcall_code rankcall_dgl_receiver_finalize(rankcall_dgl_receiver *receiver, int64_t timeout_ms,
@@ -138,7 +142,9 @@ void rankcall_dgl_message_release(rankcall_dgl_message *message) {
         return;
     }
     for (size_t i = 0; i < message->tensor_count; i++) {
-        free(message->tensors[i].data);
+        rankcall_dgl_tensor tensor;
+        rc_copy_struct(&tensor, sizeof tensor, message->tensors, i);
+        free(tensor.data);
     }
     free(message->tensors);
     free(message->data);

@@ -19,7 +19,7 @@ func (r *reader) dglMessage(in *C.rankcall_dgl_message) dgl.Message {
 		ServiceID: int32(in.service_id), MsgSeq: int64(in.msg_seq),
 		ClientID: int32(in.client_id), ServerID: int32(in.server_id), GroupID: int32(in.group_id),
 		Data: r.borrow(in.data, in.data_size, "the data"),
-		Tensors: structs(r, in.tensors, in.tensor_count, "rankcall_dgl_tensor", func(t *C.rankcall_dgl_tensor) dgl.Tensor {
+		Tensors: structs(r, in.tensors, in.tensor_count, "rankcall_dgl_tensor", C.RC_FIRST_SIZE_rankcall_dgl_tensor, func(t *C.rankcall_dgl_tensor) dgl.Tensor {
 			if t.ndim < 0 {
 				r.fail(badArgument("a tensor has %d dimensions", t.ndim))
 			}

@@ -2,6 +2,7 @@
 #include "engine.h"
 
 #include "_cgo_export.h"
+#include "structs.h"
 
 static rankcall_code out_of_memory(rankcall_error *error) {
     return rc_fail(error, RANKCALL_ERR_RESOURCE, "out of memory");
@@ -14,18 +15,15 @@ rankcall_code rankcall_policy_parse(const char *text, int32_t *policy, rankcall_
     return RC_GO(error, rc_go_policy_parse((char *)text, policy, error));
 }
 
-/* Checks what Go must be able to trust before it reads a config; Go checks the rest. */
-static rankcall_code check_config(const rankcall_engine_config *config, rankcall_error *error) {
-    RC_TRY(RC_CHECK(rankcall_engine_config, config, 1, error));
-    const rankcall_protocol *protocol = config->protocol;
-    if (protocol == NULL) {
-        return RANKCALL_OK;
-    }
-    RC_TRY(RC_CHECK(rankcall_protocol, protocol, 1, error));
+/* Checks what Go must be able to trust before it reads a protocol, and copies it; Go checks the rest. */
+static rankcall_code read_protocol(const rankcall_protocol *protocol, rankcall_protocol *copy,
+                                   rankcall_error *error) {
+    RC_INPUT(rankcall_protocol, protocol, error);
     if (protocol->op_count > RANKCALL_MAX_OPS) {
         return rc_failf(error, RANKCALL_ERR_ARGUMENT, "bad argument: a protocol has 1 to %d ops, not %zu",
                         RANKCALL_MAX_OPS, protocol->op_count);
     }
+    *copy = *protocol;
     return RC_CHECK(rankcall_op, protocol->ops, protocol->op_count, error);
 }
 
@@ -43,7 +41,11 @@ rankcall_code rankcall_engine_create(const rankcall_engine_config *config, rankc
     RC_NEED(engine, error);
     *engine = NULL;
     config = config != NULL ? config : &defaults;
-    RC_TRY(check_config(config, error));
+    RC_INPUT(rankcall_engine_config, config, error);
+    rankcall_protocol protocol = {0};
+    if (config->protocol != NULL) {
+        RC_TRY(read_protocol(config->protocol, &protocol, error));
+    }
 
     rc_object decider;
     int32_t types;
@@ -56,10 +58,8 @@ rankcall_code rankcall_engine_create(const rankcall_engine_config *config, rankc
     made->decider = decider;
     made->message_types = types;
     made->sink = (rc_sink){config->log_sink, config->log_user};
-    if (config->protocol != NULL) {
-        made->default_parser = config->protocol->parser;
-        made->default_parser_user = config->protocol->parser_user;
-    }
+    made->default_parser = protocol.parser;
+    made->default_parser_user = protocol.parser_user;
     pthread_mutex_init(&made->hooks_lock, NULL);
 
     void *handle = NULL;

@@ -29,13 +29,14 @@ type engine struct {
 
 func engineOf(object C.rc_object) *engine { return cgo.Handle(object).Value().(*engine) }
 
-func protocolOf(p *C.rankcall_protocol) *action.Protocol {
-	if p == nil {
+func protocolOf(pointer *C.rankcall_protocol) *action.Protocol {
+	if pointer == nil {
 		return nil
 	}
+	p := element(pointer, 0)
 	ops := make([]action.OpSpec, p.op_count)
 	for i := range ops {
-		op := element(p.ops, p.ops.struct_size, i)
+		op := element(p.ops, i)
 		ops[i] = action.OpSpec{Name: C.GoString(op.name), Limit: milliseconds(op.limit_ms)}
 	}
 	return &action.Protocol{Ops: ops, MessageTypes: int(p.message_types), SilentStatus: int32(p.silent_status)}
@@ -125,7 +126,7 @@ func rc_go_engine_step(object C.rc_object, step *C.rc_step, failure *C.rankcall_
 func (e *engine) begin(now time.Duration, a *C.rankcall_action) error {
 	e.groups = e.groups[:0]
 	for i := range int(a.group_count) {
-		group := element(a.groups, a.groups.struct_size, i)
+		group := element(a.groups, i)
 		e.groups = append(e.groups, action.Group{Ranks: unsafe.Slice((*int32)(group.ranks), group.rank_count)})
 	}
 	defer clear(e.groups) // They point into the caller's memory.

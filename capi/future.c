@@ -1,13 +1,14 @@
 #include "future.h"
 
 #include "_cgo_export.h"
+#include "structs.h"
 
 rankcall_code rc_transport_allocate(const rankcall_transport *transport, rc_service **service,
                                     rankcall_error *error) {
     if (transport == NULL) {
         return rc_service_allocate(NULL, NULL, service, error);
     }
-    RC_TRY(RC_CHECK(rankcall_transport, transport, 1, error));
+    RC_INPUT(rankcall_transport, transport, error);
     return rc_service_allocate(transport->log_sink, transport->log_user, service, error);
 }
 
@@ -33,14 +34,20 @@ rankcall_code rc_future_withdraw(rankcall_future **future) {
     return RANKCALL_OK;
 }
 
+static rankcall_code await_future(rc_service *service, int64_t timeout_ms, rankcall_outcome *outcome,
+                                  rankcall_error *error) {
+    return RC_AWAIT(service, work, timeout_ms, error,
+                    rc_go_future_wait(service->object, &wait, outcome, error));
+}
+
 rankcall_code rankcall_future_wait(rankcall_future *future, int64_t timeout_ms, rankcall_outcome *outcome,
                                    rankcall_error *error) {
     RC_USE_SERVICE(future, RC_FUTURE, error);
-    if (outcome != NULL) {
-        RC_TRY(RC_CLEAR(rankcall_outcome, outcome, error));
+    if (outcome == NULL) {
+        return await_future(service, timeout_ms, NULL, error);
     }
-    return RC_AWAIT(service, work, timeout_ms, error,
-                    rc_go_future_wait(service->object, &wait, outcome, error));
+    RC_OUTPUT(rankcall_outcome, outcome, error);
+    return await_future(service, timeout_ms, outcome, error);
 }
 
 rankcall_code rankcall_future_cancel(rankcall_future *future, rankcall_error *error) {

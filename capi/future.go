@@ -118,7 +118,6 @@ func (f *future) lendOutcome(out *C.rankcall_outcome) {
 			peers: (*C.int32_t)(lend(&f.lent, peers)), peer_count: C.size_t(len(peers)), brpc_code: brpcCodeOf(f.task.err),
 		}
 	}
-	f.outcome.struct_size = out.struct_size
 	*out = *f.outcome
 }
 

@@ -1,6 +1,7 @@
 /* The public event calls: they read an event, record it on the board, and run the host's hooks. */
 #include "engine.h"
 #include "events.h"
+#include "structs.h"
 
 /* A reply in MindIO's layout. */
 typedef struct __attribute__((packed, may_alias)) mindio_reply {
@@ -117,7 +118,7 @@ rankcall_code rankcall_engine_record_reply(rankcall_engine *handle, const rankca
                                            rankcall_error *error) {
     static rc_type_hooks no_hooks;
     USE_BOARD(handle, error);
-    RC_TRY(RC_CHECK(rankcall_reply, reply, 1, error));
+    RC_INPUT(rankcall_reply, reply, error);
     return record_parsed(board, &no_hooks, NULL, reply, error);
 }
 

@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"runtime"
+	"slices"
 	"unsafe"
 )
 
@@ -15,6 +16,12 @@ func lend[T any](pinner *runtime.Pinner, values []T) unsafe.Pointer {
 	}
 	pinner.Pin(&values[0])
 	return unsafe.Pointer(&values[0])
+}
+
+// lendStructs lends a copy in plain bytes, which C may rearrange to the caller's stride without misleading the
+// collector. All that the structs point to must be pinned.
+func lendStructs[T any](pinner *runtime.Pinner, values ...T) *T {
+	return (*T)(lend(pinner, slices.Clone(bytesOf(values))))
 }
 
 func lendText(pinner *runtime.Pinner, text string) *C.char {

@@ -20,7 +20,7 @@ func (r *reader) mindIORequest(pointer *C.rankcall_mindio_request) *mindio.Reque
 			ReplicaIndex: int16(u.replica_index), GroupIndex: int16(u.group_index), Kind: int16(u.kind),
 		}
 	}
-	return optional(r, pointer, "rankcall_mindio_request", func(m *C.rankcall_mindio_request) *mindio.Request {
+	return optional(r, pointer, "rankcall_mindio_request", C.RC_FIRST_SIZE_rankcall_mindio_request, func(m *C.rankcall_mindio_request) *mindio.Request {
 		return &mindio.Request{
 			Op:           action.Op(m.op),
 			Step:         int64(m.step),
@@ -33,8 +33,8 @@ func (r *reader) mindIORequest(pointer *C.rankcall_mindio_request) *mindio.Reque
 			ARF:          m.arf != 0,
 			ZIT:          m.zit != 0,
 			Ranks:        r.ranks(m.ranks, m.rank_count),
-			Groups:       structs(r, m.groups, m.group_count, "rankcall_mindio_group", group),
-			Units:        structs(r, m.units, m.unit_count, "rankcall_mindio_unit", unit),
+			Groups:       structs(r, m.groups, m.group_count, "rankcall_mindio_group", C.RC_FIRST_SIZE_rankcall_mindio_group, group),
+			Units:        structs(r, m.units, m.unit_count, "rankcall_mindio_unit", C.RC_FIRST_SIZE_rankcall_mindio_unit, unit),
 			Text:         C.GoString(m.text),
 		}
 	})
@@ -44,10 +44,10 @@ func (r *reader) replicas(pointer *C.rankcall_mindio_replicas) *mindio.ReplicaRe
 	optimizer := func(o *C.rankcall_mindio_optimizer) mindio.Optimizer {
 		return mindio.Optimizer{Replicas: int32(o.replicas), Shift: int32(o.shift), Ranks: r.ranks(o.ranks, o.rank_count)}
 	}
-	return optional(r, pointer, "rankcall_mindio_replicas", func(m *C.rankcall_mindio_replicas) *mindio.ReplicaReport {
+	return optional(r, pointer, "rankcall_mindio_replicas", C.RC_FIRST_SIZE_rankcall_mindio_replicas, func(m *C.rankcall_mindio_replicas) *mindio.ReplicaReport {
 		return &mindio.ReplicaReport{
 			ARF: m.arf != 0, Retry: m.retry != 0, ZIT: m.zit != 0,
-			Optimizers: structs(r, m.optimizers, m.optimizer_count, "rankcall_mindio_optimizer", optimizer),
+			Optimizers: structs(r, m.optimizers, m.optimizer_count, "rankcall_mindio_optimizer", C.RC_FIRST_SIZE_rankcall_mindio_optimizer, optimizer),
 		}
 	})
 }
@@ -74,7 +74,7 @@ func lendMindIORequest(pinner *runtime.Pinner, m *mindio.Request) *C.rankcall_mi
 			kind:          C.int16_t(u.Kind),
 		}
 	}
-	lent := &C.rankcall_mindio_request{
+	request := C.rankcall_mindio_request{
 		struct_size:   C.sizeof_rankcall_mindio_request,
 		op:            C.uint32_t(m.Op),
 		step:          C.int64_t(m.Step),
@@ -88,14 +88,13 @@ func lendMindIORequest(pinner *runtime.Pinner, m *mindio.Request) *C.rankcall_mi
 		zit:           bit(m.ZIT),
 		ranks:         (*C.int32_t)(lend(pinner, m.Ranks)),
 		rank_count:    C.size_t(len(m.Ranks)),
-		groups:        (*C.rankcall_mindio_group)(lend(pinner, groups)),
+		groups:        lendStructs(pinner, groups...),
 		group_count:   C.size_t(len(groups)),
-		units:         (*C.rankcall_mindio_unit)(lend(pinner, units)),
+		units:         lendStructs(pinner, units...),
 		unit_count:    C.size_t(len(units)),
 		text:          lendText(pinner, m.Text),
 	}
-	pinner.Pin(lent)
-	return lent
+	return lendStructs(pinner, request)
 }
 
 func bit(set bool) C.uint8_t {

@@ -2,14 +2,16 @@
 #include "_cgo_export.h"
 #include "engine.h"
 #include "report.h"
+#include "structs.h"
 
-static const rankcall_group *group_at(const rankcall_action *action, size_t index) {
-    return (const rankcall_group *)((const char *)action->groups + index * action->groups->struct_size);
+static rankcall_group group_at(const rankcall_action *action, size_t index) {
+    rankcall_group group;
+    rc_copy_struct(&group, sizeof group, action->groups, index);
+    return group;
 }
 
 /* Checks what Go must be able to trust before it reads an action; Go checks the rest. */
 static rankcall_code check_action(const rankcall_action *action, rankcall_error *error) {
-    RC_TRY(RC_CHECK(rankcall_action, action, 1, error));
     if (action->group_count > RANKCALL_MAX_LISTED) {
         return rc_failf(error, RANKCALL_ERR_ARGUMENT,
                         "bad argument: an action has at most %d groups, not %zu", RANKCALL_MAX_LISTED,
@@ -17,14 +19,14 @@ static rankcall_code check_action(const rankcall_action *action, rankcall_error 
     }
     RC_TRY(RC_CHECK(rankcall_group, action->groups, action->group_count, error));
     for (size_t index = 0; index < action->group_count; index++) {
-        const rankcall_group *group = group_at(action, index);
-        if (group->rank_count > RANKCALL_MAX_LISTED) {
+        const rankcall_group group = group_at(action, index);
+        if (group.rank_count > RANKCALL_MAX_LISTED) {
             return rc_failf(error, RANKCALL_ERR_ARGUMENT,
                             "bad argument: an action lists at most %d ranks, and group %zu has %zu",
-                            RANKCALL_MAX_LISTED, index, group->rank_count);
+                            RANKCALL_MAX_LISTED, index, group.rank_count);
         }
-        bool no_ranks = group->ranks == NULL && group->rank_count > 0;
-        if (no_ranks || (group->body == NULL && group->body_size > 0)) {
+        bool no_ranks = group.ranks == NULL && group.rank_count > 0;
+        if (no_ranks || (group.body == NULL && group.body_size > 0)) {
             return rc_failf(error, RANKCALL_ERR_ARGUMENT,
                             "bad argument: in group %zu, %s is NULL but not empty", index,
                             no_ranks ? "ranks" : "body");
@@ -35,15 +37,15 @@ static rankcall_code check_action(const rankcall_action *action, rankcall_error 
 
 /* Returns whether the send function refused. */
 static bool offer_group(rc_engine *engine, const rankcall_action *action, const rc_step *step) {
-    const rankcall_group *group = group_at(action, step->group);
+    const rankcall_group group = group_at(action, step->group);
     rankcall_offer offer = {
         .struct_size = sizeof offer,
         .op = action->op,
         .sn = action->sn,
-        .type = group->type,
-        .body = group->body,
-        .body_size = group->body_size,
-        .tag = group->tag,
+        .type = group.type,
+        .body = group.body,
+        .body_size = group.body_size,
+        .tag = group.tag,
         .ranks = step->ranks,
         .contexts = step->contexts,
         .count = step->count,
@@ -125,6 +127,7 @@ rankcall_code rankcall_engine_process(rankcall_engine *handle, const rankcall_ac
         *report = NULL;
     }
     RC_USE_ENGINE(engine, handle, error);
+    RC_INPUT(rankcall_action, action, error);
     RC_TRY(check_action(action, error));
     RC_TRY(rc_engine_occupy(engine, RC_RUNNING, error));
     __attribute__((cleanup(vacate))) running r = {.engine = engine};

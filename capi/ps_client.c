@@ -2,12 +2,13 @@
 #include "_cgo_export.h"
 #include "future.h"
 #include "report.h"
+#include "structs.h"
 
 #define USE_CLIENT(handle, error) RC_USE_SERVICE(handle, RC_PS_CLIENT, error)
 
 rankcall_code rankcall_ps_client_create(const rankcall_ps_client_config *config, rankcall_ps_client **client,
                                         rankcall_error *error) {
-    RC_RETURN_CREATED(client, RC_PS_CLIENT, error, RC_CHECK(rankcall_ps_client_config, config, 1, error),
+    RC_RETURN_CREATED(client, RC_PS_CLIENT, error, RC_INPUT(rankcall_ps_client_config, config, error),
                       rc_transport_allocate(config->transport, &service, error),
                       rc_go_ps_client_create((rankcall_ps_client_config *)config, &service->bells,
                                              &service->object, error));
@@ -39,7 +40,7 @@ rankcall_code rankcall_ps_client_fd(rankcall_ps_client *client, int *fd, rankcal
 rankcall_code rankcall_ps_client_shape(rankcall_ps_client *client, uint32_t table, rankcall_ps_shape *shape,
                                        rankcall_error *error) {
     USE_CLIENT(client, error);
-    RC_TRY(RC_CLEAR(rankcall_ps_shape, shape, error));
+    RC_OUTPUT(rankcall_ps_shape, shape, error);
     return RC_GO(error, rc_go_ps_client_shape(service->object, table, shape, error));
 }
 
@@ -63,7 +64,7 @@ rankcall_code rankcall_ps_client_connect_clients(rankcall_ps_client *client, con
 rankcall_code rankcall_ps_client_next_message(rankcall_ps_client *client, int64_t timeout_ms,
                                               rankcall_ps_message *message, rankcall_error *error) {
     USE_CLIENT(client, error);
-    RC_TRY(RC_CLEAR(rankcall_ps_message, message, error));
+    RC_OUTPUT(rankcall_ps_message, message, error);
     return RC_AWAIT(service, work, timeout_ms, error,
                     rc_go_ps_client_next_message(service->object, &wait, message, error));
 }

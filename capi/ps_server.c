@@ -2,10 +2,11 @@
 #include "_cgo_export.h"
 #include "future.h"
 #include "report.h"
+#include "structs.h"
 
 rankcall_code rankcall_ps_server_create(const rankcall_ps_server_config *config, rankcall_ps_server **server,
                                         rankcall_error *error) {
-    RC_RETURN_CREATED(server, RC_PS_SERVER, error, RC_CHECK(rankcall_ps_server_config, config, 1, error),
+    RC_RETURN_CREATED(server, RC_PS_SERVER, error, RC_INPUT(rankcall_ps_server_config, config, error),
                       rc_transport_allocate(config->transport, &service, error),
                       rc_go_ps_server_create((rankcall_ps_server_config *)config, &service->bells,
                                              &service->object, error));

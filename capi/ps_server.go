@@ -19,8 +19,8 @@ type psServer struct {
 func psServerOf(object C.rc_object) *psServer { return cgo.Handle(object).Value().(*psServer) }
 
 func (r *reader) psTables(pointer *C.rankcall_ps_tables) *ps.Tables {
-	return optional(r, pointer, "rankcall_ps_tables", func(in *C.rankcall_ps_tables) *ps.Tables {
-		declared := structs(r, in.declared, in.declared_count, "rankcall_ps_table", func(t *C.rankcall_ps_table) ps.Table {
+	return optional(r, pointer, "rankcall_ps_tables", C.RC_FIRST_SIZE_rankcall_ps_tables, func(in *C.rankcall_ps_tables) *ps.Tables {
+		declared := structs(r, in.declared, in.declared_count, "rankcall_ps_table", C.RC_FIRST_SIZE_rankcall_ps_table, func(t *C.rankcall_ps_table) ps.Table {
 			return ps.Table{
 				ID: uint32(t.id), Kind: ps.Kind(t.kind), Size: int(t.size), Rule: C.GoString(t.rule),
 				LearningRate: float64(t.learning_rate), InitialRange: float64(t.initial_range), EmbedxThreshold: int(t.embedx_threshold),

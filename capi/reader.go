@@ -1,6 +1,8 @@
 package main
 
-// #include "base.h"
+// #include "structs.h"
+// #cgo noescape rc_check_structs
+// #cgo nocallback rc_check_structs
 import "C"
 
 import (
@@ -34,29 +36,32 @@ func array[T any](r *reader, first *T, count C.size_t, limit int, name string) [
 	return unsafe.Slice(first, count)
 }
 
-// structs converts an array of structs that begin with their size.
-func structs[T, R any](r *reader, first *T, count C.size_t, name string, convert func(*T) R) (all []R) {
+// structs converts an array of structs that begin with their size. The copy that convert is given is reused for the
+// next entry.
+func structs[T, R any](r *reader, first *T, count C.size_t, name string, firstSize C.size_t, convert func(*T) R) (all []R) {
 	if len(array(r, first, count, action.MaxListed, name)) == 0 {
 		return nil
 	}
 	var failure C.rankcall_error
 	cName := append([]byte(name), 0)
 	known, cText := C.size_t(unsafe.Sizeof(*first)), (*C.char)(unsafe.Pointer(&cName[0]))
-	if C.rc_check_structs(unsafe.Pointer(first), count, known, cText, &failure) != C.RANKCALL_OK {
+	if C.rc_check_structs(unsafe.Pointer(first), count, firstSize, known, cText, &failure) != C.RANKCALL_OK {
 		r.fail(explained{action.ErrArgument, C.GoString(&failure.message[0])})
 	}
+	var entry T
 	for i := 0; i < int(count) && r.err == nil; i++ {
-		all = append(all, convert(element(first, *(*C.size_t)(unsafe.Pointer(first)), i)))
+		entry = element(first, i)
+		all = append(all, convert(&entry))
 	}
 	return all
 }
 
 // optional converts one such struct, which may be NULL.
-func optional[T, R any](r *reader, pointer *T, name string, convert func(*T) *R) *R {
+func optional[T, R any](r *reader, pointer *T, name string, firstSize C.size_t, convert func(*T) *R) *R {
 	if pointer == nil {
 		return nil
 	}
-	return cmp.Or(structs(r, pointer, 1, name, convert)...)
+	return cmp.Or(structs(r, pointer, 1, name, firstSize, convert)...)
 }
 
 // explained is an error of a known kind whose message is already whole.
@@ -68,9 +73,16 @@ type explained struct {
 func (e explained) Error() string { return e.message }
 func (e explained) Unwrap() error { return e.kind }
 
-// element finds an entry of an array whose structs may be longer than this library's.
-func element[T any](first *T, stride C.size_t, index int) *T {
-	return (*T)(unsafe.Add(unsafe.Pointer(first), uintptr(stride)*uintptr(index)))
+// element copies an entry of a checked array, whose structs may be shorter or longer than this library's. What the
+// entry lacks is zero.
+func element[T any](first *T, index int) (entry T) {
+	size := uintptr(*(*C.size_t)(unsafe.Pointer(first)))
+	source := unsafe.Add(unsafe.Pointer(first), size*uintptr(index))
+	if size >= unsafe.Sizeof(entry) {
+		return *(*T)(source)
+	}
+	copy(unsafe.Slice((*byte)(unsafe.Pointer(&entry)), size), unsafe.Slice((*byte)(source), size))
+	return entry
 }
 
 // milliseconds keeps a number that is out of range out of range, where multiplying might wrap it.
@@ -103,7 +115,7 @@ func (r *reader) texts(first **C.char, count C.size_t, limit int, name string) (
 
 func (r *reader) tls(pointer *C.rankcall_tls) *mtls.Config {
 	const maxFiles = 1024
-	return optional(r, pointer, "rankcall_tls", func(t *C.rankcall_tls) *mtls.Config {
+	return optional(r, pointer, "rankcall_tls", C.RC_FIRST_SIZE_rankcall_tls, func(t *C.rankcall_tls) *mtls.Config {
 		files := &mtls.Config{
 			CertFile:    C.GoString(t.cert_file),
 			KeyFile:     C.GoString(t.key_file),
@@ -124,6 +136,3 @@ func (r *reader) tls(pointer *C.rankcall_tls) *mtls.Config {
 		return config
 	})
 }
-
-// hasField is false for the struct of a program that was built before the field was added.
-func hasField(structSize C.size_t, offset uintptr) bool { return uintptr(structSize) > offset }

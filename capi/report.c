@@ -3,6 +3,7 @@
 
 #include "_cgo_export.h"
 #include "handle.h"
+#include "structs.h"
 
 /* Declares `report`, the Go object of a handle, pinned until the scope ends; or returns the error. */
 #define USE_REPORT(handle, error)                                                                            \
@@ -28,14 +29,14 @@ rankcall_code rc_report_adopt(rc_object object, rankcall_report **report, rankca
 rankcall_code rankcall_report_summary(const rankcall_report *handle, rankcall_summary *summary,
                                       rankcall_error *error) {
     USE_REPORT(handle, error);
-    RC_TRY(RC_CLEAR(rankcall_summary, summary, error));
+    RC_OUTPUT(rankcall_summary, summary, error);
     return RC_GO(error, rc_go_report_summary(report, summary, error));
 }
 
 rankcall_code rankcall_report_rank(const rankcall_report *handle, size_t index, rankcall_rank_report *rank,
                                    rankcall_error *error) {
     USE_REPORT(handle, error);
-    RC_TRY(RC_CLEAR_GROWN(rankcall_rank_report, recalled, rank, error));
+    RC_OUTPUT(rankcall_rank_report, rank, error);
     return RC_GO(error, rc_go_report_rank(report, index, rank, error));
 }
 

@@ -6,7 +6,6 @@ import "C"
 import (
 	"fmt"
 	"runtime/cgo"
-	"unsafe"
 
 	"rankcall/engine/action"
 )
@@ -49,9 +48,6 @@ func rc_go_report_rank(object C.rc_object, index C.size_t, out *C.rankcall_rank_
 		out.sends, out.reply_ns = C.uint32_t(r.Sends), C.int64_t(r.ReplyTime)
 		if r.Status == action.NoStatus {
 			out.reply_ns = -1
-		}
-		if !hasField(out.struct_size, unsafe.Offsetof(out.recalled)) {
-			return nil
 		}
 		if r.Recalled {
 			out.recalled = 1

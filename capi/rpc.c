@@ -1,13 +1,14 @@
 /* The RPC server's public calls. Go reads and checks their structs. */
 #include "_cgo_export.h"
 #include "future.h"
+#include "structs.h"
 
 #define USE_RPC(handle, error) RC_USE_SERVICE(handle, RC_RPC, error)
 
 rankcall_code rankcall_rpc_create(const rankcall_rpc_config *config, rankcall_rpc **rpc,
                                   rankcall_error *error) {
     RC_RETURN_CREATED(
-        rpc, RC_RPC, error, RC_CHECK(rankcall_rpc_config, config, 1, error),
+        rpc, RC_RPC, error, RC_INPUT(rankcall_rpc_config, config, error),
         rc_transport_allocate(config->transport, &service, error),
         rc_go_rpc_create((rankcall_rpc_config *)config, &service->bells, &service->object, error));
 }
@@ -88,7 +89,7 @@ rankcall_code rankcall_rpc_decrease_request(rankcall_rpc *rpc, uint64_t handle, 
 rankcall_code rankcall_rpc_send_request(rankcall_rpc *rpc, const rankcall_rpc_request *request,
                                         int64_t timeout_ms, rankcall_error *error) {
     USE_RPC(rpc, error);
-    RC_TRY(RC_CHECK(rankcall_rpc_request, request, 1, error));
+    RC_INPUT(rankcall_rpc_request, request, error);
     return RC_GO(error,
                  rc_go_rpc_send_request(service->object, (rankcall_rpc_request *)request, timeout_ms, error));
 }
@@ -97,7 +98,7 @@ rankcall_code rankcall_rpc_call(rankcall_rpc *rpc, const rankcall_rpc_request *r
                                 rankcall_future **future, rankcall_error *error) {
     rc_future_clear(future);
     USE_RPC(rpc, error);
-    RC_TRY(RC_CHECK(rankcall_rpc_request, request, 1, error));
+    RC_INPUT(rankcall_rpc_request, request, error);
     RC_NEED(future, error);
     RC_RETURN_WORK(service, timeout_ms, future, error,
                    rc_go_rpc_call(service->object, &wait, (rankcall_rpc_request *)request, error));
@@ -106,7 +107,7 @@ rankcall_code rankcall_rpc_call(rankcall_rpc *rpc, const rankcall_rpc_request *r
 rankcall_code rankcall_rpc_next(rankcall_rpc *rpc, int64_t timeout_ms, rankcall_rpc_message *message,
                                 rankcall_error *error) {
     USE_RPC(rpc, error);
-    RC_TRY(RC_CLEAR(rankcall_rpc_message, message, error));
+    RC_OUTPUT(rankcall_rpc_message, message, error);
     return RC_AWAIT(service, work, timeout_ms, error, rc_go_rpc_next(service->object, &wait, message, error));
 }
 

@@ -24,14 +24,14 @@ typedef struct rc_service {
     RC_PIN(handle, kind, error)                                                                              \
     rc_service *service = rc_handle_object(handle)
 
-/* The body of a function that creates a service in *handle. Once `checked` and `allocated` have succeeded,
- * the second into `service`, `call` has Go set service->object. */
-#define RC_RETURN_CREATED(handle, kind, error, checked, allocated, call)                                     \
+/* The body of a function that creates a service in *handle. `input` is the RC_INPUT of its config, or
+ * RC_NO_INPUT. Once `allocated` has succeeded into `service`, `call` has Go set service->object. */
+#define RC_RETURN_CREATED(handle, kind, error, input, allocated, call)                                       \
     do {                                                                                                     \
         RC_TRY(rc_guard_check(error));                                                                       \
         RC_NEED(handle, error);                                                                              \
         *handle = NULL;                                                                                      \
-        RC_TRY(checked);                                                                                     \
+        input;                                                                                               \
         rc_service *service;                                                                                 \
         RC_TRY(allocated);                                                                                   \
         void *opened;                                                                                        \
@@ -39,6 +39,7 @@ typedef struct rc_service {
         *handle = opened;                                                                                    \
         return created;                                                                                      \
     } while (0)
+#define RC_NO_INPUT (void)0
 
 rankcall_code rc_service_allocate(rankcall_log_sink sink, void *user, rc_service **service,
                                   rankcall_error *error);

@@ -10,8 +10,11 @@ import (
 )
 
 // startWith prepares a service, and reads the settings that rc_transport_allocate has checked.
-func (s *service) startWith(bells *C.rc_bells, in *C.rankcall_transport) (options transport.Options, err error) {
-	in = cmp.Or(in, new(C.rankcall_transport))
+func (s *service) startWith(bells *C.rc_bells, pointer *C.rankcall_transport) (options transport.Options, err error) {
+	var in C.rankcall_transport
+	if pointer != nil {
+		in = element(pointer, 0)
+	}
 	var r reader
 	options = transport.Options{
 		TLS:            r.tls(in.tls),

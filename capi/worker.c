@@ -1,13 +1,14 @@
 /* The worker's public calls. Go reads and checks their structs. */
 #include "_cgo_export.h"
 #include "service.h"
+#include "structs.h"
 
 #define USE_WORKER(handle, error) RC_USE_SERVICE(handle, RC_WORKER, error)
 
 rankcall_code rankcall_worker_create(const rankcall_worker_config *config, rankcall_worker **worker,
                                      rankcall_error *error) {
     RC_RETURN_CREATED(
-        worker, RC_WORKER, error, RC_CHECK(rankcall_worker_config, config, 1, error),
+        worker, RC_WORKER, error, RC_INPUT(rankcall_worker_config, config, error),
         rc_service_allocate(config->log_sink, config->log_user, &service, error),
         rc_go_worker_create((rankcall_worker_config *)config, &service->bells, &service->object, error));
 }
@@ -48,9 +49,17 @@ rankcall_code rankcall_worker_wait_joined(rankcall_worker *worker, int64_t timeo
 rankcall_code rankcall_worker_next_request(rankcall_worker *worker, int64_t timeout_ms,
                                            rankcall_request *request, rankcall_error *error) {
     USE_WORKER(worker, error);
-    RC_TRY(RC_CLEAR_GROWN(rankcall_request, call_id, request, error));
-    return RC_AWAIT(service, work, timeout_ms, error,
-                    rc_go_worker_next_request(service->object, &wait, request, error));
+    RC_OUTPUT(rankcall_request, request, error);
+    RC_TRY(RC_AWAIT(service, work, timeout_ms, error,
+                    rc_go_worker_next_request(service->object, &wait, request, error)));
+    const rankcall_mindio_request *mindio = request->mindio;
+    if (mindio != NULL) {
+        RC_OUTPUT_NESTED(rankcall_request, request, rankcall_mindio_group, mindio->groups,
+                         mindio->group_count);
+        RC_OUTPUT_NESTED(rankcall_request, request, rankcall_mindio_unit, mindio->units, mindio->unit_count);
+        RC_OUTPUT_NESTED(rankcall_request, request, rankcall_mindio_request, mindio, 1);
+    }
+    return RANKCALL_OK;
 }
 
 rankcall_code rankcall_worker_reply(rankcall_worker *worker, uint64_t id, int32_t status, const void *data,

@@ -115,10 +115,7 @@ func (w *worker) take(out *C.rankcall_request) bool {
 	w.refreshFD()
 
 	r := &l.item
-	out.id, out.name = l.id, lendText(&l.lent, r.Name)
-	if hasField(out.struct_size, unsafe.Offsetof(out.call_id)) {
-		out.call_id = lendText(&l.lent, r.CallID)
-	}
+	out.id, out.name, out.call_id = l.id, lendText(&l.lent, r.Name), lendText(&l.lent, r.CallID)
 	out.payload, out.payload_size = lend(&l.lent, r.Payload), C.size_t(len(r.Payload))
 	if r.MindIO != nil {
 		out.mindio = lendMindIORequest(&l.lent, r.MindIO)

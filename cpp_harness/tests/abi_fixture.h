@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "../../capi/struct_sizes.h"
 #include "check.h"
 #include "rankcall.h"
 #include "waiting.h"
@@ -20,6 +21,9 @@
 #define CHECK_REFUSED(code, cause, ...)                                                                      \
     abi_test::CheckRefused([&](rankcall_error *error) { return __VA_ARGS__; }, RANKCALL_ERR_##code, cause,   \
                            __FILE__, __LINE__)
+
+// The largest aligned size that is below that of a struct's first version.
+#define TOO_SHORT(type) (RC_FIRST_SIZE_##type - sizeof(size_t))
 
 namespace abi_test {
 

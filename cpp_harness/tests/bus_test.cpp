@@ -450,7 +450,7 @@ TEST(bad_settings_and_tables_are_named) {
         CHECK_REFUSED(ARGUMENT, cause, rankcall_bus_create(&transport, &bus, error));
         CHECK(bus == nullptr);
     };
-    refused("struct_size", [](rankcall_transport &t) { t.struct_size -= 8; });
+    refused("struct_size", [](rankcall_transport &t) { t.struct_size = TOO_SHORT(rankcall_transport); });
     refused("body limit", [](rankcall_transport &t) { t.max_body_size = -1; });
     refused("queue size", [](rankcall_transport &t) { t.queue_size = 1; });
     refused("compression 4", [](rankcall_transport &t) { t.compression = 4; });
@@ -487,7 +487,7 @@ TEST(bad_messages_of_the_bus_are_named) {
     static const uint64_t lod[] = {UINT64_MAX, 2, 0};
     static const int64_t shape[] = {2000, -1};
     static const char bytes[2000] = {};
-    refused("struct_size", [](M &m, V &) { m.struct_size -= 8; });
+    refused("struct_size", [](M &m, V &) { m.struct_size = TOO_SHORT(rankcall_bus_message); });
     refused("9 is not a message type", [](M &m, V &) { m.type = 9; });
     refused("NULL but not empty", [](M &m, V &) { m.vars = nullptr; });
     refused("limit is 4096", [](M &m, V &) { m.var_count = RANKCALL_BUS_MAX_VARS + 1; });
@@ -510,7 +510,7 @@ TEST(bad_messages_of_the_bus_are_named) {
     Future sent;
     bus.Start(0, Message(5), sent);
     CHECK_OK(sent.Wait(error));
-    sent.outcome.struct_size -= 8;
+    sent.outcome.struct_size = TOO_SHORT(rankcall_outcome);
     CHECK_REFUSED(ARGUMENT, "struct_size", sent.Wait(error));
     M unsized = {};
     CHECK_REFUSED(ARGUMENT, "struct_size", rankcall_bus_recv(bus, nullptr, 0, &unsized, error));

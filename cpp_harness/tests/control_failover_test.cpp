@@ -85,28 +85,6 @@ TEST(an_id_is_checked) {
     CheckNoRequest(worker);
 }
 
-TEST(a_caller_from_before_ids_has_none) {
-    const Controller controller(1);
-    const Worker worker(controller, 0);
-    SaveCall call("beyond the struct");
-    call.struct_size = offsetof(rankcall_call, id);
-    auto running = controller.Start(call);
-
-    auto request = Blank<rankcall_request>();
-    request.struct_size = offsetof(rankcall_request, call_id);
-    CHECK_OK(rankcall_worker_next_request(worker, kPatienceMs, &request, error));
-    CHECK(request.call_id == nullptr);
-    worker.Reply(request);
-
-    const Report report = Await(running).report;
-    CHECK_EQ(report.Id(), "");
-    auto rank = Blank<rankcall_rank_report>();
-    rank.struct_size = offsetof(rankcall_rank_report, recalled);
-    rank.recalled = rank.restarted = -1;
-    CHECK_OK(rankcall_report_rank(report.Handle(), 0, &rank, error));
-    CHECK(rank.state == RANKCALL_RANK_OK && rank.recalled == -1 && rank.restarted == -1);
-}
-
 TEST(a_repeated_id_is_recalled_except_by_a_restarted_worker) {
     const Controller controller(2);
     const Worker survivor(controller, 0);

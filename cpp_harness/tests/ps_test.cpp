@@ -622,11 +622,15 @@ TEST(bad_configurations_of_a_parameter_server_are_named) {
         }
     };
     static const rankcall_transport unsized = {};
-    bad(kBoth, "struct_size", [](Configs &c) { c.server.struct_size -= 8, c.client.struct_size -= 8; });
+    bad(kBoth, "struct_size", [](Configs &c) {
+        c.server.struct_size = TOO_SHORT(rankcall_ps_server_config),
+        c.client.struct_size = TOO_SHORT(rankcall_ps_client_config);
+    });
     bad(kBoth, "rankcall_transport", [](Configs &c) { c.server.transport = c.client.transport = &unsized; });
     bad(kBoth, "tables are missing", [](Configs &c) { c.server.tables = c.client.tables = nullptr; });
-    bad(kBoth, "rankcall_ps_tables", [](Configs &c) { c.tables.struct_size -= 8; });
-    bad(kBoth, "rankcall_ps_table", [](Configs &c) { c.table.struct_size -= 8; });
+    bad(kBoth, "rankcall_ps_tables",
+        [](Configs &c) { c.tables.struct_size = TOO_SHORT(rankcall_ps_tables); });
+    bad(kBoth, "rankcall_ps_table", [](Configs &c) { c.table.struct_size = TOO_SHORT(rankcall_ps_table); });
     bad(kBoth, "NULL but not empty", [](Configs &c) { c.tables.declared = nullptr; });
     bad(kBoth, "the configuration", [](Configs &c) { c.tables.text = "server_param {"; });
     bad(kBoth, "two tables", [](Configs &c) { c.table.id = kStep; });
@@ -692,8 +696,8 @@ TEST(bad_arguments_of_a_ps_client_are_named) {
     auto shape = Blank<rankcall_ps_shape>();
     auto message = Blank<rankcall_ps_message>();
     CHECK_REFUSED(ARGUMENT, "no table 7", rankcall_ps_client_shape(client, kAbsent, &shape, error));
-    shape.struct_size -= 8;
-    message.struct_size -= 8;
+    shape.struct_size = TOO_SHORT(rankcall_ps_shape);
+    message.struct_size = TOO_SHORT(rankcall_ps_message);
     CHECK_REFUSED(ARGUMENT, "struct_size", rankcall_ps_client_shape(client, kDense, &shape, error));
     CHECK_REFUSED(ARGUMENT, "struct_size", rankcall_ps_client_next_message(client, 0, &message, error));
     CHECK_REFUSED(ARGUMENT, "NULL", rankcall_ps_client_shape(client, kDense, nullptr, error));

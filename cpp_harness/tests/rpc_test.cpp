@@ -415,7 +415,7 @@ TEST(bad_arguments_of_a_server_are_named) {
         CHECK(rpc == nullptr);
     };
     static const rankcall_transport unsized = {};
-    badConfig("struct_size", [](rankcall_rpc_config &c) { c.struct_size -= 8; });
+    badConfig("struct_size", [](rankcall_rpc_config &c) { c.struct_size = TOO_SHORT(rankcall_rpc_config); });
     badConfig("rankcall_transport", [](rankcall_rpc_config &c) { c.transport = &unsized; });
     badConfig("NULL but not empty", [](rankcall_rpc_config &c) { c.table = nullptr; });
     badConfig("table is empty", [](rankcall_rpc_config &c) { c.rank_count = 0; });
@@ -432,7 +432,7 @@ TEST(bad_arguments_of_a_server_are_named) {
         CHECK_REFUSED(ARGUMENT, cause, rankcall_rpc_call(job.client, &request, -1, &future, error));
         CHECK(future == nullptr);
     };
-    badRequest("struct_size", [](Request &r) { r.struct_size -= 8; });
+    badRequest("struct_size", [](Request &r) { r.struct_size = TOO_SHORT(rankcall_rpc_request); });
     badRequest("handle 0", [](Request &r) { r.service = 0; });
     badRequest("rank -1", [](Request &r) { r.rank = -1; });
     badRequest("parts is NULL", [](Request &r) { r.parts = nullptr; });

@@ -14,17 +14,10 @@ struct Grown {
     uint64_t laterField = 0;
 };
 
-// The size of a struct's first version, which stays acceptable.
-template <typename Struct>
-constexpr size_t kFirstSize = sizeof(Struct);
-template <>
-constexpr size_t kFirstSize<rankcall_rank_report> = offsetof(rankcall_rank_report, recalled);
-
 // `use` passes a struct to the library, all else being in order.
 template <typename Struct, typename Use>
-void CheckWrongSizes(const char *name, const Struct &good, Use use) {
-    for (const size_t size :
-         {size_t{0}, sizeof(size_t), sizeof good - 1, kFirstSize<Struct> - sizeof(size_t), SIZE_MAX}) {
+void CheckWrongSizes(const char *name, size_t tooShort, const Struct &good, Use use) {
+    for (const size_t size : {size_t{0}, sizeof(size_t), sizeof good - 1, tooShort, SIZE_MAX}) {
         Struct wrong = good;
         wrong.struct_size = size;
         CHECK_REFUSED(ARGUMENT, "struct_size", use(&wrong, error));
@@ -33,9 +26,9 @@ void CheckWrongSizes(const char *name, const Struct &good, Use use) {
 }
 
 template <typename Struct, typename Use>
-void CheckInput(const char *name, Struct good, Use use) {
+void CheckInput(const char *name, size_t tooShort, Struct good, Use use) {
     CHECK_OK(use(&good, error));
-    CheckWrongSizes(name, good, use);
+    CheckWrongSizes(name, tooShort, good, use);
     Grown<Struct> grown(good);
     CHECK_OK(use(&grown.known, error));
     grown.laterField = uint64_t{1} << 63;
@@ -45,9 +38,10 @@ void CheckInput(const char *name, Struct good, Use use) {
 
 // Returns what the library wrote into a longer struct.
 template <typename Struct, typename Use>
-Struct CheckOutput(const char *name, Use use) {
-    CheckWrongSizes(name, Blank<Struct>(), use);
+Struct CheckOutput(const char *name, size_t tooShort, Use use) {
+    CheckWrongSizes(name, tooShort, Blank<Struct>(), use);
     Grown<Struct> grown(Blank<Struct>());
+    grown.laterField = 1;
     CHECK_OK(use(&grown.known, error));
     CHECK_EQ(grown.known.struct_size, sizeof grown);
     CHECK_EQ(grown.laterField, 0u);
@@ -78,9 +72,10 @@ rankcall_protocol ProtocolOf(const rankcall_op *ops, size_t count) {
 
 TEST(sizes_of_config_structs) {
     const rankcall_op op = {sizeof op, "only", 1000};
-    CheckInput("rankcall_engine_config", Blank<rankcall_engine_config>(), TryConfig);
-    CheckInput("rankcall_protocol", ProtocolOf(&op, 1), TryProtocol);
-    CheckInput("rankcall_op", op, [](const rankcall_op *ops, rankcall_error *error) {
+    CheckInput("rankcall_engine_config", TOO_SHORT(rankcall_engine_config), Blank<rankcall_engine_config>(),
+               TryConfig);
+    CheckInput("rankcall_protocol", TOO_SHORT(rankcall_protocol), ProtocolOf(&op, 1), TryProtocol);
+    CheckInput("rankcall_op", TOO_SHORT(rankcall_op), op, [](const rankcall_op *ops, rankcall_error *error) {
         const rankcall_protocol protocol = ProtocolOf(ops, 1);
         return TryProtocol(&protocol, error);
     });
@@ -89,25 +84,26 @@ TEST(sizes_of_config_structs) {
 TEST(sizes_of_action_structs) {
     const Engine engine(4);
     Action action({0});
-    CheckInput<rankcall_action>("rankcall_action", action,
+    CheckInput<rankcall_action>("rankcall_action", TOO_SHORT(rankcall_action), action,
                                 [&](const rankcall_action *each, rankcall_error *error) {
                                     return rankcall_engine_process(engine, each, nullptr, error);
                                 });
-    CheckInput("rankcall_group", action.group, [&](const rankcall_group *groups, rankcall_error *error) {
-        action.groups = groups;
-        return rankcall_engine_process(engine, &action, nullptr, error);
-    });
+    CheckInput("rankcall_group", TOO_SHORT(rankcall_group), action.group,
+               [&](const rankcall_group *groups, rankcall_error *error) {
+                   action.groups = groups;
+                   return rankcall_engine_process(engine, &action, nullptr, error);
+               });
 }
 
 TEST(sizes_of_report_structs) {
     const Report report = Engine(4).Process(Action({3, 2})).report;
-    const auto summary = CheckOutput<rankcall_summary>("rankcall_summary", [&](auto *out, auto *error) {
-        return rankcall_report_summary(report.Handle(), out, error);
-    });
+    const auto summary = CheckOutput<rankcall_summary>(
+        "rankcall_summary", TOO_SHORT(rankcall_summary),
+        [&](auto *out, auto *error) { return rankcall_report_summary(report.Handle(), out, error); });
     CHECK_EQ(summary.rank_count, 2u);
-    const auto rank = CheckOutput<rankcall_rank_report>("rankcall_rank_report", [&](auto *out, auto *error) {
-        return rankcall_report_rank(report.Handle(), 1, out, error);
-    });
+    const auto rank = CheckOutput<rankcall_rank_report>(
+        "rankcall_rank_report", TOO_SHORT(rankcall_rank_report),
+        [&](auto *out, auto *error) { return rankcall_report_rank(report.Handle(), 1, out, error); });
     CHECK_EQ(rank.rank, 2);
 }
 

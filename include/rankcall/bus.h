@@ -67,8 +67,8 @@ typedef struct rankcall_bus_message {
     int64_t gen_step; /* These three are sent only with `has_steps`, and are -1 where they are not set. */
     int64_t start_micro_step;
     int64_t num_micro_step;
-    /* In a message that you receive, step through them by their struct_size: a later library's may be longer.
-     */
+    /* In a message that you receive, step through them by their struct_size if the library may be older than
+     * your headers. */
     const rankcall_bus_var *vars;
     size_t var_count;
     int32_t type;

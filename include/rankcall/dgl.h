@@ -56,8 +56,8 @@ typedef struct rankcall_dgl_message {
     int32_t group_id;
     void *data; /* May be NULL if `data_size` is 0. */
     size_t data_size;
-    /* In a message that you receive, step through them by their struct_size: a later library's may be longer.
-     */
+    /* In a message that you receive, step through them by their struct_size if the library may be older than
+     * your headers. */
     rankcall_dgl_tensor *tensors;
     size_t tensor_count;
 } rankcall_dgl_message;

@@ -244,7 +244,7 @@ rankcall_code rankcall_ps_client_recv_and_save_table(rankcall_ps_client *client,
                                                      const char *directory, int64_t timeout_ms,
                                                      rankcall_future **future, rankcall_error *error);
 
-/* Of all servers together. A later version may append fields. */
+/* Of all servers together. This struct never grows. */
 typedef struct rankcall_ps_stat {
     int64_t rows;
     int64_t extended; /* The rows that have embedx. */
