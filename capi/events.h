@@ -25,7 +25,13 @@ typedef enum rc_outcome { RC_FIRST, RC_REPEAT, RC_NEGATIVE, RC_OUTSIDE, RC_STALE
 #define REPLY_MASK (UINT64_C(3) << 49)
 #define DOWN (UINT64_C(1) << 51)
 #define LOST (UINT64_C(1) << 52)
-#define EPOCH_MASK (UINT64_C(0x7ff) << 53)
+#define LINK_SHIFT 53
+#define LINK_MASK (UINT64_C(3) << LINK_SHIFT)
+#define LINK_CHANGED (UINT64_C(1) << 55)
+#define EPOCH_MASK (UINT64_C(0xff) << 56)
+
+/* board.Link */
+typedef enum rc_link { RC_LINK_UP, RC_LINK_BROKEN, RC_LINK_CLOSED } rc_link;
 
 /* board.Watch */
 enum {
@@ -173,6 +179,18 @@ static inline rc_outcome rc_board_declare_back(rc_board *board, int32_t rank) {
     }
     uint64_t old = __atomic_fetch_and(&board->cells[rank].word, ~DOWN, __ATOMIC_SEQ_CST);
     return (old & DOWN) ? RC_FIRST : RC_REPEAT;
+}
+
+static inline rc_outcome rc_board_set_link(rc_board *board, int32_t rank, rc_link link) {
+    if (!holds(board, rank)) {
+        return RC_OUTSIDE;
+    }
+    rc_cell *cell = &board->cells[rank];
+    uint64_t old = load(cell);
+    while (!swap(cell, &old, with(old, LINK_MASK, (uint64_t)link << LINK_SHIFT) | LINK_CHANGED)) {
+    }
+    rc_bell_ring(&board->signals.bell);
+    return RC_FIRST;
 }
 
 #endif

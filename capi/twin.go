@@ -43,6 +43,10 @@ func (b cBoard) DeclareLost(rank int32) board.Outcome {
 	return board.Outcome(C.rc_board_declare_lost(b.c, C.int32_t(rank)))
 }
 
+func (b cBoard) SetLink(rank int32, link board.Link) board.Outcome {
+	return board.Outcome(C.rc_board_set_link(b.c, C.int32_t(rank), C.rc_link(link)))
+}
+
 func (b cBoard) DeclareBack(rank int32) board.Outcome {
 	return board.Outcome(C.rc_board_declare_back(b.c, C.int32_t(rank)))
 }

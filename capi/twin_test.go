@@ -41,6 +41,7 @@ type recorder interface {
 	Settle(rank int32, replied board.Word)
 	DeclareLost(rank int32) board.Outcome
 	DeclareBack(rank int32) board.Outcome
+	SetLink(rank int32, link board.Link) board.Outcome
 }
 
 type side struct {
@@ -88,6 +89,7 @@ func (w *twins) ringsNow() uint32 { return w.sides[0].memory.view().Rings() }
 func (w *twins) begin() {
 	lastGroups := w.action.Groups
 	w.action = action.Action{
+		Op:      rapid.SampledFrom([]action.Op{action.OpRepair, action.OpPause, action.OpSaveCkpt}).Draw(w.T, "op"),
 		SN:      rapid.Uint16Range(0, 1).Draw(w.T, "sn"),
 		NoReply: rapid.IntRange(0, 3).Draw(w.T, "no reply") == 3,
 		Retries: rapid.Uint32Range(0, 2).Draw(w.T, "retries"),
@@ -176,7 +178,7 @@ func (w *twins) event() {
 		rank = rapid.SampledFrom([]int32{-1, twinWorld, math.MaxInt32}).Draw(w.T, "odd rank")
 	}
 	value := rapid.SampledFrom([]int32{0, 0, 0, 0, 1, 11, -1, math.MaxInt32}).Draw(w.T, "value")
-	switch kind := rapid.IntRange(0, 12).Draw(w.T, "event"); {
+	switch kind := rapid.IntRange(0, 15).Draw(w.T, "event"); {
 	case kind < 3:
 		w.callback(rank, sn, 0)
 		w.reply(rank, sn, 0, false)
@@ -190,6 +192,8 @@ func (w *twins) event() {
 		agree(w, func(s side) board.Outcome { return s.events.DeclareBack(rank) })
 	case kind == 11:
 		agree(w, func(s side) board.Outcome { return s.events.DeclareLost(rank) })
+	case kind > 12:
+		agree(w, func(s side) board.Outcome { return s.events.SetLink(rank, board.Link(kind-13)) })
 	}
 }
 

@@ -33,7 +33,8 @@ bool Print(const parity::Trace &trace) {
 
 int Play(const parity::Scenario &scenario) {
     SetOrUnset("TTP_NORMAL_ACTION_TIME_LIMIT", scenario.timeLimit);
-    SetOrUnset("RANKCALL_POLICY", scenario.policy);
+    SetOrUnset("RANKCALL_POLICY", scenario.policy.value_or("mindio"));
+    unsetenv("RANKCALL_LINK_GRACE");
     ock::ttp::OutLogger::Instance()->SetExternalLogFunction(LogToStderr);
 
     parity::Trace trace;

@@ -54,6 +54,9 @@ type Action struct {
 	Limit time.Duration
 	// Policy, unless zero, overrides the engine's.
 	Policy Policy
+	// LinkGrace is how long a rank whose link is down is awaited; see [Engine.LinkDown]. Zero takes 9 s, and the
+	// whole limit for MindIO's [OpSaveCkpt] and [OpRename].
+	LinkGrace time.Duration
 }
 
 // Group is one message and the ranks that get it. The engine changes none of it.

@@ -8,13 +8,14 @@ import (
 	"rankcall/engine/internal/fault"
 )
 
-// Config is what stays the same for an engine's whole life. The zero Config behaves as MindIO does.
+// Config is what stays the same for an engine's whole life. The zero Config speaks MindIO's protocol.
 type Config struct {
 	// Protocol, unless nil, replaces MindIO's.
 	Protocol *Protocol
-	// Policy is that of actions that name none. Zero means [MindIO].
+	// Policy is that of actions that name none. Zero means [Isolate].
 	Policy Policy
-	// Logger gets one entry for each action, and none for an event. Nil logs nothing.
+	// Logger gets an entry for each action and for each change in its links, and none for a callback or reply.
+	// Nil logs nothing.
 	Logger *zap.Logger
 }
 
@@ -31,7 +32,7 @@ func (c Config) Checked() (Config, error) {
 		}
 		c.Protocol = &protocol
 	}
-	c.Policy = cmp.Or(c.Policy, MindIO)
+	c.Policy = cmp.Or(c.Policy, Isolate)
 	c.Logger = cmp.Or(c.Logger, zap.NewNop())
 	return c, nil
 }

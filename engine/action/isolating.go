@@ -21,6 +21,9 @@ type isolating struct {
 	offering bool
 	rings    uint32
 	unread   int // Entries to offer before the next pass.
+	// anyRefused is true once an offer of this action has been refused. The words alone then cannot show success.
+	anyRefused bool
+	outages    map[int32]*outage // By rank, for this round.
 }
 
 // refusal is one entry of a group that the send function has not taken.
@@ -34,15 +37,19 @@ type refusal struct {
 func (p *isolating) begin([]int32) {
 	p.deadline, p.offering = Forever, false
 	p.suspects, p.paused = p.suspects[:0], p.paused[:0]
+	p.anyRefused = p.anyRefused && !p.firstWave
+	clear(p.outages)
 }
 
 func (p *isolating) refused(now time.Duration) {
+	p.anyRefused = true
 	for rank := range p.untaken {
 		r := refusal{group: int32(p.offer.Group), rank: rank}
 		if len(p.offer.Ranks) > 1 {
 			p.suspects = append(p.suspects, r)
 			continue
 		}
+		p.noteRefusal(now, rank)
 		r.count, r.due = int32(p.offer.Refusals)+1, now+refusalPause
 		if r.count < maxRefusals {
 			p.paused = append(p.paused, r)
@@ -63,6 +70,15 @@ func (p *isolating) next(now time.Duration) *Command {
 		}
 		if p.deadline == Forever {
 			p.deadline = now + p.action.Limit
+			if p.mayBeFlawless() {
+				if command := p.nap(now, p.targets); command != nil {
+					return command
+				}
+			}
+		}
+		if p.mayBeFlawless() && p.board.CopyIfFlawless(p.words, p.targets) {
+			p.flawless = true
+			return nil
 		}
 		if now >= p.deadline {
 			p.blameUndelivered()
@@ -71,7 +87,7 @@ func (p *isolating) next(now time.Duration) *Command {
 		if p.offerRefused(&p.paused, now) {
 			return p.send()
 		}
-		wanting, resending := p.survey()
+		wanting, resending, nextOffer := p.survey(now)
 		if p.doomed() {
 			return nil
 		}
@@ -81,13 +97,19 @@ func (p *isolating) next(now time.Duration) *Command {
 		p.paused = slices.DeleteFunc(p.paused, p.moot)
 		switch {
 		case len(p.paused) > 0:
-			return p.wait(max(wanting, 1), min(p.paused[0].due, p.deadline))
+			return p.wait(max(wanting, 1), min(p.paused[0].due, nextOffer, p.deadline))
 		case wanting > 0:
-			return p.wait(wanting, p.deadline)
+			return p.wait(wanting, min(nextOffer, p.deadline))
 		default:
 			return nil
 		}
 	}
+}
+
+// mayBeFlawless reports that nothing has gone wrong so far, so that the round may end in one pass over the words.
+// FailFast takes no such shortcut, since it must see every failed reply at once.
+func (p *isolating) mayBeFlawless() bool {
+	return p.action.Policy == Isolate && p.firstWave && !p.anyRefused && len(p.outages) == 0
 }
 
 // offerRefused takes the next entry that is due from a queue, and makes it the offer.
@@ -103,9 +125,14 @@ func (p *isolating) offerRefused(queue *[]refusal, now time.Duration) bool {
 	return false
 }
 
-// moot reports that a refused entry needs no offer: its rank is lost, or an event shows that it was taken.
+// moot reports that a refused entry needs no offer: its rank is lost, an event shows that it was taken, or the
+// rank's outage has taken over its retries.
 func (p *isolating) moot(r refusal) bool {
-	return p.leaveOutIfLost(p.board, r.rank) || !p.board.Load(r.rank).Unheard() && !p.records[r.rank].repeated
+	if p.leaveOutIfLost(p.board, r.rank) {
+		return true
+	}
+	inOutage := r.count > 0 && p.outages[r.rank] != nil
+	return !p.records[r.rank].repeated && (inOutage || !p.board.Load(r.rank).Unheard())
 }
 
 // alarms is what, besides a loss, may end the action early.
@@ -127,34 +154,54 @@ func (p *isolating) news() bool {
 	return true
 }
 
-// survey counts the ranks that are still awaited, and starts a wave for those whose callback failed.
-func (p *isolating) survey() (wanting int, resending bool) {
+// survey counts the ranks that are still awaited, and starts a wave for those that are to be offered again now.
+// It also returns the time at which the next such offer is due.
+func (p *isolating) survey(now time.Duration) (wanting int, resending bool, nextOffer time.Duration) {
 	awaited := board.SettledReplies
 	if p.action.NoReply {
 		awaited = board.FirstEvents
 	}
-	p.offering = false
+	p.offering, nextOffer = false, Forever
 	p.board.Watch(awaited | board.FailedCallbacks | p.alarms())
+	var news linkNews
 	for _, rank := range p.targets {
 		rec, word := &p.records[rank], p.board.Load(rank)
-		if word.Answered() || p.stateOf(rec, word) != StatePending {
+		if word.Answered() {
 			continue
 		}
-		if word.SendFailed() {
+		if word.LinkChanged() && !p.action.NoReply {
+			p.takeLinkChange(now, rank, &news)
+		}
+		if p.stateOf(rec, word) != StatePending {
+			continue
+		}
+		due := Forever
+		if o := p.outages[rank]; o != nil {
+			due = p.followOutage(now, rank, word, o, &news)
+		} else if word.SendFailed() {
 			if rec.failures++; rec.failures == maxAttempts {
 				rec.blame = StateUndelivered
 				continue
 			}
-			if !resending {
-				resending = true
-				p.startWave()
-			}
 			p.board.ClearFailedCallback(rank)
-			p.enlist(rank)
+			due = now
+		}
+		if rec.blame != StatePending {
+			continue
 		}
 		wanting++
+		if due > now {
+			nextOffer = min(nextOffer, due)
+			continue
+		}
+		if !resending {
+			resending = true
+			p.startWave()
+		}
+		p.enlist(rank)
 	}
-	return wanting, resending
+	p.logLinks(&news)
+	return wanting, resending, nextOffer
 }
 
 // doomed ends a fail-fast action if some rank has put success out of reach.
@@ -176,7 +223,8 @@ func (p *isolating) doomed() bool {
 	return false
 }
 
-// blameUndelivered gives up, at the deadline, on ranks that are not known to have been sent the message.
+// blameUndelivered gives up, at the deadline, on ranks that have no link or are not known to have been sent the
+// message.
 func (p *isolating) blameUndelivered() {
 	for _, r := range p.paused {
 		if !p.moot(r) {
@@ -185,7 +233,12 @@ func (p *isolating) blameUndelivered() {
 	}
 	for _, rank := range p.targets {
 		rec, word := &p.records[rank], p.board.Load(rank)
-		if rec.blame == StatePending && !word.Sent() && !word.Answered() {
+		if rec.blame != StatePending || word.Answered() {
+			continue
+		}
+		if o := p.outages[rank]; o != nil && o.awaitsLink() {
+			rec.blame = StateLost
+		} else if !word.Sent() {
 			rec.blame = StateUndelivered
 		}
 	}

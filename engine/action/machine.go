@@ -99,6 +99,7 @@ func NewMachine(b *board.Board, config Config, timeLimit string) *Machine {
 	m := &Machine{board: b, protocol: config.Vocabulary(timeLimit), policy: config.Policy, log: config.Logger}
 	m.records, m.words = make([]record, b.World()), make([]board.Word, b.World())
 	m.sequential.Machine, m.isolating.Machine = m, m
+	m.isolating.outages = map[int32]*outage{}
 	return m
 }
 
@@ -109,6 +110,9 @@ func (m *Machine) Begin(now time.Duration, a Action) error {
 	}
 	if a.Limit < 0 || a.Limit > MaxLimit {
 		return fault.Argument("the action's limit is negative or above 30 days")
+	}
+	if a.LinkGrace < 0 || a.LinkGrace > MaxLimit {
+		return fault.Argument("the action's link grace is negative or above 30 days")
 	}
 	if err := a.Policy.check(); err != nil {
 		return err

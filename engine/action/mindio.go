@@ -55,6 +55,8 @@ func MindIOProtocol(timeLimit string) Protocol {
 		ops[op] = OpSpec{Name: name, Limit: limit}
 	}
 	ops[OpCollection].Limit = collectionLimit
+	ops[OpSaveCkpt].final, ops[OpRename].final = true, true
+	ops[OpPause].background = true
 	return Protocol{Ops: ops, MessageTypes: mindIOMessageTypes, SilentStatus: mindIOSilentStatus}
 }
 

@@ -24,10 +24,13 @@ var policyNames = []string{"default", "mindio", "isolate", "fail_fast"}
 
 func (p Policy) String() string { return nameOf(policyNames, p) }
 
+// typedAround is what scripts and editors leave around the value of a setting.
+const typedAround = " \t\r\n\"'"
+
 // ParsePolicy reads a policy's name in any case, with "-" for "_" and white space or quotes around it. Empty
 // text is the zero Policy.
 func ParsePolicy(text string) (Policy, error) {
-	name := strings.ReplaceAll(strings.ToLower(strings.Trim(text, " \t\r\n\"'")), "-", "_")
+	name := strings.ReplaceAll(strings.ToLower(strings.Trim(text, typedAround)), "-", "_")
 	if name == "" {
 		return 0, nil
 	}

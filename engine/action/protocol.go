@@ -18,6 +18,12 @@ type MessageType int32
 type OpSpec struct {
 	Name  string
 	Limit time.Duration // How long ranks have to answer.
+
+	// final marks an op after whose failure the job's state is gone, so that giving up early can save nothing.
+	final bool
+	// background marks an op that a rank runs while it goes on reading messages. A second copy of the message
+	// would start a second run beside the first.
+	background bool
 }
 
 // Protocol is the vocabulary of an engine.

@@ -9,13 +9,6 @@ import (
 // callbackGrace is how long a callback is awaited once its rank's reply has shown that the message arrived.
 const callbackGrace = 2 * time.Second
 
-// A nap lasts about as long as a healthy action in memory could.
-const (
-	shortestNap = time.Millisecond
-	napPerRank  = 200 * time.Nanosecond
-	longestNap  = 20 * time.Millisecond
-)
-
 // sequential is the [MindIO] policy. A round is up to four attempts at delivery, then one wait for replies.
 type sequential struct {
 	*Machine
@@ -72,28 +65,7 @@ func (s *sequential) offerGroup(now time.Duration) *Command {
 		return s.send()
 	}
 	s.enter(awaitingCallbacks, now+s.action.Limit)
-	return s.nap(now)
-}
-
-// nap is a short first wait, for the replies of the ranks offered last. When they are in, the others' mostly
-// are too, and the round ends after one wake-up and one pass over the words instead of two and three. The
-// price is that the next attempt, or the limit for replies, may start that much late.
-func (s *sequential) nap(now time.Duration) *Command {
-	if s.action.NoReply {
-		return nil
-	}
-	first, last := s.board.WatchBlock(board.SettledReplies|board.FirstFailures, s.ranks[len(s.ranks)-1])
-	wanting, unheard := 0, false
-	for rank := first; rank <= last; rank++ {
-		if word := s.board.Load(rank); word.AwaitsReply() && !word.SendFailed() && !word.Lost() {
-			wanting++
-			unheard = unheard || word.Unheard()
-		}
-	}
-	if !unheard {
-		return nil
-	}
-	return s.wait(wanting, now+min(shortestNap+napPerRank*time.Duration(len(s.ranks)), longestNap, s.action.Limit/100))
+	return s.nap(now, s.ranks)
 }
 
 func (s *sequential) pause(now time.Duration) *Command {

@@ -130,10 +130,12 @@ func (m *Machine) Report(now time.Duration) *Report {
 	return m.report(now)
 }
 
+func (m *Machine) name() string { return cmp.Or(m.action.Name, m.protocol.Ops[m.action.Op].Name) }
+
 func (m *Machine) report(now time.Duration) *Report {
 	r := &Report{
 		Op:      m.action.Op,
-		Name:    cmp.Or(m.action.Name, m.protocol.Ops[m.action.Op].Name),
+		Name:    m.name(),
 		SN:      m.action.SN,
 		Policy:  m.action.Policy,
 		Result:  m.result,

@@ -32,11 +32,11 @@ func TestScenarios(t *testing.T) {
 }
 
 func check(t *testing.T, s *scenario) {
-	policy, err := action.ParsePolicy(s.Policy)
+	policy, err := action.ParsePolicy(valueOr(s.Policy, "mindio"))
 	require.NoError(t, err)
 	engine, err := action.New(action.Config{Policy: policy})
 	require.NoError(t, err)
-	p := &player{engine: engine, plainSender: s.Sender == "plain"}
+	p := &player{engine: engine, policy: policy, plainSender: s.Sender == "plain"}
 
 	for i, want := range s.Expect {
 		got := p.play(i, &s.Steps[i])

@@ -15,6 +15,7 @@ import (
 // player drives an engine through steps. It stands in for the host's server and send function too.
 type player struct {
 	engine      *action.Engine
+	policy      action.Policy
 	plainSender bool
 	delayed     sync.WaitGroup
 
@@ -171,8 +172,10 @@ func (p *player) deliver(e *event, sending action.MessageType, given action.Cont
 			return -1
 		}
 		return resultOf(p.engine.HandleReply(message))
-	case e.Gone != nil:
+	case e.Gone != nil && p.policy == action.MindIO:
 		return resultOf(errors.Join(p.engine.DeclareLost(*e.Gone), p.engine.DeclareBack(*e.Gone)))
+	case e.Gone != nil:
+		return resultOf(p.engine.LinkDown(*e.Gone, false))
 	case e.Lost != nil:
 		return resultOf(p.engine.DeclareLost(*e.Lost))
 	case e.Back != nil:

@@ -11,7 +11,7 @@ import (
 
 type scenario struct {
 	Env    *string
-	Policy string
+	Policy *string
 	Sender string
 	Timed  bool
 	Steps  []event

@@ -8,7 +8,7 @@ func (b *Board) Arm(ranks []int32, sn uint16) (anyLost bool) {
 			old := Word(word.Load())
 			seen |= old
 			// The lost bit is next to the down bit, and starts as a copy of it.
-			if word.CompareAndSwap(uint64(old), uint64(fresh|(old+epochOne)&(epochMask|down)|old&down<<1)) {
+			if word.CompareAndSwap(uint64(old), uint64(fresh|(old+epochOne)&(epochMask|linkMask|down)|old&down<<1)) {
 				break
 			}
 		}
@@ -55,6 +55,11 @@ func (b *Board) ClearReply(rank, status int32) {
 		}
 		return w.with(replyMask|statusMask, replyAwaited) + epochOne
 	})
+}
+
+// TakeLinkChange clears the mark of a link event, and returns the state that the last such event left.
+func (b *Board) TakeLinkChange(rank int32) Link {
+	return Word(b.cells[rank].word.And(uint64(^linkChanged))).Link()
 }
 
 func (b *Board) replaceCallback(rank int32, from, to Word) {

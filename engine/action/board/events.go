@@ -133,6 +133,17 @@ func (b *Board) DeclareBack(rank int32) Outcome {
 	return First
 }
 
+// SetLink records that a rank's link has ended or that it has a new one. Each call is an event, because a new
+// link may replace one whose end was never seen.
+func (b *Board) SetLink(rank int32, link Link) Outcome {
+	if !b.holds(rank) {
+		return Outside
+	}
+	b.update(rank, func(w Word) Word { return w.with(linkMask, Word(link)<<linkShift) | linkChanged })
+	b.ring()
+	return First
+}
+
 func (b *Board) holds(rank int32) bool { return rank >= 0 && int(rank) < len(b.cells) }
 
 func (b *Board) announce(rank int32, happened Watch) {

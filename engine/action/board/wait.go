@@ -12,7 +12,7 @@ const (
 	FirstFailures                    // An awaited callback comes, and is a failure.
 	SettledReplies                   // The hook of a first reply returns.
 
-	// Each of these rings the bell at once, as the loss of a rank always does.
+	// Each of these rings the bell at once, as the loss of a rank and a change of its link always do.
 	FailedCallbacks
 	FailedReplies
 

@@ -9,10 +9,12 @@ package board
 //	     49-50  reply: closed, awaited, in its hook, settled
 //	     51     down: declared lost, and not back since
 //	     52     lost: was down at some time in the rank's last action
-//	     53-63  epoch
+//	     53-54  link: up, broken, closed
+//	     55     the link has changed since the rank was armed or the waiter last looked
+//	     56-63  epoch
 //
 // The epoch rises each time the reply is awaited anew. It keeps a hook that outlives its action from settling
-// a later reply, unless it outlives a multiple of 2048 of them.
+// a later reply, unless it outlives a multiple of 256 of them.
 type Word uint64
 
 const (
@@ -34,8 +36,21 @@ const (
 	down Word = 1 << 51
 	lost Word = 1 << 52
 
-	epochOne  Word = 1 << 53
-	epochMask Word = 0x7ff << 53
+	linkShift        = 53
+	linkMask    Word = 3 << linkShift
+	linkChanged Word = 1 << 55
+
+	epochOne  Word = 1 << 56
+	epochMask Word = 0xff << 56
+)
+
+// Link is what the transport last said of its connection to a rank.
+type Link int32
+
+const (
+	LinkUp     Link = iota
+	LinkBroken      // It has ended, and the rank may be alive.
+	LinkClosed      // The rank's end has closed it, as happens when a process exits.
 )
 
 // AwaitsCallback reports that the rank's callback has not come.
@@ -64,6 +79,12 @@ func (w Word) Unheard() bool { return w&(callbackMask|replyMask) == callbackAwai
 
 // Lost reports that the rank was declared lost before or during its last action.
 func (w Word) Lost() bool { return w&lost != 0 }
+
+// Link is the state of the rank's link, which lasts from one action to the next.
+func (w Word) Link() Link { return Link(w & linkMask >> linkShift) }
+
+// LinkChanged reports that the link has had an event in this action that the waiter has not taken.
+func (w Word) LinkChanged() bool { return w&linkChanged != 0 }
 
 // Status is that of the last reply, if the rank has answered.
 func (w Word) Status() int32 { return int32(w & statusMask) }
