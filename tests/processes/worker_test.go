@@ -6,10 +6,12 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"rankcall/engine/control/mindio"
 	"rankcall/tests/processes/rig"
 )
 
@@ -48,6 +50,32 @@ func TestAWorkerAnswersEveryOpAndExits(t *testing.T) {
 	c.Send(`{"op":"exit","ranks":[1]}`)
 	require.NoError(t, c.Input.Close())
 	assert.Zero(t, worker.ExitCode())
+}
+
+func TestRanksForAMindIOControllerHaveAStepToSave(t *testing.T) {
+	t.Parallel()
+	c := rig.Listen(t, 2)
+	rig.Worker(t, c.Address, "0", "--mindio-world", "2")
+	rig.Worker(t, c.Address, "1", "--mindio-world", "2", "--step-interval", "1ms")
+	steps := func(line string) (steps []int64) {
+		for _, rank := range c.Call(line).Ranks {
+			reply, _, err := mindio.DecodeReply(rank.Data)
+			require.NoError(t, err)
+			steps = append(steps, reply.State.Step)
+		}
+		return steps
+	}
+	const collect = `{"op":"collection","timeout_ms":600000}`
+	first := steps(collect)
+	assert.Equal(t, int64(1), first[0])
+	assert.Positive(t, first[1])
+
+	assert.Equal(t, []int64{900000, 900000}, steps(`{"op":"prelock","step":900000}`))
+	time.Sleep(20 * time.Millisecond) // A rank that was not locked would advance.
+	assert.Equal(t, []int64{900000, 900000}, steps(collect))
+
+	c.Call(`{"op":"notify_normal"}`)
+	rig.Await(t, "the step to change again", func() bool { return steps(collect)[1] != 900000 })
 }
 
 func TestDrillsOfFailureAndUnknownNames(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,17 +18,23 @@ import (
 // echoBudget bounds the bytes that a process's ranks echo for one action, all of which end up in one report.
 const echoBudget = 64 << 20
 
+const trainPhase = "train"
+
 // drill is how stand-in ranks behave.
 type drill struct {
 	flags               flagSet
 	names               []string // Of the handlers; nil for every name.
 	delay, stepInterval time.Duration
 	failStatus          int32
+	mindIOWorld         int // Zero unless the ranks are to pass for MindIO's processors.
 
 	slow, failing, stalled map[int32]bool
 	echoLimit              int
 	runs                   atomic.Int64
 	runLog                 *runLog // Nil for none.
+
+	stepMu     sync.Mutex // Held to set a step, and guards stepLocked.
+	stepLocked bool       // A MindIO controller has locked the ranks at a step.
 }
 
 func addDrillFlags(flags flagSet) *drill {
@@ -38,8 +45,9 @@ func addDrillFlags(flags flagSet) *drill {
 	flags.String("fail-ranks", "", "fail every action on these `RANKS`")
 	flags.Int32Var(&d.failStatus, "fail-status", 1, "fail with status `N`; on all ranks, unless --fail-ranks is given")
 	flags.duration(&d.stepInterval, "step-interval", "advance the step this often")
-	flags.String("stall-ranks", "", "keep these `RANKS` at step 0 while the others advance")
+	flags.String("stall-ranks", "", "keep these `RANKS` at their first step while the others advance")
 	flags.String("run-log", "", "append a line of JSON to this `FILE` as each handler begins and ends, with its rank, name and id")
+	flags.IntVar(&d.mindIOWorld, "mindio-world", 0, "hold state that a real MindIO controller of `N` ranks can have saved")
 	return d
 }
 
@@ -109,7 +117,13 @@ func (d *drill) equip(worker *control.Worker, rank int32, log *zap.Logger) error
 		if request.MindIO != nil && request.MindIO.Op == action.OpExit {
 			return nil, worker.Close()
 		}
+		if request.MindIO != nil && d.mindIOWorld > 0 {
+			d.followStepLock(worker, request.MindIO)
+		}
 		return d.answer(ctx, rank, request.Payload)
+	}
+	if d.stepInterval > 0 || d.mindIOWorld > 0 {
+		_ = worker.SetProgress(d.firstStep(), trainPhase) // Both are valid.
 	}
 	if d.runLog != nil {
 		handler = d.runLog.around(handler, rank)
@@ -147,16 +161,21 @@ func (d *drill) advanceSteps(ctx context.Context, workers map[int32]*control.Wor
 		return
 	}
 	ticks := time.Tick(d.stepInterval)
-	for step := int64(0); ; step++ {
-		for rank, worker := range workers {
-			if step == 0 || !d.stalled[rank] {
-				_ = worker.SetProgress(step, "train") // Both are valid.
-			}
-		}
+	for step := d.firstStep(); ; {
 		select {
 		case <-ticks:
 		case <-ctx.Done():
 			return
 		}
+		d.stepMu.Lock()
+		if !d.stepLocked {
+			step++
+			for rank, worker := range workers {
+				if !d.stalled[rank] {
+					_ = worker.SetProgress(step, trainPhase) // Both are valid.
+				}
+			}
+		}
+		d.stepMu.Unlock()
 	}
 }

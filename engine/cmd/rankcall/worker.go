@@ -13,7 +13,6 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/control"
-	"rankcall/engine/control/mindio"
 	"rankcall/engine/internal/endpoint"
 )
 
@@ -31,10 +30,9 @@ const (
 )
 
 type workerOptions struct {
-	config      control.WorkerConfig // What all ranks share.
-	ranks       []int32
-	mindIOWorld int
-	drill       *drill
+	config control.WorkerConfig // What all ranks share.
+	ranks  []int32
+	drill  *drill
 }
 
 func runWorker(ctx context.Context, args []string, std streams) error {
@@ -114,7 +112,6 @@ func parseWorkerFlags(args []string, out io.Writer) (o workerOptions, err error)
 	flags.StringVar(&o.config.Connect, "connect", "", "the controller's `HOST:PORT`, and after commas those of its standbys")
 	ranks := flags.String("ranks", "", "the `RANKS` to stand in for, such as 0-1023 or 0,2,5-7")
 	flags.StringVar(&o.config.Job, "job", "", "state this job `ID`")
-	flags.IntVar(&o.mindIOWorld, "mindio-world", 0, "send the replica report that a real MindIO controller of `N` ranks waits for")
 	o.drill = addDrillFlags(flags)
 	flags.BoolVar(&o.config.Insecure, "insecure", false, "allow an address other than loopback without TLS")
 	tls := addTLSFlags(flags)
@@ -124,8 +121,8 @@ func parseWorkerFlags(args []string, out io.Writer) (o workerOptions, err error)
 	if o.ranks, err = newRankSet(action.MaxWorld).addRanges(*ranks); err != nil {
 		return o, usageError("--ranks: %w", err)
 	}
-	if highest := slices.Max(o.ranks); flags.Changed("mindio-world") && o.mindIOWorld <= int(highest) {
-		return o, usageError("rank %d is outside the --mindio-world of %d", highest, o.mindIOWorld)
+	if highest := slices.Max(o.ranks); flags.Changed("mindio-world") && o.drill.mindIOWorld <= int(highest) {
+		return o, usageError("rank %d is outside the --mindio-world of %d", highest, o.drill.mindIOWorld)
 	}
 	if err := o.drill.assign(o.ranks); err != nil {
 		return o, err
@@ -142,8 +139,8 @@ func (o *workerOptions) newWorkers(ctx context.Context) (map[int32]*control.Work
 			return nil, context.Cause(ctx)
 		}
 		config := o.config
-		if config.Rank = rank; o.mindIOWorld > 0 {
-			config.Replicas = replicaReport(int(rank), o.mindIOWorld)
+		if config.Rank = rank; o.drill.mindIOWorld > 0 {
+			config.Replicas = replicaReport(int(rank), o.drill.mindIOWorld)
 		}
 		worker, err := control.NewWorker(config)
 		if err != nil && len(workers) > 0 {
@@ -157,16 +154,4 @@ func (o *workerOptions) newWorkers(ctx context.Context) (map[int32]*control.Work
 		workers[rank] = worker
 	}
 	return workers, nil
-}
-
-// replicaReport says that each eight neighbours hold copies of one optimizer. One group of the whole world would
-// make the reports grow with its square.
-func replicaReport(rank, world int) *mindio.ReplicaReport {
-	const groupSize = 8
-	var group []int32
-	first := rank - rank%groupSize
-	for member := first; member < min(first+groupSize, world); member++ {
-		group = append(group, int32(member))
-	}
-	return &mindio.ReplicaReport{Optimizers: []mindio.Optimizer{{Replicas: int32(len(group)), Ranks: group}}}
 }

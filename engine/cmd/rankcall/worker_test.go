@@ -11,9 +11,12 @@ import (
 	"rankcall/engine/control/mindio"
 )
 
-func TestTheLastReplicaGroupEndsWithTheWorld(t *testing.T) {
-	assert.Equal(t, []mindio.Optimizer{{Replicas: 8, Ranks: []int32{0, 1, 2, 3, 4, 5, 6, 7}}}, replicaReport(7, 10).Optimizers)
-	assert.Equal(t, []mindio.Optimizer{{Replicas: 2, Ranks: []int32{8, 9}}}, replicaReport(8, 10).Optimizers)
+func TestReplicaGroupsHaveOneSizeAndCoverTheWorld(t *testing.T) {
+	assert.Equal(t, []mindio.Optimizer{{Replicas: 8, Ranks: []int32{0, 1, 2, 3, 4, 5, 6, 7}}}, replicaReport(7, 16).Optimizers)
+	assert.Equal(t, []mindio.Optimizer{{Replicas: 5, Ranks: []int32{5, 6, 7, 8, 9}}}, replicaReport(8, 10).Optimizers)
+	for world, size := range map[int]int{1: 1, 2: 2, 7: 7, 9: 3, 11: 11, 143: 11, 1024: 8} {
+		assert.Equal(t, size, replicaGroupSize(world), "world %d", world)
+	}
 }
 
 func TestTheSummaryFoldsRanks(t *testing.T) {
