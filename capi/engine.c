@@ -15,6 +15,13 @@ rankcall_code rankcall_policy_parse(const char *text, int32_t *policy, rankcall_
     return RC_GO(error, rc_go_policy_parse((char *)text, policy, error));
 }
 
+rankcall_code rankcall_link_grace_parse(const char *text, int64_t *grace_ms, rankcall_error *error) {
+    RC_TRY(rc_guard_check(error));
+    RC_NEED(text, error);
+    RC_NEED(grace_ms, error);
+    return RC_GO(error, rc_go_link_grace_parse((char *)text, grace_ms, error));
+}
+
 /* Checks what Go must be able to trust before it reads a protocol, and copies it; Go checks the rest. */
 static rankcall_code read_protocol(const rankcall_protocol *protocol, rankcall_protocol *copy,
                                    rankcall_error *error) {

@@ -53,6 +53,17 @@ func rc_go_policy_parse(text *C.char, out *C.int32_t, failure *C.rankcall_error)
 	})
 }
 
+//export rc_go_link_grace_parse
+func rc_go_link_grace_parse(text *C.char, out *C.int64_t, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error {
+		grace, err := action.ParseLinkGrace(C.GoString(text))
+		if err == nil {
+			*out = C.int64_t(grace.Milliseconds())
+		}
+		return err
+	})
+}
+
 //export rc_go_engine_create
 func rc_go_engine_create(config *C.rankcall_engine_config, out *C.rc_object, messageTypes *C.int32_t,
 	failure *C.rankcall_error,
@@ -131,13 +142,14 @@ func (e *engine) begin(now time.Duration, a *C.rankcall_action) error {
 	}
 	defer clear(e.groups) // They point into the caller's memory.
 	return e.machine.Begin(now, action.Action{
-		Op:      action.Op(a.op),
-		Groups:  e.groups,
-		SN:      uint16(a.sn),
-		NoReply: a.no_reply != 0,
-		Retries: uint32(a.retries),
-		Limit:   milliseconds(a.limit_ms),
-		Policy:  action.Policy(a.policy),
+		Op:        action.Op(a.op),
+		Groups:    e.groups,
+		SN:        uint16(a.sn),
+		NoReply:   a.no_reply != 0,
+		Retries:   uint32(a.retries),
+		Limit:     milliseconds(a.limit_ms),
+		Policy:    action.Policy(a.policy),
+		LinkGrace: milliseconds(a.link_grace_ms),
 	})
 }
 

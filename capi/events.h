@@ -31,7 +31,12 @@ typedef enum rc_outcome { RC_FIRST, RC_REPEAT, RC_NEGATIVE, RC_OUTSIDE, RC_STALE
 #define EPOCH_MASK (UINT64_C(0xff) << 56)
 
 /* board.Link */
-typedef enum rc_link { RC_LINK_UP, RC_LINK_BROKEN, RC_LINK_CLOSED } rc_link;
+typedef enum rc_link {
+    RC_LINK_UP,
+    RC_LINK_DOWN_EXIT_UNKNOWN,
+    RC_LINK_DOWN_EXIT_LIKELY,
+    RC_LINK_DOWN_EXIT_CERTAIN
+} rc_link;
 
 /* board.Watch */
 enum {

@@ -156,3 +156,17 @@ rankcall_code rankcall_engine_declare_back(rankcall_engine *handle, int32_t rank
     USE_BOARD(handle, error);
     return code_of(rc_board_declare_back(board, rank), error);
 }
+
+rankcall_code rankcall_engine_link_down(rankcall_engine *handle, int32_t rank, int32_t exit_evidence,
+                                        rankcall_error *error) {
+    USE_BOARD(handle, error);
+    if (exit_evidence < RANKCALL_EXIT_UNKNOWN || exit_evidence > RANKCALL_EXIT_CERTAIN) {
+        return malformed("bad argument: the evidence is not unknown (0), likely (1) or certain (2)", error);
+    }
+    return code_of(rc_board_set_link(board, rank, RC_LINK_DOWN_EXIT_UNKNOWN + exit_evidence), error);
+}
+
+rankcall_code rankcall_engine_link_up(rankcall_engine *handle, int32_t rank, rankcall_error *error) {
+    USE_BOARD(handle, error);
+    return code_of(rc_board_set_link(board, rank, RC_LINK_UP), error);
+}

@@ -178,7 +178,7 @@ func (w *twins) event() {
 		rank = rapid.SampledFrom([]int32{-1, twinWorld, math.MaxInt32}).Draw(w.T, "odd rank")
 	}
 	value := rapid.SampledFrom([]int32{0, 0, 0, 0, 1, 11, -1, math.MaxInt32}).Draw(w.T, "value")
-	switch kind := rapid.IntRange(0, 15).Draw(w.T, "event"); {
+	switch kind := rapid.IntRange(0, 16).Draw(w.T, "event"); {
 	case kind < 3:
 		w.callback(rank, sn, 0)
 		w.reply(rank, sn, 0, false)

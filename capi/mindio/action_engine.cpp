@@ -1,14 +1,17 @@
 // ock::ttp::ActionEngine on top of librankcall. This file replaces MindIO TFT's action_engine.cpp, and
-// compiles against its unchanged header with rankcall's include directory on the path. It is one file so that
-// it can be swapped for one file.
+// compiles against its unchanged header with rankcall's include directory on the path. It is one source file,
+// so that it can be swapped for one file.
 #include "action_engine.h"
 
 #include <cxxabi.h>
 #include <dlfcn.h>
+#include <link.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <climits>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
@@ -17,11 +20,12 @@
 #include <vector>
 
 #include "rankcall.h"
+#include "rankcall/detail/mindio_links.hpp"
 #include "rankcall/mindio.hpp"
 
-// Where to find the library, unless the variable of the same name says otherwise.
+// The library's path, unless the variable of the same name gives another. With neither, it is searched for.
 #ifndef RANKCALL_LIBRARY
-#define RANKCALL_LIBRARY RANKCALL_SONAME
+#define RANKCALL_LIBRARY ""
 #endif
 
 namespace ock {
@@ -34,6 +38,7 @@ namespace {
     X(version_string)                                                                                        \
     X(code_name)                                                                                             \
     X(policy_parse)                                                                                          \
+    X(link_grace_parse)                                                                                      \
     X(engine_create)                                                                                         \
     X(engine_initialize)                                                                                     \
     X(engine_destroy)                                                                                        \
@@ -47,8 +52,28 @@ namespace {
     X(engine_handle_reply)                                                                                   \
     X(engine_declare_lost)                                                                                   \
     X(engine_declare_back)                                                                                   \
+    X(engine_link_down)                                                                                      \
+    X(engine_link_up)                                                                                        \
     X(report_text)                                                                                           \
     X(report_destroy)
+
+// The library that lies beside the file that holds this code, as it does in the host's wheel, or else the
+// name for the loader to search for.
+std::string DefaultLibraryPath() {
+    Dl_info info;
+    link_map *self = nullptr;
+    char directory[PATH_MAX];
+    // The file's own name may be relative to a directory that the process has left. A program has no name.
+    if (dladdr1(reinterpret_cast<void *>(DefaultLibraryPath), &info, reinterpret_cast<void **>(&self),
+                RTLD_DL_LINKMAP) != 0 &&
+        *self->l_name != '\0' && dlinfo(self, RTLD_DI_ORIGIN, directory) == 0) {
+        const std::string beside = std::string(directory) + "/" RANKCALL_SONAME;
+        if (access(beside.c_str(), F_OK) == 0) {
+            return beside;
+        }
+    }
+    return RANKCALL_SONAME;
+}
 
 // Opened on demand and never closed: loading it starts a Go runtime, which only a controller needs.
 struct Library {
@@ -58,7 +83,10 @@ struct Library {
     // Returns why it could not be opened, or null.
     const char *Open() {
         const char *path = secure_getenv("RANKCALL_LIBRARY");
-        void *library = dlopen(path != nullptr && *path != '\0' ? path : RANKCALL_LIBRARY, RTLD_NOW);
+        if (path == nullptr || *path == '\0') {
+            path = RANKCALL_LIBRARY;
+        }
+        void *library = dlopen(*path != '\0' ? path : DefaultLibraryPath().c_str(), RTLD_NOW);
         if (library == nullptr) {
             return dlerror();
         }
@@ -246,7 +274,7 @@ constexpr int16_t REPLY_TYPES[] = {
 
 // All the state of one ActionEngine. The server's handlers share it, because the server may outlive the
 // class.
-class Core : public std::enable_shared_from_this<Core> {
+class Core : public LinkObserver, public std::enable_shared_from_this<Core> {
 public:
     TResult Initialize(const AccTcpServerPtr &server, const ActionMsgSend &send, int32_t worldSize) {
         if (server.Get() == nullptr || send == nullptr) {
@@ -263,14 +291,27 @@ public:
         if (policyName != nullptr && library_.policy_parse(policyName, &policy, &error) != RANKCALL_OK) {
             return Failed("RANKCALL_POLICY", error);
         }
+        int64_t linkGraceMs = 0;
+        const char *linkGrace = getenv("RANKCALL_LINK_GRACE");
+        if (linkGrace != nullptr &&
+            library_.link_grace_parse(linkGrace, &linkGraceMs, &error) != RANKCALL_OK) {
+            return Failed("RANKCALL_LINK_GRACE", error);
+        }
         // The library says whether the old transport is free to be replaced, so the new one is made aside.
         auto transport = std::make_unique<Transport>(Transport{send, worldSize, {}});
         if (library_.engine_initialize(handle_, Send, transport.get(), worldSize, &error) != RANKCALL_OK) {
             return Failed("Initialize", error);
         }
         transport_ = std::move(transport);
+        worldSize_ = worldSize;
         policy_ = policy;
+        linkGraceMs_ = linkGraceMs;
         RegisterWith(server);
+        watchingLinks_ = FollowsLinks() && LinkWatcher::Attach(*server.Get(), shared_from_this());
+        if (FollowsLinks() && !watchingLinks_) {
+            TTP_LOG_WARN(
+                "rankcall: this server's links cannot be watched, so a dead rank costs the whole limit");
+        }
         TTP_LOG_INFO("rankcall " << library_.version_string() << " is the action engine, for " << worldSize
                                  << " ranks, with policy " << POLICY_NAMES[policy]);
         return TTP_OK;
@@ -295,6 +336,7 @@ public:
         action.sn = sn;
         action.retries = retries;
         action.policy = policy_;
+        action.link_grace_ms = linkGraceMs_;
 
         malformedLogged_ = false;
         rankcall_error error;
@@ -325,6 +367,26 @@ public:
         }
         std::lock_guard<std::mutex> lock(setUpLock_);
         statusHook_ = hook;
+    }
+
+    void LinkDown(int32_t rank, int32_t exit) override {
+        library_.engine_link_down(handle_, rank, exit, nullptr);
+    }
+
+    void LinkUp(int32_t rank) override { library_.engine_link_up(handle_, rank, nullptr); }
+
+    // The new process has none of the old one's state, so it must not answer in its place.
+    void Restarted(int32_t rank) override { LoseForThisAction(rank); }
+
+    bool LinkGone(int32_t rank) {
+        if (!FollowsLinks()) {
+            return LoseForThisAction(rank);
+        }
+        // The watcher knows more than the caller does: how the link ended, and whether the rank has another.
+        if (watchingLinks_) {
+            return rank >= 0 && rank < worldSize_;
+        }
+        return library_.engine_link_down(handle_, rank, RANKCALL_EXIT_UNKNOWN, nullptr) == RANKCALL_OK;
     }
 
     bool DeclareLost(int32_t rank) {
@@ -373,7 +435,7 @@ public:
     }
 
 private:
-    static constexpr const char *POLICY_NAMES[] = {"mindio", "mindio", "isolate", "fail_fast"};
+    static constexpr const char *POLICY_NAMES[] = {"isolate", "mindio", "isolate", "fail_fast"};
 
     struct Transport {
         ActionMsgSend send;
@@ -386,9 +448,16 @@ private:
         return TTP_ERROR;
     }
 
+    bool FollowsLinks() const { return policy_ != RANKCALL_POLICY_MINDIO; }
+
+    bool LoseForThisAction(int32_t rank) { return DeclareLost(rank) && DeclareBack(rank); }
+
     bool Open() {
         if (const char *why = library_.Open()) {
-            TTP_LOG_ERROR("rankcall: cannot load the library (set RANKCALL_LIBRARY to its path): " << why);
+            TTP_LOG_ERROR("rankcall: cannot load the library (put " RANKCALL_SONAME
+                          " beside libttp_framework.so, "
+                          "or set RANKCALL_LIBRARY to its path): "
+                          << why);
             return false;
         }
         debug_ = HostLogsDebug();
@@ -517,6 +586,9 @@ private:
     bool debug_ = false;
 
     std::atomic<int32_t> policy_{RANKCALL_POLICY_DEFAULT};
+    std::atomic<int32_t> worldSize_{0};
+    std::atomic<int64_t> linkGraceMs_{0};
+    std::atomic<bool> watchingLinks_{false};
     std::atomic<bool> malformedLogged_{false};
 
     std::mutex setUpLock_; // Held to change what follows.
@@ -604,7 +676,8 @@ using ock::ttp::ActionEngine;
 using ock::ttp::InitialisedCore;
 
 bool LinkGone(ActionEngine *engine, int32_t rank) {
-    return DeclareLost(engine, rank) && DeclareBack(engine, rank);
+    const auto core = InitialisedCore(engine);
+    return core != nullptr && core->LinkGone(rank);
 }
 
 bool DeclareLost(ActionEngine *engine, int32_t rank) {

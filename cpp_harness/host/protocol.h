@@ -120,6 +120,10 @@ enum MsgOpCode : int16_t {
     TTP_MSG_OP_BUTT = 41,
 };
 
+struct RegisterMsg {
+    int32_t rank;
+};
+
 struct TTPReplyMsg {
     int32_t status;
     uint16_t sn;

@@ -1,8 +1,9 @@
-// As much of the host's TCP transport as an engine sees: message headers, requests and the server's
-// interface. There are no sockets behind it.
+// As much of the host's TCP transport as an engine sees: message headers, links, requests and the server's
+// interface.
 #ifndef RANKCALL_HARNESS_HOST_TRANSPORT_H
 #define RANKCALL_HARNESS_HOST_TRANSPORT_H
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -32,11 +33,31 @@ struct AccMsgHeader {
     uint32_t crc = 0;
 };
 
-// These appear only in signatures.
-struct AccConnReq {};
+struct AccConnReq {
+    uint64_t rankId = 0;
+};
+
 struct AccTcpServerOptions {};
-struct AccTlsOption {};
-class AccTcpLinkComplex : public ttp::Referable {};
+
+struct AccTlsOption {
+    bool enableTls = false;
+};
+
+class AccTcpLinkComplex : public ttp::Referable {
+public:
+    uint32_t Id() const { return id_; }
+    bool Established() const { return established_; }
+    // Returns true to the one caller that ends the link.
+    bool Break() { return established_.exchange(false); }
+
+protected:
+    AccTcpLinkComplex(int fd, uint32_t id) : fd_(fd), id_(id) {}
+
+    std::atomic<bool> established_{true};
+    int fd_; // The adapter reads it, so it has the host's name and type.
+    const uint32_t id_;
+};
+
 using AccTcpLinkComplexPtr = ttp::Ref<AccTcpLinkComplex>;
 
 // A message that has arrived. Its body may be null.

@@ -54,8 +54,8 @@ type Action struct {
 	Limit time.Duration
 	// Policy, unless zero, overrides the engine's.
 	Policy Policy
-	// LinkGrace is how long a rank whose link is down is awaited; see [Engine.LinkDown]. Zero takes 9 s, and the
-	// whole limit for MindIO's [OpSaveCkpt] and [OpRename].
+	// LinkGrace, unless zero, is the longest that a rank whose link is down is awaited. It shortens the times that
+	// [ExitEvidence] gives.
 	LinkGrace time.Duration
 }
 

@@ -78,25 +78,6 @@ func (e *Engine) DeclareBack(rank int32) error {
 	return e.record(func(b *board.Board) board.Outcome { return b.DeclareBack(rank) })
 }
 
-// LinkDown says that the transport's connection to a rank has ended. The running action keeps offering its
-// message, and counts the rank as lost if it has not come back within the action's [Action.LinkGrace]. Set closed
-// if the rank's end closed the connection in the way that a process does by exiting, which shortens the grace.
-//
-// The [MindIO] policy ignores links, and so does an action that asks for no reply.
-func (e *Engine) LinkDown(rank int32, closed bool) error {
-	link := board.LinkBroken
-	if closed {
-		link = board.LinkClosed
-	}
-	return e.record(func(b *board.Board) board.Outcome { return b.SetLink(rank, link) })
-}
-
-// LinkUp says that a rank has a new connection. If the rank has not answered the running action, it is sent the
-// message again with the same sn, because the message or its reply may have been lost with the old connection.
-func (e *Engine) LinkUp(rank int32) error {
-	return e.record(func(b *board.Board) board.Outcome { return b.SetLink(rank, board.LinkUp) })
-}
-
 func (e *Engine) record(event func(*board.Board) board.Outcome) error {
 	w := e.world.Load()
 	if w == nil {

@@ -39,6 +39,8 @@ const (
 	mindIOSilentStatus = 11 // TTP_BUTT
 	mindIOReplySize    = 12
 	collectionLimit    = 5 * time.Second
+	// A processor gives up on a prelock after 30,000 sleeps of 1 ms, each of which takes a little longer.
+	longestPrelock = 40 * time.Second
 )
 
 var mindIOOpNames = [...]string{
@@ -56,6 +58,7 @@ func MindIOProtocol(timeLimit string) Protocol {
 	}
 	ops[OpCollection].Limit = collectionLimit
 	ops[OpSaveCkpt].final, ops[OpRename].final = true, true
+	ops[OpPrelock].longestRun = longestPrelock
 	ops[OpPause].background = true
 	return Protocol{Ops: ops, MessageTypes: mindIOMessageTypes, SilentStatus: mindIOSilentStatus}
 }

@@ -24,6 +24,8 @@ type OpSpec struct {
 	// background marks an op that a rank runs while it goes on reading messages. A second copy of the message
 	// would start a second run beside the first.
 	background bool
+	// longestRun, unless zero, is a time within which a live rank ends the op by itself.
+	longestRun time.Duration
 }
 
 // Protocol is the vocabulary of an engine.

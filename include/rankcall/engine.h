@@ -114,6 +114,10 @@ enum {
  * it. Empty text is RANKCALL_POLICY_DEFAULT. */
 rankcall_code rankcall_policy_parse(const char *text, int32_t *policy, rankcall_error *error);
 
+/* Reads seconds, such as "2.5", or a duration with a unit, such as "500ms", with white space or quotes around
+ * it, for rankcall_action's link_grace_ms. Empty text gives 0, the default, so a grace of zero gives 1. */
+rankcall_code rankcall_link_grace_parse(const char *text, int64_t *grace_ms, rankcall_error *error);
+
 typedef struct rankcall_op {
     size_t struct_size;
     const char *name; /* For reports and logs; may be NULL. */
@@ -136,7 +140,7 @@ typedef struct rankcall_protocol {
 typedef struct rankcall_engine_config {
     size_t struct_size;
     const rankcall_protocol *protocol; /* NULL takes MindIO's 20 ops and 48 message types. */
-    int32_t policy;                    /* DEFAULT is MINDIO. */
+    int32_t policy;                    /* DEFAULT is ISOLATE. */
     int32_t log_level;                 /* The least RANKCALL_LOG_* that reaches the sink. */
     rankcall_log_sink log_sink;        /* May be NULL. It runs on the thread in rankcall_engine_process. */
     void *log_user;
@@ -193,6 +197,9 @@ typedef struct rankcall_action {
     uint16_t sn;      /* Replies must quote it. Any value will do, a repeated one too. */
     uint8_t no_reply; /* 1: succeed once the message is sent. */
     uint8_t padding;
+    /* Unless 0, the longest that a rank whose link is down is awaited. It shortens the RANKCALL_EXIT_ times.
+     */
+    int64_t link_grace_ms;
 } rankcall_action;
 
 /* Runs one action and blocks until it ends. An engine runs one at a time.
@@ -240,6 +247,25 @@ rankcall_code rankcall_engine_declare_lost(rankcall_engine *engine, int32_t rank
 
 /* Takes a lost rank back, from the next action on. */
 rankcall_code rankcall_engine_declare_back(rankcall_engine *engine, int32_t rank, rankcall_error *error);
+
+/* What the end of a link says about whether the rank's process has exited. It decides the grace: how long an
+ * action awaits the rank before it counts as lost. MindIO's saveckpt and rename await it for their whole
+ * limit, whatever the evidence. */
+enum {
+    RANKCALL_EXIT_UNKNOWN = 0, /* The whole limit if the rank has the message, and otherwise 9 s. */
+    RANKCALL_EXIT_LIKELY = 1,  /* 9 s. */
+    RANKCALL_EXIT_CERTAIN = 2  /* 1.5 s. */
+};
+
+/* Says that your connection to a rank has ended. The running action keeps offering the rank its message, and
+ * counts it as lost if it has not come back within the grace. RANKCALL_POLICY_MINDIO ignores links, and so
+ * does an action that asks for no reply. */
+rankcall_code rankcall_engine_link_down(rankcall_engine *engine, int32_t rank, int32_t exit_evidence,
+                                        rankcall_error *error);
+
+/* Says that a rank has a new connection. If it has not answered the running action, it is sent the message
+ * again with the same sn, because the message or its reply may have been lost with the old connection. */
+rankcall_code rankcall_engine_link_up(rankcall_engine *engine, int32_t rank, rankcall_error *error);
 
 #ifdef __cplusplus
 }

@@ -15,11 +15,13 @@ class ActionEngine;
 namespace rankcall {
 namespace mindio {
 
-// The running action stops waiting for the rank. The next one tries it again, so a host needs no call to
-// match this one when the rank reconnects.
+// Says that a rank's link has ended. With the host's own server the class sees that by itself, so this call
+// adds nothing. With another, the rank is sent the running action again once it can be, and is lost if that
+// takes longer than the grace. Under the policy `mindio`, which has no grace, it is lost at once. The next
+// action tries it again, so no call need match this one when the rank reconnects.
 bool LinkGone(ock::ttp::ActionEngine *engine, int32_t rank);
 
-// As LinkGone, but later actions leave the rank out too, until DeclareBack.
+// The running action stops waiting for the rank at once, and later ones leave it out, until DeclareBack.
 bool DeclareLost(ock::ttp::ActionEngine *engine, int32_t rank);
 bool DeclareBack(ock::ttp::ActionEngine *engine, int32_t rank);
 

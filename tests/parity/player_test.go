@@ -175,7 +175,7 @@ func (p *player) deliver(e *event, sending action.MessageType, given action.Cont
 	case e.Gone != nil && p.policy == action.MindIO:
 		return resultOf(errors.Join(p.engine.DeclareLost(*e.Gone), p.engine.DeclareBack(*e.Gone)))
 	case e.Gone != nil:
-		return resultOf(p.engine.LinkDown(*e.Gone, false))
+		return resultOf(p.engine.LinkDown(*e.Gone, action.ExitUnknown))
 	case e.Lost != nil:
 		return resultOf(p.engine.DeclareLost(*e.Lost))
 	case e.Back != nil:

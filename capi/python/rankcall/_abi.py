@@ -29,6 +29,7 @@ MAX_PAYLOAD = 10477568
 MAX_TEXT = 4096
 TAKEN = 2**31 - 1
 SENT, LINK_BROKEN = 0, 2
+EXIT_UNKNOWN, EXIT_LIKELY, EXIT_CERTAIN = 0, 1, 2
 DGL_MAX_PEERS = 65536
 DGL_ANY_SENDER = -1
 DGL_INT, DGL_UINT, DGL_FLOAT, DGL_BFLOAT = 0, 1, 2, 4
@@ -170,6 +171,7 @@ class Action(Sized):
         ("sn", c_uint16),
         ("no_reply", c_uint8),
         ("padding", c_uint8),
+        ("link_grace_ms", c_int64),
     )
 
 
@@ -490,6 +492,8 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "engine_record_reply": (_Handle, POINTER(Reply)),
     "engine_declare_lost": (_Handle, c_int32),
     "engine_declare_back": (_Handle, c_int32),
+    "engine_link_down": (_Handle, c_int32, c_int32),
+    "engine_link_up": (_Handle, c_int32),
     "controller_create": (POINTER(ControllerConfig), _NewHandle),
     "controller_destroy": (_Handle,),
     "controller_cancel": (_Handle,),

@@ -10,13 +10,14 @@ from typing import Any, Callable, NamedTuple
 
 from . import _abi, _arguments, _logs, _report
 from ._abi import Code
-from ._errors import ClosedError
+from ._errors import ArgumentError, ClosedError
 from ._library import invoke
 from ._lifetime import SLICE_SECONDS, Closable, OwnThread, Turn
 from ._report import Report
 
 _DEFAULT_LIMIT_MS = 180_000
 _SN_MASK = 0xFFFF
+_EXIT_EVIDENCE = {"unknown": _abi.EXIT_UNKNOWN, "likely": _abi.EXIT_LIKELY, "certain": _abi.EXIT_CERTAIN}
 
 
 class Message(NamedTuple):
@@ -63,16 +64,19 @@ class Engine(Closable):
         policy: str | None = None,
         timeout: float | None = None,
         confirms: bool = False,
+        link_grace: float | None = None,
     ) -> None:
         """`send` runs on a background thread, and refuses a message by raising an exception.
 
         A message counts as sent when `send` returns or, with `confirms`, when you call `confirm`.
+        `link_grace` is the most seconds for which a rank whose link is down is awaited.
         """
         self.world_size = _arguments.integer("world_size", world_size, 1, _abi.MAX_WORLD)
         if not callable(send):
             raise _arguments.wrong_type("send", "a function", send)
         self._send = send
         self._confirms = _arguments.flag("confirms", confirms)
+        self._link_grace_ms = _arguments.limit_ms("link_grace", link_grace)
         self._run = _Run(_abi.Action(), "", [])
         self._run.finish()
         self._runs: queue.SimpleQueue[_Run | None] = queue.SimpleQueue()
@@ -111,6 +115,7 @@ class Engine(Closable):
             policy=_arguments.policy(policy),
             retries=_arguments.integer("retries", retries, 0, 2**32 - 1),
             no_reply=not _arguments.flag("reply", reply),
+            link_grace_ms=self._link_grace_ms,
         )
         run = _Run(action, name, [group.payload for group in groups])
         try:
@@ -219,6 +224,19 @@ class Engine(Closable):
     def declare_back(self, rank: int) -> None:
         """Takes a lost rank back, from the next action on."""
         invoke("engine_declare_back", self._live(), _arguments.rank(rank, self.world_size))
+
+    def link_down(self, rank: int, exit: str = "unknown") -> None:
+        """The connection to a rank has ended. That its process has exited is unknown, likely or certain.
+
+        The running action keeps offering the rank its message, and counts it as lost after a grace.
+        """
+        if not isinstance(exit, str) or exit not in _EXIT_EVIDENCE:
+            raise ArgumentError(f"exit must be 'unknown', 'likely' or 'certain', not {exit!r}")
+        invoke("engine_link_down", self._live(), _arguments.rank(rank, self.world_size), _EXIT_EVIDENCE[exit])
+
+    def link_up(self, rank: int) -> None:
+        """A rank has a new connection. If it has not answered the running action, it is sent it again."""
+        invoke("engine_link_up", self._live(), _arguments.rank(rank, self.world_size))
 
     def report(self) -> Report | None:
         """The report of the running action, or else of the last one."""

@@ -9,7 +9,7 @@ package board
 //	     49-50  reply: closed, awaited, in its hook, settled
 //	     51     down: declared lost, and not back since
 //	     52     lost: was down at some time in the rank's last action
-//	     53-54  link: up, broken, closed
+//	     53-54  link: up, or down with one of three kinds of evidence
 //	     55     the link has changed since the rank was armed or the waiter last looked
 //	     56-63  epoch
 //
@@ -48,9 +48,11 @@ const (
 type Link int32
 
 const (
-	LinkUp     Link = iota
-	LinkBroken      // It has ended, and the rank may be alive.
-	LinkClosed      // The rank's end has closed it, as happens when a process exits.
+	LinkUp Link = iota
+	// The link has ended. These are in the order of action.ExitEvidence.
+	LinkDownExitUnknown
+	LinkDownExitLikely
+	LinkDownExitCertain
 )
 
 // AwaitsCallback reports that the rank's callback has not come.
