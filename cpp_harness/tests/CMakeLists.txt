@@ -55,7 +55,11 @@ add_suite(abi
   struct_size_test.cpp)
 target_link_libraries(abi_tests PRIVATE rankcall::rankcall)
 
-add_suite(adapter adapter_lifetime_test.cpp adapter_sending_test.cpp adapter_setup_test.cpp)
+add_suite(adapter
+  adapter_drills_test.cpp
+  adapter_lifetime_test.cpp
+  adapter_sending_test.cpp
+  adapter_setup_test.cpp)
 target_link_libraries(adapter_tests PRIVATE mindio_adapter)
 
 add_suite(dgl abi_fixture.cpp dgl_test.cpp)

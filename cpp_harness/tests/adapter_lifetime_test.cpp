@@ -17,7 +17,7 @@ TEST(an_exception_from_the_send_function_is_a_refusal) {
         return healthy(ranks, contexts);
     };
     CHECK_EQ(host.Process({{0, 1}}), TTP_OK);
-    CHECK_EQ(calls, 2);
+    CHECK_EQ(calls, 3); // Each rank of a refused list is offered again alone.
     CHECK_CONTAINS(Host::TakeErrors(), "the queue is on fire");
 }
 

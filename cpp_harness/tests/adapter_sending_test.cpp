@@ -58,6 +58,7 @@ TEST(later_actions_allocate_nothing_per_rank) {
 }
 
 TEST(a_resized_list_comes_back_as_it_was_left) {
+    setenv("RANKCALL_POLICY", "mindio", 1);
     Host host;
     CHECK_EQ(host.Initialize(4), TTP_OK);
     std::vector<Ranks> lists;

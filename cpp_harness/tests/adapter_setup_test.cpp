@@ -75,6 +75,12 @@ TEST(a_bad_policy_fails_initialize) {
     CHECK_EQ(host.Report(), "failed 0 (status 3), pending 1");
 }
 
+TEST(a_bad_link_grace_fails_initialize) {
+    Host host;
+    setenv("RANKCALL_LINK_GRACE", "1,5", 1);
+    CheckInitializeFails(host, {"RANKCALL_LINK_GRACE", "1,5", "500ms"});
+}
+
 TEST(other_refusals_are_logged_with_their_cause) {
     Host host;
     const auto send = [](auto &&...) { return TTP_OK; };
@@ -97,7 +103,7 @@ TEST(a_failed_action_logs_its_ranks_and_their_states) {
         for (int32_t rank = 0; rank < 7; rank++) {
             host.Answer(contexts[rank], rank == 6 ? 3 : 0);
         }
-        CHECK(mindio::LinkGone(host.engine.Get(), 7));
+        CHECK(mindio::DeclareLost(host.engine.Get(), 7));
         return TTP_OK;
     };
     CHECK_EQ(host.Process({{0, 1, 2, 3, 4, 5, 6, 7}}), TTP_ERROR);

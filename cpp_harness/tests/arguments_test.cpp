@@ -199,6 +199,11 @@ TEST(rejected_events_change_nothing) {
         CHECK_REFUSED(ARGUMENT, "outside the world", engine.Reply(rank, 0, kSn, error));
         CHECK_REFUSED(ARGUMENT, "outside the world", rankcall_engine_declare_lost(engine, rank, error));
         CHECK_REFUSED(ARGUMENT, "outside the world", rankcall_engine_declare_back(engine, rank, error));
+        CHECK_REFUSED(ARGUMENT, "outside the world", rankcall_engine_link_down(engine, rank, 0, error));
+        CHECK_REFUSED(ARGUMENT, "outside the world", rankcall_engine_link_up(engine, rank, error));
+    }
+    for (const int32_t evidence : {-1, RANKCALL_EXIT_CERTAIN + 1}) {
+        CHECK_REFUSED(ARGUMENT, "evidence", rankcall_engine_link_down(engine, 0, evidence, error));
     }
     CHECK_REFUSED(STALE, "expects", engine.Callback(0, kSn + 1, error));
     CHECK_REFUSED(STALE, "expects", engine.Callback(1, kSn, error));

@@ -37,6 +37,8 @@ std::vector<Call> EngineCalls(const void *handle) {
         },
         [=](auto *error) { return rankcall_engine_declare_lost(engine, 0, error); },
         [=](auto *error) { return rankcall_engine_declare_back(engine, 0, error); },
+        [=](auto *error) { return rankcall_engine_link_down(engine, 0, 0, error); },
+        [=](auto *error) { return rankcall_engine_link_up(engine, 0, error); },
         [=](auto *error) { return rankcall_engine_destroy(engine, error); },
     };
 }

@@ -39,7 +39,7 @@ TEST(a_report_has_each_rank_once_in_the_order_listed) {
 
     const rankcall_summary summary = report.Summary();
     CHECK(summary.op == kOp && summary.sn == kSn);
-    CHECK_EQ(summary.policy, RANKCALL_POLICY_MINDIO);
+    CHECK_EQ(summary.policy, RANKCALL_POLICY_ISOLATE);
     CHECK_EQ(summary.result, RANKCALL_RESULT_FAILED);
     CHECK_EQ(summary.rank_count, 5u);
     CHECK_EQ(Ranks(summary.counts, summary.counts + 16),

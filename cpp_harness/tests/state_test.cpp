@@ -24,6 +24,8 @@ TEST(an_engine_that_is_not_initialised_takes_only_hooks) {
     CHECK_REFUSED(STATE, "not initialised", engine.Reply(0, 0, kSn, error));
     CHECK_REFUSED(STATE, "not initialised", rankcall_engine_declare_lost(engine, 0, error));
     CHECK_REFUSED(STATE, "not initialised", rankcall_engine_declare_back(engine, 0, error));
+    CHECK_REFUSED(STATE, "not initialised", rankcall_engine_link_down(engine, 0, 0, error));
+    CHECK_REFUSED(STATE, "not initialised", rankcall_engine_link_up(engine, 0, error));
     CHECK_REFUSED(STATE, "no action", rankcall_engine_cancel(engine, error));
     CHECK_REFUSED(STATE, "no action", rankcall_engine_report(engine, &report, error));
 

@@ -14,7 +14,7 @@ const (
 	StateOK                       // Replied with status 0; with no reply asked for, was sent to.
 	StateFailed                   // Replied with another status.
 	StateSilent                   // Was sent the message and did not answer within the limit.
-	StateLost                     // Was declared lost and had not answered.
+	StateLost                     // Was declared lost, or its link stayed down, before it answered.
 	StateRefused                  // The send function would not take it.
 	StateUndelivered              // The send function took it, but its callback failed or never came.
 	StateNotSent                  // The action ended before its turn.

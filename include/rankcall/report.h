@@ -29,7 +29,7 @@ enum {
     RANKCALL_RANK_OK = 1,          /* Replied with status 0; with no reply asked for, was sent to. */
     RANKCALL_RANK_FAILED = 2,      /* Replied with another status. */
     RANKCALL_RANK_SILENT = 3,      /* Was sent the message and did not answer within the limit. */
-    RANKCALL_RANK_LOST = 4,        /* Was declared lost and had not answered. */
+    RANKCALL_RANK_LOST = 4,        /* Was declared lost, or its link stayed down, before it answered. */
     RANKCALL_RANK_REFUSED = 5,     /* The send function would not take it. */
     RANKCALL_RANK_UNDELIVERED = 6, /* The send function took it, but its callback failed or never came. */
     RANKCALL_RANK_NOT_SENT = 7     /* The action ended before its turn. */

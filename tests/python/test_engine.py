@@ -56,6 +56,34 @@ def test_payloads_and_ranks(new_engine):
     assert states(engine.call("save", ranks=[1])) == {1: "ok"}
 
 
+def test_the_default_policy_is_isolate(new_engine):
+    assert new_engine(1, echo).call("save").policy == "isolate"
+
+
+def test_a_rank_with_a_new_link_is_sent_the_action_again(new_engine, outbox):
+    engine = new_engine(1, lambda _, message: outbox.put(message))
+    call = in_background(engine.call, "save", b"step")
+    first = outbox.get(timeout=PATIENCE)
+    engine.link_up(0)
+    assert outbox.get(timeout=PATIENCE) == first
+    assert engine.reply(0, first.serial)
+    assert states(call.result(PATIENCE)) == {0: "ok"}
+
+
+@pytest.mark.parametrize(("evidence", "grace"), [("certain", None), ("unknown", 0.01)])
+def test_a_rank_whose_link_stays_down_is_lost(new_engine, outbox, evidence, grace):
+    def send(engine, message):
+        if not outbox.empty():
+            raise ConnectionError
+        outbox.put(message)
+        engine.link_down(message.rank, evidence)
+
+    engine = new_engine(1, send, link_grace=grace, timeout=10 * PATIENCE)
+    assert states(in_background(engine.call, "save").result(PATIENCE)) == {0: "lost"}
+    with pytest.raises(rankcall.ArgumentError, match="'likely'"):
+        engine.link_down(0, True)
+
+
 def test_large_world(new_engine):
     assert new_engine(5000, echo).call("save").counts["ok"] == 5000
 

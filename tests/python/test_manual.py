@@ -20,7 +20,7 @@ READERS = {
     "failover.md": {"python": "python/test_docs.py"},
     "go.md": {"go": "processes/manual_test.go", "sh": BUILDS},
     "install.md": dict.fromkeys(["sh", "cmake"], BUILDS),
-    "mindio.md": dict.fromkeys(["cpp", "text"], BUILDS),
+    "mindio.md": {"text": BUILDS},
     "preload.md": dict.fromkeys(["sh", "text"], BUILDS),
     "ps-python.md": {"python": "python/test_ps_docs.py"},
     "python.md": {

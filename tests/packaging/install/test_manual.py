@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -16,6 +17,7 @@ from test_install import HERE, ROOT, run
 
 MINIMAL = ROOT / "docs/examples/minimal.c"
 CONTROLLER = "src/csrc/framework/controller"
+PACKAGE = "src/python/framework_ttp"
 
 
 def blocks(page: str, language: str) -> list[str]:
@@ -42,18 +44,25 @@ class ManualTest(unittest.TestCase):
         self.tft = self.mind_cluster / "component/mindio/tft"
         shutil.copytree(ROOT / "cpp_harness/host", self.tft / CONTROLLER)
 
-    def test_the_swap_and_the_line_for_a_dead_rank(self) -> None:
+    def test_the_swap_needs_no_variable_and_names_a_dead_rank(self) -> None:
         _, swap = blocks("README.md", "sh")
-        (line,), (logged,) = blocks("docs/mindio.md", "cpp"), blocks("docs/mindio.md", "text")
-        (self.scratch / "line_of_the_manual.inc").write_text(line)
-        build_and_run = f"""
-            cd "{self.scratch}"
-            c++ -std=c++17 $CXXFLAGS -I. -I"$TFT/{CONTROLLER}" -I"{ROOT}/cpp_harness/support" \
-                "$TFT/{CONTROLLER}/action_engine.cpp" "{HERE}/host.cpp" -pthread -ldl
-            ./a.out
-        """
-        output = shell(self.checkout, swap + build_and_run, TFT=str(self.tft))
-        self.assertRegex(output, ".*".join(map(re.escape, logged.split("..."))))
+        (logged,) = blocks("docs/mindio.md", "text")
+        (self.tft / PACKAGE).mkdir(parents=True)
+        (self.tft / "build").mkdir()
+        # As MindIO's own script does, this puts its library beside what the package's directory holds.
+        (self.tft / "build/build.sh").write_text(f"""
+            cp -r "{self.tft / PACKAGE}" "{self.scratch}/wheel" && cd "{self.scratch}"
+            c++ -std=c++17 $CXXFLAGS -I"{self.tft / CONTROLLER}" -I"{ROOT}/cpp_harness/support" -shared -fPIC \\
+                "{self.tft / CONTROLLER}/action_engine.cpp" "{HERE}/host.cpp" -pthread -ldl \\
+                -o wheel/libttp_framework.so
+        """)
+        shell(self.checkout, swap, TFT=str(self.tft))
+
+        # The host is loaded by a relative path, from a directory that the process then leaves.
+        program = "host = ctypes.CDLL('wheel/libttp_framework.so'); os.chdir('/'); host.run_controller()"
+        output = shell(self.scratch, f'"{sys.executable}" -c "import ctypes, os; {program}"')
+        for line in logged.splitlines():
+            self.assertRegex(output, ".*".join(map(re.escape, line.split("..."))))
 
     def test_the_preload(self) -> None:
         here, elsewhere = (

@@ -1,7 +1,9 @@
 // The fake host's controller. It calls all five members, for an action on two ranks of which one fails.
 #include <cstdio>
+#include <cstdlib>
 #include <thread>
 
+#include "dead_rank.h"
 #include "fake_host.h"
 #include "memory_server.h"
 
@@ -52,6 +54,10 @@ void RunController() {
 int fake_host_run() {
     OutLogger::Instance()->SetExternalLogFunction(
         [](int, const char *line) { std::printf("log %s\n", line); });
+    if (std::getenv("FAKE_HOST_LOSES_A_RANK") != nullptr) {
+        harness::RepairWhileTheLastRankDies();
+        return 0;
+    }
     std::thread other(RunController);
     RunController();
     other.join();

@@ -76,6 +76,11 @@ class PreloadTest(unittest.TestCase):
     def test_rankcall_replaces_the_engine(self) -> None:
         self.assert_rankcall_runs()
 
+    def test_it_watches_the_links(self) -> None:
+        self.environment["FAKE_HOST_LOSES_A_RANK"] = "1"
+        lines, _ = self.run_host("whole", "local")
+        self.assertIn("ok 0-6, lost 7", lines[-1])
+
     def test_the_path_may_be_relative(self) -> None:
         self.environment["LD_PRELOAD"] = f"./{self.stub.name}"
         self.assert_rankcall_runs()
