@@ -16,7 +16,9 @@
 #include <cstring>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "rankcall.h"
@@ -227,6 +229,49 @@ private:
     std::vector<AccDataBufferPtr> idle_; // By rank: the buffers that are not in contexts_.
 };
 
+// ---- Ranks that cannot be locked ----
+
+// A rank that is stuck in its update, as behind a dead rank, answers prelock with a timeout after about 30 s.
+// The host's parser passes that as a success, but the controller saves nothing while such a rank is in its
+// plan. Its own engine drops the rank by chance, when it gives up on everyone beside an unreachable rank. So
+// when a prelock gives up on some rank, these are named with it, and the next prelock leaves them out.
+class StuckRanks {
+public:
+    void NoteOffer(const rankcall_offer &offer) {
+        const int32_t prelockSn = offer.op == ACTION_OP_PRELOCK ? static_cast<int32_t>(offer.sn) : -1;
+        const std::lock_guard<std::mutex> lock(lock_);
+        if (std::exchange(prelockSn_, prelockSn) != prelockSn) {
+            ranks_.clear();
+        }
+    }
+
+    void NoteReply(const AccTcpRequestContext &request, const TTPReplyMsg &parsed) {
+        if (request.MsgType() != TTP_MSG_OP_PRELOCK_REPLY ||
+            request.DataLen() != sizeof(ResultAndHBReplyMsg) ||
+            static_cast<const ResultAndHBReplyMsg *>(request.DataPtr())->ret != TTP_TIMEOUT) {
+            return;
+        }
+        const std::lock_guard<std::mutex> lock(lock_);
+        if (parsed.status == TTP_OK && parsed.sn == prelockSn_) {
+            ranks_.insert(parsed.rank);
+        }
+    }
+
+    void AddTo(std::vector<int32_t> &blamed) {
+        const std::lock_guard<std::mutex> lock(lock_);
+        if (!blamed.empty() && !ranks_.empty()) {
+            TTP_LOG_WARN("rankcall: also giving up on "
+                         << ranks_.size() << " ranks whose prelock timed out, from rank " << *ranks_.begin());
+            blamed.insert(blamed.end(), ranks_.begin(), ranks_.end());
+        }
+    }
+
+private:
+    std::mutex lock_;
+    int32_t prelockSn_ = -1; // Of the last action that made an offer, if it is a prelock.
+    std::set<int32_t> ranks_;
+};
+
 // ---- The engine ----
 
 constexpr int16_t REQUEST_TYPES[] = {
@@ -298,7 +343,7 @@ public:
             return Failed("RANKCALL_LINK_GRACE", error);
         }
         // The library says whether the old transport is free to be replaced, so the new one is made aside.
-        auto transport = std::make_unique<Transport>(Transport{send, worldSize, {}});
+        auto transport = std::make_unique<Transport>(Transport{send, worldSize, stuckRanks_, {}});
         if (library_.engine_initialize(handle_, Send, transport.get(), worldSize, &error) != RANKCALL_OK) {
             return Failed("Initialize", error);
         }
@@ -440,6 +485,7 @@ private:
     struct Transport {
         ActionMsgSend send;
         int32_t worldSize;
+        StuckRanks &stuckRanks;
         Outbox outbox;
     };
 
@@ -497,7 +543,7 @@ private:
             library_.engine_register_reply_hook(handle_, type, RunReplyHook, &replyHooks_[type], nullptr);
         }
         if (parsers_[type] != nullptr) {
-            library_.engine_register_parser(handle_, type, RunParser, &parsers_[type], nullptr);
+            library_.engine_register_parser(handle_, type, RunParser, this, nullptr);
         }
     }
 
@@ -546,6 +592,7 @@ private:
 
     static int32_t Send(void *user, const rankcall_offer *offer) {
         Transport &transport = *static_cast<Transport *>(user);
+        transport.stuckRanks.NoteOffer(*offer);
         return Contained("preparing a send",
                          [&] { return transport.outbox.Send(transport.send, transport.worldSize, *offer); });
     }
@@ -559,10 +606,12 @@ private:
                   [&] { return (*static_cast<AccExtraNewReqHandler *>(hook))(RequestOf(message)); });
     }
 
-    static void RunParser(void *parser, const rankcall_message *message, rankcall_reply *reply) {
+    static void RunParser(void *user, const rankcall_message *message, rankcall_reply *reply) {
         Contained("a parser", [&] {
             TTPReplyMsg parsed = {TTP_ERROR, reply->sn, reply->rank};
-            (*static_cast<AccExtraNewReqReplyParseHandler *>(parser))(RequestOf(message), parsed);
+            Core &core = *static_cast<Core *>(user);
+            core.parsers_[message->type](RequestOf(message), parsed);
+            core.stuckRanks_.NoteReply(RequestOf(message), parsed);
             reply->status = parsed.status;
             reply->sn = parsed.sn;
             reply->rank = parsed.rank;
@@ -576,7 +625,11 @@ private:
             std::unique_lock<std::mutex> lock(core.setUpLock_);
             const MarkRankStatusMethod hook = core.statusHook_;
             lock.unlock();
-            return hook != nullptr ? hook(std::vector<int32_t>(ranks, ranks + count)) : TTP_OK;
+            std::vector<int32_t> blamed(ranks, ranks + count);
+            if (core.policy_ != RANKCALL_POLICY_MINDIO) {
+                core.stuckRanks_.AddTo(blamed);
+            }
+            return hook != nullptr ? hook(blamed) : TTP_OK;
         });
     }
 
@@ -590,6 +643,7 @@ private:
     std::atomic<int64_t> linkGraceMs_{0};
     std::atomic<bool> watchingLinks_{false};
     std::atomic<bool> malformedLogged_{false};
+    StuckRanks stuckRanks_;
 
     std::mutex setUpLock_; // Held to change what follows.
     std::unique_ptr<Transport> transport_;

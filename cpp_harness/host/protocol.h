@@ -130,6 +130,16 @@ struct TTPReplyMsg {
     int32_t rank;
 };
 
+struct HeartBeatMsg {
+    int32_t rank;
+};
+
+struct ResultAndHBReplyMsg {
+    TResult ret;
+    uint16_t sn;
+    HeartBeatMsg hb;
+};
+
 struct CallbackCtx {
     int32_t rank;
     uint16_t sn;

@@ -9,7 +9,6 @@ namespace harness {
 
 // Runs `repair` with sn 7 on eight ranks. The last one's process exits when it has read the message.
 inline void RepairWhileTheLastRankDies() {
-    using namespace ock::ttp;
     const std::vector<int32_t> ranks = {0, 1, 2, 3, 4, 5, 6, 7};
     std::vector<LoopbackLinkPtr> links;
     LinkedController controller;

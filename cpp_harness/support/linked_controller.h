@@ -13,7 +13,9 @@
 
 namespace harness {
 
-using LoopbackLinkPtr = ock::ttp::Ref<LoopbackLink>;
+using namespace ock::ttp;
+
+using LoopbackLinkPtr = Ref<LoopbackLink>;
 
 struct LinkedServer : AccTcpServerDefault {
     using AccTcpServerDefault::HandleLinkBroken;
@@ -31,12 +33,12 @@ public:
     // While this is set, a new link is a spare process's, and the rank keeps its old one.
     bool hotSwitch = false;
 
-    const ock::ttp::Ref<LinkedServer> server = ock::ttp::MakeRef<LinkedServer>();
-    const ock::ttp::ActionEnginePtr engine = ock::ttp::MakeRef<ock::ttp::ActionEngine>();
+    const Ref<LinkedServer> server = MakeRef<LinkedServer>();
+    const ActionEnginePtr engine = MakeRef<ActionEngine>();
 
     // In the host's order: its own handlers, then the engine, and only then the server's start.
-    ock::ttp::TResult Start(int32_t world, bool tls) {
-        server->RegisterNewRequestHandler(ock::ttp::TTP_MSG_OP_REGISTER, [](const auto &) { return 0; });
+    TResult Start(int32_t world, bool tls) {
+        server->RegisterNewRequestHandler(TTP_MSG_OP_REGISTER, [](const auto &) { return 0; });
         server->RegisterNewLinkHandler([this](const AccConnReq &request, const AccTcpLinkComplexPtr &link) {
             return AddLink(static_cast<int32_t>(request.rankId), static_cast<LoopbackLink *>(link.Get()));
         });
@@ -45,27 +47,39 @@ public:
         const auto send = [this](int16_t type, const auto &, auto &ranks, const auto &contexts) {
             return Send(type, ranks, contexts);
         };
-        const ock::ttp::TResult result = engine->Initialize(server.Get(), send, world);
+        const TResult result = engine->Initialize(server.Get(), send, world);
+        engine->ReplyParseRegister(TTP_MSG_OP_PRELOCK_REPLY, ParsePrelockReply);
         server->Start({}, {tls});
         return result;
     }
 
     LoopbackLinkPtr Connect(int32_t rank) {
-        const auto link = ock::ttp::MakeRef<LoopbackLink>(nextLinkId_++);
+        const auto link = MakeRef<LoopbackLink>(nextLinkId_++);
         server->HandleNewConnection({static_cast<uint64_t>(rank)}, link.Get());
         return link;
     }
 
-    void Register(int32_t rank) const { Deliver(ock::ttp::TTP_MSG_OP_REGISTER, ock::ttp::RegisterMsg{rank}); }
+    void Register(int32_t rank) const { Deliver(TTP_MSG_OP_REGISTER, RegisterMsg{rank}); }
 
-    void Reply(int32_t rank, uint16_t sn, int32_t status = ock::ttp::TTP_OK) const {
-        Deliver(ock::ttp::TTP_MSG_OP_STOP_REPLY, ock::ttp::TTPReplyMsg{status, sn, rank});
+    void Reply(int32_t rank, uint16_t sn, int32_t status = TTP_OK) const {
+        Deliver(TTP_MSG_OP_STOP_REPLY, TTPReplyMsg{status, sn, rank});
+    }
+
+    void ReplyToPrelock(int32_t rank, uint16_t sn, TResult result) const {
+        Deliver(TTP_MSG_OP_PRELOCK_REPLY, ResultAndHBReplyMsg{result, sn, {rank}});
     }
 
     // Held by the send function. Hold it to change a link that may be in use.
     std::recursive_mutex &Lock() { return lock_; }
 
 private:
+    // As in the host, only an error fails the rank, and a timeout does not.
+    static TResult ParsePrelockReply(const AccTcpRequestContext &request, TTPReplyMsg &parsed) {
+        const auto &reply = *static_cast<const ResultAndHBReplyMsg *>(request.DataPtr());
+        parsed = {reply.ret == TTP_ERROR, reply.sn, reply.hb.rank};
+        return TTP_OK;
+    }
+
     template <typename Body>
     void Deliver(int16_t type, const Body &body) const {
         server->HandleNewRequest(AccTcpRequestContext(AccMsgHeader(type, sizeof body, 0),
@@ -95,23 +109,22 @@ private:
         return 0;
     }
 
-    ock::ttp::TResult Send(int16_t type, std::vector<int32_t> &ranks,
-                           const std::vector<AccDataBufferPtr> &contexts) {
+    TResult Send(int16_t type, std::vector<int32_t> &ranks, const std::vector<AccDataBufferPtr> &contexts) {
         const std::lock_guard<std::recursive_mutex> lock(lock_);
-        ock::ttp::TResult result = ock::ttp::TTP_OK;
+        TResult result = TTP_OK;
         for (size_t i = 0; i < ranks.size(); i++) {
-            if (ranks[i] == ock::ttp::INVALID_RANK_ID) {
+            if (ranks[i] == INVALID_RANK_ID) {
                 continue;
             }
             const auto link = links_.find(ranks[i]);
             if (link == links_.end()) {
-                result = ock::ttp::TTP_ERROR;
+                result = TTP_ERROR;
                 continue;
             }
             link->second->WriteToRank();
             server->HandleRequestSent(MSG_SENT, AccMsgHeader(type, 0, 0), contexts[i]);
-            onMessage(std::exchange(ranks[i], ock::ttp::INVALID_RANK_ID),
-                      static_cast<const ock::ttp::CallbackCtx *>(contexts[i]->DataPtrVoid())->sn);
+            onMessage(std::exchange(ranks[i], INVALID_RANK_ID),
+                      static_cast<const CallbackCtx *>(contexts[i]->DataPtrVoid())->sn);
         }
         return result;
     }

@@ -46,6 +46,19 @@ TEST(a_slow_rank_beside_a_dead_one_is_not_blamed) {
     job.ExpectEnd("ok 0-1");
 }
 
+// The controller would otherwise plan with it again, and save nothing when it timed out once more.
+TEST(a_stuck_rank_beside_a_dead_one_is_given_up_too) {
+    Job job(kPlain);
+    job.Kill(3);
+    job.Begin(ACTION_OP_PRELOCK, {0, 1, 3});
+    job.TimeOutInPrelock();
+    job.ExpectEnd("ok 0-1, refused 3", {3, kSubject});
+
+    job.Begin(ACTION_OP_PRELOCK, {0, 1, 3});
+    job.FinishCallback();
+    job.ExpectEnd("ok 0-1, refused 3", {3});
+}
+
 TEST(the_mindio_policy_blames_that_slow_rank) {
     setenv("RANKCALL_POLICY", "mindio", 1);
     Job job(kPlain);
@@ -67,7 +80,11 @@ TEST(reset_without_tls_during_prelock) {
 }
 
 TEST(kill_during_pause) {
-    Kill(ACTION_OP_PAUSE);
+    Job job(kPlain);
+    job.Begin(ACTION_OP_PAUSE);
+    job.Kill();
+    CHECK(!job.EndsWithin(2 * kExitGrace));
+    job.ExpectEnd(kSubjectLost, {kSubject});
 }
 
 TEST(reset_with_tls_during_pause) {
@@ -175,6 +192,7 @@ TEST(a_restarted_rank_does_not_answer_for_the_dead_one) {
     job.Begin(ACTION_OP_PRELOCK);
     job.Kill();
     job.Restart();
+    CHECK(job.EndsWithin(kReconnectGrace - 1s));
     job.ExpectEnd(kSubjectLost, {kSubject});
 }
 

@@ -48,11 +48,6 @@ public:
     // Starts an action, and returns when the subject's link has taken the message.
     void Begin(ActionOp op, const Ranks &ranks = {0, 1, 2, 3}) {
         const int before = messages_;
-        BeginWithoutWaiting(op, ranks);
-        WaitUntil([&] { return messages_ > before; });
-    }
-
-    void BeginWithoutWaiting(ActionOp op, const Ranks &ranks) {
         op_ = op;
         runs_ = 0;
         blamed_.clear();
@@ -60,6 +55,7 @@ public:
             std::vector<ActionInfo> groups = {{TTP_MSG_OP_DEVICE_STOP, AccDataBuffer::Create(1), ranks}};
             return controller.engine->Process(op, groups, true, sn);
         });
+        WaitUntil([&] { return messages_ > before; });
     }
 
     bool EndsWithin(std::chrono::milliseconds time) const {
@@ -114,6 +110,11 @@ public:
         if (linked || tls_) {
             controller.Reply(kSubject, *answered_);
         }
+    }
+
+    void TimeOutInPrelock() {
+        const Guard lock(controller.Lock());
+        controller.ReplyToPrelock(kSubject, *std::exchange(running_, std::nullopt), TTP_TIMEOUT);
     }
 
 private:

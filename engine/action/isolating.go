@@ -201,6 +201,9 @@ func (p *isolating) survey(now time.Duration) (wanting int, resending bool, next
 		p.enlist(rank)
 	}
 	p.logLinks(&news)
+	if len(p.outages) > 1 {
+		nextOffer = max(nextOffer, now+outageTick)
+	}
 	return wanting, resending, nextOffer
 }
 

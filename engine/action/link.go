@@ -10,8 +10,8 @@ import (
 )
 
 // ExitEvidence is what the end of a link says about whether the rank's process has exited. It decides the grace:
-// how long an action awaits the rank before it counts as lost. MindIO's [OpSaveCkpt] and [OpRename] await it for
-// their whole limit, whatever the evidence.
+// how long an action awaits the rank before it counts as lost. MindIO's [OpSaveCkpt] and [OpRename] await a rank
+// whose link ends while they run for their whole limit, and [OpPause] for at least 9 s.
 type ExitEvidence int32
 
 const (

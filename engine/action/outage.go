@@ -17,6 +17,9 @@ const (
 	// linkSetupTime passes before a new link is used. MindIO's server announces a link before it has answered
 	// the handshake, and a message that overtook that answer would end the rank's attempts to connect.
 	linkSetupTime = 500 * time.Millisecond
+	// outageTick is the least time between wake-ups for the timers of several outages, since each wake-up costs a
+	// pass over all ranks. Those that fall due together are offered together from then on.
+	outageTick = 200 * time.Millisecond
 )
 
 // outage follows a rank whose link has ended or been replaced before it answered, until the round ends. Its
@@ -51,9 +54,9 @@ func (p *isolating) graceOf(o *outage) time.Duration {
 	switch {
 	case op.final:
 		grace = p.action.Limit
-	case o.link == board.LinkDownExitCertain:
+	case o.link == board.LinkDownExitCertain && !op.background:
 		grace = exitGrace
-	case o.link == board.LinkDownExitUnknown && o.delivered:
+	case o.delivered && (o.link == board.LinkDownExitUnknown || o.link == board.LinkUp):
 		grace = cmp.Or(op.longestRun, p.action.Limit)
 	}
 	grace = min(grace, cmp.Or(p.action.LinkGrace, Forever))
@@ -90,13 +93,18 @@ func (p *isolating) takeLinkChange(now time.Duration, rank int32, news *linkNews
 }
 
 // noteRefusal notes that the send function has refused a rank that was offered alone. If the rank's link ended
-// before the action began and the rank may well be alive, its outage starts here.
+// before the action began and the rank may well return, its outage starts here.
 func (p *isolating) noteRefusal(now time.Duration, rank int32) {
-	switch o := p.outages[rank]; {
-	case o != nil && o.state == offerMade:
-		o.state = offerNotTaken
-	case o == nil && !p.action.NoReply && p.board.Load(rank).Link() == board.LinkDownExitUnknown:
-		p.startOutage(now, rank, board.LinkDownExitUnknown)
+	if o := p.outages[rank]; o != nil {
+		if o.state == offerMade {
+			o.state = offerNotTaken
+		}
+		return
+	}
+	link := p.board.Load(rank).Link()
+	mayReturn := link == board.LinkDownExitUnknown || link != board.LinkUp && p.protocol.Ops[p.action.Op].background
+	if mayReturn && !p.action.NoReply {
+		p.startOutage(now, rank, link)
 	}
 }
 

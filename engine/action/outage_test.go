@@ -122,7 +122,7 @@ func TestGraceOfARankThatNeverReturns(t *testing.T) {
 		lostAt  time.Duration // The link ends after 1 s.
 	}{
 		"certain":               {action.OpRepair, action.ExitCertain, 0, 2500 * time.Millisecond},
-		"certain in pause":      {action.OpPause, action.ExitCertain, 0, 2500 * time.Millisecond},
+		"certain in pause":      {action.OpPause, action.ExitCertain, 0, 10 * second},
 		"likely":                {action.OpRepair, action.ExitLikely, 0, 10 * second},
 		"unknown":               {action.OpRepair, action.ExitUnknown, 0, limit},
 		"unknown in pause":      {action.OpPause, action.ExitUnknown, 0, limit},
@@ -174,6 +174,38 @@ func TestARankThatHasReturnedKeepsItsWholeLimit(t *testing.T) {
 	})
 }
 
+func TestARankWithANewLinkIsAwaitedThoughTheRepeatIsRefused(t *testing.T) {
+	onFakeTime(t, func(t *testing.T, n *network) {
+		n.downAt(second, action.ExitUnknown)
+		n.at(2*second, func() { assert.NoError(t, n.LinkUp(1)) })
+		n.at(20*second, func() { _ = n.HandleReply(reply(action.Context{Rank: 1}, 0)) })
+		n.expect(action.Action{Op: action.OpRepair}, "ok 0-1", 20*second)
+	})
+}
+
+func TestManyOutagesShareTheirWakeUps(t *testing.T) {
+	const world = 1000
+	synctest.Test(t, func(t *testing.T) {
+		engine, err := action.New(action.Config{})
+		require.NoError(t, err)
+		wakeUps := map[time.Time]bool{}
+		require.NoError(t, engine.Initialize(func(_ action.MessageType, _ []byte, offer action.Offer) error {
+			if wakeUps[time.Now()] = true; len(wakeUps) > 1 {
+				return errors.New("no link")
+			}
+			for _, c := range offer.Contexts {
+				onlySend(engine, c)
+				time.AfterFunc(time.Duration(c.Rank+1)*time.Millisecond, func() { _ = engine.LinkDown(c.Rank, action.ExitLikely) })
+			}
+			return nil
+		}, world))
+		report, _ := engine.Process(t.Context(), action.Action{Op: action.OpRepair, Groups: toAll(world)})
+		assert.Equal(t, "lost 0-999", report.String())
+		assert.LessOrEqual(t, report.Elapsed, 10200*time.Millisecond)
+		assert.Less(t, len(wakeUps), 52, "at most five a second")
+	})
+}
+
 func TestPauseIsNotStartedAgainWhileItMayBeRunning(t *testing.T) {
 	onFakeTime(t, func(t *testing.T, n *network) {
 		n.downAt(second, action.ExitUnknown)
@@ -185,7 +217,7 @@ func TestPauseIsNotStartedAgainWhileItMayBeRunning(t *testing.T) {
 
 func TestPauseThatNeverLeftIsSentOnReturn(t *testing.T) {
 	onFakeTime(t, func(t *testing.T, n *network) {
-		n.downAt(0, action.ExitUnknown)
+		n.downAt(0, action.ExitCertain)
 		n.upAt(7 * second)
 		n.expect(action.Action{Op: action.OpPause}, "ok 0-1", 7*second+setup)
 	})

@@ -22,7 +22,8 @@ type OpSpec struct {
 	// final marks an op after whose failure the job's state is gone, so that giving up early can save nothing.
 	final bool
 	// background marks an op that a rank runs while it goes on reading messages. A second copy of the message
-	// would start a second run beside the first.
+	// would start a second run beside the first. The rank can also reconnect and answer however its link ended, so
+	// no end makes its exit certain.
 	background bool
 	// longestRun, unless zero, is a time within which a live rank ends the op by itself.
 	longestRun time.Duration

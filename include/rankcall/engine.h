@@ -249,8 +249,8 @@ rankcall_code rankcall_engine_declare_lost(rankcall_engine *engine, int32_t rank
 rankcall_code rankcall_engine_declare_back(rankcall_engine *engine, int32_t rank, rankcall_error *error);
 
 /* What the end of a link says about whether the rank's process has exited. It decides the grace: how long an
- * action awaits the rank before it counts as lost. MindIO's saveckpt and rename await it for their whole
- * limit, whatever the evidence. */
+ * action awaits the rank before it counts as lost. MindIO's saveckpt and rename await a rank whose link ends
+ * while they run for their whole limit, and its pause for at least 9 s. */
 enum {
     RANKCALL_EXIT_UNKNOWN = 0, /* The whole limit if the rank has the message, and otherwise 9 s. */
     RANKCALL_EXIT_LIKELY = 1,  /* 9 s. */
