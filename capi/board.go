@@ -8,12 +8,12 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"rankcall/engine/action/board"
+	"rankcall/engine/action/statustable"
 )
 
 // viewBoard lets Go arm and read a board whose events C records.
-func viewBoard(b *C.rc_board) *board.Board {
-	takeNotes := func() (notes []board.Note) {
+func viewBoard(b *C.rc_board) *statustable.Table {
+	takeNotes := func() (notes []statustable.Note) {
 		list := (*C.rc_note)(atomic.SwapPointer((*unsafe.Pointer)(unsafe.Pointer(&b.notes)), nil))
 		if list == nil {
 			return nil
@@ -25,14 +25,14 @@ func viewBoard(b *C.rc_board) *board.Board {
 		slices.Reverse(notes)
 		return notes
 	}
-	return board.View(unsafe.Pointer(&b.signals), unsafe.Pointer(b.cells), int(b.world), takeNotes)
+	return statustable.View(unsafe.Pointer(&b.signals), unsafe.Pointer(b.cells), int(b.world), takeNotes)
 }
 
-func noteOf(n *C.rc_note) board.Note {
+func noteOf(n *C.rc_note) statustable.Note {
 	data := unsafe.Add(unsafe.Pointer(n), unsafe.Sizeof(*n))
-	note := board.Note{
+	note := statustable.Note{
 		Rank: int32(n.rank),
-		Word: board.Word(n.word),
+		Word: statustable.Word(n.word),
 		Text: C.GoStringN((*C.char)(unsafe.Add(data, n.data_size)), C.int(n.text_size)),
 	}
 	if n.data_size > 0 {

@@ -1,4 +1,4 @@
-/* A board in C memory, laid out as engine/action/board lays out its own. events.h records events on it.
+/* A board in C memory, laid out as engine/action/statustable lays out its own. events.h records events on it.
  *
  * Go reads these structs too, so their shared fields are plain integers, used through the __atomic builtins.
  */
@@ -13,13 +13,13 @@
 
 #pragma GCC visibility push(hidden)
 
-/* board.Cell */
+/* statustable.Cell */
 typedef struct rc_cell {
     uint64_t word;
     int64_t replied_at_ns;
 } rc_cell;
 
-/* board.Signals */
+/* statustable.Signals */
 typedef struct rc_signals {
     uint32_t watch;
     char apart[124];
@@ -28,7 +28,7 @@ typedef struct rc_signals {
     char after[120];
 } rc_signals;
 
-/* board.Note. The data and then the text follow the struct. */
+/* statustable.Note. The data and then the text follow the struct. */
 typedef struct rc_note {
     struct rc_note *next;
     uint64_t word;

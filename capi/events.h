@@ -1,7 +1,7 @@
 /* The event fast path: a compare-and-swap on the rank's word, and a countdown.
  *
  * It is in C so that a host's network threads never enter Go. It records and decides nothing. Its reference
- * is engine/action/board/events.go, where each function is documented, and twin_test.go holds the two
+ * is engine/action/statustable/events.go, where each function is documented, and twin_test.go holds the two
  * together. It is a header so that it is inlined into the public calls.
  */
 #ifndef RC_EVENTS_H
@@ -9,10 +9,10 @@
 
 #include "board.h"
 
-/* board.Outcome */
+/* statustable.Outcome */
 typedef enum rc_outcome { RC_FIRST, RC_REPEAT, RC_NEGATIVE, RC_OUTSIDE, RC_STALE } rc_outcome;
 
-/* board.Word */
+/* statustable.Word */
 #define STATUS_MASK ((UINT64_C(1) << 31) - 1)
 #define SN_SHIFT 31
 #define CALLBACK_AWAITED (UINT64_C(1) << 47)
@@ -30,7 +30,7 @@ typedef enum rc_outcome { RC_FIRST, RC_REPEAT, RC_NEGATIVE, RC_OUTSIDE, RC_STALE
 #define LINK_CHANGED (UINT64_C(1) << 55)
 #define EPOCH_MASK (UINT64_C(0xff) << 56)
 
-/* board.Link */
+/* statustable.Link */
 typedef enum rc_link {
     RC_LINK_UP,
     RC_LINK_DOWN_EXIT_UNKNOWN,
@@ -38,7 +38,7 @@ typedef enum rc_link {
     RC_LINK_DOWN_EXIT_CERTAIN
 } rc_link;
 
-/* board.Watch */
+/* statustable.Watch */
 enum {
     FIRST_EVENTS = 1,
     FIRST_CALLBACKS = 2,

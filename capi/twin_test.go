@@ -13,7 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"rankcall/engine/action"
-	"rankcall/engine/action/board"
+	"rankcall/engine/action/statustable"
 )
 
 // Flags on the command line override these.
@@ -36,12 +36,12 @@ const (
 var twinRanks = rapid.SampledFrom([]int32{0, 1, 64, 69})
 
 type recorder interface {
-	Callback(rank int32, sn uint16, result int32) board.Outcome
-	Reply(rank int32, sn uint16, status int32, now time.Duration) (board.Outcome, board.Word)
-	Settle(rank int32, replied board.Word)
-	DeclareLost(rank int32) board.Outcome
-	DeclareBack(rank int32) board.Outcome
-	SetLink(rank int32, link board.Link) board.Outcome
+	Callback(rank int32, sn uint16, result int32) statustable.Outcome
+	Reply(rank int32, sn uint16, status int32, now time.Duration) (statustable.Outcome, statustable.Word)
+	Settle(rank int32, replied statustable.Word)
+	DeclareLost(rank int32) statustable.Outcome
+	DeclareBack(rank int32) statustable.Outcome
+	SetLink(rank int32, link statustable.Link) statustable.Outcome
 }
 
 type side struct {
@@ -52,7 +52,7 @@ type side struct {
 
 type runningHook struct {
 	rank   int32
-	word   board.Word
+	word   statustable.Word
 	serial int // Of the action that was the latest when it began.
 }
 
@@ -84,7 +84,7 @@ func agree[T any](w *twins, do func(side) T) T {
 	return fromGo
 }
 
-func (w *twins) ringsNow() uint32 { return w.sides[0].memory.view().Rings() }
+func (w *twins) ringsNow() uint32 { return w.sides[0].memory.view().Wakeups() }
 
 func (w *twins) begin() {
 	lastGroups := w.action.Groups
@@ -138,24 +138,24 @@ func (w *twins) offer() {
 }
 
 func (w *twins) callback(rank int32, sn uint16, result int32) {
-	if agree(w, func(s side) board.Outcome { return s.events.Callback(rank, sn, result) }) <= board.Repeat {
+	if agree(w, func(s side) statustable.Outcome { return s.events.Callback(rank, sn, result) }) <= statustable.Repeat {
 		w.lastResult[rank] = result
 	}
 }
 
 func (w *twins) reply(rank int32, sn uint16, status int32, slowHook bool) {
 	type answer struct {
-		board.Outcome
-		board.Word
+		statustable.Outcome
+		statustable.Word
 	}
 	got := agree(w, func(s side) answer {
 		outcome, word := s.events.Reply(rank, sn, status, w.now)
 		return answer{outcome, word}
 	})
-	if got.Outcome <= board.Repeat {
+	if got.Outcome <= statustable.Repeat {
 		w.lastStatus[rank] = status
 	}
-	if got.Outcome == board.First {
+	if got.Outcome == statustable.First {
 		w.hooks = append(w.hooks, runningHook{rank, got.Word, w.serial})
 		if !slowHook {
 			w.endHook(len(w.hooks) - 1)
@@ -189,11 +189,11 @@ func (w *twins) event() {
 	case kind == 9 && len(w.hooks) > 0:
 		w.endHook(rapid.IntRange(0, len(w.hooks)-1).Draw(w.T, "hook"))
 	case kind == 10:
-		agree(w, func(s side) board.Outcome { return s.events.DeclareBack(rank) })
+		agree(w, func(s side) statustable.Outcome { return s.events.DeclareBack(rank) })
 	case kind == 11:
-		agree(w, func(s side) board.Outcome { return s.events.DeclareLost(rank) })
+		agree(w, func(s side) statustable.Outcome { return s.events.DeclareLost(rank) })
 	case kind > 12:
-		agree(w, func(s side) board.Outcome { return s.events.SetLink(rank, board.Link(kind-13)) })
+		agree(w, func(s side) statustable.Outcome { return s.events.SetLink(rank, statustable.Link(kind-13)) })
 	}
 }
 

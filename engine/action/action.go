@@ -11,7 +11,7 @@ import (
 	"errors"
 	"time"
 
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 // Limits. Input past one is refused with [ErrArgument].
@@ -28,12 +28,12 @@ const (
 var (
 	ErrFailed    = errors.New("action failed")
 	ErrCancelled = errors.New("action cancelled")
-	ErrArgument  = fault.ErrArgument
-	ErrState     = fault.ErrState
+	ErrArgument  = errs.ErrArgument
+	ErrState     = errs.ErrState
 	ErrBusy      = errors.New("an action is running")
 	ErrStale     = errors.New("no action expects this event from this rank with this sn")
 	// ErrClosed is the ErrState of an end that has been closed.
-	ErrClosed = fault.State("closed")
+	ErrClosed = errs.State("closed")
 	// ErrPeer says that a peer is dead or closing, or sent what its protocol does not allow.
 	ErrPeer = errors.New("the peer failed")
 )

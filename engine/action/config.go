@@ -5,7 +5,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 // Config is what stays the same for an engine's whole life. The zero Config speaks MindIO's protocol.
@@ -49,7 +49,7 @@ func (c Config) Vocabulary(timeLimit string) Protocol {
 // CheckWorld refuses a number of ranks that no engine takes. Like [Machine], it may change in any release.
 func CheckWorld(world int) error {
 	if world < 1 || world > MaxWorld {
-		return fault.Argument("the world has 1 to %d ranks, not %d", MaxWorld, world)
+		return errs.Argument("the world has 1 to %d ranks, not %d", MaxWorld, world)
 	}
 	return nil
 }

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rankcall/engine/action/board"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/action/statustable"
+	"rankcall/engine/internal/errs"
 )
 
 // SendFunc takes a group's message for every rank of the offer and returns nil, or refuses some. One that can
@@ -29,12 +29,12 @@ type Engine struct {
 }
 
 type world struct {
-	board   *board.Board
+	table   *statustable.Table
 	machine *Machine
 	send    SendFunc
 }
 
-var errNotInitialised = fault.State("the engine is not initialised")
+var errNotInitialised = errs.State("the engine is not initialised")
 
 // New makes an engine, which accepts hooks at once and actions once it is initialised.
 func New(config Config) (*Engine, error) {
@@ -51,7 +51,7 @@ func New(config Config) (*Engine, error) {
 // stay. With MindIO's protocol it reads [TimeLimitVariable]. A call that fails changes nothing.
 func (e *Engine) Initialize(send SendFunc, worldSize int) error {
 	if send == nil {
-		return fault.Argument("the send function is nil")
+		return errs.Argument("the send function is nil")
 	}
 	if err := CheckWorld(worldSize); err != nil {
 		return err
@@ -60,8 +60,8 @@ func (e *Engine) Initialize(send SendFunc, worldSize int) error {
 		return ErrBusy
 	}
 	defer e.busy.Store(false)
-	b := board.New(worldSize)
-	e.world.Store(&world{board: b, machine: NewMachine(b, e.config, os.Getenv(TimeLimitVariable)), send: send})
+	b := statustable.New(worldSize)
+	e.world.Store(&world{table: b, machine: NewMachine(b, e.config, os.Getenv(TimeLimitVariable)), send: send})
 	return nil
 }
 
@@ -109,18 +109,18 @@ func (e *Engine) step(ctx context.Context, w *world, in Input) *Command {
 	switch {
 	case command.Kind != Wait:
 	case in.Cancelled:
-		<-w.board.Bell() // Only hooks are left to wait for.
+		<-w.table.Woken() // Only hooks are left to wait for.
 	default:
-		e.sleep(ctx, w.board, command.Until)
+		e.sleep(ctx, w.table, command.Until)
 	}
 	return command
 }
 
-func (e *Engine) sleep(ctx context.Context, b *board.Board, until time.Duration) {
+func (e *Engine) sleep(ctx context.Context, b *statustable.Table, until time.Duration) {
 	timer := time.NewTimer(until - e.now())
 	defer timer.Stop()
 	select {
-	case <-b.Bell():
+	case <-b.Woken():
 	case <-timer.C:
 	case <-ctx.Done():
 	}

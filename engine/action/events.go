@@ -3,22 +3,22 @@ package action
 import (
 	"bytes"
 
-	"rankcall/engine/action/board"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/action/statustable"
+	"rankcall/engine/internal/errs"
 )
 
 // These are made once, so that a peer cannot have text formatted by sending rubbish.
 var (
-	errNegative   = fault.Argument("the status or result is negative")
-	errOutside    = fault.Argument("the rank is outside the world")
-	errReplySize  = fault.Argument("a reply without a parser must have %d bytes", mindIOReplySize)
-	errAttachment = fault.Argument("the reply attaches more than %d bytes", MaxAttachment)
+	errNegative   = errs.Argument("the status or result is negative")
+	errOutside    = errs.Argument("the rank is outside the world")
+	errReplySize  = errs.Argument("a reply without a parser must have %d bytes", mindIOReplySize)
+	errAttachment = errs.Argument("the reply attaches more than %d bytes", MaxAttachment)
 )
 
 // HandleCallback says what became of one message. An event that is rejected changes nothing: the error wraps
 // [ErrArgument] if it is malformed and is [ErrStale] if nothing expects it.
 func (e *Engine) HandleCallback(result SendResult, c Context) error {
-	return e.record(func(b *board.Board) board.Outcome { return b.Callback(c.Rank, c.SN, int32(result)) })
+	return e.record(func(b *statustable.Table) statustable.Outcome { return b.Callback(c.Rank, c.SN, int32(result)) })
 }
 
 // HandleReply parses a message, records it and, if it is the rank's first reply, runs the reply hook of its
@@ -32,13 +32,13 @@ func (e *Engine) HandleReply(message Message) error {
 	if err != nil {
 		return err
 	}
-	outcome, word := w.board.Reply(reply.Rank, reply.SN, reply.Status, e.now())
-	if outcome != board.First {
+	outcome, word := w.table.Reply(reply.Rank, reply.SN, reply.Status, e.now())
+	if outcome != statustable.First {
 		return rejection(outcome)
 	}
-	defer w.board.Settle(reply.Rank, word)
+	defer w.table.Settle(reply.Rank, word)
 	if len(reply.Data) > 0 || reply.ErrorText != "" {
-		w.board.Attach(board.Note{Rank: reply.Rank, Word: word, Data: bytes.Clone(reply.Data), Text: reply.ErrorText})
+		w.table.Attach(statustable.Note{Rank: reply.Rank, Word: word, Data: bytes.Clone(reply.Data), Text: reply.ErrorText})
 	}
 	if hook := e.hooks.reply[message.Type].Load(); hook != nil {
 		(*hook)(message)
@@ -70,29 +70,29 @@ func (e *Engine) parse(message Message) (Reply, error) {
 // DeclareLost declares a rank dead. The running action and later ones neither send to it nor wait for it. An
 // answer that it gives before an action ends still counts.
 func (e *Engine) DeclareLost(rank int32) error {
-	return e.record(func(b *board.Board) board.Outcome { return b.DeclareLost(rank) })
+	return e.record(func(b *statustable.Table) statustable.Outcome { return b.DeclareLost(rank) })
 }
 
 // DeclareBack takes a lost rank back, from the next action on.
 func (e *Engine) DeclareBack(rank int32) error {
-	return e.record(func(b *board.Board) board.Outcome { return b.DeclareBack(rank) })
+	return e.record(func(b *statustable.Table) statustable.Outcome { return b.DeclareBack(rank) })
 }
 
-func (e *Engine) record(event func(*board.Board) board.Outcome) error {
+func (e *Engine) record(event func(*statustable.Table) statustable.Outcome) error {
 	w := e.world.Load()
 	if w == nil {
 		return errNotInitialised
 	}
-	return rejection(event(w.board))
+	return rejection(event(w.table))
 }
 
-func rejection(outcome board.Outcome) error {
+func rejection(outcome statustable.Outcome) error {
 	switch outcome {
-	case board.Negative:
+	case statustable.Negative:
 		return errNegative
-	case board.Outside:
+	case statustable.Outside:
 		return errOutside
-	case board.Stale:
+	case statustable.Stale:
 		return ErrStale
 	default:
 		return nil

@@ -3,7 +3,7 @@ package action
 import (
 	"sync/atomic"
 
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 // ReplyHook sees each rank's first reply, on the goroutine that handed it over. An action does not end while
@@ -30,7 +30,7 @@ func (h *hooks) init(p Protocol) {
 // RegisterReplyHook sets the reply hook of a type. A second gives [ErrState], and the first stays.
 func (e *Engine) RegisterReplyHook(t MessageType, hook ReplyHook) error {
 	if hook == nil {
-		return fault.Argument("the reply hook is nil")
+		return errs.Argument("the reply hook is nil")
 	}
 	return registerOnce(e.hooks.reply, t, &hook, "reply hook")
 }
@@ -39,7 +39,7 @@ func (e *Engine) RegisterReplyHook(t MessageType, hook ReplyHook) error {
 // gives [ErrState], and the first stays.
 func (e *Engine) RegisterParser(t MessageType, parser Parser) error {
 	if parser == nil {
-		return fault.Argument("the parser is nil")
+		return errs.Argument("the parser is nil")
 	}
 	return registerOnce(e.hooks.parsers, t, &parser, "parser")
 }
@@ -47,7 +47,7 @@ func (e *Engine) RegisterParser(t MessageType, parser Parser) error {
 // RegisterStatusHook replaces the status hook.
 func (e *Engine) RegisterStatusHook(hook StatusHook) error {
 	if hook == nil {
-		return fault.Argument("the status hook is nil")
+		return errs.Argument("the status hook is nil")
 	}
 	e.hooks.status.Store(&hook)
 	return nil
@@ -58,14 +58,14 @@ func registerOnce[F any](byType []atomic.Pointer[F], t MessageType, f *F, what s
 		return err
 	}
 	if !byType[t].CompareAndSwap(nil, f) {
-		return fault.State("message type %d already has a %s", t, what)
+		return errs.State("message type %d already has a %s", t, what)
 	}
 	return nil
 }
 
 func checkType(t MessageType, types int) error {
 	if t < 0 || int(t) >= types {
-		return fault.Argument("message type %d is outside 0 to %d", t, types-1)
+		return errs.Argument("message type %d is outside 0 to %d", t, types-1)
 	}
 	return nil
 }

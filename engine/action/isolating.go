@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"rankcall/engine/action/board"
+	"rankcall/engine/action/statustable"
 )
 
 // isolating is the [Isolate] and [FailFast] policies. A round offers every group at once and has one deadline,
@@ -65,7 +65,7 @@ func (p *isolating) next(now time.Duration) *Command {
 		return nil
 	}
 	for {
-		if p.nextOffer(p.board, p.action.SN) || p.offerRefused(&p.suspects, now) {
+		if p.nextOffer(p.table, p.action.SN) || p.offerRefused(&p.suspects, now) {
 			return p.send()
 		}
 		if p.deadline == Forever {
@@ -76,7 +76,7 @@ func (p *isolating) next(now time.Duration) *Command {
 				}
 			}
 		}
-		if p.mayBeFlawless() && p.board.CopyIfFlawless(p.words, p.targets) {
+		if p.mayBeFlawless() && p.table.CopyIfAllOK(p.words, p.targets) {
 			p.flawless = true
 			return nil
 		}
@@ -128,17 +128,17 @@ func (p *isolating) offerRefused(queue *[]refusal, now time.Duration) bool {
 // moot reports that a refused entry needs no offer: its rank is lost, an event shows that it was taken, or the
 // rank's outage has taken over its retries.
 func (p *isolating) moot(r refusal) bool {
-	if p.leaveOutIfLost(p.board, r.rank) {
+	if p.leaveOutIfLost(p.table, r.rank) {
 		return true
 	}
 	inOutage := r.count > 0 && p.outages[r.rank] != nil
-	return !p.records[r.rank].repeated && (inOutage || !p.board.Load(r.rank).Unheard())
+	return !p.records[r.rank].repeated && (inOutage || !p.table.Load(r.rank).Unheard())
 }
 
 // alarms is what, besides a loss, may end the action early.
-func (p *isolating) alarms() board.Watch {
+func (p *isolating) alarms() statustable.Watch {
 	if p.action.Policy == FailFast && !p.action.NoReply {
-		return board.FailedReplies
+		return statustable.FailedReplies
 	}
 	return 0
 }
@@ -146,26 +146,26 @@ func (p *isolating) alarms() board.Watch {
 // news reports whether anything may have doomed the action since the last offer.
 func (p *isolating) news() bool {
 	if !p.offering {
-		p.board.Watch(p.alarms())
-	} else if p.unread -= len(p.offer.Contexts); p.unread > 0 || p.rings == p.board.Rings() {
+		p.table.Watch(p.alarms())
+	} else if p.unread -= len(p.offer.Contexts); p.unread > 0 || p.rings == p.table.Wakeups() {
 		return false
 	}
-	p.offering, p.rings, p.unread = true, p.board.Rings(), len(p.targets)/64
+	p.offering, p.rings, p.unread = true, p.table.Wakeups(), len(p.targets)/64
 	return true
 }
 
 // survey counts the ranks that are still awaited, and starts a wave for those that are to be offered again now.
 // It also returns the time at which the next such offer is due.
 func (p *isolating) survey(now time.Duration) (wanting int, resending bool, nextOffer time.Duration) {
-	awaited := board.SettledReplies
+	awaited := statustable.SettledReplies
 	if p.action.NoReply {
-		awaited = board.FirstEvents
+		awaited = statustable.FirstEvents
 	}
 	p.offering, nextOffer = false, Forever
-	p.board.Watch(awaited | board.FailedCallbacks | p.alarms())
+	p.table.Watch(awaited | statustable.FailedCallbacks | p.alarms())
 	var news linkNews
 	for _, rank := range p.targets {
-		rec, word := &p.records[rank], p.board.Load(rank)
+		rec, word := &p.records[rank], p.table.Load(rank)
 		if word.Answered() {
 			continue
 		}
@@ -183,7 +183,7 @@ func (p *isolating) survey(now time.Duration) (wanting int, resending bool, next
 				rec.blame = StateUndelivered
 				continue
 			}
-			p.board.ClearFailedCallback(rank)
+			p.table.ClearFailedCallback(rank)
 			due = now
 		}
 		if rec.blame != StatePending {
@@ -213,7 +213,7 @@ func (p *isolating) doomed() bool {
 		return false
 	}
 	for _, rank := range p.targets {
-		rec, word := &p.records[rank], p.board.Load(rank)
+		rec, word := &p.records[rank], p.table.Load(rank)
 		state := p.stateOf(rec, word)
 		if state == StatePending && word.Answered() && p.roundsLeft == 0 {
 			rec.blame, state = StateSilent, StateSilent
@@ -235,7 +235,7 @@ func (p *isolating) blameUndelivered() {
 		}
 	}
 	for _, rank := range p.targets {
-		rec, word := &p.records[rank], p.board.Load(rank)
+		rec, word := &p.records[rank], p.table.Load(rank)
 		if rec.blame != StatePending || word.Answered() {
 			continue
 		}

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"rankcall/engine/action/board"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/action/statustable"
+	"rankcall/engine/internal/errs"
 )
 
 // ExitEvidence is what the end of a link says about whether the rank's process has exited. It decides the grace:
@@ -24,7 +24,7 @@ const (
 	ExitCertain
 )
 
-var errEvidence = fault.Argument("the evidence is not unknown (0), likely (1) or certain (2)")
+var errEvidence = errs.Argument("the evidence is not unknown (0), likely (1) or certain (2)")
 
 // LinkDown says that the transport's connection to a rank has ended. The running action keeps offering the rank its
 // message, and counts it as lost if it has not come back within the grace.
@@ -34,15 +34,15 @@ func (e *Engine) LinkDown(rank int32, exit ExitEvidence) error {
 	if exit < ExitUnknown || exit > ExitCertain {
 		return errEvidence
 	}
-	return e.record(func(b *board.Board) board.Outcome {
-		return b.SetLink(rank, board.LinkDownExitUnknown+board.Link(exit))
+	return e.record(func(b *statustable.Table) statustable.Outcome {
+		return b.SetLink(rank, statustable.LinkDownExitUnknown+statustable.Link(exit))
 	})
 }
 
 // LinkUp says that a rank has a new connection. If the rank has not answered the running action, it is sent the
 // message again with the same sn, because the message or its reply may have been lost with the old connection.
 func (e *Engine) LinkUp(rank int32) error {
-	return e.record(func(b *board.Board) board.Outcome { return b.SetLink(rank, board.LinkUp) })
+	return e.record(func(b *statustable.Table) statustable.Outcome { return b.SetLink(rank, statustable.LinkUp) })
 }
 
 // ParseLinkGrace reads seconds, such as "2.5", or a duration with a unit, such as "500ms", with white space or
@@ -60,7 +60,7 @@ func ParseLinkGrace(text string) (time.Duration, error) {
 	}
 	grace, err := time.ParseDuration(duration)
 	if err != nil || grace < 0 || grace > MaxLimit {
-		return 0, fault.Argument("link grace %.64q is not a time of at most 30 days, such as 2, 0.5 or 500ms", text)
+		return 0, errs.Argument("link grace %.64q is not a time of at most 30 days, such as 2, 0.5 or 500ms", text)
 	}
 	return max(grace.Round(time.Millisecond), time.Millisecond), nil
 }

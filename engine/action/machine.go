@@ -9,8 +9,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"rankcall/engine/action/board"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/action/statustable"
+	"rankcall/engine/internal/errs"
 )
 
 // CommandKind is what a [Machine] wants done next.
@@ -48,10 +48,10 @@ type Input struct {
 // Machine makes every decision of an action, and neither blocks nor reads a clock. One caller at a time runs
 // an action, with Begin and then Step until Finish; anyone may call Report meanwhile.
 //
-// Machine is exported for loops other than [Engine]. Like package board, it may change in any release, and so may
+// Machine is exported for loops other than [Engine]. Like package statustable, it may change in any release, and so may
 // [Command] and [Input] with their constants.
 type Machine struct {
-	board    *board.Board
+	table    *statustable.Table
 	protocol Protocol
 	policy   Policy
 	log      *zap.Logger
@@ -81,7 +81,7 @@ type run struct {
 	flawless bool
 	// cause says why the action ends before all its ranks have had their time. No round follows it.
 	cause cause
-	notes []board.Note
+	notes []statustable.Note
 }
 
 type cause string
@@ -95,9 +95,9 @@ const (
 )
 
 // NewMachine makes a machine for a board, from a checked config and the value of [TimeLimitVariable].
-func NewMachine(b *board.Board, config Config, timeLimit string) *Machine {
-	m := &Machine{board: b, protocol: config.Vocabulary(timeLimit), policy: config.Policy, log: config.Logger}
-	m.records, m.words = make([]record, b.World()), make([]board.Word, b.World())
+func NewMachine(b *statustable.Table, config Config, timeLimit string) *Machine {
+	m := &Machine{table: b, protocol: config.Vocabulary(timeLimit), policy: config.Policy, log: config.Logger}
+	m.records, m.words = make([]record, b.World()), make([]statustable.Word, b.World())
 	m.sequential.Machine, m.isolating.Machine = m, m
 	m.isolating.outages = map[int32]*outage{}
 	return m
@@ -106,13 +106,13 @@ func NewMachine(b *board.Board, config Config, timeLimit string) *Machine {
 // Begin starts an action, or refuses it and changes nothing. It keeps none of the action's slices.
 func (m *Machine) Begin(now time.Duration, a Action) error {
 	if int64(a.Op) >= int64(len(m.protocol.Ops)) {
-		return fault.Argument("op %d is not one of the protocol's %d", a.Op, len(m.protocol.Ops))
+		return errs.Argument("op %d is not one of the protocol's %d", a.Op, len(m.protocol.Ops))
 	}
 	if a.Limit < 0 || a.Limit > MaxLimit {
-		return fault.Argument("the action's limit is negative or above 30 days")
+		return errs.Argument("the action's limit is negative or above 30 days")
 	}
 	if a.LinkGrace < 0 || a.LinkGrace > MaxLimit {
-		return fault.Argument("the action's link grace is negative or above 30 days")
+		return errs.Argument("the action's link grace is negative or above 30 days")
 	}
 	if err := a.Policy.check(); err != nil {
 		return err
@@ -121,14 +121,14 @@ func (m *Machine) Begin(now time.Duration, a Action) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.flawless || !m.reload(a.Groups) {
-		entries, err := checkGroups(a.Groups, m.board.World())
+		entries, err := checkGroups(a.Groups, m.table.World())
 		if err != nil {
 			return err
 		}
 		m.load(a.Groups, entries)
 	}
 	m.closeEarlier(len(m.entries) > 0)
-	m.arm(m.board, a.SN)
+	m.arm(m.table, a.SN)
 
 	a.Groups = nil
 	a.Limit = cmp.Or(a.Limit, m.protocol.Ops[a.Op].Limit)
@@ -147,15 +147,15 @@ func (m *Machine) Begin(now time.Duration, a Action) error {
 // closeEarlier stops accepting first events for earlier actions. One that sends nothing leaves callbacks open.
 func (m *Machine) closeEarlier(callbacksToo bool) {
 	for _, rank := range m.unheard {
-		m.board.CloseReply(rank)
+		m.table.CloseReply(rank)
 		if callbacksToo {
-			m.board.CloseCallback(rank)
+			m.table.CloseCallback(rank)
 		}
 	}
 	if callbacksToo {
 		m.unheard = m.unheard[:0]
 	}
-	m.board.TakeNotes()
+	m.table.TakeNotes()
 }
 
 // Step says what to do next.
@@ -196,10 +196,10 @@ func (m *Machine) closeRound() (inHook int, succeeded bool) {
 	if m.flawless {
 		return 0, true
 	}
-	m.board.Watch(board.SettledReplies)
+	m.table.Watch(statustable.SettledReplies)
 	succeeded = m.cause == ""
 	for _, rank := range m.targets {
-		rec, word := &m.records[rank], m.board.Load(rank)
+		rec, word := &m.records[rank], m.table.Load(rank)
 		m.words[rank] = word
 		if word.InHook() {
 			inHook++
@@ -238,9 +238,9 @@ func (m *Machine) beginRetry() {
 	m.startWave()
 	for _, rank := range m.retried {
 		if m.protocol.SilentStatus != 0 {
-			m.board.ClearReply(rank, m.protocol.SilentStatus)
+			m.table.ClearReply(rank, m.protocol.SilentStatus)
 		}
-		m.board.ClearCallback(rank)
+		m.table.ClearCallback(rank)
 		m.records[rank].failures = 0
 		m.enlist(rank)
 	}
@@ -252,9 +252,9 @@ func (m *Machine) send() *Command {
 	return &m.command
 }
 
-// wait ends a pass over the words that began with board.Watch and found this many ranks wanting.
+// wait ends a pass over the words that began with statustable.Watch and found this many ranks wanting.
 func (m *Machine) wait(wanting int, until time.Duration) *Command {
-	m.board.Expect(wanting)
+	m.table.Expect(wanting)
 	m.command = Command{Kind: Wait, Until: until}
 	return &m.command
 }

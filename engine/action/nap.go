@@ -3,7 +3,7 @@ package action
 import (
 	"time"
 
-	"rankcall/engine/action/board"
+	"rankcall/engine/action/statustable"
 )
 
 // A nap lasts about as long as a healthy action in memory could.
@@ -20,10 +20,10 @@ func (m *Machine) nap(now time.Duration, ranks []int32) *Command {
 	if m.action.NoReply {
 		return nil
 	}
-	first, last := m.board.WatchBlock(board.SettledReplies|board.FirstFailures, ranks[len(ranks)-1])
+	first, last := m.table.WatchBlock(statustable.SettledReplies|statustable.FirstFailures, ranks[len(ranks)-1])
 	wanting, unheard := 0, false
 	for rank := first; rank <= last; rank++ {
-		if word := m.board.Load(rank); word.AwaitsReply() && !word.SendFailed() && !word.Lost() {
+		if word := m.table.Load(rank); word.AwaitsReply() && !word.SendFailed() && !word.Lost() {
 			wanting++
 			unheard = unheard || word.Unheard()
 		}

@@ -3,7 +3,7 @@ package action
 import (
 	"encoding/binary"
 
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 // Taken is what a send function writes over each rank that it has taken.
@@ -32,7 +32,7 @@ type Context struct {
 // ParseContext reads the 8 bytes in which MindIO's transport carries a context: int32 rank, uint16 sn, padding.
 func ParseContext(b []byte) (Context, error) {
 	if len(b) != 8 {
-		return Context{}, fault.Argument("a context has 8 bytes, not %d", len(b))
+		return Context{}, errs.Argument("a context has 8 bytes, not %d", len(b))
 	}
 	return Context{Rank: int32(binary.LittleEndian.Uint32(b)), SN: binary.LittleEndian.Uint16(b[4:])}, nil
 }

@@ -6,7 +6,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"rankcall/engine/action/board"
+	"rankcall/engine/action/statustable"
 )
 
 const (
@@ -26,8 +26,8 @@ const (
 // message is offered again and again, so a transport need not report the rank's return. The rank is lost once
 // an offer has failed at or after the end of its grace.
 type outage struct {
-	link      board.Link    // As the last link event left it.
-	since     time.Duration // The time of that event.
+	link      statustable.Link // As the last link event left it.
+	since     time.Duration    // The time of that event.
 	state     outageState
 	nextOffer time.Duration
 	// delivered is true if a copy of the message has left in this round, so that the rank may be running it.
@@ -43,7 +43,7 @@ const (
 )
 
 // awaitsLink reports that nothing shows the rank to have come back.
-func (o *outage) awaitsLink() bool { return o.link != board.LinkUp && o.state != offerMade }
+func (o *outage) awaitsLink() bool { return o.link != statustable.LinkUp && o.state != offerMade }
 
 // linkNews is what one survey has to log.
 type linkNews struct{ down, up, lost []int32 }
@@ -54,23 +54,23 @@ func (p *isolating) graceOf(o *outage) time.Duration {
 	switch {
 	case op.final:
 		grace = p.action.Limit
-	case o.link == board.LinkDownExitCertain && !op.background:
+	case o.link == statustable.LinkDownExitCertain && !op.background:
 		grace = exitGrace
-	case o.delivered && (o.link == board.LinkDownExitUnknown || o.link == board.LinkUp):
+	case o.delivered && (o.link == statustable.LinkDownExitUnknown || o.link == statustable.LinkUp):
 		grace = cmp.Or(op.longestRun, p.action.Limit)
 	}
 	grace = min(grace, cmp.Or(p.action.LinkGrace, Forever))
-	if o.link == board.LinkUp {
+	if o.link == statustable.LinkUp {
 		return max(grace, linkSetupTime)
 	}
 	return grace
 }
 
 // startOutage starts a rank's outage, or starts its grace again.
-func (p *isolating) startOutage(now time.Duration, rank int32, link board.Link) {
+func (p *isolating) startOutage(now time.Duration, rank int32, link statustable.Link) {
 	earlier := p.outages[rank]
 	o := &outage{link: link, since: now, nextOffer: now + refusalPause, delivered: earlier != nil && earlier.delivered}
-	if link == board.LinkUp {
+	if link == statustable.LinkUp {
 		o.nextOffer = now + linkSetupTime
 	}
 	p.outages[rank] = o
@@ -78,9 +78,9 @@ func (p *isolating) startOutage(now time.Duration, rank int32, link board.Link) 
 
 // takeLinkChange acts on the link event of a rank that has not answered.
 func (p *isolating) takeLinkChange(now time.Duration, rank int32, news *linkNews) {
-	link := p.board.TakeLinkChange(rank)
+	link := p.table.TakeLinkChange(rank)
 	p.startOutage(now, rank, link)
-	if link != board.LinkUp {
+	if link != statustable.LinkUp {
 		news.down = append(news.down, rank)
 		return
 	}
@@ -101,8 +101,8 @@ func (p *isolating) noteRefusal(now time.Duration, rank int32) {
 		}
 		return
 	}
-	link := p.board.Load(rank).Link()
-	mayReturn := link == board.LinkDownExitUnknown || link != board.LinkUp && p.protocol.Ops[p.action.Op].background
+	link := p.table.Load(rank).Link()
+	mayReturn := link == statustable.LinkDownExitUnknown || link != statustable.LinkUp && p.protocol.Ops[p.action.Op].background
 	if mayReturn && !p.action.NoReply {
 		p.startOutage(now, rank, link)
 	}
@@ -110,7 +110,7 @@ func (p *isolating) noteRefusal(now time.Duration, rank int32) {
 
 // followOutage gives up on a pending rank, or returns when it is to be offered the message again. If that time
 // has come, the caller must make the offer.
-func (p *isolating) followOutage(now time.Duration, rank int32, word board.Word, o *outage, news *linkNews) time.Duration {
+func (p *isolating) followOutage(now time.Duration, rank int32, word statustable.Word, o *outage, news *linkNews) time.Duration {
 	o.delivered = o.delivered || word.Sent()
 	graceEnds := o.since + p.graceOf(o)
 	if o.state == offerNotTaken || o.state == offerMade && word.SendFailed() {
@@ -128,14 +128,14 @@ func (p *isolating) followOutage(now time.Duration, rank int32, word board.Word,
 	if o.delivered && p.protocol.Ops[p.action.Op].background {
 		// A second run can do harm, so it is risked only when the rank would otherwise be given up.
 		lastChance := p.deadline - refusalPause
-		if o.link != board.LinkUp {
+		if o.link != statustable.LinkUp {
 			lastChance = min(lastChance, graceEnds)
 		}
 		due = max(due, lastChance)
 	}
 	if due <= now {
 		o.state = offerMade
-		p.board.ClearCallback(rank)
+		p.table.ClearCallback(rank)
 	}
 	return due
 }

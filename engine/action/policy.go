@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 // Policy says how an action treats ranks in trouble. The zero Policy stands for a default.
@@ -37,12 +37,12 @@ func ParsePolicy(text string) (Policy, error) {
 	if index := slices.Index(policyNames, name); index >= 0 {
 		return Policy(index), nil
 	}
-	return 0, fault.Argument("policy %.64q is not mindio, isolate or fail_fast", text)
+	return 0, errs.Argument("policy %.64q is not mindio, isolate or fail_fast", text)
 }
 
 func (p Policy) check() error {
 	if p < 0 || p > FailFast {
-		return fault.Argument("policy %d is not mindio (1), isolate (2) or fail_fast (3)", p)
+		return errs.Argument("policy %d is not mindio (1), isolate (2) or fail_fast (3)", p)
 	}
 	return nil
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 // Op is a kind of action: an index into a protocol's Ops.
@@ -61,19 +61,19 @@ type Parser func(message Message, preset Reply) Reply
 // checked returns a copy of p with its defaults filled in, or says which rule it breaks.
 func (p Protocol) checked() (Protocol, error) {
 	if len(p.Ops) < 1 || len(p.Ops) > MaxOps {
-		return Protocol{}, fault.Argument("a protocol has 1 to %d ops, not %d", MaxOps, len(p.Ops))
+		return Protocol{}, errs.Argument("a protocol has 1 to %d ops, not %d", MaxOps, len(p.Ops))
 	}
 	for op, spec := range p.Ops {
 		if spec.Limit <= 0 || spec.Limit > MaxLimit {
-			return Protocol{}, fault.Argument("the limit of op %d must be above 0 and at most 30 days", op)
+			return Protocol{}, errs.Argument("the limit of op %d must be above 0 and at most 30 days", op)
 		}
 	}
 	if p.MessageTypes < 0 || p.MessageTypes > MaxMessageTypes {
-		return Protocol{}, fault.Argument("a protocol has 1 to %d message types, not %d",
+		return Protocol{}, errs.Argument("a protocol has 1 to %d message types, not %d",
 			MaxMessageTypes, p.MessageTypes)
 	}
 	if p.SilentStatus < 0 {
-		return Protocol{}, fault.Argument("the silent status is negative: %d", p.SilentStatus)
+		return Protocol{}, errs.Argument("the silent status is negative: %d", p.SilentStatus)
 	}
 	p.Ops = slices.Clone(p.Ops)
 	p.MessageTypes = cmp.Or(p.MessageTypes, mindIOMessageTypes)

@@ -3,8 +3,8 @@ package action
 import (
 	"slices"
 
-	"rankcall/engine/action/board"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/action/statustable"
+	"rankcall/engine/internal/errs"
 )
 
 // record is what the machine alone knows of a rank. It means something only while the rank is a target.
@@ -29,11 +29,11 @@ func (r *record) entryUnsent() bool {
 // Ranks are offered in waves: a wave goes through the groups in order, and offers each group's enlisted ranks.
 // All slices are reused from one action to the next, so that an action like the last allocates nothing.
 type roster struct {
-	records []record     // By rank.
-	words   []board.Word // By rank: a copy of the board, as the verdict or the last report read it.
-	entries []int32      // The caller's lists, end to end.
-	ends    []int32      // Where each group ends in entries.
-	targets []int32      // The entries without repeats.
+	records []record           // By rank.
+	words   []statustable.Word // By rank: a copy of the board, as the verdict or the last report read it.
+	entries []int32            // The caller's lists, end to end.
+	ends    []int32            // Where each group ends in entries.
+	targets []int32            // The entries without repeats.
 
 	wave      uint64
 	nextGroup int  // The wave is over when this reaches len(ends).
@@ -55,13 +55,13 @@ func checkGroups(groups []Group, world int) (entries int, err error) {
 		entries += len(group.Ranks)
 	}
 	if len(groups) > MaxListed || entries > MaxListed {
-		return 0, fault.Argument("an action lists at most %d groups and as many ranks, not %d and %d",
+		return 0, errs.Argument("an action lists at most %d groups and as many ranks, not %d and %d",
 			MaxListed, len(groups), entries)
 	}
 	for index, group := range groups {
 		for _, rank := range group.Ranks {
 			if uint32(rank) >= uint32(world) {
-				return 0, fault.Argument("rank %d of group %d is outside the world of %d", rank, index, world)
+				return 0, errs.Argument("rank %d of group %d is outside the world of %d", rank, index, world)
 			}
 		}
 	}
@@ -127,8 +127,8 @@ func (r *roster) countSend(rank int32) {
 }
 
 // arm has the board await the targets' events.
-func (r *roster) arm(b *board.Board, sn uint16) {
-	r.armedRings = b.Rings()
+func (r *roster) arm(b *statustable.Table, sn uint16) {
+	r.armedRings = b.Wakeups()
 	r.anyLost = b.Arm(r.targets, sn)
 }
 
@@ -142,7 +142,7 @@ func (r *roster) startWave() {
 func (r *roster) enlist(rank int32) { r.records[rank].wave = r.wave }
 
 // leaveOutIfLost reports whether an entry that has yet to be sent must be left out, because its rank is lost.
-func (r *roster) leaveOutIfLost(b *board.Board, rank int32) bool {
+func (r *roster) leaveOutIfLost(b *statustable.Table, rank int32) bool {
 	lost := b.Load(rank).Lost()
 	if rec := &r.records[rank]; lost && rec.repeated && !rec.entryUnsent() {
 		rec.blame = StateLost
@@ -151,14 +151,14 @@ func (r *roster) leaveOutIfLost(b *board.Board, rank int32) bool {
 }
 
 // nextOffer fills r.offer with the wave's next group, less its lost ranks. It is false when the wave is over.
-func (r *roster) nextOffer(b *board.Board, sn uint16) bool {
+func (r *roster) nextOffer(b *statustable.Table, sn uint16) bool {
 	for r.nextGroup < len(r.ends) {
 		group := r.nextGroup
 		r.nextGroup++
 		listed := r.listed(group)
 		ranks := append(r.offer.Ranks[:0], listed...)
 		// Lost ranks are rare and ring the bell, which spares the first wave a look at each rank.
-		everyone := r.firstWave && !r.anyLost && r.armedRings == b.Rings()
+		everyone := r.firstWave && !r.anyLost && r.armedRings == b.Wakeups()
 		if !everyone {
 			ranks = slices.DeleteFunc(ranks, func(rank int32) bool {
 				return r.records[rank].wave != r.wave || r.leaveOutIfLost(b, rank)
@@ -204,7 +204,7 @@ func (r *roster) untaken(yield func(int32) bool) {
 }
 
 // dropLost takes lost ranks out of the last offer, and reports whether the send function had left one of them.
-func (r *roster) dropLost(b *board.Board) (untaken bool) {
+func (r *roster) dropLost(b *statustable.Table) (untaken bool) {
 	ranks, contexts, n := r.offer.Ranks, r.offer.Contexts, 0
 	for i, context := range contexts {
 		if b.Load(context.Rank).Lost() {

@@ -3,7 +3,7 @@ package action
 import (
 	"time"
 
-	"rankcall/engine/action/board"
+	"rankcall/engine/action/statustable"
 )
 
 // callbackGrace is how long a callback is awaited once its rank's reply has shown that the message arrived.
@@ -30,7 +30,7 @@ const (
 )
 
 func (s *sequential) begin(ranks []int32) {
-	s.board.Watch(0)
+	s.table.Watch(0)
 	s.ranks, s.phase, s.attempts = ranks, offering, 1
 }
 
@@ -61,7 +61,7 @@ func (s *sequential) enter(p phase, deadline time.Duration) { s.phase, s.deadlin
 func (s *sequential) giveUp(c cause) { s.phase, s.cause = over, c }
 
 func (s *sequential) offerGroup(now time.Duration) *Command {
-	if s.nextOffer(s.board, s.action.SN) {
+	if s.nextOffer(s.table, s.action.SN) {
 		return s.send()
 	}
 	s.enter(awaitingCallbacks, now+s.action.Limit)
@@ -69,8 +69,8 @@ func (s *sequential) offerGroup(now time.Duration) *Command {
 }
 
 func (s *sequential) pause(now time.Duration) *Command {
-	s.board.Watch(0)
-	if s.dropLost(s.board) && !s.anyUntaken() {
+	s.table.Watch(0)
+	if s.dropLost(s.table) && !s.anyUntaken() {
 		s.phase = offering // Only lost ranks stood in the way.
 		return nil
 	}
@@ -79,7 +79,7 @@ func (s *sequential) pause(now time.Duration) *Command {
 	}
 	if s.offer.Refusals == maxRefusals {
 		for rank := range s.untaken {
-			if rec := &s.records[rank]; rec.repeated || s.board.Load(rank).AwaitsCallback() {
+			if rec := &s.records[rank]; rec.repeated || s.table.Load(rank).AwaitsCallback() {
 				rec.blame = StateRefused
 			}
 		}
@@ -102,7 +102,7 @@ func (s *sequential) anyUntaken() bool {
 
 // isFlawless ends the round in one pass if all has gone well, as it mostly has.
 func (s *sequential) isFlawless() bool {
-	if s.flawless = s.board.CopyIfFlawless(s.words, s.targets); s.flawless {
+	if s.flawless = s.table.CopyIfAllOK(s.words, s.targets); s.flawless {
 		s.phase = over
 	}
 	return s.flawless
@@ -113,9 +113,9 @@ func (s *sequential) awaitCallbacks(now time.Duration) *Command {
 		return nil
 	}
 	if s.phase == inGrace {
-		s.board.Watch(board.FirstCallbacks)
+		s.table.Watch(statustable.FirstCallbacks)
 	} else {
-		s.board.Watch(board.FirstEvents)
+		s.table.Watch(statustable.FirstEvents)
 	}
 	missing, unheard, failed := s.countCallbacks()
 	switch {
@@ -132,8 +132,8 @@ func (s *sequential) awaitCallbacks(now time.Duration) *Command {
 		return s.wait(missing, s.deadline)
 	default:
 		for _, rank := range s.ranks {
-			if word := s.board.Load(rank); word.Answered() {
-				s.board.AssumeSent(rank)
+			if word := s.table.Load(rank); word.Answered() {
+				s.table.AssumeSent(rank)
 			}
 		}
 	}
@@ -141,7 +141,7 @@ func (s *sequential) awaitCallbacks(now time.Duration) *Command {
 }
 
 func (s *sequential) countCallbacks() (missing, unheard, failed int) {
-	b := s.board
+	b := s.table
 	for _, rank := range s.ranks {
 		switch word := b.Load(rank); {
 		case word.Sent() || word.Lost():
@@ -161,7 +161,7 @@ func (s *sequential) blameForLostCallbacks() {
 	for _, rank := range s.ranks {
 		if rec := &s.records[rank]; rec.blame != StatePending {
 			continue
-		} else if s.board.Load(rank).Sent() {
+		} else if s.table.Load(rank).Sent() {
 			rec.blame = StateSilent
 		} else {
 			rec.blame = StateUndelivered
@@ -177,11 +177,11 @@ func (s *sequential) endAttempt(now time.Duration, failed bool) {
 		}
 		return
 	}
-	s.board.Watch(0)
+	s.table.Watch(0)
 	s.startWave()
 	for _, rank := range s.ranks {
-		if word := s.board.Load(rank); word.SendFailed() && !word.Lost() {
-			s.board.ClearFailedCallback(rank)
+		if word := s.table.Load(rank); word.SendFailed() && !word.Lost() {
+			s.table.ClearFailedCallback(rank)
 			s.enlist(rank)
 			if s.attempts == maxAttempts {
 				s.records[rank].blame = StateUndelivered
@@ -200,8 +200,8 @@ func (s *sequential) awaitReplies(now time.Duration) *Command {
 	if s.isFlawless() {
 		return nil
 	}
-	b, wanting := s.board, 0
-	b.Watch(board.SettledReplies)
+	b, wanting := s.table, 0
+	b.Watch(statustable.SettledReplies)
 	for _, rank := range s.ranks {
 		if word := b.Load(rank); !word.Settled() && !word.Lost() {
 			wanting++

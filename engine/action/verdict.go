@@ -7,22 +7,22 @@ import (
 
 	"go.uber.org/zap"
 
-	"rankcall/engine/action/board"
+	"rankcall/engine/action/statustable"
 )
 
 // decided reports that a rank has answered, and not with the status that leaves it silent.
-func (m *Machine) decided(word board.Word) bool {
+func (m *Machine) decided(word statustable.Word) bool {
 	return word.Answered() && (word.Status() == 0 || word.Status() != m.protocol.SilentStatus)
 }
 
-func (m *Machine) succeeded(word board.Word) bool {
+func (m *Machine) succeeded(word statustable.Word) bool {
 	if m.action.NoReply {
 		return word.Sent() || word.Answered() && m.action.Policy != MindIO
 	}
 	return word.Answered() && word.Status() == 0
 }
 
-func (m *Machine) stateOf(rec *record, word board.Word) State {
+func (m *Machine) stateOf(rec *record, word statustable.Word) State {
 	switch {
 	case rec.entryUnsent():
 		return rec.blame
@@ -39,7 +39,7 @@ func (m *Machine) stateOf(rec *record, word board.Word) State {
 
 // finish ends the action on the words that closeRound copied.
 func (m *Machine) finish(now time.Duration, succeeded bool) *Command {
-	m.board.Watch(0)
+	m.table.Watch(0)
 	m.elapsed = now - m.started
 	if !m.flawless {
 		m.unheard = append(m.unheard, m.targets...)
@@ -89,7 +89,7 @@ func (m *Machine) assignBlame() []int32 {
 }
 
 // lastState is what becomes of a rank that is still pending when its action ends.
-func (m *Machine) lastState(sends uint32, word board.Word) State {
+func (m *Machine) lastState(sends uint32, word statustable.Word) State {
 	switch {
 	case sends == 0:
 		return StateNotSent
@@ -147,12 +147,12 @@ func (m *Machine) report(now time.Duration) *Report {
 	if m.result == ResultRunning {
 		r.Elapsed = max(now-m.started, 0)
 		for _, rank := range m.targets {
-			m.words[rank] = m.board.Load(rank)
+			m.words[rank] = m.table.Load(rank)
 		}
 	}
 	// After the words, so that every settled reply has its note.
-	m.notes = append(m.notes, m.board.TakeNotes()...)
-	notes := make(map[int32]*board.Note, len(m.notes))
+	m.notes = append(m.notes, m.table.TakeNotes()...)
+	notes := make(map[int32]*statustable.Note, len(m.notes))
 	for i, note := range m.notes {
 		if word := m.words[note.Rank]; word.Answered() && word.SameReply(note.Word) {
 			notes[note.Rank] = &m.notes[i]
@@ -164,7 +164,7 @@ func (m *Machine) report(now time.Duration) *Report {
 		line := RankReport{Rank: rank, State: m.stateOf(rec, word), Status: NoStatus, Sends: m.sendsOf(i)}
 		if word.Answered() {
 			line.Status = word.Status()
-			line.ReplyTime = min(max(m.board.RepliedAt(rank)-m.started, 0), r.Elapsed)
+			line.ReplyTime = min(max(m.table.RepliedAt(rank)-m.started, 0), r.Elapsed)
 		}
 		if note := notes[rank]; note != nil {
 			line.Data, line.ErrorText = note.Data, note.Text

@@ -14,7 +14,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/internal/brpc"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/mesh"
 	"rankcall/engine/transport"
 )
@@ -62,14 +62,14 @@ func (b *Bus) Init(rank int, table []string, address string) error {
 		return action.ErrClosed
 	}
 	if b.IsInit() {
-		return fault.State("the bus is initialised already")
+		return errs.State("the bus is initialised already")
 	}
 	m, err := mesh.New(rank, table, b.settings)
 	if err != nil {
 		return err
 	}
 	if address = strings.TrimSpace(address); address != "" && address != m.Table[rank] {
-		return fault.Argument("the address is %q, but the table has %q for rank %d", address, m.Table[rank], rank)
+		return errs.Argument("the address is %q, but the table has %q for rank %d", address, m.Table[rank], rank)
 	}
 	if err := m.Listen(map[brpc.Method]brpc.Handler{messageMethod: b.carrier.serve}); err != nil {
 		return err
@@ -85,7 +85,7 @@ func (b *Bus) initialised() (*mesh.Mesh, error) {
 	if m := b.mesh.Load(); m != nil {
 		return m, nil
 	}
-	return nil, fault.State("the bus has not been initialised")
+	return nil, errs.State("the bus has not been initialised")
 }
 
 // Send returns once the message is in its interceptor's queue, and waits while that has no room. After an error of

@@ -7,7 +7,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/internal/brpc"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/monitor"
 	"rankcall/engine/internal/pb"
 	"rankcall/engine/transport"
@@ -56,7 +56,7 @@ func (b *Bus) AddInterceptor(id int64) error {
 	case c.closed:
 		return action.ErrClosed
 	case c.queues[id] != nil:
-		return fault.Argument("this rank has an interceptor %d already", id)
+		return errs.Argument("this rank has an interceptor %d already", id)
 	}
 	c.queues[id] = new(queue)
 	return nil
@@ -104,7 +104,7 @@ func (c *carrier) find(interceptor int64) (*queue, error) {
 	if q := c.queues[interceptor]; q != nil {
 		return q, nil
 	}
-	return nil, fault.Argument("there is no interceptor %d", interceptor)
+	return nil, errs.Argument("there is no interceptor %d", interceptor)
 }
 
 // take is called with the lock.
@@ -143,7 +143,7 @@ func (q *queue) accept(limit int) {
 
 func (c *carrier) put(message *Message, size int, request *brpc.Request) (err error) {
 	if message.Control {
-		return fault.Argument("a control message is not for an interceptor")
+		return errs.Argument("a control message is not for an interceptor")
 	}
 	size += entryOverhead * (1 + len(message.Vars))
 	c.mu.Change(func() {

@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"rankcall/engine/internal/brpc"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/pb"
 	"rankcall/engine/internal/stensor"
 )
@@ -86,10 +86,10 @@ type Var struct {
 // marshal refuses a message that is malformed or past the limit.
 func (m *Message) marshal(settings *brpc.Settings) (*brpc.Body, error) {
 	if m.Type < 0 || m.Type > StartLoop {
-		return nil, fault.Argument("%d is not a message type", m.Type)
+		return nil, errs.Argument("%d is not a message type", m.Type)
 	}
 	if len(m.Vars) > MaxVars {
-		return nil, fault.Argument("the message has %d variables, and the limit is %d", len(m.Vars), MaxVars)
+		return nil, errs.Argument("the message has %d variables, and the limit is %d", len(m.Vars), MaxVars)
 	}
 	out := pb.BusMessage{SrcId: &m.SrcID, DstId: &m.DstID, Type: new(int32(cmp.Or(m.Type, Reset))), ScopeIdx: &m.ScopeIdx}
 	if m.Control {
@@ -102,7 +102,7 @@ func (m *Message) marshal(settings *brpc.Settings) (*brpc.Body, error) {
 	for _, v := range m.Vars {
 		head := stensor.Head{Type: int32(v.Type), Shape: v.Shape, LoD: v.LoD}
 		if err := head.Check(len(v.Data)); err != nil {
-			return nil, fault.Argument("the variable %q: %v", v.Name, err)
+			return nil, errs.Argument("the variable %q: %v", v.Name, err)
 		}
 		if size += len(v.Data); size > settings.MaxBodySize {
 			return nil, settings.CheckSize(size)

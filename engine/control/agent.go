@@ -13,7 +13,7 @@ import (
 	"rankcall/engine/action"
 	"rankcall/engine/control/mindio"
 	"rankcall/engine/internal/acclink"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 const (
@@ -306,7 +306,7 @@ func (a *agent) setProgress(step int64, phase string) {
 
 func (a *agent) raiseFault(text string) error {
 	if len(a.faults) >= maxUnsentFaults || len(a.outbox) >= maxOutbox-maxUnsentFaults {
-		return fault.State("earlier faults have yet to reach the controller")
+		return errs.State("earlier faults have yet to reach the controller")
 	}
 	a.faults = append(a.faults, cmp.Or(cut(text, MaxText), "fault"))
 	if a.joined {

@@ -146,7 +146,7 @@ func (h *hub) cancel() {
 
 // advance steps the running action if an event has rung the bell or its wait was over by asOf.
 func (h *hub) advance(asOf time.Duration) {
-	if c := h.call; c != nil && (c.rings != h.board.Rings() || asOf >= c.until) {
+	if c := h.call; c != nil && (c.rings != h.table.Wakeups() || asOf >= c.until) {
 		h.step()
 	}
 }
@@ -154,12 +154,12 @@ func (h *hub) advance(asOf time.Duration) {
 // step runs the machine until it waits or finishes.
 func (h *hub) step() {
 	for c := h.call; ; {
-		c.rings = h.board.Rings()
+		c.rings = h.table.Wakeups()
 		switch command := h.machine.Step(action.Input{Now: h.clock.now(), Cancelled: c.cancelled}); command.Kind {
 		case action.Send:
 			h.offerAll(command.Offer)
 		case action.Wait:
-			if c.until = command.Until; c.rings == h.board.Rings() {
+			if c.until = command.Until; c.rings == h.table.Wakeups() {
 				return
 			}
 		case action.Finish:
@@ -236,7 +236,7 @@ func (h *hub) offer(rank int32, group int) {
 // resume sends the running action again to a rank that has reconnected, since the request or its reply may have
 // gone down with the old link. The rank answers a repeat without running it.
 func (h *hub) resume(rank int32) {
-	m, word := &h.members[rank], h.board.Load(rank)
+	m, word := &h.members[rank], h.table.Load(rank)
 	if h.call != nil && m.serial == h.serial && !word.Lost() && (m.owed || !h.call.noReply && !word.Answered()) {
 		h.deliver(rank)
 	}

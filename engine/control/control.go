@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"rankcall/engine/internal/acclink"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 // Limits. Input past one is refused with [action.ErrArgument].
@@ -37,7 +37,7 @@ var (
 
 func checkName(what, name string) error {
 	if len(name) > MaxName {
-		return fault.Argument("the %s has %d bytes, and the limit is %d", what, len(name), MaxName)
+		return errs.Argument("the %s has %d bytes, and the limit is %d", what, len(name), MaxName)
 	}
 	return nil
 }

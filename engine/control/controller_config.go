@@ -7,7 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"rankcall/engine/action"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/mtls"
 )
 
@@ -72,7 +72,7 @@ func (c ControllerConfig) checked() (ControllerConfig, error) {
 
 func checkDuration(what string, d, least time.Duration) error {
 	if d < least || d > action.MaxLimit {
-		return fault.Argument("the %s must be from %v to 30 days, not %v", what, least, d)
+		return errs.Argument("the %s must be from %v to 30 days, not %v", what, least, d)
 	}
 	return nil
 }

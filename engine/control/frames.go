@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"rankcall/engine/action"
-	"rankcall/engine/action/board"
+	"rankcall/engine/action/statustable"
 	"rankcall/engine/control/mindio"
 	"rankcall/engine/internal/acclink"
 )
@@ -166,13 +166,13 @@ func (h *hub) receiveAnswer(rank int32, a answer) error {
 	if h.call == nil || m.serial != h.serial || a.serial != h.serial {
 		return nil
 	}
-	outcome, word := h.board.Reply(rank, uint16(h.serial), a.status, h.clock.now())
-	if outcome == board.First {
+	outcome, word := h.table.Reply(rank, uint16(h.serial), a.status, h.clock.now())
+	if outcome == statustable.First {
 		m.recalled = a.source == recalled
 		if len(a.data) > 0 || a.text != "" {
-			h.board.Attach(board.Note{Rank: rank, Word: word, Data: bytes.Clone(a.data), Text: a.text})
+			h.table.Attach(statustable.Note{Rank: rank, Word: word, Data: bytes.Clone(a.data), Text: a.text})
 		}
-		h.board.Settle(rank, word)
+		h.table.Settle(rank, word)
 	}
 	return nil
 }

@@ -7,7 +7,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/control/mindio"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 // Request is an action as a worker gets it.
@@ -53,7 +53,7 @@ func (w *Worker) Receive(name string, receiver Receiver) error {
 		return err
 	}
 	if name == "" || receiver == nil {
-		return fault.Argument("a handler needs a name and a function")
+		return errs.Argument("a handler needs a name and a function")
 	}
 	if op, isOp := strings.CutPrefix(name, MindIOPrefix); isOp {
 		info, err := mindio.ParseOp(op)

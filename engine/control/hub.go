@@ -8,7 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"rankcall/engine/action"
-	"rankcall/engine/action/board"
+	"rankcall/engine/action/statustable"
 	"rankcall/engine/internal/acclink"
 )
 
@@ -44,10 +44,10 @@ type hub struct {
 	rejected      map[rejection]bool
 	rejectedUntil time.Duration
 
-	board   *board.Board
+	table   *statustable.Table
 	machine *action.Machine
 	// callback is the board's. Tests count its calls.
-	callback func(rank int32, sn uint16, result int32) board.Outcome
+	callback func(rank int32, sn uint16, result int32) statustable.Outcome
 	repairID int32  // Of the last op that had one.
 	serial   uint64 // Of the last action.
 	call     *call  // Nil between actions.
@@ -66,13 +66,13 @@ func newHub(config ControllerConfig, incarnation string, startedAt time.Time, no
 		succession:  succession{role: RoleWaiting, startedAt: startedAt},
 		members:     make([]member, config.WorldSize),
 		events:      eventQueue{room: 1<<20 + 4*eventSize*config.WorldSize},
-		board:       board.New(config.WorldSize),
+		table:       statustable.New(config.WorldSize),
 	}
-	h.callback = h.board.Callback
-	h.machine = action.NewMachine(h.board, action.Config{Protocol: protocol(config.Timeout), Policy: config.Policy, Logger: h.log}, "")
+	h.callback = h.table.Callback
+	h.machine = action.NewMachine(h.table, action.Config{Protocol: protocol(config.Timeout), Policy: config.Policy, Logger: h.log}, "")
 	for rank := range int32(config.WorldSize) {
 		h.everyone = append(h.everyone, rank)
-		h.board.DeclareLost(rank) // Until it joins.
+		h.table.DeclareLost(rank) // Until it joins.
 	}
 	return h
 }

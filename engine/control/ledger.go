@@ -4,7 +4,7 @@ import (
 	"slices"
 	"unique"
 
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 // ledger is the hub's copy of one rank's history, the id last asked for at the end.
@@ -79,14 +79,14 @@ func (h *hub) checkReuse(c *call) error {
 		for _, rank := range group.Ranks {
 			if earlier, known := h.members[rank].ledger.find(c.id); known {
 				if err := earlier.conflict(c.messages[i].deed); err != nil {
-					return fault.Argument("%v, on rank %d", err, rank)
+					return errs.Argument("%v, on rank %d", err, rank)
 				}
 			}
 		}
 	}
 	first, known := h.firstDeed(c.id)
 	if known && first.name != c.messages[0].deed.name {
-		return fault.Argument("%v", first.conflict(c.messages[0].deed))
+		return errs.Argument("%v", first.conflict(c.messages[0].deed))
 	}
 	c.called, c.origin = first.called, first.origin
 	return nil

@@ -96,7 +96,7 @@ func (h *hub) admit(p *peer, who *introduction, restarted bool) {
 		h.lookAgain(now)
 	}
 	h.present++
-	h.board.DeclareBack(p.rank)
+	h.table.DeclareBack(p.rank)
 	if before == Absent {
 		h.rear.since = now // The others have been waiting for it.
 		h.events.push(Event{Kind: EventJoined, Rank: p.rank})
@@ -128,7 +128,7 @@ func (h *hub) release(rank int32, cause string) {
 	h.replacePeer(m, nil)
 	m.presence, m.cause = Lost, cause
 	h.present--
-	h.board.DeclareLost(rank)
+	h.table.DeclareLost(rank)
 	h.payCallback(rank, false)
 }
 

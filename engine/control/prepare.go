@@ -9,7 +9,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/control/mindio"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 // prepare checks a call, and changes nothing.
@@ -20,13 +20,13 @@ func (h *hub) prepare(c Call, serial uint64) (*call, error) {
 	}
 	switch {
 	case !utf8.ValidString(c.ID):
-		return nil, fault.Argument("the action's id is not UTF-8")
+		return nil, errs.Argument("the action's id is not UTF-8")
 	case len(c.Groups) == 0:
-		return nil, fault.Argument("an action needs at least one group")
+		return nil, errs.Argument("an action needs at least one group")
 	case strings.HasPrefix(c.Name, MindIOPrefix):
-		return nil, fault.Argument("names that begin with %q stand for MindIO's ops", MindIOPrefix)
+		return nil, errs.Argument("names that begin with %q stand for MindIO's ops", MindIOPrefix)
 	case c.Name == "" && c.Groups[0].MindIO == nil:
-		return nil, fault.Argument("an action needs a name or one of MindIO's ops")
+		return nil, errs.Argument("an action needs a name or one of MindIO's ops")
 	case c.Name == "":
 		info, _ := mindio.Describe(c.Groups[0].MindIO.Op)
 		next.name, next.op, next.noReply = info.Name, info.Op, info.ReplyType == 0
@@ -62,10 +62,10 @@ func (h *hub) addGroup(c *call, g Group, serial uint64) (err error) {
 	m := message{deed: deed{id: c.id, name: c.name}, payload: g.Payload}
 	switch {
 	case c.op == opNamed && g.MindIO != nil:
-		return fault.Argument("a named action takes a payload, not a MindIO request")
+		return errs.Argument("a named action takes a payload, not a MindIO request")
 	case c.op == opNamed:
 	case g.MindIO == nil || len(g.Payload) > 0:
-		return fault.Argument("one of MindIO's ops takes a MindIO request, not a payload")
+		return errs.Argument("one of MindIO's ops takes a MindIO request, not a payload")
 	default:
 		if c.id != "" {
 			serial = 0 // A repeat must have the same bytes.
@@ -76,11 +76,11 @@ func (h *hub) addGroup(c *call, g Group, serial uint64) (err error) {
 			return err
 		}
 		if info.Op != c.op {
-			return fault.Argument("its op is %s, and the first group's is %s", info.Name, c.name)
+			return errs.Argument("its op is %s, and the first group's is %s", info.Name, c.name)
 		}
 	}
 	if len(m.payload) > MaxPayload {
-		return fault.Argument("the payload has %d bytes, and the limit is %d", len(m.payload), MaxPayload)
+		return errs.Argument("the payload has %d bytes, and the limit is %d", len(m.payload), MaxPayload)
 	}
 	if c.id != "" {
 		m.deed.digest = digestOf(m.payload)
@@ -106,16 +106,16 @@ func (h *hub) checkRanks(groups []Group, beyondProcessors string) error {
 	for i, group := range groups {
 		for _, rank := range h.ranksOf(group) {
 			if rank < 0 || int(rank) >= len(h.members) {
-				return fault.Argument("rank %d of group %d is outside the world of %d", rank, i, len(h.members))
+				return errs.Argument("rank %d of group %d is outside the world of %d", rank, i, len(h.members))
 			}
 			if m := &h.members[rank]; beyondProcessors != "" && m.who == nil && m.isPresent() {
-				return fault.State("rank %d is a MindIO processor, which %s", rank, beyondProcessors)
+				return errs.State("rank %d is a MindIO processor, which %s", rank, beyondProcessors)
 			}
 			if len(groups) == 1 {
 				continue
 			}
 			if other, seen := groupOf[rank]; seen && other != i {
-				return fault.Argument("rank %d is in groups %d and %d", rank, other, i)
+				return errs.Argument("rank %d is in groups %d and %d", rank, other, i)
 			}
 			groupOf[rank] = i
 		}

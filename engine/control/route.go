@@ -9,7 +9,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"rankcall/engine/internal/endpoint"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 // MaxAddresses is how many controllers a worker may be given.
@@ -34,11 +34,11 @@ func parseAddresses(list string, mayExpose bool) (addresses []string, err error)
 			return nil, err
 		}
 		if addresses = append(addresses, address); len(addresses) > MaxAddresses {
-			return nil, fault.Argument("a worker takes at most %d addresses", MaxAddresses)
+			return nil, errs.Argument("a worker takes at most %d addresses", MaxAddresses)
 		}
 	}
 	if addresses == nil {
-		return nil, fault.Argument("a worker needs an address such as 127.0.0.1:29600, not %q", list)
+		return nil, errs.Argument("a worker needs an address such as 127.0.0.1:29600, not %q", list)
 	}
 	return addresses, nil
 }

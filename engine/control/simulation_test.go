@@ -13,7 +13,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"rankcall/engine/action"
-	"rankcall/engine/action/board"
+	"rankcall/engine/action/statustable"
 	"rankcall/engine/control/mindio"
 	"rankcall/engine/internal/acclink"
 )
@@ -46,9 +46,9 @@ func (s *simulation) startController(config ControllerConfig) {
 	config, err := config.checked()
 	require.NoError(s.t, err)
 	s.hub = newHub(config, rand.Text(), time.Unix(1e9, 0), func() time.Duration { return s.now })
-	s.hub.callback = func(rank int32, sn uint16, result int32) board.Outcome {
+	s.hub.callback = func(rank int32, sn uint16, result int32) statustable.Outcome {
 		s.callbacks = append(s.callbacks, callbackMade{rank, sn, action.SendResult(result)})
-		return s.hub.board.Callback(rank, sn, result)
+		return s.hub.table.Callback(rank, sn, result)
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 	"rankcall/engine/action"
 	"rankcall/engine/control/mindio"
 	"rankcall/engine/internal/endpoint"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/mtls"
 )
 
@@ -64,7 +64,7 @@ type Worker struct {
 // NewWorker makes a worker. Give it its handlers, then start it.
 func NewWorker(config WorkerConfig) (*Worker, error) {
 	if config.Rank < 0 || config.Rank >= action.MaxWorld {
-		return nil, fault.Argument("a rank is from 0 to %d, not %d", action.MaxWorld-1, config.Rank)
+		return nil, errs.Argument("a rank is from 0 to %d, not %d", action.MaxWorld-1, config.Rank)
 	}
 	log := cmp.Or(config.Logger, zap.NewNop()).WithLazy(zap.Int32("rank", config.Rank))
 	security, err := endpoint.NewSecurity(config.TLS, config.Insecure, log)
@@ -106,7 +106,7 @@ func (w *Worker) Start() error {
 		return context.Cause(w.ctx)
 	}
 	if w.started {
-		return fault.State("the worker has been started already")
+		return errs.State("the worker has been started already")
 	}
 	w.started = true
 	w.linked.Go(w.stayConnected)
@@ -148,7 +148,7 @@ func (w *Worker) Err() error { return context.Cause(w.ctx) }
 // SetProgress says where the training loop is. The next heartbeat carries it.
 func (w *Worker) SetProgress(step int64, phase string) error {
 	if step < 0 {
-		return fault.Argument("the step is negative: %d", step)
+		return errs.Argument("the step is negative: %d", step)
 	}
 	if err := checkName("phase", phase); err != nil {
 		return err

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"rankcall/engine/internal/endpoint"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 // NetType is DGL's name for this transport.
@@ -38,10 +38,10 @@ type Config struct {
 
 func (c Config) checked() (Config, error) {
 	if c.QueueSize < 0 || c.QueueSize > 1<<50 {
-		return c, fault.Argument("the queue size is from 1 byte to 1 PiB, not %d", c.QueueSize)
+		return c, errs.Argument("the queue size is from 1 byte to 1 PiB, not %d", c.QueueSize)
 	}
 	if c.MaxThreadCount < 0 {
-		return c, fault.Argument("the thread count is negative: %d", c.MaxThreadCount)
+		return c, errs.Argument("the thread count is negative: %d", c.MaxThreadCount)
 	}
 	c.QueueSize, c.Memory = cmp.Or(c.QueueSize, DefaultQueueSize), cmp.Or[Memory](c.Memory, heap{})
 	return c, nil
@@ -56,7 +56,7 @@ func parseAddress(address string) (string, error) {
 		hostPort = hostPort[len(scheme):]
 	}
 	if strings.Contains(hostPort, "/") || endpoint.Check(hostPort, true) != nil {
-		return "", fault.Argument("%q is not an address such as tcp://127.0.0.1:30050, tcp://[::1]:30050 or tcp://host:30050", address)
+		return "", errs.Argument("%q is not an address such as tcp://127.0.0.1:30050, tcp://[::1]:30050 or tcp://host:30050", address)
 	}
 	return hostPort, nil
 }

@@ -7,7 +7,7 @@ import (
 	"math/bits"
 	"slices"
 
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/fields"
 )
 
@@ -80,7 +80,7 @@ type frame [][]byte
 // frames checks a message and gives its header frame, then one for each tensor that has bytes.
 func (m *Message) frames() ([]frame, error) {
 	if len(m.Tensors) > MaxTensors {
-		return nil, fault.Argument("the message has %d tensors, and the limit is %d", len(m.Tensors), MaxTensors)
+		return nil, errs.Argument("the message has %d tensors, and the limit is %d", len(m.Tensors), MaxTensors)
 	}
 	room := new(struct { // One allocation holds all that a message without tensors needs.
 		frames [1]frame
@@ -101,7 +101,7 @@ func (m *Message) frames() ([]frame, error) {
 			err = t.mismatch(size, int64(len(t.Data)))
 		}
 		if err != nil {
-			return nil, fault.Argument("tensor %d: %v", i, err)
+			return nil, errs.Argument("tensor %d: %v", i, err)
 		}
 		b = le.AppendUint16(append(le.AppendUint32(b, uint32(len(t.Shape))), byte(t.Code), t.Bits), 1)
 		for _, n := range t.Shape {

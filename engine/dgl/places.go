@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"rankcall/engine/internal/endpoint"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/monitor"
 )
 
@@ -27,7 +27,7 @@ func (r *Receiver) Listen(address string, senders int) error {
 		return err
 	}
 	if senders < 1 || senders > MaxPeers {
-		return fault.Argument("a receiver has from 1 to %d senders, not %d", MaxPeers, senders)
+		return errs.Argument("a receiver has from 1 to %d senders, not %d", MaxPeers, senders)
 	}
 	r.binding.Lock()
 	defer r.binding.Unlock()
@@ -67,7 +67,7 @@ func (r *Receiver) boundTo(hostPort string, senders int) (bool, error) {
 	case len(r.inboxes) == senders && (hostPort == r.asked || hostPort == r.listener.Addr().String()):
 		return true, nil
 	default:
-		return false, fault.State("the receiver is at %s for %d senders", r.asked, len(r.inboxes))
+		return false, errs.State("the receiver is at %s for %d senders", r.asked, len(r.inboxes))
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/internal/endpoint"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/monitor"
 )
 
@@ -113,11 +113,11 @@ func (r *Receiver) look(from *int, asMessage bool) delivery {
 	case r.closed:
 		return delivery{sender: -1, err: ErrClosed}
 	case r.listener == nil:
-		return delivery{sender: -1, err: fault.State("the receiver is not listening")}
+		return delivery{sender: -1, err: errs.State("the receiver is not listening")}
 	case from == anySender:
 		return r.lookAtAll(asMessage)
 	case *from < 0 || *from >= len(r.inboxes):
-		return delivery{sender: -1, err: fault.Argument("sender %d is not one of the %d", *from, len(r.inboxes))}
+		return delivery{sender: -1, err: errs.Argument("sender %d is not one of the %d", *from, len(r.inboxes))}
 	}
 	in := &r.inboxes[*from]
 	d := r.lookAt(in, asMessage)

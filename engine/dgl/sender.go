@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"rankcall/engine/action"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/monitor"
 )
 
@@ -104,9 +104,9 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 	case s.ending:
 		return ErrClosed
 	case o == nil:
-		return fault.Argument("no receiver has the id %d", id)
+		return errs.Argument("no receiver has the id %d", id)
 	case o.conn == nil:
-		return fault.State("receiver %d is not connected", id)
+		return errs.State("receiver %d is not connected", id)
 	}
 	hasRoom := s.mu.Await(ctx, func() bool {
 		b, wanted := o.budget, o.budget.promised+size

@@ -9,7 +9,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"rankcall/engine/internal/endpoint"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/monitor"
 )
 
@@ -32,11 +32,11 @@ func (s *Sender) ConnectReceiver(address string, id int) error {
 	case s.ending:
 		return ErrClosed
 	case id < 0:
-		return fault.Argument("the receiver's id is negative: %d", id)
+		return errs.Argument("the receiver's id is negative: %d", id)
 	case old == nil && len(s.outboxes) == MaxPeers:
-		return fault.Argument("a sender has at most %d receivers", MaxPeers)
+		return errs.Argument("a sender has at most %d receivers", MaxPeers)
 	case old != nil && (old.dialling || old.conn != nil) && old.address != hostPort:
-		return fault.State("receiver %d has been dialled at %s", id, old.address)
+		return errs.State("receiver %d has been dialled at %s", id, old.address)
 	case old != nil && old.address == hostPort:
 		return nil
 	}
@@ -56,7 +56,7 @@ func (s *Sender) ConnectReceiver(address string, id int) error {
 // the next call waits for that.
 func (s *Sender) ConnectReceiverFinalize(ctx context.Context, tries int) error {
 	if tries < 1 {
-		return fault.Argument("it takes at least one try, not %d", tries)
+		return errs.Argument("it takes at least one try, not %d", tries)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

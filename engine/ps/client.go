@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"rankcall/engine/internal/brpc"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/monitor"
 	"rankcall/engine/transport"
 )
@@ -58,9 +58,9 @@ func NewClient(config ClientConfig) (c *Client, err error) {
 	case config.Tables == nil:
 		return nil, errNoTables
 	case len(config.Servers) == 0:
-		return nil, fault.Argument("there are no servers")
+		return nil, errs.Argument("there are no servers")
 	case config.ID < 0 || config.ID >= transport.MaxPeers:
-		return nil, fault.Argument("the id of a client is from 0 to %d, not %d", transport.MaxPeers-1, config.ID)
+		return nil, errs.Argument("the id of a client is from 0 to %d, not %d", transport.MaxPeers-1, config.ID)
 	}
 	c = &Client{tables: config.Tables, id: int32(config.ID), pushes: map[*Future]struct{}{}}
 	config.ConnectTimeout, config.CallTimeout = cmp.Or(config.ConnectTimeout, 10*time.Second), cmp.Or(config.CallTimeout, 500*time.Second)
@@ -88,7 +88,7 @@ func dialAll(role string, addresses []string, settings *brpc.Settings) (clients 
 		return nil, err
 	}
 	if absent := slices.Index(addresses, ""); absent >= 0 {
-		return nil, fault.Argument("%s %d has no address", role, absent)
+		return nil, errs.Argument("%s %d has no address", role, absent)
 	}
 	for id, address := range addresses {
 		clients = append(clients, brpc.NewClient(brpc.Peer{Role: role, ID: id, Address: address}, settings))

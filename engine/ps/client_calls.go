@@ -64,15 +64,15 @@ func (c *Client) start(ctx context.Context, cmd command, calls []call) *Future {
 
 // gather starts calls, and calls end when the last has ended.
 func gather(ctx context.Context, options brpc.Call, calls []call, end func(error)) {
-	errs := make(transport.PeerErrors, len(calls))
+	failures := make(transport.PeerErrors, len(calls))
 	var left atomic.Int64
 	left.Store(int64(len(calls)) + 1)
 	finish := func() {
 		if left.Add(-1) > 0 {
 			return
 		}
-		if errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil }); len(errs) > 0 {
-			end(errs)
+		if failures = slices.DeleteFunc(failures, func(err error) bool { return err == nil }); len(failures) > 0 {
+			end(failures)
 		} else {
 			end(nil)
 		}
@@ -80,8 +80,8 @@ func gather(ctx context.Context, options brpc.Call, calls []call, end func(error
 	for i, each := range calls {
 		started := options
 		started.Body, started.Done = each.body, func(reply *brpc.Body, err error) {
-			if errs[i] = err; err == nil {
-				errs[i] = each.read(reply)
+			if failures[i] = err; err == nil {
+				failures[i] = each.read(reply)
 			}
 			finish()
 		}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"strconv"
 
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/fields"
 	"rankcall/engine/internal/pb"
 	"rankcall/engine/ps/internal/table"
@@ -15,7 +15,7 @@ import (
 // Later calls do not wait for it.
 func (c *Client) Barrier(ctx context.Context, id uint32, kind BarrierType) *Future {
 	if kind < SendBarrier || kind > Leave {
-		return failed(fault.Argument("the type of a barrier is 0, 1 or 2, not %d", kind))
+		return failed(errs.Argument("the type of a barrier is 0, 1 or 2, not %d", kind))
 	}
 	return c.tellTable(ctx, c.request(barrier, id, []byte(strconv.Itoa(int(kind)))), nil, table.BarrierKind)
 }
@@ -23,7 +23,7 @@ func (c *Client) Barrier(ctx context.Context, id uint32, kind BarrierType) *Futu
 // PushGlobalStep adds to the table's sum on every server.
 func (c *Client) PushGlobalStep(ctx context.Context, id uint32, steps int64) *Future {
 	if steps < 0 {
-		return failed(fault.Argument("the steps are negative: %d", steps))
+		return failed(errs.Argument("the steps are negative: %d", steps))
 	}
 	request := c.request(pushGlobalStep, id)
 	request.Data = append(countParam(1), fields.BytesOf([]uint64{uint64(steps)})...)

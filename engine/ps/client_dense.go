@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/fields"
 	"rankcall/engine/internal/pb"
 	"rankcall/engine/ps/internal/table"
@@ -35,7 +35,7 @@ func (c *Client) denseTable(id uint32, all regions) (*table.Spec, error) {
 		size += len(region)
 	}
 	if size != spec.Size {
-		return nil, fault.Argument("table %d has %d elements, not %d", id, spec.Size, size)
+		return nil, errs.Argument("table %d has %d elements, not %d", id, spec.Size, size)
 	}
 	return spec, nil
 }
@@ -83,7 +83,7 @@ func (c *Client) writeDense(ctx context.Context, cmd command, id uint32, all reg
 		binary.LittleEndian.PutUint32(counted, uint32(stride))
 		begin, end := spec.Span(table.Share{Server: i, Servers: len(c.servers)})
 		if err := fill(fields.View[float32](counted[4:]), all, begin, end); err != nil {
-			return failed(fault.Argument("%v", err))
+			return failed(errs.Argument("%v", err))
 		}
 	}
 	return c.start(ctx, cmd, calls)

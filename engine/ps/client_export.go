@@ -11,7 +11,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/fields"
 	"rankcall/engine/internal/stensor"
 	"rankcall/engine/ps/internal/saves"
@@ -27,9 +27,9 @@ func (c *Client) RecvAndSaveTable(ctx context.Context, id uint32, directory stri
 	case err != nil:
 		return failed(err)
 	case spec.Size == 0:
-		return failed(fault.Argument("table %d has no count of rows, which is table_num in Paddle's text", id))
+		return failed(errs.Argument("table %d has no count of rows, which is table_num in Paddle's text", id))
 	case !filepath.IsLocal(spec.Name) || filepath.Base(spec.Name) != spec.Name:
-		return failed(fault.Argument("the name of table %d is %q, and not that of a file", id, spec.Name))
+		return failed(errs.Argument("the name of table %d is %q, and not that of a file", id, spec.Name))
 	}
 	return inBackground(func() error {
 		if err := os.MkdirAll(directory, 0o777); err != nil {

@@ -7,7 +7,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/internal/brpc"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/pb"
 	"rankcall/engine/transport"
 )
@@ -31,7 +31,7 @@ type peers struct {
 
 func (c *Client) listen(address string, handler func(Message) error) (err error) {
 	if (address == "") != (handler == nil) {
-		return fault.Argument("a client that takes messages needs both an address and a handler")
+		return errs.Argument("a client that takes messages needs both an address and a handler")
 	}
 	if address == "" {
 		return nil
@@ -91,7 +91,7 @@ func (c *Client) SendToClient(ctx context.Context, to int, messageType uint32, d
 		return failed(action.ErrClosed)
 	}
 	if to < 0 || to >= len(c.peers.clients) {
-		return failed(fault.Argument("there is no client %d among the %d that are connected", to, len(c.peers.clients)))
+		return failed(errs.Argument("there is no client %d among the %d that are connected", to, len(c.peers.clients)))
 	}
 	if err := c.settings.CheckSize(len(data) + envelopeSize); err != nil {
 		return failed(err)

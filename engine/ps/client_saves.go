@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"rankcall/engine/internal/brpc"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/pb"
 	"rankcall/engine/ps/internal/saves"
 	"rankcall/engine/transport"
@@ -42,7 +42,7 @@ func (c *Client) file(id uint32, path string, mode SaveMode, start func(filing) 
 		return failed(err)
 	}
 	if mode < Checkpoint || mode > EndOfDay {
-		return failed(fault.Argument("the mode is from %d to %d, not %d", Checkpoint, EndOfDay, mode))
+		return failed(errs.Argument("the mode is from %d to %d, not %d", Checkpoint, EndOfDay, mode))
 	}
 	return start(filing{c, id, [][]byte{[]byte(path), []byte(strconv.Itoa(int(mode)))}})
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/fields"
 	"rankcall/engine/internal/pb"
 	"rankcall/engine/ps/internal/rows"
@@ -19,7 +19,7 @@ const MaxKeys = 1 << 30
 
 func (c *Client) keyedTable(id uint32, keys []uint64, kinds ...table.Kind) (*table.Spec, error) {
 	if len(keys) > MaxKeys {
-		return nil, fault.Argument("a call has %d keys, and the limit is %d", len(keys), MaxKeys)
+		return nil, errs.Argument("a call has %d keys, and the limit is %d", len(keys), MaxKeys)
 	}
 	return c.tables.find(id, kinds...)
 }
@@ -82,7 +82,7 @@ func (c *Client) PullSparse(ctx context.Context, id uint32, keys []uint64, into 
 	}
 	width := spec.PullWidth
 	if len(into) != len(keys)*width {
-		return failed(fault.Argument("%d keys need %d floats each, and there is room for %d", len(keys), width, len(into)))
+		return failed(errs.Argument("%d keys need %d floats each, and there is room for %d", len(keys), width, len(into)))
 	}
 	var calls []call
 	for server, w := range sortOut(keys, spec.Router(len(c.servers)), len(c.servers)) {
@@ -140,7 +140,7 @@ const anyServer = -1
 
 func (c *Client) checkServer(server int) error {
 	if server < 0 || server >= len(c.servers) {
-		return fault.Argument("there is no server %d among %d", server, len(c.servers))
+		return errs.Argument("there is no server %d among %d", server, len(c.servers))
 	}
 	return nil
 }
@@ -164,14 +164,14 @@ func (c *Client) writeRows(ctx context.Context, cmd command, id uint32, keys []u
 		return failed(err)
 	}
 	if err := spec.CheckPush(keys, values); err != nil {
-		return failed(fault.Argument("%v", err))
+		return failed(errs.Argument("%v", err))
 	}
 	router, width := spec.Router(len(c.servers)), spec.PushWidth
 	owners, counts := make([]uint16, len(keys)), make([]int, len(c.servers))
 	for i, key := range keys {
 		server := router.Server(key)
 		if only != anyServer && server != only {
-			return failed(fault.Argument("key %d belongs to server %d, not to server %d", key, server, only))
+			return failed(errs.Argument("key %d belongs to server %d, not to server %d", key, server, only))
 		}
 		owners[i] = uint16(server)
 		counts[server]++
@@ -213,7 +213,7 @@ func (c *Client) PullGeoParam(ctx context.Context, id uint32, server int) *Resul
 		err = c.checkServer(server)
 	}
 	if err == nil && int(c.id) >= spec.Trainers { // It would end one of Paddle's servers.
-		err = fault.Argument("client %d is not one of the table's %d trainers", c.id, spec.Trainers)
+		err = errs.Argument("client %d is not one of the table's %d trainers", c.id, spec.Trainers)
 	}
 	if err != nil {
 		return resultOf(failed(err), value)

@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"rankcall/engine/internal/brpc"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/pb"
 	"rankcall/engine/ps/internal/saves"
 	"rankcall/engine/ps/internal/table"
@@ -56,9 +56,9 @@ func NewServer(config ServerConfig) (s *Server, err error) {
 	case config.Tables == nil:
 		return nil, errNoTables
 	case s.share.Servers < 1 || s.share.Servers > transport.MaxPeers:
-		return nil, fault.Argument("there are from 1 to %d servers, not %d", transport.MaxPeers, s.share.Servers)
+		return nil, errs.Argument("there are from 1 to %d servers, not %d", transport.MaxPeers, s.share.Servers)
 	case config.Index < 0 || config.Index >= s.share.Servers:
-		return nil, fault.Argument("with %d servers the index is from 0 to %d, not %d", s.share.Servers, s.share.Servers-1, config.Index)
+		return nil, errs.Argument("with %d servers the index is from 0 to %d, not %d", s.share.Servers, s.share.Servers-1, config.Index)
 	}
 	if s.settings, err = brpc.Settle(config.Options); err != nil {
 		return nil, err
@@ -68,7 +68,7 @@ func NewServer(config ServerConfig) (s *Server, err error) {
 	}
 	if config.DataDir != "" {
 		if s.saver.dir, err = saves.Open(config.DataDir, s.share.Server, s.share.Servers); err != nil {
-			return nil, fault.Argument("the data directory: %v", err)
+			return nil, errs.Argument("the data directory: %v", err)
 		}
 	}
 	s.tables = map[uint32]table.Table{}
@@ -89,7 +89,7 @@ func NewServer(config ServerConfig) (s *Server, err error) {
 	return s, nil
 }
 
-var errNoTables = fault.Argument("the tables are missing")
+var errNoTables = errs.Argument("the tables are missing")
 
 // Address is what was bound.
 func (s *Server) Address() string { return s.listener.Address() }

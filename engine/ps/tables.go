@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 
 	"rankcall/engine/internal/brpc"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/pb"
 	"rankcall/engine/ps/internal/table"
 )
@@ -38,38 +38,38 @@ func NewTables(text string, declared ...Table) (*Tables, error) {
 	for _, d := range declared {
 		config, err := d.config()
 		if err != nil {
-			return nil, fault.Argument("table %d: %v", d.ID, err)
+			return nil, errs.Argument("table %d: %v", d.ID, err)
 		}
 		configs = append(configs, config)
 	}
 	if len(configs) == 0 || len(configs) > MaxTables {
-		return nil, fault.Argument("there are %d tables, and there must be from 1 to %d", len(configs), MaxTables)
+		return nil, errs.Argument("there are %d tables, and there must be from 1 to %d", len(configs), MaxTables)
 	}
 	t := &Tables{specs: map[uint32]*table.Spec{}}
 	for _, config := range configs {
 		spec, err := table.Check(config)
 		if err != nil {
-			return nil, fault.Argument("%v", err)
+			return nil, errs.Argument("%v", err)
 		}
 		if t.specs[spec.ID] != nil {
-			return nil, fault.Argument("two tables have the id %d", spec.ID)
+			return nil, errs.Argument("two tables have the id %d", spec.ID)
 		}
 		t.specs[spec.ID] = spec
 	}
 	all := t.inOrder()
 	if at := slices.IndexFunc(all, (*table.Spec).Synchronous); at >= 0 && !t.hasBarrier() {
-		return nil, fault.Argument("table %d is synchronous, and there is no barrier table to apply its pushes", all[at].ID)
+		return nil, errs.Argument("table %d is synchronous, and there is no barrier table to apply its pushes", all[at].ID)
 	}
 	return t, nil
 }
 
 func parseConfig(text string) ([]*pb.PsTable, error) {
 	if len(text) > MaxConfigSize {
-		return nil, fault.Argument("the configuration is longer than %d bytes", MaxConfigSize)
+		return nil, errs.Argument("the configuration is longer than %d bytes", MaxConfigSize)
 	}
 	var config pb.PsConfig
 	if err := prototext.Unmarshal([]byte(strings.TrimPrefix(text, "\uFEFF")), &config); err != nil {
-		return nil, fault.Argument("the configuration: %v", err)
+		return nil, errs.Argument("the configuration: %v", err)
 	}
 	// A worker's section repeats the servers'.
 	if tables := config.GetServerParam().GetDownpourServerParam().GetDownpourTableParam(); len(tables) > 0 {
@@ -90,10 +90,10 @@ func (t *Tables) hasBarrier() bool {
 func (t *Tables) find(id uint32, kinds ...table.Kind) (*table.Spec, error) {
 	spec := t.specs[id]
 	if spec == nil {
-		return nil, fault.Argument("there is no table %d", id)
+		return nil, errs.Argument("there is no table %d", id)
 	}
 	if len(kinds) > 0 && !slices.Contains(kinds, spec.Kind) {
-		return nil, fault.Argument("table %d is a %v table, and this needs a %v one", id, spec.Kind, kinds[0])
+		return nil, errs.Argument("table %d is a %v table, and this needs a %v one", id, spec.Kind, kinds[0])
 	}
 	return spec, nil
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/transport"
 )
 
@@ -31,11 +31,11 @@ type Config struct {
 func (c Config) checked() (Config, error) {
 	switch {
 	case len(c.Table) == 0:
-		return c, fault.Argument("the table is empty")
+		return c, errs.Argument("the table is empty")
 	case c.Threads < 0:
-		return c, fault.Argument("the thread count is negative: %d", c.Threads)
+		return c, errs.Argument("the thread count is negative: %d", c.Threads)
 	case c.Connections < 0 || c.Connections > MaxConnections:
-		return c, fault.Argument("there are 1 to %d connections to each rank, not %d", MaxConnections, c.Connections)
+		return c, errs.Argument("there are 1 to %d connections to each rank, not %d", MaxConnections, c.Connections)
 	}
 	c.Threads, c.Connections = max(cmp.Or(c.Threads, 10), len(c.Table)), max(c.Connections, 1)
 	switch strings.ToLower(strings.TrimSpace(c.ConnectionType)) {
@@ -45,7 +45,7 @@ func (c Config) checked() (Config, error) {
 	case "short":
 		c.IdleTimeout = time.Nanosecond
 	default:
-		return c, fault.Argument("the connection type is pooled, single or short, not %q", c.ConnectionType)
+		return c, errs.Argument("the connection type is pooled, single or short, not %q", c.ConnectionType)
 	}
 	return c, nil
 }

@@ -7,7 +7,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/internal/brpc"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/transport"
 )
 
@@ -25,7 +25,7 @@ type Request struct {
 }
 
 var (
-	errAnswered   = fault.State("the request has been answered")
+	errAnswered   = errs.State("the request has been answered")
 	errUnanswered = errors.New("the handler of a service that is not simplex returned without an answer")
 )
 
@@ -47,7 +47,7 @@ func (r *Request) Reply(parts ...[]byte) error {
 // Fail gives the caller [transport.ErrInternal], with the text of the cause.
 func (r *Request) Fail(cause error) error {
 	if cause == nil {
-		return fault.Argument("a failure needs a cause")
+		return errs.Argument("a failure needs a cause")
 	}
 	return r.settle(func() { r.call.Fail(transport.ErrInternal, cause) })
 }

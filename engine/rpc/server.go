@@ -17,7 +17,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/internal/brpc"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/mesh"
 	"rankcall/engine/internal/monitor"
 	"rankcall/engine/transport"
@@ -74,9 +74,9 @@ func (s *Server) collectively(name string, call func() error) (err error) {
 	case s.closed:
 		err = action.ErrClosed
 	case s.collective != "":
-		err = fault.State("another thread is in %s", s.collective)
+		err = errs.State("another thread is in %s", s.collective)
 	case s.initialised == 0 && name != "initialize":
-		err = fault.State("the server has not been initialised")
+		err = errs.State("the server has not been initialised")
 	default:
 		s.collective = name
 	}
@@ -127,7 +127,7 @@ func (s *Server) isClosed() bool {
 // may leave a request to be answered later; that of any other must answer before it returns.
 func (s *Server) AddService(ctx context.Context, handler Handler, simplex bool) (service *Service, err error) {
 	if handler == nil {
-		return nil, fault.Argument("a service needs a handler")
+		return nil, errs.Argument("a service needs a handler")
 	}
 	err = s.collectively("add_service", func() error {
 		handle := s.added + 1

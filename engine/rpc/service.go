@@ -6,14 +6,14 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/internal/brpc"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/transport"
 )
 
 // MaxOutstanding is how many calls of one rank may be outstanding.
 const MaxOutstanding = 1 << 20
 
-var errNoService = fault.Argument("the service has been removed, or is not this server's")
+var errNoService = errs.Argument("the service has been removed, or is not this server's")
 
 // Service is both a handler, and the way to call those that it is paired with.
 type Service struct {
@@ -72,7 +72,7 @@ func (v *Service) decrease(ofUser int) error {
 	s.mu.Lock()
 	if v.increased < ofUser {
 		s.mu.Unlock()
-		return fault.State("the count of requests has not been increased")
+		return errs.State("the count of requests has not been increased")
 	}
 	v.outstanding, v.increased, s.outstanding = v.outstanding-1, v.increased-ofUser, s.outstanding-1
 	settled := v.outstanding == 0
@@ -88,7 +88,7 @@ func (v *Service) decrease(ofUser int) error {
 // unless this server has closed. Calls have no order.
 func (v *Service) SendRequest(ctx context.Context, rank int, consumerID int32, callback func(*Message, error), parts ...[]byte) error {
 	if callback == nil {
-		return fault.Argument("a request needs a callback")
+		return errs.Argument("a request needs a callback")
 	}
 	return v.start(ctx, rank, consumerID, parts, 0, func(response *Message, err error) {
 		go func() {

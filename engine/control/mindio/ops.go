@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"rankcall/engine/action"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 // OpInfo is how one op travels.
@@ -96,5 +96,5 @@ func ParseOp(name string) (OpInfo, error) {
 	for _, info := range ops.byOp {
 		names = append(names, info.Name)
 	}
-	return OpInfo{}, fault.Argument("unknown op %.64q; the ops are %s", name, strings.Join(names, ", "))
+	return OpInfo{}, errs.Argument("unknown op %.64q; the ops are %s", name, strings.Join(names, ", "))
 }

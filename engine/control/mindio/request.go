@@ -3,7 +3,7 @@ package mindio
 import (
 	"rankcall/engine/action"
 	"rankcall/engine/internal/acclink"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 // Request is the body of one op. Fields that the op does not use must be zero.
@@ -91,16 +91,16 @@ const (
 func (r *Request) Encode(sn uint16, world int) ([]byte, error) {
 	info, ok := Describe(r.Op)
 	if !ok {
-		return nil, fault.Argument("MindIO has no op %d", r.Op)
+		return nil, errs.Argument("MindIO has no op %d", r.Op)
 	}
 	layout := opSpecs[r.Op].layout
 	if err := r.check(layout.uses, world); err != nil {
-		return nil, fault.Argument("%s: %v", info.Name, err)
+		return nil, errs.Argument("%s: %v", info.Name, err)
 	}
 	var c codec
 	layout.walk(&c, r, &sn)
 	if len(c.data) > acclink.MaxBody {
-		return nil, fault.Argument("%s: with its %s the body has %d bytes; the limit is %d",
+		return nil, errs.Argument("%s: with its %s the body has %d bytes; the limit is %d",
 			info.Name, layout.uses&variableFields, len(c.data), acclink.MaxBody)
 	}
 	return c.data, nil

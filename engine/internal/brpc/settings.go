@@ -12,7 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"rankcall/engine/internal/endpoint"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/transport"
 )
 
@@ -31,11 +31,11 @@ func Settle(o transport.Options) (*Settings, error) {
 	o.QueueSize = cmp.Or(o.QueueSize, 4*o.MaxBodySize)
 	switch {
 	case o.MaxBodySize < 1<<10 || o.MaxBodySize > transport.MaxBodySize:
-		return nil, fault.Argument("the body limit is from 1024 to %d bytes, not %d", transport.MaxBodySize, o.MaxBodySize)
+		return nil, errs.Argument("the body limit is from 1024 to %d bytes, not %d", transport.MaxBodySize, o.MaxBodySize)
 	case o.QueueSize < o.MaxBodySize || o.QueueSize > 1<<50:
-		return nil, fault.Argument("the queue size is from the body limit, %d bytes, to 1 PiB, not %d", o.MaxBodySize, o.QueueSize)
+		return nil, errs.Argument("the queue size is from the body limit, %d bytes, to 1 PiB, not %d", o.MaxBodySize, o.QueueSize)
 	case o.Compression < transport.Uncompressed || o.Compression > transport.Zlib:
-		return nil, fault.Argument("compression %d is not none, snappy, gzip or zlib", o.Compression)
+		return nil, errs.Argument("compression %d is not none, snappy, gzip or zlib", o.Compression)
 	}
 	o.ConnectTimeout, o.CallTimeout, o.IdleTimeout = limit(o.ConnectTimeout), limit(o.CallTimeout), limit(cmp.Or(o.IdleTimeout, time.Hour))
 	o.MaxRetry, o.Logger = max(cmp.Or(o.MaxRetry, 10), 0), cmp.Or(o.Logger, zap.NewNop())
@@ -65,7 +65,7 @@ func (s *Settings) CheckAddress(address string) error {
 // CheckTable gives a trimmed copy of the addresses of peers, of which some may be empty.
 func (s *Settings) CheckTable(role string, addresses []string) ([]string, error) {
 	if len(addresses) > transport.MaxPeers {
-		return nil, fault.Argument("the table has %d %ss, and the limit is %d", len(addresses), role, transport.MaxPeers)
+		return nil, errs.Argument("the table has %d %ss, and the limit is %d", len(addresses), role, transport.MaxPeers)
 	}
 	table, owners := make([]string, len(addresses)), map[string]int{}
 	for id, address := range addresses {
@@ -76,7 +76,7 @@ func (s *Settings) CheckTable(role string, addresses []string) ([]string, error)
 			return nil, fmt.Errorf("%s %d: %w", role, id, err)
 		}
 		if owner, taken := owners[table[id]]; taken {
-			return nil, fault.Argument("%ss %d and %d have the same address, %s", role, owner, id, table[id])
+			return nil, errs.Argument("%ss %d and %d have the same address, %s", role, owner, id, table[id])
 		}
 		owners[table[id]] = id
 	}
@@ -86,7 +86,7 @@ func (s *Settings) CheckTable(role string, addresses []string) ([]string, error)
 // CheckSize refuses a body that is past the limit, before anyone makes it.
 func (s *Settings) CheckSize(size int) error {
 	if size > s.MaxBodySize {
-		return fault.Argument("a body of %d bytes is past the limit of %d", size, s.MaxBodySize)
+		return errs.Argument("a body of %d bytes is past the limit of %d", size, s.MaxBodySize)
 	}
 	return nil
 }

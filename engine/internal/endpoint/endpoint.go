@@ -19,7 +19,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/guest"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/monitor"
 )
 
@@ -34,13 +34,13 @@ func Check(address string, mayExpose bool) error {
 		_, err = strconv.ParseUint(port, 10, 16)
 	}
 	if err != nil || host == "" {
-		return fault.Argument("%q is not an address such as 127.0.0.1:29600, [::1]:29600 or host:29600", address)
+		return errs.Argument("%q is not an address such as 127.0.0.1:29600, [::1]:29600 or host:29600", address)
 	}
 	if ip, err := netip.ParseAddr(host); err == nil {
 		return checkExposure(ip, mayExpose)
 	}
 	if strings.Trim(host, "0123456789.") == "" { // The C library would read 127.0.0 as 127.0.0.0.
-		return fault.Argument("%q is not a valid IP address", host)
+		return errs.Argument("%q is not a valid IP address", host)
 	}
 	return nil
 }

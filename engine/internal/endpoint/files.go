@@ -3,7 +3,7 @@ package endpoint
 import (
 	"golang.org/x/sys/unix"
 
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 // ReserveFiles makes sure that the process may open this many more descriptors than a program commonly has,
@@ -15,7 +15,7 @@ func ReserveFiles(n int) error {
 		return err
 	}
 	if needed := uint64(n + common); needed > limit.Max {
-		return fault.Argument("%d links need %d open files, and the limit is %d (ulimit -Hn)", n, needed, limit.Max)
+		return errs.Argument("%d links need %d open files, and the limit is %d (ulimit -Hn)", n, needed, limit.Max)
 	}
 	if 2*uint64(n+common) <= limit.Cur {
 		return nil

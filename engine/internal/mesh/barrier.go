@@ -9,7 +9,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/internal/brpc"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/monitor"
 	"rankcall/engine/transport"
 )
@@ -54,7 +54,7 @@ func (b *barrier) init(m *Mesh) {
 func (m *Mesh) Barrier(ctx context.Context, purpose string) error {
 	b := &m.barrier
 	if absent := slices.Index(m.Table, ""); absent >= 0 && len(m.Table) > 1 {
-		return fault.Argument("a barrier needs ranks 0 to %d, and the table lacks rank %d", len(m.Table)-1, absent)
+		return errs.Argument("a barrier needs ranks 0 to %d, and the table lacks rank %d", len(m.Table)-1, absent)
 	}
 	if err := b.enter(purpose); err != nil {
 		return err
@@ -79,9 +79,9 @@ func (b *barrier) enter(purpose string) error {
 	defer b.mu.Unlock()
 	switch {
 	case b.waiting:
-		return fault.State("another thread is in %s", b.purpose)
+		return errs.State("another thread is in %s", b.purpose)
 	case b.stage != outside && purpose != b.purpose:
-		return fault.State("%s has not finished; call it again first", b.purpose)
+		return errs.State("%s has not finished; call it again first", b.purpose)
 	}
 	b.waiting = true
 	if b.stage == outside && b.broken == nil {
@@ -180,7 +180,7 @@ func (m *Mesh) Count(from int) (err error) {
 		return err
 	}
 	if (from == 0) == (m.Rank == 0) {
-		return fault.Argument("rank %d has no part in the barrier of rank %d", from, m.Rank)
+		return errs.Argument("rank %d has no part in the barrier of rank %d", from, m.Rank)
 	}
 	b := &m.barrier
 	b.mu.Change(func() {

@@ -8,7 +8,7 @@ import (
 	"rankcall/engine/action"
 	"rankcall/engine/internal/brpc"
 	"rankcall/engine/internal/endpoint"
-	"rankcall/engine/internal/fault"
+	"rankcall/engine/internal/errs"
 )
 
 // Mesh is one rank's end. It is safe for concurrent use once Listen has returned.
@@ -50,7 +50,7 @@ func New(rank int, table []string, settings *brpc.Settings) (*Mesh, error) {
 // CheckRank refuses a rank that has no address.
 func (m *Mesh) CheckRank(rank int) error {
 	if rank < 0 || rank >= len(m.Table) || m.Table[rank] == "" {
-		return fault.Argument("rank %d has no address in the table of %d", rank, len(m.Table))
+		return errs.Argument("rank %d has no address in the table of %d", rank, len(m.Table))
 	}
 	return nil
 }

@@ -44,18 +44,18 @@ func parseFloats(values []float32, line []byte) ([]float32, error) {
 func inParallel(count int, job func(index int) error) error {
 	var next atomic.Int64
 	var workers sync.WaitGroup
-	errs := make([]error, count)
+	failures := make([]error, count)
 	for range min(count, runtime.GOMAXPROCS(0)) {
 		workers.Go(func() {
 			for i := int(next.Add(1) - 1); i < count; i = int(next.Add(1) - 1) {
-				if errs[i] = job(i); errs[i] != nil {
+				if failures[i] = job(i); failures[i] != nil {
 					next.Store(int64(count))
 				}
 			}
 		})
 	}
 	workers.Wait()
-	for _, err := range errs {
+	for _, err := range failures {
 		if err != nil {
 			return err
 		}

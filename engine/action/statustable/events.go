@@ -1,4 +1,4 @@
-package board
+package statustable
 
 import "time"
 
@@ -16,7 +16,7 @@ const (
 )
 
 // Callback records what the transport made of a message.
-func (b *Board) Callback(rank int32, sn uint16, result int32) Outcome {
+func (b *Table) Callback(rank int32, sn uint16, result int32) Outcome {
 	if result < 0 {
 		return Negative
 	}
@@ -54,7 +54,7 @@ func (b *Board) Callback(rank int32, sn uint16, result int32) Outcome {
 
 // Reply records a rank's answer and returns the word as it left it. After First, the caller runs the reply
 // hook and must then pass that word to Settle.
-func (b *Board) Reply(rank int32, sn uint16, status int32, now time.Duration) (Outcome, Word) {
+func (b *Table) Reply(rank int32, sn uint16, status int32, now time.Duration) (Outcome, Word) {
 	if status < 0 {
 		return Negative, 0
 	}
@@ -93,10 +93,10 @@ func (b *Board) Reply(rank int32, sn uint16, status int32, now time.Duration) (O
 }
 
 // Attach keeps a note. It belongs between Reply and Settle.
-func (b *Board) Attach(note Note) { b.notes.add(note) }
+func (b *Table) Attach(note Note) { b.notes.add(note) }
 
 // Settle records that the hook of a first reply has returned.
-func (b *Board) Settle(rank int32, replied Word) {
+func (b *Table) Settle(rank int32, replied Word) {
 	word := &b.cells[rank].word
 	for {
 		old := Word(word.Load())
@@ -111,7 +111,7 @@ func (b *Board) Settle(rank int32, replied Word) {
 }
 
 // DeclareLost marks a rank lost for the running action and for later ones.
-func (b *Board) DeclareLost(rank int32) Outcome {
+func (b *Table) DeclareLost(rank int32) Outcome {
 	if !b.holds(rank) {
 		return Outside
 	}
@@ -123,7 +123,7 @@ func (b *Board) DeclareLost(rank int32) Outcome {
 }
 
 // DeclareBack undoes DeclareLost for later actions.
-func (b *Board) DeclareBack(rank int32) Outcome {
+func (b *Table) DeclareBack(rank int32) Outcome {
 	if !b.holds(rank) {
 		return Outside
 	}
@@ -135,7 +135,7 @@ func (b *Board) DeclareBack(rank int32) Outcome {
 
 // SetLink records that a rank's link has ended or that it has a new one. Each call is an event, because a new
 // link may replace one whose end was never seen.
-func (b *Board) SetLink(rank int32, link Link) Outcome {
+func (b *Table) SetLink(rank int32, link Link) Outcome {
 	if !b.holds(rank) {
 		return Outside
 	}
@@ -144,9 +144,9 @@ func (b *Board) SetLink(rank int32, link Link) Outcome {
 	return First
 }
 
-func (b *Board) holds(rank int32) bool { return rank >= 0 && int(rank) < len(b.cells) }
+func (b *Table) holds(rank int32) bool { return rank >= 0 && int(rank) < len(b.cells) }
 
-func (b *Board) announce(rank int32, happened Watch) {
+func (b *Table) announce(rank int32, happened Watch) {
 	watch := Watch(b.signals.watch.Load())
 	watched := happened & watch
 	if watched == 0 || !watch.covers(rank) {

@@ -1,4 +1,4 @@
-package board
+package statustable
 
 // Word is all that events know of one rank. It changes only by compare-and-swap, so one load is a consistent
 // view. The zero Word is a rank that no action has targeted, and it rejects every event.

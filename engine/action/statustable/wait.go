@@ -1,4 +1,4 @@
-package board
+package statustable
 
 import "sync/atomic"
 
@@ -48,33 +48,33 @@ type Signals struct {
 // An event changes its word and only then reads the watch, so a rank that the waiter found wanting is certain
 // to count down. An event that the waiter had already seen may count down too, which only rings the bell
 // early. The words are the truth and the bell is a hint: no event, however late, can end the wrong wait.
-func (b *Board) Watch(w Watch) {
+func (b *Table) Watch(w Watch) {
 	b.signals.watch.Store(uint32(w))
 	b.signals.countdown.Store(0)
 }
 
 // WatchBlock is Watch for the block that holds a rank, whose first and last rank it returns. Other ranks'
 // events then cost no countdown.
-func (b *Board) WatchBlock(w Watch, rank int32) (first, last int32) {
+func (b *Table) WatchBlock(w Watch, rank int32) (first, last int32) {
 	b.Watch(w | blockOf(rank))
 	first = rank >> blockShift << blockShift
 	return first, min(first+1<<blockShift, int32(len(b.cells))) - 1
 }
 
 // Expect has the bell ring once n happenings have been counted since Watch.
-func (b *Board) Expect(n int) {
+func (b *Table) Expect(n int) {
 	if b.signals.countdown.Add(int32(n)) <= 0 {
 		b.ring()
 	}
 }
 
-// Rings is how often the bell has rung, modulo 2^32.
-func (b *Board) Rings() uint32 { return b.signals.bell.Load() }
+// Wakeups is how often the bell has rung, modulo 2^32.
+func (b *Table) Wakeups() uint32 { return b.signals.bell.Load() }
 
-// Bell yields a value if the bell has rung since it last did.
-func (b *Board) Bell() <-chan struct{} { return b.wake }
+// Woken yields a value if the bell has rung since it last did.
+func (b *Table) Woken() <-chan struct{} { return b.wake }
 
-func (b *Board) ring() {
+func (b *Table) ring() {
 	b.signals.bell.Add(1)
 	select {
 	case b.wake <- struct{}{}:

@@ -1,5 +1,5 @@
-// Package fault makes the errors that every system has. Users know their kinds by the names in package action.
-package fault
+// Package errs makes the errors that every system has. Users know their kinds by the names in package action.
+package errs
 
 import (
 	"errors"

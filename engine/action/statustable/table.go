@@ -1,9 +1,9 @@
-// Package board is where events meet the engine: a status word for each rank, a countdown and a bell. It
+// Package statustable is where events meet the engine: a status word for each rank, a countdown and a bell. It
 // records and decides nothing.
 //
 // The C library keeps a board in C memory and records events on it with a twin of events.go. That is the only
 // reason why this package can be imported. It may change in any release; use package action.
-package board
+package statustable
 
 import (
 	"sync/atomic"
@@ -26,8 +26,8 @@ type Note struct {
 	Text string
 }
 
-// Board is safe for concurrent use, with one waiter at a time.
-type Board struct {
+// Table is safe for concurrent use, with one waiter at a time.
+type Table struct {
 	cells   []Cell
 	signals *Signals
 	wake    chan struct{} // Nil in a view, whose waiter sleeps on the bell itself.
@@ -37,15 +37,15 @@ type Board struct {
 }
 
 // New makes a board in Go memory.
-func New(world int) *Board {
-	b := &Board{cells: make([]Cell, world), signals: new(Signals), wake: make(chan struct{}, 1)}
+func New(world int) *Table {
+	b := &Table{cells: make([]Cell, world), signals: new(Signals), wake: make(chan struct{}, 1)}
 	b.takeNotes = b.notes.take
 	return b
 }
 
 // View makes a board over memory that someone else owns and records events in.
-func View(signals, cells unsafe.Pointer, world int, takeNotes func() []Note) *Board {
-	return &Board{
+func View(signals, cells unsafe.Pointer, world int, takeNotes func() []Note) *Table {
+	return &Table{
 		cells:     unsafe.Slice((*Cell)(cells), world),
 		signals:   (*Signals)(signals),
 		takeNotes: takeNotes,
@@ -53,14 +53,14 @@ func View(signals, cells unsafe.Pointer, world int, takeNotes func() []Note) *Bo
 }
 
 // World is the number of ranks.
-func (b *Board) World() int { return len(b.cells) }
+func (b *Table) World() int { return len(b.cells) }
 
 // Load reads a rank's word.
-func (b *Board) Load(rank int32) Word { return Word(b.cells[rank].word.Load()) }
+func (b *Table) Load(rank int32) Word { return Word(b.cells[rank].word.Load()) }
 
-// CopyIfFlawless copies the words of these ranks to their places in a slice, for as long as each was sent to,
+// CopyIfAllOK copies the words of these ranks to their places in a slice, for as long as each was sent to,
 // has settled with status 0 and is not lost. It reports whether all have.
-func (b *Board) CopyIfFlawless(byRank []Word, ranks []int32) bool {
+func (b *Table) CopyIfAllOK(byRank []Word, ranks []int32) bool {
 	cells := b.cells
 	byRank = byRank[:len(cells)]
 	// Backwards, because the last to be offered is the likeliest to be wanting.
@@ -76,15 +76,15 @@ func (b *Board) CopyIfFlawless(byRank []Word, ranks []int32) bool {
 }
 
 // RepliedAt is when a settled rank's first reply came.
-func (b *Board) RepliedAt(rank int32) time.Duration {
+func (b *Table) RepliedAt(rank int32) time.Duration {
 	return time.Duration(b.cells[rank].repliedAt.Load())
 }
 
 // TakeNotes returns the notes that have come since it was last called.
-func (b *Board) TakeNotes() []Note { return b.takeNotes() }
+func (b *Table) TakeNotes() []Note { return b.takeNotes() }
 
 // update applies change to a rank's word atomically.
-func (b *Board) update(rank int32, change func(Word) Word) {
+func (b *Table) update(rank int32, change func(Word) Word) {
 	word := &b.cells[rank].word
 	for {
 		old := word.Load()
