@@ -18,7 +18,7 @@ MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all library demo preload install aarch64 portable wheel portable-wheel abi-update
 .PHONY: test test-go test-native test-python test-long test-slow test-asan test-aarch64 test-portable
-.PHONY: soak test-planted test-partition test-wheel test-torch test-dgl test-paddle bench bench-python bench-dgl bench-rpc bench-ps bench-scale lint format proto clean
+.PHONY: test-examples-ran soak test-planted test-partition test-wheel test-torch test-dgl test-paddle bench bench-python bench-dgl bench-rpc bench-ps bench-scale lint format proto clean
 
 # Python environments. Each is made from the file of its name in .ci/requirements.
 TOOLS := $(BUILD)/tools
@@ -134,6 +134,10 @@ test-long: test-slow soak test-planted test-partition test-wheel test-torch test
 	$(MAKE) test-portable ARCH=x86_64
 	$(MAKE) test-portable ARCH=aarch64
 
+# It reads the marks that test and test-long leave as they run the manual's examples, so it comes after both.
+test-examples-ran: $(PYTEST)/ready
+	$(PYTEST)/bin/pytest tests/manual
+
 test-slow: all
 	@$(call need,pkg-config,pkgconf)
 	cd $(BUILD) && $(CTEST) --label-regex slow
@@ -201,14 +205,14 @@ test-portable: portable
 bench: bench-engine bench-controller bench-tls bench-python bench-dgl bench-rpc bench-ps bench-scale
 
 bench-python: library $(TORCH)/ready
-	@$(WITH_PACKAGE) $(TORCH)/bin/python cpp_harness/bench/python_call.py
+	@$(WITH_PACKAGE) $(TORCH)/bin/python tests/bench/python_call.py
 
 bench-dgl: library $(DGL)/ready bench-dgl-c
-	@$(WITH_PACKAGE) $(DGL)/bin/python cpp_harness/bench/dgl_messages.py
+	@$(WITH_PACKAGE) $(DGL)/bin/python tests/bench/dgl_messages.py
 
-COMPARE := $(PYTHON) -B cpp_harness/bench/compare.py
+COMPARE := $(PYTHON) -B tests/bench/compare.py
 RPC_BENCH = $(abspath $(BUILD))/bin/rpc_bench
-BUILD_RPC_BENCH = go build -C cpp_harness/bench/rpc -buildvcs=false -o $(RPC_BENCH)
+BUILD_RPC_BENCH = go build -C tests/bench/rpc -buildvcs=false -o $(RPC_BENCH)
 RPC_CASES = --case $(1)/round-trip "call 64 1" --case $(1)/64-in-flight "call 64 64" --case $(1)/1MiB "call 1048576 1"
 
 bench-rpc:
@@ -219,14 +223,14 @@ bench-rpc:
 	    $(call RPC_CASES,rpc) --case bus/round-trip bus
 
 bench-ps: library $(PADDLE)/ready
-	@cd cpp_harness/bench/ps && go run . $(abspath $(BUILD))/bin/rankcall $(abspath $(PADDLE))/bin/python
+	@cd tests/bench/ps && go run . $(abspath $(BUILD))/bin/rankcall $(abspath $(PADDLE))/bin/python
 
 # CASES="engine dgl" runs only those whose names begin so.
 bench-scale: $(ALL_CONFIGURED)
 	@$(call build,$(BUILD),rankcall_command engine_bench controller_bench dgl_bench)
 	@$(BUILD_RPC_BENCH)
-	@go build -buildvcs=false -o $(BUILD)/bin/ps_bench ./cpp_harness/bench/ps
-	@$(WITH_PACKAGE) $(PYTHON) -B cpp_harness/bench/scale.py $(BUILD)/bin $(CASES)
+	@go build -buildvcs=false -o $(BUILD)/bin/ps_bench ./tests/bench/ps
+	@$(WITH_PACKAGE) $(PYTHON) -B tests/bench/scale.py $(BUILD)/bin $(CASES)
 
 bench-%: $(ALL_CONFIGURED)
 	@$(call build,$(BUILD),$@)
@@ -234,10 +238,10 @@ bench-%: $(ALL_CONFIGURED)
 # ---- Lint ----
 
 lint: $(TOOLS)/ready $(TOOLS)/bin/staticcheck
-	@unformatted=$$(gofmt -l capi cpp_harness engine tests); test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }
+	@unformatted=$$(gofmt -l capi engine tests); test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }
 	go vet -tags partition,planted ./...
 	$(TOOLS)/bin/staticcheck -tags partition,planted ./...
-	cd cpp_harness/bench/rpc && go vet && $(abspath $(TOOLS))/bin/staticcheck
+	cd tests/bench/rpc && go vet && $(abspath $(TOOLS))/bin/staticcheck
 	@$(TOOLS)/bin/clang-format --dry-run --Werror $(call sources,c h cpp hpp)
 	$(TOOLS)/bin/ruff check
 	$(TOOLS)/bin/ruff format --check
@@ -246,7 +250,7 @@ lint: $(TOOLS)/ready $(TOOLS)/bin/staticcheck
 	$(call build,$(BUILD)/lint,all)
 
 format: $(TOOLS)/ready
-	gofmt -w capi cpp_harness engine tests
+	gofmt -w capi engine tests
 	@$(TOOLS)/bin/clang-format -i $(call sources,c h cpp hpp)
 	$(TOOLS)/bin/ruff format
 

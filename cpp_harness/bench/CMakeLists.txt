@@ -11,7 +11,7 @@ target_link_libraries(engine_bench_floor PRIVATE engine_bench_main)
 string(JOIN " " emulator ${CMAKE_CROSSCOMPILING_EMULATOR})
 set(compare_with_floor
     ${CMAKE_COMMAND} -E env ${adapter_environment}
-    ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/compare.py
+    ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tests/bench/compare.py
     --ours "${emulator} '$<TARGET_FILE:engine_bench>' run"
     --theirs "${emulator} '$<TARGET_FILE:engine_bench_floor>' run"
     --baseline floor --unit ns)
@@ -33,8 +33,8 @@ add_executable(controller_bench controller_bench.c our_controller.c)
 target_link_libraries(controller_bench PRIVATE rankcall::rankcall)
 add_executable(controller_bench_floor controller_bench.c floor_controller.c)
 
-set(compare ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/compare.py --unit ns)
-set(drill ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/drill.py ${PROJECT_BINARY_DIR}/bin/rankcall)
+set(compare ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tests/bench/compare.py --unit ns)
+set(drill ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tests/bench/drill.py ${PROJECT_BINARY_DIR}/bin/rankcall)
 set(compare_controllers ${compare} --baseline floor
     --ours "'$<TARGET_FILE:controller_bench>'" --theirs "'$<TARGET_FILE:controller_bench_floor>'")
 list(JOIN drill "' '" quoted_drill)

@@ -43,7 +43,7 @@ int Play(const parity::Scenario &scenario) {
         trace.BeginStep();
         const auto step = std::async(std::launch::async, [&] { player.Play(index); });
         if (step.wait_for(scenario.cap) == std::future_status::timeout) {
-            trace.Record([](parity::StepTrace &now) { now.mishap = "hang"; });
+            trace.Record([](parity::StepTrace &now) { now.failure = "hang"; });
             Print(trace);
             std::fprintf(stderr, "parity_player: step %zu did not end within %g s\n", index,
                          scenario.cap.count());

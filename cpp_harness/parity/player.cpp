@@ -39,7 +39,7 @@ void Player::Play(size_t index) {
     try {
         std::visit([this](const auto &step) { Run(step); }, scenario_.steps[index]);
     } catch (...) {
-        trace_.Record([](StepTrace &now) { now.mishap = "throw"; });
+        trace_.Record([](StepTrace &now) { now.failure = "throw"; });
     }
     AwaitDelayedEvents();
 }
@@ -66,7 +66,7 @@ void Player::Run(const ProcessStep &step) {
     try {
         result = Process(step.call, step.script, groups);
     } catch (...) {
-        trace_.Record([](StepTrace &now) { now.mishap = "throw"; });
+        trace_.Record([](StepTrace &now) { now.failure = "throw"; });
     }
     const int32_t openHooks = sleepyHooksRunning_;
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;

@@ -25,7 +25,7 @@ public:
 
 private:
     // An event of one call of the send function, and its place in the trace.
-    struct Cue {
+    struct ScheduledEvent {
         const Event *event;
         Outgoing outgoing;
         size_t send;
@@ -60,8 +60,8 @@ private:
     ock::ttp::TResult Send(int16_t type, const AccDataBufferPtr &body, std::vector<int32_t> &ranks,
                            const std::vector<AccDataBufferPtr> &contexts);
     const Attempt &NextAttempt(const Script &script, int32_t rank);
-    void Fire(const Cue &cue);
-    void FireLater(std::chrono::milliseconds delay, std::vector<Cue> cues);
+    void Fire(const ScheduledEvent &scheduled);
+    void FireLater(std::chrono::milliseconds delay, std::vector<ScheduledEvent> batch);
     void AwaitDelayedEvents();
 
     // The send function runs on the thread in Process, which is how it finds its action.

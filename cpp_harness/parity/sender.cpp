@@ -34,7 +34,7 @@ TResult Player::Send(int16_t type, const AccDataBufferPtr &body, std::vector<int
 
     bool refused = false;
     size_t slots = 0;
-    std::map<std::chrono::milliseconds, std::vector<Cue>> cuesByDelay;
+    std::map<std::chrono::milliseconds, std::vector<ScheduledEvent>> eventsByDelay;
     for (size_t i = 0; i < ranks.size(); i++) {
         if (controller && ranks[i] == INVALID_RANK_ID) {
             continue;
@@ -48,20 +48,21 @@ TResult Player::Send(int16_t type, const AccDataBufferPtr &body, std::vector<int
             break;
         }
         for (const Event &event : attempt.events) {
-            const Cue cue{&event, {type, ranks[i], action.sn, contexts.at(i)}, send, slots++};
+            const ScheduledEvent scheduled{
+                &event, {type, ranks[i], action.sn, contexts.at(i)}, send, slots++};
             trace_.Record([&](StepTrace &now) { now.sends[send].events.emplace_back(); });
             if (event.delay) {
-                cuesByDelay[*event.delay].push_back(cue);
+                eventsByDelay[*event.delay].push_back(scheduled);
             } else {
-                Fire(cue);
+                Fire(scheduled);
             }
         }
         if (controller) {
             ranks[i] = INVALID_RANK_ID;
         }
     }
-    for (auto &[delay, cues] : cuesByDelay) {
-        FireLater(delay, std::move(cues));
+    for (auto &[delay, batch] : eventsByDelay) {
+        FireLater(delay, std::move(batch));
     }
     return refused ? TTP_ERROR : TTP_OK;
 }
@@ -73,26 +74,26 @@ const Attempt &Player::NextAttempt(const Script &script, int32_t rank) {
     return attempts[std::min(offersByRank_[rank]++, attempts.size() - 1)];
 }
 
-void Player::Fire(const Cue &cue) {
+void Player::Fire(const ScheduledEvent &scheduled) {
     int32_t value = 0;
-    if (const auto *message = std::get_if<Message>(&cue.event->what)) {
-        value = Deliver(*server_.Get(), *message, cue.outgoing);
-    } else if (const auto *command = std::get_if<Command>(&cue.event->what)) {
+    if (const auto *message = std::get_if<Message>(&scheduled.event->what)) {
+        value = Deliver(*server_.Get(), *message, scheduled.outgoing);
+    } else if (const auto *command = std::get_if<Command>(&scheduled.event->what)) {
         value = Execute(*command);
     } else {
-        value = ProcessNested(std::get<Call>(cue.event->what));
+        value = ProcessNested(std::get<Call>(scheduled.event->what));
     }
-    trace_.Record([&](StepTrace &now) { now.sends[cue.send].events[cue.slot] = value; });
+    trace_.Record([&](StepTrace &now) { now.sends[scheduled.send].events[scheduled.slot] = value; });
 }
 
-void Player::FireLater(std::chrono::milliseconds delay, std::vector<Cue> cues) {
+void Player::FireLater(std::chrono::milliseconds delay, std::vector<ScheduledEvent> batch) {
     // Counted from here, so that a thread that is slow to start does not fall behind a later one.
     const auto due = std::chrono::steady_clock::now() + delay;
     const std::lock_guard<std::mutex> lock(mutex_);
-    delayed_.emplace_back([this, due, cues = std::move(cues)] {
+    delayed_.emplace_back([this, due, batch = std::move(batch)] {
         std::this_thread::sleep_until(due);
-        for (const Cue &cue : cues) {
-            Fire(cue);
+        for (const ScheduledEvent &scheduled : batch) {
+            Fire(scheduled);
         }
     });
 }

@@ -37,12 +37,12 @@ Object Describe(const SendTrace &send) {
 
 Object Describe(const StepTrace &step) {
     Object object = Object::object();
-    if (step.mishap) {
-        object["ret"] = *step.mishap;
+    if (step.failure) {
+        object["ret"] = *step.failure;
     } else {
         PutIfPresent(object, "ret", step.result);
     }
-    if (step.mishap != "hang") {
+    if (step.failure != "hang") {
         PutIfPresent(object, "secs", step.seconds);
         PutIfPresent(object, "info", step.callerRanks);
     }

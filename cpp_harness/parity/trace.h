@@ -22,7 +22,7 @@ struct SendTrace {
 
 struct StepTrace {
     std::optional<int32_t> result;
-    std::optional<std::string> mishap; // "throw" or "hang", in place of the result.
+    std::optional<std::string> failure; // "throw" or "hang", in place of the result.
     std::optional<int64_t> seconds;
     std::optional<std::vector<std::vector<int32_t>>> callerRanks;
     std::optional<std::string> report;

@@ -1,4 +1,4 @@
-// Thin C++ clothes for the C ABI, so that each test shows only what it is about.
+// Thin C++ wrappers of the C ABI, so that each test shows only what it is about.
 #ifndef RANKCALL_HARNESS_TESTS_ABI_FIXTURE_H
 #define RANKCALL_HARNESS_TESTS_ABI_FIXTURE_H
 

@@ -7,7 +7,7 @@ for rank in 0 1 2; do PADDLE_TRAINER_ID=$rank python lookup.py & done; wait
 from rankcall.rpc import BinaryArchive, Request, Service, global_rpc_server
 
 KEYS, ROWS = "vector<uint64>", "map<uint64, vector<float>>"
-PATIENCE = 60
+TIMEOUT = 60
 
 server = global_rpc_server()
 shards = len(server.table)
@@ -23,11 +23,11 @@ def look_up(service: Service, keys: list[int]) -> dict[int, list[float]]:
     calls = []
     for owner in {key % shards for key in keys}:
         wanted = BinaryArchive().put(KEYS, [key for key in keys if key % shards == owner])
-        calls.append(service.start_call(owner, wanted, timeout=PATIENCE))
+        calls.append(service.start_call(owner, wanted, timeout=TIMEOUT))
     return {key: row for call in calls for key, row in call.result().get(ROWS).items()}
 
 
-server.initialize(PATIENCE)
-service = server.add_service(serve, timeout=PATIENCE)
+server.initialize(TIMEOUT)
+service = server.add_service(serve, timeout=TIMEOUT)
 print(sorted(look_up(service, [server.rank, 10, 11, 12, 1000]).items()))
-server.finalize(PATIENCE)  # It serves the others until they have all finished.
+server.finalize(TIMEOUT)  # It serves the others until they have all finished.

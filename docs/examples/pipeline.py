@@ -14,7 +14,7 @@ from rankcall.bus import Message, MessageBus, MessageType
 MICRO_BATCHES = 8
 BUFFER_SIZES = (3, 1)  # How many micro-batches may be unanswered on each edge.
 LAYERS = (lambda x: x + 1, lambda x: x * 2, lambda x: x.sum())
-PATIENCE = 60
+TIMEOUT = 60
 
 
 def run_stage(bus: MessageBus, stage: int) -> None:
@@ -34,7 +34,7 @@ def run_stage(bus: MessageBus, stage: int) -> None:
             if not first:
                 bus.send(stage - 1, Message(stage, stage - 1, MessageType.DATA_IS_USELESS, k))
             finished += 1
-        elif (message := bus.recv(stage, PATIENCE)) is None:
+        elif (message := bus.recv(stage, TIMEOUT)) is None:
             raise TimeoutError(f"the neighbours of stage {stage} are silent")
         elif message.type == MessageType.DATA_IS_USELESS:
             unanswered -= 1
@@ -46,4 +46,4 @@ if __name__ == "__main__":
     rank = int(os.environ["PADDLE_TRAINER_ID"])
     with MessageBus(rank, os.environ["PADDLE_TRAINER_ENDPOINTS"], interceptors=[rank]) as bus:
         run_stage(bus, rank)
-        bus.barrier(PATIENCE)  # Nobody leaves while another is still sending.
+        bus.barrier(TIMEOUT)  # Nobody leaves while another is still sending.

@@ -37,7 +37,8 @@ if(NOT CMAKE_CROSSCOMPILING)
   add_packaging_test(install_long install/test_install.py PkgConfigTest MakePreloadTest)
   add_packaging_test(manual install/test_manual.py)
   set_tests_properties(packaging/install_long packaging/manual PROPERTIES
-    LABELS "packaging;slow" ENVIRONMENT FAKE_HOST_PROGRAM=$<TARGET_FILE:links_whole>)
+    LABELS "packaging;slow"
+    ENVIRONMENT "FAKE_HOST_PROGRAM=$<TARGET_FILE:links_whole>;PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/manual")
   # These keep the compilers busy, which would upset the scenarios' timing.
   set_tests_properties(packaging/install packaging/abi_growth PROPERTIES RUN_SERIAL ON)
 endif()

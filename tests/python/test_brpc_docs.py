@@ -4,12 +4,13 @@ import re
 
 import pytest
 
-from support import PROGRAMS, ROOT, blocks
+from manual import blocks
+from support import PROGRAMS, ROOT
 
 pytest.importorskip("numpy")
 
 EXAMPLES = ROOT / "docs/examples"
-BLOCKS = [block for page in ("bus", "rpc") for block in blocks((ROOT / f"docs/{page}-python.md").read_text())]
+BLOCKS = [block for page in ("bus", "rpc") for block in blocks(f"docs/{page}-python.md")]
 
 
 @pytest.mark.parametrize("index", range(len(BLOCKS)))

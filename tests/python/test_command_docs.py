@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, Python, blocks, until
+from manual import blocks
+from support import ROOT, Python, until
 
-COMMAND, TLS = ((ROOT / "docs" / page).read_text() for page in ("command.md", "tls.md"))
+COMMAND, TLS = "docs/command.md", "docs/tls.md"
 JOB, DRILL, STATUS = blocks(COMMAND, "sh")
 JOB_OUTPUT, LINES = blocks(COMMAND, "json")
 (STATUS_OUTPUT,) = blocks(COMMAND, "text")

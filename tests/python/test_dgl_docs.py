@@ -2,11 +2,11 @@
 
 import pytest
 
-from support import ROOT, blocks
+from manual import blocks
 
 pytest.importorskip("numpy")
 
-PAIR, SERVER, CLIENT = blocks((ROOT / "docs/dgl-python.md").read_text())
+PAIR, SERVER, CLIENT = blocks("docs/dgl-python.md")
 
 
 def promised(example):

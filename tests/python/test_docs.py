@@ -7,9 +7,9 @@ import socket
 import pytest
 
 import rankcall
-from support import ROOT, blocks
+from manual import blocks
 
-MANUAL = (ROOT / "docs/python.md").read_text()
+MANUAL = "docs/python.md"
 
 
 def without_times(output):
@@ -41,14 +41,14 @@ def test_engine(run):
 
 
 def test_readme(run):
-    (controller,) = blocks((ROOT / "README.md").read_text())
+    (controller,) = blocks("README.md")
     for rank in range(4):
         run(WORKER, RANK=rank)
     assert "failed  2      OSError: disk full" in run(controller).output()
 
 
 def test_standby(run):
-    (example,) = blocks((ROOT / "docs/failover.md").read_text())
+    (example,) = blocks("docs/failover.md")
     assert run(example).output() == example.rpartition("# ")[2]
 
 
@@ -60,7 +60,7 @@ def test_report():
     def parse(report):
         return json.loads(re.sub(r'("(elapsed|reply)_ms":) ?[\d.]+', r"\1 0", report))
 
-    (shown,) = blocks((ROOT / "docs/report.md").read_text(), "json")
+    (shown,) = blocks("docs/report.md", "json")
     with rankcall.Engine(3, send, policy="isolate") as engine:
         engine.declare_lost(2)
         assert parse(engine.call("checkpoint").to_json()) == parse(shown)

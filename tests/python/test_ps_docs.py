@@ -6,16 +6,15 @@ import types
 
 import pytest
 
-from support import ROOT, blocks
+from manual import blocks
+from support import ROOT
 
 np = pytest.importorskip("numpy")
 
 EXAMPLE = ROOT / "docs/examples/click_through.py"
 
 
-@pytest.mark.parametrize(
-    "example", blocks((ROOT / "docs/ps-python.md").read_text()), ids=["train", "messages"]
-)
+@pytest.mark.parametrize("example", blocks("docs/ps-python.md"), ids=["train", "messages"])
 def test_page(python, example):
     assert python("-c", example).output() == "".join(re.findall(r"print\(.*  # (.*\n)", example))
 

@@ -8,11 +8,12 @@ import sys
 from pathlib import Path
 
 import torch
-from manual import ROOT, blocks
 from processes import PATIENCE
 
-LOOP, CHECKPOINT = blocks("python")
-(TORCHRUN,) = blocks("sh")
+from manual import ROOT, blocks
+
+LOOP, CHECKPOINT = blocks("docs/pytorch.md")
+(TORCHRUN,) = blocks("docs/pytorch.md", "sh")
 
 # What the page leaves to the reader.
 MODEL = """

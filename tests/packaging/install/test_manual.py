@@ -15,13 +15,11 @@ from pathlib import Path
 
 from test_install import HERE, ROOT, run
 
+from manual import blocks
+
 MINIMAL = ROOT / "docs/examples/minimal.c"
 CONTROLLER = "src/csrc/framework/controller"
 PACKAGE = "src/python/framework_ttp"
-
-
-def blocks(page: str, language: str) -> list[str]:
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"))
 
 
 def shell(directory: Path, script: str, **variables: str) -> str:

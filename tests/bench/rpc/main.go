@@ -22,7 +22,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"rankcall/cpp_harness/bench/cputime"
+	"rankcall/tests/bench/cputime"
 )
 
 const (

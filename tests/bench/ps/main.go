@@ -18,7 +18,7 @@ import (
 	"strconv"
 	"time"
 
-	"rankcall/cpp_harness/bench/cputime"
+	"rankcall/tests/bench/cputime"
 )
 
 const (
