@@ -52,9 +52,9 @@ class ManualTest(unittest.TestCase):
         # As MindIO's own script does, this puts its library beside what the package's directory holds.
         (self.tft / "build/build.sh").write_text(f"""
             cp -r "{self.tft / PACKAGE}" "{self.scratch}/wheel" && cd "{self.scratch}"
-            c++ -std=c++17 $CXXFLAGS -I"{self.tft / CONTROLLER}" -I"{ROOT}/cpp_harness/support" -shared -fPIC \\
+            c++ -std=c++17 $CXXFLAGS -I"{self.tft / CONTROLLER}" -I"{ROOT}/cpp_harness/support" \\
                 "{self.tft / CONTROLLER}/action_engine.cpp" "{HERE}/host.cpp" -pthread -ldl \\
-                -o wheel/libttp_framework.so
+                -shared -fPIC -o wheel/libttp_framework.so
         """)
         shell(self.checkout, swap, TFT=str(self.tft))
 
