@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import rankcall
-from rankcall import _abi, bus
+from rankcall import _abi, _controller, _version, bus
 from rankcall.bus import _variables
 from rankcall.dgl import _message
 from support import ROOT, VERSION
@@ -30,13 +30,13 @@ template <class C> struct Fits<C *, Any *> : std::true_type {};
 template <class C, class Py> struct Fits<C *, Py *> : std::bool_constant<fits<C, Py>> {};
 template <> struct Fits<void, char> : std::true_type {};
 template <class C, class Py, size_t N> struct Fits<C[N], Py[N]> : Fits<C, Py> {};
-template <class R, class... C, class... Py>
-struct Fits<R(C...), R(Py...)> : std::bool_constant<(fits<C, Py> && ...)> {};
+template <class R, class PyR, class... C, class... Py>
+struct Fits<R(C...), PyR(Py...)> : std::bool_constant<fits<R, PyR> && (fits<C, Py> && ...)> {};
 template <class T> using Same = T;
 """
 
 SIMPLE = {None: "void", ctypes.c_char: "char", ctypes.c_char_p: "char *", ctypes.c_void_p: "Any *"}
-SIMPLE |= {ctypes.c_double: "double"}
+SIMPLE |= {ctypes.c_float: "float", ctypes.c_double: "double"}
 SIMPLE |= {
     getattr(ctypes, f"c_{sign}int{bits}"): f"{sign}int{bits}_t"
     for sign in ("", "u")
@@ -78,10 +78,9 @@ def test_structs():
 
 
 def test_functions():
-    error = ctypes.POINTER(_abi.Error)
     assert not complaints(
-        f"fits<decltype(rankcall_{name}), {function_shape(ctypes.c_int32, (*parameters, error))}>"
-        for name, parameters in _abi.FUNCTIONS.items()
+        f"fits<decltype(rankcall_{name}), {function_shape(result, parameters)}>"
+        for name, (result, *parameters) in _abi.FUNCTIONS.items()
     )
 
 
@@ -103,11 +102,11 @@ def test_packed_layouts(kind, layout):
 def test_constants():
     values = {name: value for name, value in vars(_abi).items() if name.isupper() and type(value) is int}
     values |= {f"ERR_{code.name}" if code else "OK": code.value for code in _abi.Code}
-    values |= {f"EVENT_{kind.upper()}": number for number, kind in _abi.EVENT_KINDS.items()}
+    values |= {f"EVENT_{kind.upper()}": number for number, kind in _controller.EVENT_KINDS.items()}
     values |= {f"BUS_{kind.name}": kind.value for kind in bus.MessageType}
     values |= {f"BUS_{name.upper()}": number for name, number in _variables.TYPES.items()}
     assert not complaints(f"RANKCALL_{name} == {value}" for name, value in values.items())
-    assert (rankcall.__version__, _abi.SONAME) == (VERSION, f"librankcall.so.{_abi.VERSION[0]}")
+    assert (rankcall.__version__, _abi.SONAME) == (VERSION, f"librankcall.so.{_version.VERSION[0]}")
 
 
 def test_enums_of_the_parameter_server():
@@ -123,6 +122,7 @@ def test_enums_of_the_parameter_server():
         "fits<decltype(rankcall_call::timeout_ms), int32_t>",
         "fits<decltype(rankcall_call::groups), rankcall_group *>",
         "fits<decltype(rankcall_worker_start), int32_t(int64_t, rankcall_error *)>",
+        "fits<decltype(rankcall_worker_start), int64_t(Any *, rankcall_error *)>",
     ],
 )
 def test_the_check_sees_a_mismatch(claim):

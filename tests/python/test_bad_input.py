@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import rankcall
-from rankcall import ArgumentError, _abi
+from rankcall import ArgumentError, _abi, _version
 from support import ANY_PORT, PATIENCE, VERSION, in_background
 
 GOOD = {
@@ -180,7 +180,7 @@ def with_version(number):
         ("int another_library;", "undefined symbol: rankcall_version"),
         (with_version(1), f"is version 0.0.1, and this package is made for {VERSION}"),
         (with_version(99002003), f"is version 99.2.3, and this package is made for {VERSION}"),
-        (with_version(_abi.VERSION[0] * 10**6 + 999999), "undefined symbol: rankcall_"),
+        (with_version(_version.VERSION[0] * 10**6 + 999999), "undefined symbol: rankcall_"),
     ],
     ids=["missing", "foreign", "older", "next major", "incomplete"],
 )

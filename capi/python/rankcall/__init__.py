@@ -3,7 +3,6 @@
 Times are in seconds. Importing loads nothing: the library starts with the first object that needs it.
 """
 
-from ._abi import VERSION as _VERSION
 from ._controller import Controller, Event, Recent
 from ._engine import Engine, Message
 from ._errors import (
@@ -32,6 +31,7 @@ from ._stacks import Frame, StackGroup, Stacks
 from ._tensor import Tensor
 from ._tls import TLS
 from ._transport import Transport
+from ._version import VERSION as _VERSION
 from ._worker import Worker
 
 __version__ = ".".join(map(str, _VERSION))

@@ -1,4 +1,6 @@
-"""The part of the C ABI that this package uses, as ctypes sees it. include/rankcall/ documents it."""
+# Generated from capi/abi.txt by `make abi-update`. Do not edit.
+# The generator is tests/packaging/abi/ctypes_module.py.
+"""The C ABI as ctypes sees it. The headers in include/rankcall/ document it."""
 
 from __future__ import annotations
 
@@ -9,6 +11,8 @@ from ctypes import (
     c_char,
     c_char_p,
     c_double,
+    c_int,
+    c_int16,
     c_int32,
     c_int64,
     c_size_t,
@@ -20,32 +24,133 @@ from ctypes import (
 )
 from typing import Any, ClassVar
 
-VERSION = (0, 1, 0)
-SONAME = "librankcall.so.0"
+# fmt: off
 
-MAX_WORLD = 1048576
+BUS_BFLOAT16 = 22
+BUS_BOOL = 0
+BUS_COMPLEX128 = 24
+BUS_COMPLEX64 = 23
+BUS_DATA_IS_READY = 2
+BUS_DATA_IS_USELESS = 3
+BUS_DATA_WITH_VARS = 7
+BUS_ERR = 4
+BUS_FLOAT16 = 4
+BUS_FLOAT32 = 5
+BUS_FLOAT64 = 6
+BUS_INT16 = 1
+BUS_INT32 = 2
+BUS_INT64 = 3
+BUS_INT8 = 21
+BUS_MAX_DIMENSIONS = 64
+BUS_MAX_VARS = 4096
+BUS_RESET = 5
+BUS_SINK_ID = -2
+BUS_SOURCE_ID = -1
+BUS_START = 6
+BUS_START_LOOP = 8
+BUS_STOP = 1
+BUS_UINT8 = 20
+DGL_ANY_SENDER = -1
+DGL_BFLOAT = 4
+DGL_FLOAT = 2
+DGL_INT = 0
+DGL_MAX_DIMENSIONS = 64
+DGL_MAX_PEERS = 65536
+DGL_MAX_TENSORS = 4096
+DGL_NET_TYPE = "socket"
+DGL_UINT = 1
+EVENT_DROPPED = 6
+EVENT_FAULT = 4
+EVENT_JOINED = 1
+EVENT_LOST = 2
+EVENT_RETURNED = 3
+EVENT_STALLED = 5
+EVENT_SUPERSEDED = 7
+EXIT_CERTAIN = 2
+EXIT_LIKELY = 1
+EXIT_UNKNOWN = 0
+GZIP = 2
+LINK_BROKEN = 2
+LOG_DEBUG = -1
+LOG_ERROR = 2
+LOG_INFO = 0
+LOG_WARN = 1
+MAX_ATTACHMENT = 10485760
 MAX_LIMIT_MS = 2592000000
+MAX_LISTED = 4194304
+MAX_MESSAGE_TYPES = 32768
+MAX_NAME = 255
+MAX_OPS = 65536
 MAX_PAYLOAD = 10477568
 MAX_TEXT = 4096
-TAKEN = 2**31 - 1
-SENT, LINK_BROKEN = 0, 2
-EXIT_UNKNOWN, EXIT_LIKELY, EXIT_CERTAIN = 0, 1, 2
-DGL_MAX_PEERS = 65536
-DGL_ANY_SENDER = -1
-DGL_INT, DGL_UINT, DGL_FLOAT, DGL_BFLOAT = 0, 1, 2, 4
-TRANSPORT_MAX_PEERS = 65536
-UNCOMPRESSED, SNAPPY, GZIP, ZLIB = 0, 1, 2, 3
-BUS_MAX_VARS, BUS_MAX_DIMENSIONS = 4096, 64
-BUS_SOURCE_ID, BUS_SINK_ID = -1, -2
-RPC_MAX_CONNECTIONS = 64
-RPC_REQUEST = 0
+MAX_WORLD = 1048576
+OP_BROADCAST_IP = 0
+OP_COLLECTION = 1
+OP_CONTINUE = 4
+OP_DESTROY_NOTIFY = 13
+OP_DEVICE_CLEAN = 6
+OP_DEVICE_STOP = 5
+OP_DOWNGRADE_REBUILD = 14
+OP_EXIT = 12
+OP_LAUNCH_STORE_SERVER = 19
+OP_NOTIFY_NORMAL = 9
+OP_PAUSE = 3
+OP_PRELOCK = 2
+OP_PT_COMM = 16
+OP_RENAME = 11
+OP_REPAIR = 7
+OP_ROLLBACK = 8
+OP_SAVECKPT = 10
+OP_UPGRADE_REBUILD = 15
+OP_UPGRADE_REPAIR = 17
+OP_UPGRADE_ROLLBACK = 18
+POLICY_DEFAULT = 0
+POLICY_FAIL_FAST = 3
+POLICY_ISOLATE = 2
+POLICY_MINDIO = 1
 PS_ALL_TABLES = 2**32 - 1
-PS_DENSE, PS_SPARSE, PS_CTR, PS_GEO, PS_BARRIER, PS_GLOBAL_STEP = 1, 2, 3, 4, 5, 6
-LOG_DEBUG, LOG_INFO, LOG_WARN, LOG_ERROR = -1, 0, 1, 2
-EVENT_KINDS = {1: "joined", 2: "lost", 3: "returned", 4: "fault", 5: "stalled", 6: "dropped", 7: "superseded"}
+PS_BARRIER = 5
+PS_BASE = 2
+PS_CHECKPOINT = 0
+PS_CTR = 3
+PS_DELTA = 1
+PS_DENSE = 1
+PS_END_OF_DAY = 3
+PS_GEO = 4
+PS_GLOBAL_STEP = 6
+PS_LEAVE = 2
+PS_RECV_BARRIER = 1
+PS_SEND_BARRIER = 0
+PS_SPARSE = 2
+RANK_FAILED = 2
+RANK_LOST = 4
+RANK_NOT_SENT = 7
+RANK_OK = 1
+RANK_PENDING = 0
+RANK_REFUSED = 5
+RANK_SILENT = 3
+RANK_UNDELIVERED = 6
+RESULT_CANCELLED = 3
+RESULT_FAILED = 2
+RESULT_OK = 1
+RESULT_RUNNING = 0
+RPC_MAX_CONNECTIONS = 64
+RPC_MAX_PARTS = 65536
+RPC_REQUEST = 0
+RPC_RESPONSE = 1
+SEND_TIMEOUT = 1
+SENT = 0
+SNAPPY = 1
+SONAME = "librankcall.so.0"
+TAKEN = 2**31 - 1
+TRANSPORT_MAX_PEERS = 65536
+UNCOMPRESSED = 0
+ZLIB = 3
 
 
 class Code(enum.IntEnum):
+    """The result of a call: RANKCALL_OK or one of RANKCALL_ERR_*."""
+
     OK = 0
     FAILED = 1
     CANCELLED = 2
@@ -73,7 +178,7 @@ class Code(enum.IntEnum):
 
 
 class Sized(ctypes.Structure):
-    """A struct that begins with its own size."""
+    """A struct that begins with its own size, which the constructor fills in."""
 
     _fields_: ClassVar[Any] = (("struct_size", c_size_t),)
 
@@ -81,15 +186,32 @@ class Sized(ctypes.Structure):
         super().__init__(ctypes.sizeof(self), **fields)
 
 
-LogSink = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
-
-
 class Error(ctypes.Structure):
-    _fields_ = (("code", c_int32), ("message", c_char * 508))
+    _fields_ = (
+        ("code", c_int32),
+        ("message", c_char * 508),
+    )
+
+
+class Summary(Sized):
+    _fields_ = (
+        ("op", c_uint32),
+        ("sn", c_uint32),
+        ("policy", c_int32),
+        ("result", c_int32),
+        ("limit_ms", c_int64),
+        ("elapsed_ns", c_int64),
+        ("rank_count", c_size_t),
+        ("counts", c_uint32 * 16),
+    )
 
 
 class Context(ctypes.Structure):
-    _fields_ = (("rank", c_int32), ("sn", c_uint16), ("padding", c_uint16))
+    _fields_ = (
+        ("rank", c_int32),
+        ("sn", c_uint16),
+        ("padding", c_uint16),
+    )
 
 
 class Offer(Sized):
@@ -107,7 +229,14 @@ class Offer(Sized):
     )
 
 
-Send = ctypes.CFUNCTYPE(c_int32, c_void_p, POINTER(Offer))
+class Message(Sized):
+    _fields_ = (
+        ("body", c_void_p),
+        ("body_size", c_size_t),
+        ("tag", c_void_p),
+        ("type", c_int32),
+        ("padding", c_int32),
+    )
 
 
 class Reply(Sized):
@@ -124,7 +253,13 @@ class Reply(Sized):
 
 
 class Op(Sized):
-    _fields_ = (("name", c_char_p), ("limit_ms", c_int64))
+    _fields_ = (
+        ("name", c_char_p),
+        ("limit_ms", c_int64),
+    )
+
+
+Parser = ctypes.CFUNCTYPE(None, c_void_p, POINTER(Message), POINTER(Reply))
 
 
 class Protocol(Sized):
@@ -133,9 +268,12 @@ class Protocol(Sized):
         ("op_count", c_size_t),
         ("message_types", c_int32),
         ("silent_status", c_int32),
-        ("parser", c_void_p),
+        ("parser", Parser),
         ("parser_user", c_void_p),
     )
+
+
+LogSink = ctypes.CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
 
 
 class EngineConfig(Sized):
@@ -175,6 +313,69 @@ class Action(Sized):
     )
 
 
+class MindioGroup(Sized):
+    _fields_ = (
+        ("ranks", POINTER(c_int32)),
+        ("rank_count", c_size_t),
+        ("index", c_int32),
+        ("padding", c_int32),
+    )
+
+
+class MindioUnit(Sized):
+    _fields_ = (
+        ("source", c_int32),
+        ("destination", c_int32),
+        ("replica_index", c_int16),
+        ("group_index", c_int16),
+        ("kind", c_int16),
+        ("padding", c_int16),
+    )
+
+
+class MindioRequest(Sized):
+    _fields_ = (
+        ("op", c_uint32),
+        ("repair_id", c_int32),
+        ("step", c_int64),
+        ("repair_type", c_uint32),
+        ("rank", c_int32),
+        ("rollback_kind", c_int16),
+        ("hot_switch", c_uint8),
+        ("store_ok", c_uint8),
+        ("arf", c_uint8),
+        ("zit", c_uint8),
+        ("padding", c_uint16),
+        ("ranks", POINTER(c_int32)),
+        ("rank_count", c_size_t),
+        ("groups", POINTER(MindioGroup)),
+        ("group_count", c_size_t),
+        ("units", POINTER(MindioUnit)),
+        ("unit_count", c_size_t),
+        ("text", c_char_p),
+    )
+
+
+class MindioOptimizer(Sized):
+    _fields_ = (
+        ("ranks", POINTER(c_int32)),
+        ("rank_count", c_size_t),
+        ("replicas", c_int32),
+        ("shift", c_int32),
+    )
+
+
+class MindioReplicas(Sized):
+    _fields_ = (
+        ("optimizers", POINTER(MindioOptimizer)),
+        ("optimizer_count", c_size_t),
+        ("arf", c_uint8),
+        ("retry", c_uint8),
+        ("zit", c_uint8),
+        ("padding", c_uint8 * 5),
+    )
+
+
 class Tls(Sized):
     _fields_ = (
         ("tls_info", c_char_p),
@@ -207,15 +408,52 @@ class ControllerConfig(Sized):
     )
 
 
+class Event(Sized):
+    _fields_ = (
+        ("kind", c_int32),
+        ("rank", c_int32),
+        ("step", c_int64),
+        ("count", c_size_t),
+        ("text", c_char * 4104),
+    )
+
+
+class WorkerConfig(Sized):
+    _fields_ = (
+        ("connect", c_char_p),
+        ("job", c_char_p),
+        ("tls", POINTER(Tls)),
+        ("replicas", POINTER(MindioReplicas)),
+        ("rank", c_int32),
+        ("insecure", c_int32),
+        ("log_level", c_int32),
+        ("padding", c_int32),
+        ("log_sink", LogSink),
+        ("log_user", c_void_p),
+    )
+
+
 class CallGroup(Sized):
     _fields_ = (
         ("ranks", POINTER(c_int32)),
         ("rank_count", c_size_t),
         ("payload", c_char_p),
         ("payload_size", c_size_t),
-        ("mindio", c_void_p),
+        ("mindio", POINTER(MindioRequest)),
         ("everyone", c_int32),
         ("padding", c_int32),
+    )
+
+
+class RankReport(Sized):
+    _fields_ = (
+        ("rank", c_int32),
+        ("state", c_int32),
+        ("status", c_int32),
+        ("sends", c_uint32),
+        ("reply_ns", c_int64),
+        ("recalled", c_int32),
+        ("restarted", c_int32),
     )
 
 
@@ -231,44 +469,23 @@ class Call(Sized):
     )
 
 
-class Event(Sized):
-    _fields_ = (
-        ("kind", c_int32),
-        ("rank", c_int32),
-        ("step", c_int64),
-        ("count", c_size_t),
-        ("text", c_char * (MAX_TEXT + 8)),
-    )
-
-
-class WorkerConfig(Sized):
-    _fields_ = (
-        ("connect", c_char_p),
-        ("job", c_char_p),
-        ("tls", POINTER(Tls)),
-        ("replicas", c_void_p),
-        ("rank", c_int32),
-        ("insecure", c_int32),
-        ("log_level", c_int32),
-        ("padding", c_int32),
-        ("log_sink", LogSink),
-        ("log_user", c_void_p),
-    )
-
-
 class Request(Sized):
     _fields_ = (
         ("id", c_uint64),
         ("name", c_char_p),
         ("payload", POINTER(c_char)),
         ("payload_size", c_size_t),
-        ("mindio", c_void_p),
+        ("mindio", POINTER(MindioRequest)),
         ("call_id", c_char_p),
     )
 
 
 class DglConfig(Sized):
-    _fields_ = (("queue_size", c_int64), ("max_thread_count", c_int32), ("padding", c_int32))
+    _fields_ = (
+        ("queue_size", c_int64),
+        ("max_thread_count", c_int32),
+        ("padding", c_int32),
+    )
 
 
 class DglTensor(Sized):
@@ -367,7 +584,10 @@ class RpcConfig(Sized):
 
 
 class RpcPart(ctypes.Structure):
-    _fields_ = (("data", c_void_p), ("size", c_size_t))
+    _fields_ = (
+        ("data", c_void_p),
+        ("size", c_size_t),
+    )
 
 
 class RpcRequest(Sized):
@@ -399,6 +619,15 @@ class RpcMessage(Sized):
     )
 
 
+class Archive(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("capacity", c_size_t),
+        ("begin", c_size_t),
+        ("end", c_size_t),
+    )
+
+
 class PsTable(Sized):
     _fields_ = (
         ("id", c_uint32),
@@ -417,7 +646,11 @@ class PsTable(Sized):
 
 
 class PsTables(Sized):
-    _fields_ = (("text", c_char_p), ("declared", POINTER(PsTable)), ("declared_count", c_size_t))
+    _fields_ = (
+        ("text", c_char_p),
+        ("declared", POINTER(PsTable)),
+        ("declared_count", c_size_t),
+    )
 
 
 class PsServerConfig(Sized):
@@ -445,19 +678,35 @@ class PsClientConfig(Sized):
 
 
 class PsShape(Sized):
-    _fields_ = (("size", c_size_t), ("pull_width", c_size_t), ("push_width", c_size_t))
+    _fields_ = (
+        ("size", c_size_t),
+        ("pull_width", c_size_t),
+        ("push_width", c_size_t),
+    )
 
 
 class PsRegion(ctypes.Structure):
-    _fields_ = (("values", c_void_p), ("count", c_size_t))
+    _fields_ = (
+        ("values", c_void_p),
+        ("count", c_size_t),
+    )
 
 
 class PsRows(ctypes.Structure):
-    _fields_ = (("keys", c_void_p), ("key_count", c_size_t), ("values", c_void_p), ("value_count", c_size_t))
+    _fields_ = (
+        ("keys", c_void_p),
+        ("key_count", c_size_t),
+        ("values", c_void_p),
+        ("value_count", c_size_t),
+    )
 
 
 class PsStat(ctypes.Structure):
-    _fields_ = (("rows", c_int64), ("extended", c_int64), ("steps", c_int64))
+    _fields_ = (
+        ("rows", c_int64),
+        ("extended", c_int64),
+        ("steps", c_int64),
+    )
 
 
 class PsMessage(Sized):
@@ -470,141 +719,191 @@ class PsMessage(Sized):
     )
 
 
-_Handle = c_void_p
-_NewHandle = POINTER(c_void_p)
-_Ranks = POINTER(c_int32)
-_FILL = (_Handle, c_void_p, c_size_t, POINTER(c_size_t))
-_WORK = (c_int64, _NewHandle)  # A timeout, and the future.
+Send = ctypes.CFUNCTYPE(c_int32, c_void_p, POINTER(Offer))
 
-# The parameters of each rankcall_NAME, but for the error that all take last. All return a code.
+
+ReplyHook = ctypes.CFUNCTYPE(None, c_void_p, POINTER(Message))
+
+
+StatusHook = ctypes.CFUNCTYPE(None, c_void_p, POINTER(c_int32), c_size_t)
+
+
+# For each function rankcall_NAME, the type of its result and then the types of its parameters.
 FUNCTIONS: dict[str, tuple[Any, ...]] = {
-    "set_parallelism": (c_int32,),
-    "policy_parse": (c_char_p, POINTER(c_int32)),
-    "report_json": _FILL,
-    "report_destroy": (_Handle,),
-    "engine_create": (POINTER(EngineConfig), _NewHandle),
-    "engine_initialize": (_Handle, Send, c_void_p, c_int32),
-    "engine_destroy": (_Handle,),
-    "engine_process": (_Handle, POINTER(Action), _NewHandle),
-    "engine_cancel": (_Handle,),
-    "engine_report": (_Handle, _NewHandle),
-    "engine_handle_callback": (_Handle, c_int32, c_void_p, c_size_t),
-    "engine_record_reply": (_Handle, POINTER(Reply)),
-    "engine_declare_lost": (_Handle, c_int32),
-    "engine_declare_back": (_Handle, c_int32),
-    "engine_link_down": (_Handle, c_int32, c_int32),
-    "engine_link_up": (_Handle, c_int32),
-    "controller_create": (POINTER(ControllerConfig), _NewHandle),
-    "controller_destroy": (_Handle,),
-    "controller_cancel": (_Handle,),
-    "controller_address": _FILL,
-    "controller_status_address": _FILL,
-    "controller_status_json": _FILL,
-    "controller_recent_json": _FILL,
-    "controller_wait_for_command": (_Handle, c_int64),
-    "controller_wait_for_world": (_Handle, c_int64, _Ranks, c_size_t, POINTER(c_size_t)),
-    "controller_begin": (_Handle, POINTER(Call)),
-    "controller_finish": (_Handle, c_int64, _NewHandle),
-    "controller_report": (_Handle, _NewHandle),
-    "controller_next_event": (_Handle, c_int64, POINTER(Event), _Ranks, c_size_t),
-    "controller_wait_log": (_Handle, c_int64),
-    "worker_create": (POINTER(WorkerConfig), _NewHandle),
-    "worker_destroy": (_Handle,),
-    "worker_cancel": (_Handle,),
-    "worker_handle": (_Handle, c_char_p),
-    "worker_start": (_Handle,),
-    "worker_wait_joined": (_Handle, c_int64),
-    "worker_next_request": (_Handle, c_int64, POINTER(Request)),
-    "worker_reply": (_Handle, c_uint64, c_int32, c_char_p, c_size_t),
-    "worker_wait_log": (_Handle, c_int64),
-    "worker_set_progress": (_Handle, c_int64, c_char_p),
-    "worker_raise_fault": (_Handle, c_char_p),
-    "dgl_sender_create": (POINTER(DglConfig), _NewHandle),
-    "dgl_sender_destroy": (_Handle,),
-    "dgl_sender_cancel": (_Handle,),
-    "dgl_sender_connect_receiver": (_Handle, c_char_p, c_int32),
-    "dgl_sender_connect_receiver_finalize": (_Handle, c_int32, c_int64),
-    "dgl_sender_send": (_Handle, c_void_p, c_size_t, c_int32, c_int64),
-    "dgl_sender_send_message": (_Handle, POINTER(DglMessage), c_int32, c_int64),
-    "dgl_sender_finalize": (_Handle, c_int64),
-    "dgl_receiver_create": (POINTER(DglConfig), _NewHandle),
-    "dgl_receiver_destroy": (_Handle,),
-    "dgl_receiver_cancel": (_Handle,),
-    "dgl_receiver_wait": (_Handle, c_char_p, c_int32, c_int64),
-    "dgl_receiver_address": _FILL,
-    "dgl_receiver_recv": (_Handle, c_int32, c_int64, POINTER(c_void_p), POINTER(c_size_t), POINTER(c_int32)),
-    "dgl_receiver_recv_message": (_Handle, c_int32, c_int64, POINTER(DglMessage), POINTER(c_int32)),
-    "dgl_receiver_fd": (_Handle, POINTER(c_int32)),
-    "dgl_receiver_finalize": (_Handle, c_int64),
-    "future_wait": (_Handle, c_int64, POINTER(Outcome)),
-    "future_cancel": (_Handle,),
-    "future_free": (_Handle,),
-    "bus_create": (POINTER(Transport), _NewHandle),
-    "bus_destroy": (_Handle,),
-    "bus_cancel": (_Handle,),
-    "bus_wait_log": (_Handle, c_int64),
-    "bus_add_interceptor": (_Handle, c_int64),
-    "bus_init": (_Handle, c_int32, POINTER(c_char_p), c_size_t, c_char_p),
-    "bus_is_init": (_Handle, POINTER(c_int32)),
-    "bus_send": (_Handle, c_int32, POINTER(BusMessage), *_WORK),
-    "bus_dispatch": (_Handle, POINTER(BusMessage)),
-    "bus_recv": (_Handle, POINTER(c_int64), c_int64, POINTER(BusMessage)),
-    "bus_fd": (_Handle, POINTER(c_int32)),
-    "bus_barrier": (_Handle, *_WORK),
-    "bus_increase_barrier_count": (_Handle, c_int32),
-    "rpc_create": (POINTER(RpcConfig), _NewHandle),
-    "rpc_destroy": (_Handle,),
-    "rpc_cancel": (_Handle,),
-    "rpc_wait_log": (_Handle, c_int64),
-    "rpc_initialize": (_Handle, *_WORK),
-    "rpc_add_service": (_Handle, POINTER(c_uint64), *_WORK),
-    "rpc_remove_service": (_Handle, c_uint64, *_WORK),
-    "rpc_finalize": (_Handle, *_WORK),
-    "rpc_remote_handle": (_Handle, c_uint64, c_int32, POINTER(c_uint64)),
-    "rpc_outstanding": (_Handle, c_uint64, POINTER(c_int64)),
-    "rpc_increase_request": (_Handle, c_uint64),
-    "rpc_decrease_request": (_Handle, c_uint64),
-    "rpc_send_request": (_Handle, POINTER(RpcRequest), c_int64),
-    "rpc_call": (_Handle, POINTER(RpcRequest), *_WORK),
-    "rpc_next": (_Handle, c_int64, POINTER(RpcMessage)),
-    "rpc_reply": (_Handle, c_uint64, POINTER(RpcPart), c_size_t),
-    "rpc_fail": (_Handle, c_uint64, c_char_p),
-    "rpc_release_response": (_Handle, c_uint64),
-    "ps_server_create": (POINTER(PsServerConfig), _NewHandle),
-    "ps_server_destroy": (_Handle,),
-    "ps_server_cancel": (_Handle,),
-    "ps_server_wait_log": (_Handle, c_int64),
-    "ps_server_address": _FILL,
-    "ps_server_wait": (_Handle, c_int64),
-    "ps_client_create": (POINTER(PsClientConfig), _NewHandle),
-    "ps_client_destroy": (_Handle,),
-    "ps_client_cancel": (_Handle,),
-    "ps_client_wait_log": (_Handle, c_int64),
-    "ps_client_shape": (_Handle, c_uint32, POINTER(PsShape)),
-    "ps_client_servers_of": (_Handle, c_uint32, c_void_p, c_size_t, c_void_p),
-    "ps_client_pull_dense": (_Handle, c_uint32, POINTER(PsRegion), c_size_t, *_WORK),
-    "ps_client_push_dense": (_Handle, c_uint32, POINTER(PsRegion), c_size_t, *_WORK),
-    "ps_client_push_dense_param": (_Handle, c_uint32, POINTER(PsRegion), c_size_t, *_WORK),
-    "ps_client_pull_sparse": (_Handle, c_uint32, POINTER(PsRows), *_WORK),
-    "ps_client_push_sparse": (_Handle, c_uint32, POINTER(PsRows), *_WORK),
-    "ps_client_push_sparse_partial": (_Handle, c_uint32, c_int32, POINTER(PsRows), *_WORK),
-    "ps_client_push_sparse_param": (_Handle, c_uint32, POINTER(PsRows), *_WORK),
-    "ps_client_pull_geo_param": (_Handle, c_uint32, c_int32, *_WORK),
-    "ps_client_push_global_step": (_Handle, c_uint32, c_int64, *_WORK),
-    "ps_client_flush": (_Handle, *_WORK),
-    "ps_client_barrier": (_Handle, c_uint32, c_int32, *_WORK),
-    "ps_client_shrink": (_Handle, c_uint32, *_WORK),
-    "ps_client_save": (_Handle, c_uint32, c_char_p, c_int32, *_WORK),
-    "ps_client_load": (_Handle, c_uint32, c_char_p, *_WORK),
-    "ps_client_clear": (_Handle, c_uint32, *_WORK),
-    "ps_client_recv_and_save_table": (_Handle, c_uint32, c_char_p, *_WORK),
-    "ps_client_table_stat": (_Handle, c_uint32, *_WORK),
-    "ps_client_start_profiler": (_Handle, *_WORK),
-    "ps_client_stop_profiler": (_Handle, *_WORK),
-    "ps_client_stop_server": (_Handle, *_WORK),
-    "ps_client_address": _FILL,
-    "ps_client_connect_clients": (_Handle, POINTER(c_char_p), c_size_t, c_int64, c_int64, c_int32),
-    "ps_client_send_to_client": (_Handle, c_int32, c_uint32, c_void_p, c_size_t, *_WORK),
-    "ps_client_next_message": (_Handle, c_int64, POINTER(PsMessage)),
-    "ps_client_answer": (_Handle, c_uint64, c_char_p),
+    "archive_get": (c_int32, POINTER(Archive), c_void_p, c_size_t, POINTER(Error)),
+    "archive_get_back": (c_int32, POINTER(Archive), c_void_p, c_size_t, POINTER(Error)),
+    "archive_get_counted": (c_int32, POINTER(Archive), POINTER(c_void_p), POINTER(c_size_t), c_size_t,
+        POINTER(Error)),
+    "archive_put": (c_int32, POINTER(Archive), c_void_p, c_size_t, POINTER(Error)),
+    "archive_put_counted": (c_int32, POINTER(Archive), c_void_p, c_size_t, c_size_t, POINTER(Error)),
+    "bus_add_interceptor": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "bus_barrier": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "bus_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "bus_create": (c_int32, POINTER(Transport), POINTER(c_void_p), POINTER(Error)),
+    "bus_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "bus_dispatch": (c_int32, c_void_p, POINTER(BusMessage), POINTER(Error)),
+    "bus_fd": (c_int32, c_void_p, POINTER(c_int), POINTER(Error)),
+    "bus_increase_barrier_count": (c_int32, c_void_p, c_int32, POINTER(Error)),
+    "bus_init": (c_int32, c_void_p, c_int32, POINTER(c_char_p), c_size_t, c_char_p, POINTER(Error)),
+    "bus_is_init": (c_int32, c_void_p, POINTER(c_int32), POINTER(Error)),
+    "bus_message_release": (None, POINTER(BusMessage)),
+    "bus_recv": (c_int32, c_void_p, POINTER(c_int64), c_int64, POINTER(BusMessage), POINTER(Error)),
+    "bus_send": (c_int32, c_void_p, c_int32, POINTER(BusMessage), c_int64, POINTER(c_void_p), POINTER(Error)),
+    "bus_wait_log": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "code_name": (c_char_p, c_int32),
+    "controller_address": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
+    "controller_begin": (c_int32, c_void_p, POINTER(Call), POINTER(Error)),
+    "controller_call": (c_int32, c_void_p, POINTER(Call), POINTER(c_void_p), POINTER(Error)),
+    "controller_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "controller_create": (c_int32, POINTER(ControllerConfig), POINTER(c_void_p), POINTER(Error)),
+    "controller_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "controller_fd": (c_int32, c_void_p, POINTER(c_int), POINTER(Error)),
+    "controller_finish": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "controller_next_event": (c_int32, c_void_p, c_int64, POINTER(Event), POINTER(c_int32), c_size_t,
+        POINTER(Error)),
+    "controller_recent_json": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
+    "controller_report": (c_int32, c_void_p, POINTER(c_void_p), POINTER(Error)),
+    "controller_status_address": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
+    "controller_status_json": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
+    "controller_wait_for_command": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "controller_wait_for_world": (c_int32, c_void_p, c_int64, POINTER(c_int32), c_size_t, POINTER(c_size_t),
+        POINTER(Error)),
+    "controller_wait_log": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "dgl_free": (None, c_void_p),
+    "dgl_message_release": (None, POINTER(DglMessage)),
+    "dgl_receiver_address": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
+    "dgl_receiver_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "dgl_receiver_create": (c_int32, POINTER(DglConfig), POINTER(c_void_p), POINTER(Error)),
+    "dgl_receiver_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "dgl_receiver_fd": (c_int32, c_void_p, POINTER(c_int), POINTER(Error)),
+    "dgl_receiver_finalize": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "dgl_receiver_recv": (c_int32, c_void_p, c_int32, c_int64, POINTER(c_void_p), POINTER(c_size_t),
+        POINTER(c_int32), POINTER(Error)),
+    "dgl_receiver_recv_message": (c_int32, c_void_p, c_int32, c_int64, POINTER(DglMessage), POINTER(c_int32),
+        POINTER(Error)),
+    "dgl_receiver_wait": (c_int32, c_void_p, c_char_p, c_int32, c_int64, POINTER(Error)),
+    "dgl_sender_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "dgl_sender_connect_receiver": (c_int32, c_void_p, c_char_p, c_int32, POINTER(Error)),
+    "dgl_sender_connect_receiver_finalize": (c_int32, c_void_p, c_int32, c_int64, POINTER(Error)),
+    "dgl_sender_create": (c_int32, POINTER(DglConfig), POINTER(c_void_p), POINTER(Error)),
+    "dgl_sender_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "dgl_sender_finalize": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "dgl_sender_send": (c_int32, c_void_p, c_void_p, c_size_t, c_int32, c_int64, POINTER(Error)),
+    "dgl_sender_send_message": (c_int32, c_void_p, POINTER(DglMessage), c_int32, c_int64, POINTER(Error)),
+    "engine_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "engine_create": (c_int32, POINTER(EngineConfig), POINTER(c_void_p), POINTER(Error)),
+    "engine_declare_back": (c_int32, c_void_p, c_int32, POINTER(Error)),
+    "engine_declare_lost": (c_int32, c_void_p, c_int32, POINTER(Error)),
+    "engine_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "engine_handle_callback": (c_int32, c_void_p, c_int32, c_void_p, c_size_t, POINTER(Error)),
+    "engine_handle_reply": (c_int32, c_void_p, c_int32, c_void_p, c_size_t, c_void_p, POINTER(Error)),
+    "engine_initialize": (c_int32, c_void_p, Send, c_void_p, c_int32, POINTER(Error)),
+    "engine_link_down": (c_int32, c_void_p, c_int32, c_int32, POINTER(Error)),
+    "engine_link_up": (c_int32, c_void_p, c_int32, POINTER(Error)),
+    "engine_process": (c_int32, c_void_p, POINTER(Action), POINTER(c_void_p), POINTER(Error)),
+    "engine_record_reply": (c_int32, c_void_p, POINTER(Reply), POINTER(Error)),
+    "engine_register_parser": (c_int32, c_void_p, c_int32, Parser, c_void_p, POINTER(Error)),
+    "engine_register_reply_hook": (c_int32, c_void_p, c_int32, ReplyHook, c_void_p, POINTER(Error)),
+    "engine_register_status_hook": (c_int32, c_void_p, StatusHook, c_void_p, POINTER(Error)),
+    "engine_report": (c_int32, c_void_p, POINTER(c_void_p), POINTER(Error)),
+    "future_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "future_free": (c_int32, c_void_p, POINTER(Error)),
+    "future_wait": (c_int32, c_void_p, c_int64, POINTER(Outcome), POINTER(Error)),
+    "link_grace_parse": (c_int32, c_char_p, POINTER(c_int64), POINTER(Error)),
+    "policy_parse": (c_int32, c_char_p, POINTER(c_int32), POINTER(Error)),
+    "ps_client_address": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
+    "ps_client_answer": (c_int32, c_void_p, c_uint64, c_char_p, POINTER(Error)),
+    "ps_client_barrier": (c_int32, c_void_p, c_uint32, c_int32, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "ps_client_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "ps_client_clear": (c_int32, c_void_p, c_uint32, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "ps_client_connect_clients": (c_int32, c_void_p, POINTER(c_char_p), c_size_t, c_int64, c_int64, c_int32,
+        POINTER(Error)),
+    "ps_client_create": (c_int32, POINTER(PsClientConfig), POINTER(c_void_p), POINTER(Error)),
+    "ps_client_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "ps_client_fd": (c_int32, c_void_p, POINTER(c_int), POINTER(Error)),
+    "ps_client_finalize": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "ps_client_flush": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "ps_client_load": (c_int32, c_void_p, c_uint32, c_char_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "ps_client_next_message": (c_int32, c_void_p, c_int64, POINTER(PsMessage), POINTER(Error)),
+    "ps_client_pull_dense": (c_int32, c_void_p, c_uint32, POINTER(PsRegion), c_size_t, c_int64,
+        POINTER(c_void_p), POINTER(Error)),
+    "ps_client_pull_geo_param": (c_int32, c_void_p, c_uint32, c_int32, c_int64, POINTER(c_void_p),
+        POINTER(Error)),
+    "ps_client_pull_sparse": (c_int32, c_void_p, c_uint32, POINTER(PsRows), c_int64, POINTER(c_void_p),
+        POINTER(Error)),
+    "ps_client_push_dense": (c_int32, c_void_p, c_uint32, POINTER(PsRegion), c_size_t, c_int64,
+        POINTER(c_void_p), POINTER(Error)),
+    "ps_client_push_dense_param": (c_int32, c_void_p, c_uint32, POINTER(PsRegion), c_size_t, c_int64,
+        POINTER(c_void_p), POINTER(Error)),
+    "ps_client_push_global_step": (c_int32, c_void_p, c_uint32, c_int64, c_int64, POINTER(c_void_p),
+        POINTER(Error)),
+    "ps_client_push_sparse": (c_int32, c_void_p, c_uint32, POINTER(PsRows), c_int64, POINTER(c_void_p),
+        POINTER(Error)),
+    "ps_client_push_sparse_param": (c_int32, c_void_p, c_uint32, POINTER(PsRows), c_int64, POINTER(c_void_p),
+        POINTER(Error)),
+    "ps_client_push_sparse_partial": (c_int32, c_void_p, c_uint32, c_int32, POINTER(PsRows), c_int64,
+        POINTER(c_void_p), POINTER(Error)),
+    "ps_client_recv_and_save_table": (c_int32, c_void_p, c_uint32, c_char_p, c_int64, POINTER(c_void_p),
+        POINTER(Error)),
+    "ps_client_save": (c_int32, c_void_p, c_uint32, c_char_p, c_int32, c_int64, POINTER(c_void_p),
+        POINTER(Error)),
+    "ps_client_send_to_client": (c_int32, c_void_p, c_int32, c_uint32, c_void_p, c_size_t, c_int64,
+        POINTER(c_void_p), POINTER(Error)),
+    "ps_client_servers_of": (c_int32, c_void_p, c_uint32, c_void_p, c_size_t, c_void_p, POINTER(Error)),
+    "ps_client_shape": (c_int32, c_void_p, c_uint32, POINTER(PsShape), POINTER(Error)),
+    "ps_client_shrink": (c_int32, c_void_p, c_uint32, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "ps_client_start_profiler": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "ps_client_stop_profiler": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "ps_client_stop_server": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "ps_client_table_stat": (c_int32, c_void_p, c_uint32, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "ps_client_wait_log": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "ps_server_address": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
+    "ps_server_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "ps_server_create": (c_int32, POINTER(PsServerConfig), POINTER(c_void_p), POINTER(Error)),
+    "ps_server_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "ps_server_wait": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "ps_server_wait_log": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "rank_state_name": (c_char_p, c_int32),
+    "report_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "report_id": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
+    "report_json": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
+    "report_rank": (c_int32, c_void_p, c_size_t, POINTER(RankReport), POINTER(Error)),
+    "report_rank_data": (c_int32, c_void_p, c_size_t, c_void_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
+    "report_rank_error": (c_int32, c_void_p, c_size_t, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
+    "report_summary": (c_int32, c_void_p, POINTER(Summary), POINTER(Error)),
+    "report_text": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
+    "rpc_add_service": (c_int32, c_void_p, POINTER(c_uint64), c_int64, POINTER(c_void_p), POINTER(Error)),
+    "rpc_call": (c_int32, c_void_p, POINTER(RpcRequest), c_int64, POINTER(c_void_p), POINTER(Error)),
+    "rpc_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "rpc_create": (c_int32, POINTER(RpcConfig), POINTER(c_void_p), POINTER(Error)),
+    "rpc_decrease_request": (c_int32, c_void_p, c_uint64, POINTER(Error)),
+    "rpc_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "rpc_fail": (c_int32, c_void_p, c_uint64, c_char_p, POINTER(Error)),
+    "rpc_fd": (c_int32, c_void_p, POINTER(c_int), POINTER(Error)),
+    "rpc_finalize": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "rpc_increase_request": (c_int32, c_void_p, c_uint64, POINTER(Error)),
+    "rpc_initialize": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "rpc_next": (c_int32, c_void_p, c_int64, POINTER(RpcMessage), POINTER(Error)),
+    "rpc_outstanding": (c_int32, c_void_p, c_uint64, POINTER(c_int64), POINTER(Error)),
+    "rpc_release_response": (c_int32, c_void_p, c_uint64, POINTER(Error)),
+    "rpc_remote_handle": (c_int32, c_void_p, c_uint64, c_int32, POINTER(c_uint64), POINTER(Error)),
+    "rpc_remove_service": (c_int32, c_void_p, c_uint64, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "rpc_reply": (c_int32, c_void_p, c_uint64, POINTER(RpcPart), c_size_t, POINTER(Error)),
+    "rpc_send_request": (c_int32, c_void_p, POINTER(RpcRequest), c_int64, POINTER(Error)),
+    "rpc_wait_log": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "set_parallelism": (c_int32, c_int32, POINTER(Error)),
+    "version": (c_uint32,),
+    "version_string": (c_char_p,),
+    "worker_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "worker_create": (c_int32, POINTER(WorkerConfig), POINTER(c_void_p), POINTER(Error)),
+    "worker_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "worker_fd": (c_int32, c_void_p, POINTER(c_int), POINTER(Error)),
+    "worker_handle": (c_int32, c_void_p, c_char_p, POINTER(Error)),
+    "worker_next_request": (c_int32, c_void_p, c_int64, POINTER(Request), POINTER(Error)),
+    "worker_raise_fault": (c_int32, c_void_p, c_char_p, POINTER(Error)),
+    "worker_reply": (c_int32, c_void_p, c_uint64, c_int32, c_void_p, c_size_t, POINTER(Error)),
+    "worker_set_progress": (c_int32, c_void_p, c_int64, c_char_p, POINTER(Error)),
+    "worker_start": (c_int32, c_void_p, POINTER(Error)),
+    "worker_wait_joined": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "worker_wait_log": (c_int32, c_void_p, c_int64, POINTER(Error)),
 }

@@ -15,6 +15,13 @@ from ._library import fetch, invoke
 from ._lifetime import UNFINISHED, Service, slices
 from ._report import Report
 
+# The name of each kind of event, by its number: RANKCALL_EVENT_LOST is "lost".
+EVENT_KINDS = {
+    number: name.removeprefix("EVENT_").lower()
+    for name, number in vars(_abi).items()
+    if name.startswith("EVENT_")
+}
+
 
 class Event(NamedTuple):
     """A change in the world.
@@ -148,7 +155,7 @@ class Controller(Service):
             if not invoke(
                 "controller_next_event", self._live(), ms, event, ranks, len(ranks), allow=UNFINISHED
             ):
-                kind = _abi.EVENT_KINDS.get(event.kind, "unknown")
+                kind = EVENT_KINDS.get(event.kind, "unknown")
                 behind = tuple(ranks[: event.count]) if kind == "stalled" else ()
                 rank = event.rank if event.rank >= 0 else None
                 return Event(kind, rank, event.text.decode(errors="replace"), event.step, behind, event.count)

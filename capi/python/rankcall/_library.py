@@ -10,6 +10,7 @@ from typing import Callable
 
 from . import _abi, _errors, _timer_slack
 from ._abi import Code
+from ._version import VERSION
 
 FORKED = (
     "rankcall cannot be used in a process forked from one that had started it; "
@@ -42,11 +43,12 @@ def _library() -> ctypes.CDLL:
             library = ctypes.CDLL(path)
         number = library.rankcall_version()
         version = (number // 1000000, number // 1000 % 1000, number % 1000)
-        if version[0] != _abi.VERSION[0] or version < _abi.VERSION:
-            found, needed = (".".join(map(str, parts)) for parts in (version, _abi.VERSION))
+        if version[0] != VERSION[0] or version < VERSION:
+            found, needed = (".".join(map(str, parts)) for parts in (version, VERSION))
             raise _errors.LibraryError(f"{path} is version {found}, and this package is made for {needed}")
-        for name, parameters in _abi.FUNCTIONS.items():
-            getattr(library, "rankcall_" + name).argtypes = (*parameters, ctypes.POINTER(_abi.Error))
+        for name, types in _abi.FUNCTIONS.items():
+            function = getattr(library, "rankcall_" + name)
+            function.restype, function.argtypes = types[0], types[1:]
     except (OSError, AttributeError) as cause:
         raise _errors.LibraryError(
             f"cannot use the rankcall library (RANKCALL_LIBRARY can name another): {cause}"

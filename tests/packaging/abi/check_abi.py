@@ -1,4 +1,7 @@
-"""Holds capi/abi.txt to the released headers, today's headers to that list, and the library to both."""
+"""Holds capi/abi.txt to the released headers, today's headers to that list, and the library to both.
+
+It also checks, or with --append writes, the files generated from the list: struct_sizes.h and _abi.py.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import ctypes_module
 import headers
 import structs
 from headers import Abi
@@ -77,6 +81,14 @@ def export_faults(library: Path, current: Abi) -> Iterator[str]:
     )
 
 
+def generated_files(list_path: Path, lines: list[tuple[str, str]]) -> dict[Path, str]:
+    """The text of each file that is generated from the list."""
+    return {
+        list_path.with_name("struct_sizes.h"): structs.sizes_header(first_values(lines)),
+        list_path.parent / "python/rankcall/_abi.py": ctypes_module.generate(dict(lines)),
+    }
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--include", type=Path, default=ROOT / "include")
@@ -88,7 +100,7 @@ def main() -> int:
     arguments = parser.parse_args()
 
     lines, current = read_list(arguments.list), derive(arguments.include, arguments.compiler)
-    listed, sizes_header = dict(lines), arguments.list.with_name("struct_sizes.h")
+    listed = dict(lines)
     additions = [(key, value) for key, value in current.items() if listed.get(key) != value]
     first = first_values(lines + additions)
     faults = [
@@ -97,14 +109,17 @@ def main() -> int:
         *release_faults(derive(arguments.released, arguments.compiler), first),
     ]
     if not faults and arguments.append:
+        for path, text in generated_files(arguments.list, lines + additions).items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
         with arguments.list.open("a", encoding="utf-8") as file:
             file.writelines(f"{key}: {value}\n" for key, value in additions)
-        sizes_header.write_text(structs.sizes_header(first), encoding="utf-8")
         print(f"{arguments.list.name}: {len(additions)} lines added")
     elif not faults:
         faults += [f"not listed yet (run `make abi-update`): {key}: {value}" for key, value in additions]
-        if sizes_header.read_text(encoding="utf-8") != structs.sizes_header(first):
-            faults.append(f"out of date (run `make abi-update`): {sizes_header.name}")
+        for path, text in generated_files(arguments.list, lines + additions).items():
+            if not path.exists() or path.read_text(encoding="utf-8") != text:
+                faults.append(f"out of date (run `make abi-update`): {path.name}")
     if arguments.library:
         faults += export_faults(arguments.library, current)
     for fault in faults:

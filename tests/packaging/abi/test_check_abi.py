@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -113,6 +115,21 @@ class CheckAbiTest(unittest.TestCase):
         )
         self.sizes.write_text(sizes.replace("16", "24"))
         self.assertIn("out of date", self.check(1))
+
+    def test_the_python_module_follows_the_headers(self) -> None:
+        module = self.list.parent / "python/rankcall/_abi.py"
+        # The new field points to a struct that is listed later than the struct that holds the field.
+        grown = HEADER.replace("last;", "last; const struct rankcall_later *later;")
+        additions = "struct rankcall_later { double value; }; int rankcall_new(const char *name);"
+        self.header.write_text(grown + additions)
+        self.check(0, "--append")
+        names = runpy.run_path(str(module))
+        self.assertEqual(names["Open"]().struct_size, 32)
+        self.assertEqual(names["Open"]._fields_[-1], ("later", ctypes.POINTER(names["Later"])))
+        self.assertEqual(names["FUNCTIONS"]["new"], (ctypes.c_int, ctypes.c_char_p))
+        self.assertEqual((names["LIMIT"], names["LOW"]), (8, -1))
+        module.write_text(module.read_text().replace("LIMIT = 8", "LIMIT = 9"))
+        self.assertIn("out of date (run `make abi-update`): _abi.py", self.check(1))
 
     def test_a_released_line_cannot_be_taken_off_the_list(self) -> None:
         self.list.write_text("")

@@ -20,14 +20,14 @@ _NUMBERS = ("src_id", "dst_id", "scope_idx", "gen_step", "start_micro_step", "nu
 
 
 class MessageType(enum.IntEnum):
-    STOP = 1
-    DATA_IS_READY = 2
-    DATA_IS_USELESS = 3
-    ERR = 4
-    RESET = 5
-    START = 6
-    DATA_WITH_VARS = 7
-    START_LOOP = 8
+    STOP = _abi.BUS_STOP
+    DATA_IS_READY = _abi.BUS_DATA_IS_READY
+    DATA_IS_USELESS = _abi.BUS_DATA_IS_USELESS
+    ERR = _abi.BUS_ERR
+    RESET = _abi.BUS_RESET
+    START = _abi.BUS_START
+    DATA_WITH_VARS = _abi.BUS_DATA_WITH_VARS
+    START_LOOP = _abi.BUS_START_LOOP
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,18 @@ from .._errors import ArgumentError
 
 # Paddle's numbers.
 TYPES = {
-    "bool": 0,
-    "int16": 1,
-    "int32": 2,
-    "int64": 3,
-    "float16": 4,
-    "float32": 5,
-    "float64": 6,
-    "uint8": 20,
-    "int8": 21,
-    "bfloat16": 22,
-    "complex64": 23,
-    "complex128": 24,
+    "bool": _abi.BUS_BOOL,
+    "int16": _abi.BUS_INT16,
+    "int32": _abi.BUS_INT32,
+    "int64": _abi.BUS_INT64,
+    "float16": _abi.BUS_FLOAT16,
+    "float32": _abi.BUS_FLOAT32,
+    "float64": _abi.BUS_FLOAT64,
+    "uint8": _abi.BUS_UINT8,
+    "int8": _abi.BUS_INT8,
+    "bfloat16": _abi.BUS_BFLOAT16,
+    "complex64": _abi.BUS_COMPLEX64,
+    "complex128": _abi.BUS_COMPLEX128,
 }
 _NAMES = {number: name for name, number in TYPES.items()}
 

@@ -17,18 +17,18 @@ ALL_TABLES = _abi.PS_ALL_TABLES
 class BarrierType(enum.IntEnum):
     """The first two are the same to a server. The third takes a trainer out of all later barriers."""
 
-    SEND_BARRIER = 0
-    RECV_BARRIER = 1
-    LEAVE = 2
+    SEND_BARRIER = _abi.PS_SEND_BARRIER
+    RECV_BARRIER = _abi.PS_RECV_BARRIER
+    LEAVE = _abi.PS_LEAVE
 
 
 class SaveMode(enum.IntEnum):
     """Which rows of a sparse table a save has."""
 
-    CHECKPOINT = 0
-    DELTA = 1
-    BASE = 2
-    END_OF_DAY = 3
+    CHECKPOINT = _abi.PS_CHECKPOINT
+    DELTA = _abi.PS_DELTA
+    BASE = _abi.PS_BASE
+    END_OF_DAY = _abi.PS_END_OF_DAY
 
 
 class Shape(NamedTuple):

@@ -1,0 +1,3 @@
+"""The version of this package, which must equal that in include/rankcall/base.h."""
+
+VERSION = (0, 1, 0)
