@@ -6,7 +6,6 @@ Times are in seconds. Importing loads nothing: the library starts with the first
 from ._controller import Controller, Event, Recent
 from ._engine import Engine, Message
 from ._errors import (
-    ActionFailed,
     ArgumentError,
     BusyError,
     Cancelled,
@@ -26,7 +25,7 @@ from ._errors import (
 )
 from ._future import Future
 from ._parallelism import set_parallelism
-from ._report import RankReport, Report
+from ._report import ActionFailed, RankReport, Report
 from ._stacks import Frame, StackGroup, Stacks
 from ._tensor import Tensor
 from ._tls import TLS

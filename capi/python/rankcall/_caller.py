@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Iterable
 from ctypes import byref
 
-from . import _abi, _arguments, _report
+from . import _abi, _arguments, _report_reader
 from ._abi import Code
 from ._errors import ArgumentError
 from ._library import exception, invoke, unchecked
@@ -30,7 +30,7 @@ class Caller:
         self._report, self._error = ctypes.c_void_p(), _abi.Error()
         self._begin_arguments = (handle, byref(self._call), byref(self._error))
         self._finish_arguments = (handle, _SLICE_MS, byref(self._report), byref(self._error))
-        self._reader = _report.Reader(self._report)
+        self._reader = _report_reader.Reader(self._report)
 
     def call(
         self,

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from . import _abi, _arguments, _logs, _report, _stacks, _tls
+from . import _abi, _arguments, _logs, _report, _report_reader, _stacks, _tls
 from ._abi import Code
 from ._caller import Caller
 from ._errors import MissingRanks, Timeout
@@ -146,7 +146,7 @@ class Controller(Service):
         """The report of the running action, or else of the last one, without the ranks' data."""
         report = ctypes.c_void_p()
         none_yet = invoke("controller_report", self._live(), report, allow=(Code.STATE,))
-        return None if none_yet else _report.take(report)
+        return None if none_yet else _report_reader.take(report)
 
     def next_event(self, timeout: float | None = None) -> Event | None:
         """Takes the oldest event, or returns None if none came in time."""

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any, Callable, NamedTuple
 
-from . import _abi, _arguments, _logs, _report
+from . import _abi, _arguments, _logs, _report_reader
 from ._abi import Code
 from ._errors import ArgumentError, ClosedError
 from ._library import invoke
@@ -157,7 +157,7 @@ class Engine(Closable):
         try:
             report = ctypes.c_void_p()
             invoke("engine_process", self._handle, run.action, report, allow=(Code.FAILED, Code.CANCELLED))
-            return _report.take(report, name=run.name)
+            return _report_reader.take(report, name=run.name)
         except Exception as cause:
             return cause
 
@@ -242,7 +242,7 @@ class Engine(Closable):
         """The report of the running action, or else of the last one."""
         report = ctypes.c_void_p()
         none_yet = invoke("engine_report", self._live(), report, allow=(Code.STATE,))
-        return None if none_yet else _report.take(report, name=self._run.name)
+        return None if none_yet else _report_reader.take(report, name=self._run.name)
 
     def cancel(self) -> None:
         """Ends the running action, if there is one, as soon as `send` has returned."""

@@ -1,12 +1,8 @@
-"""The exceptions. An argument of the wrong type raises a plain TypeError."""
+"""The exceptions, except ActionFailed, which is in _report.py. A wrong type raises a plain TypeError."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from ._report import Report
 
 
 class Error(Exception):
@@ -81,15 +77,3 @@ class MissingRanks(Timeout):
     def __init__(self, message: str, ranks: Sequence[int] = ()) -> None:
         super().__init__(message)
         self.ranks = list(ranks)
-
-
-class ActionFailed(Error):
-    """Raised by `Report.check`."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__(report)
-
-    @property
-    def report(self) -> Report:
-        report: Report = self.args[0]
-        return report

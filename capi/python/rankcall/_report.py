@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import itertools
 import json
@@ -10,15 +9,13 @@ from binascii import a2b_base64
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ._errors import ActionFailed, ArgumentError
-from ._library import fetch, unchecked
+from ._errors import ArgumentError, Error
 
 STATES = ("ok", "failed", "silent", "lost", "refused", "undelivered", "not_sent", "pending")
 
 _ROWS_SHOWN = 12
 _RANGES_SHOWN = 8
 _ERROR_SHOWN = 200
-_USUAL_SIZE = 1 << 18  # Of the JSON. A longer one is made twice.
 
 _parse = json.JSONDecoder().raw_decode
 
@@ -162,36 +159,16 @@ class Report:
         return list(self.counts).index(key[0])
 
 
-class Reader:
-    """Copies reports out of the library, from wherever `handle` points at the time, and frees them there."""
+class ActionFailed(Error):
+    """Raised by `Report.check`."""
 
-    def __init__(self, handle: ctypes.c_void_p) -> None:
-        self._handle = handle
-        self._buffer, self._needed = ctypes.create_string_buffer(_USUAL_SIZE), ctypes.c_size_t()
-        self._copy, self._destroy = unchecked("report_json"), unchecked("report_destroy")
-        self._arguments = (
-            handle,
-            self._buffer,
-            ctypes.c_size_t(_USUAL_SIZE),
-            ctypes.byref(self._needed),
-            None,
-        )
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
 
-    def take(self, ok: bool | None = None) -> Report:
-        try:
-            if self._copy(*self._arguments):
-                return Report(fetch("report_json", self._handle, self._needed.value), ok)
-            return Report(self._buffer.value, ok)
-        finally:
-            self._destroy(self._handle, None)
-
-
-def take(handle: ctypes.c_void_p, name: str | None = None) -> Report:
-    """Reads one report. An engine's lacks the action's name, which only Python knows."""
-    report = Reader(handle).take()
-    if name is not None:
-        report._document()["name"] = name
-    return report
+    @property
+    def report(self) -> Report:
+        report: Report = self.args[0]
+        return report
 
 
 def fold(ranks: Iterable[int]) -> str:

@@ -6,9 +6,9 @@ Times are in seconds, and None is no limit.
 from ._archive import BinaryArchive
 from ._codecs import ArchiveError
 from ._global import global_rpc_server
-from ._messages import Request, Response
+from ._messages import Response
 from ._server import RpcServer
-from ._service import Service
+from ._service import Request, Service
 
 __all__ = [
     "ArchiveError",

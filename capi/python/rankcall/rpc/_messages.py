@@ -1,24 +1,17 @@
-"""Requests and responses, as handlers and callbacks get them."""
+"""Message bodies on their way to and from the library, and the response that a callback gets."""
 
 from __future__ import annotations
 
 import ctypes
-import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Union
+from typing import Any, Callable, Union
 
 from .. import _abi, _arguments, _future, _memory
 from .._abi import Code
-from .._errors import ClosedError, Error, StateError
-from .._library import invoke, unchecked
+from .._errors import ClosedError, Error
 from ._archive import BinaryArchive
 
-if TYPE_CHECKING:
-    from ._service import Service
-
 Part = Union[BinaryArchive, _arguments.Bytes]
-
-_DROPPED = b"the request was dropped without an answer"
 
 
 def parts_array(archives: Sequence[Part], kept: list[object]) -> Any:
@@ -30,50 +23,8 @@ def parts_array(archives: Sequence[Part], kept: list[object]) -> Any:
     return _arguments.array(_abi.RpcPart, parts)
 
 
-def _archive(message: _abi.RpcMessage) -> BinaryArchive:
+def read_archive(message: _abi.RpcMessage) -> BinaryArchive:
     return BinaryArchive(ctypes.string_at(message.data or 0, message.size))
-
-
-class Request:
-    """A call at the rank that serves it. Any thread may answer it, once. One that is dropped fails."""
-
-    def __init__(self, service: Service, message: _abi.RpcMessage) -> None:
-        self.service = service
-        self.client_id: int = message.client_id
-        self.server_id: int = message.server_id
-        self.consumer_id: int = message.consumer_id
-        self.archive = _archive(message)
-        self._id, self._rank = ctypes.c_uint64(message.id), service._rank
-        self._answered = False
-        self._finalizer = _memory.Finalizer(
-            functools.partial(unchecked("rpc_fail"), self._rank._handle, self._id, _DROPPED, None)
-        )
-
-    def reply(self, *archives: Part) -> None:
-        """Paddle's send_response. The archives are copied end to end."""
-        kept: list[object] = []
-        parts = parts_array(archives, kept)
-        self._answer("rpc_reply", parts, len(parts))
-
-    def fail(self, text: str) -> None:
-        """Gives the caller a HandlerError with this text."""
-        self._answer("rpc_fail", _arguments.prose("the failure's text", text))
-
-    def __reduce__(self) -> str:
-        raise TypeError("a Request cannot be pickled or copied")
-
-    def _answer(self, function: str, *arguments: object) -> None:
-        handle = self._rank._live()
-        if self._answered:
-            raise StateError("the request has been answered")
-        invoke(function, handle, self._id, *arguments)
-        self._answered = True
-        self._finalizer.dismiss()
-
-    def _fail_unless_answered(self, text: str) -> None:
-        if not self._answered:
-            cause = _arguments.prose("the failure's text", text)
-            invoke("rpc_fail", self._rank._handle, self._id, cause, allow=(Code.STATE, Code.HANDLE))
 
 
 class Response:
@@ -96,6 +47,9 @@ class Response:
 
     def _fill(self, message: _abi.RpcMessage) -> None:
         if message.code == Code.OK:
-            self._ending = _archive(message)
+            self._ending = read_archive(message)
         elif message.code != Code.STATE:
             self._ending = _future.failure(message.code, message.failure, [self.server_id], message.brpc_code)
+
+
+Callback = Callable[[Response], object]

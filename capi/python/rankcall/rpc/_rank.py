@@ -9,7 +9,7 @@ import itertools
 import threading
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from .. import _abi, _arguments
 from .._abi import Code
@@ -17,12 +17,14 @@ from .._endpoint import Endpoint
 from .._errors import ClosedError, StateError
 from .._library import invoke
 from .._lifetime import SLICE_SECONDS, UNFINISHED, OwnThread, Turn
-from ._messages import Request, Response
+from ._messages import Callback, Response
 from ._pool import Pool
-from ._service import Callback, Handler, Service
 
 _LAST_CALLBACKS_SECONDS = 2.0
 _ENDED = (Code.STATE, Code.HANDLE)
+
+# A service as this module sees it: a function that turns a request into a task for the handler pool.
+Accept = Callable[[_abi.RpcMessage], Callable[[], None]]
 
 
 class _Pending(NamedTuple):
@@ -39,8 +41,8 @@ class Rank(Endpoint):
         self._thread_limit = thread_limit
         self._collective = Turn("another thread is in a collective call")
         self._initialised = 0
-        self._services: dict[int, Service | None] = {}  # None for one that has been removed.
-        self._newest: Service | None = None  # Its requests can come before its handle is known here.
+        self._services: dict[int, Accept | None] = {}  # None for one that has been removed.
+        self._newest: Accept | None = None  # Its requests can come before its handle is known here.
         self._newest_handle = ctypes.c_uint64()
         self._pending: dict[int, _Pending] = {}  # Whoever pops one sees to its callback.
         self._tags = itertools.count()
@@ -60,19 +62,19 @@ class Rank(Endpoint):
             self._run_together("initialize", timeout=timeout)
             self._initialised += 1
 
-    def add_service(self, handler: Handler, simplex: bool, timeout: float | None) -> Service:
-        service = Service(self, handler, simplex)
+    def add_service(self, accept: Accept, timeout: float | None) -> int:
+        """Returns the new service's handle."""
         with self._alone():
-            self._newest = service
+            self._newest = accept
             self._run_together("add_service", self._newest_handle, timeout=timeout)
-            service._handle = self._newest_handle.value
-            self._services[service._handle] = service
-        return service
+            handle = self._newest_handle.value
+            self._services[handle] = accept
+        return handle
 
-    def remove_service(self, service: Service, timeout: float | None) -> None:
+    def remove_service(self, handle: int, timeout: float | None) -> None:
         with self._alone():
-            self._run_together("remove_service", service._handle, timeout=timeout, of=service._handle)
-            self._services[service._handle] = None
+            self._run_together("remove_service", handle, timeout=timeout, of=handle)
+            self._services[handle] = None
 
     def finalize(self, timeout: float | None) -> None:
         _arguments.patience(timeout)
@@ -130,9 +132,8 @@ class Rank(Endpoint):
 
     def _take_request(self, message: _abi.RpcMessage, handlers: Pool) -> None:
         newest = self._newest  # Read first: it moves on only after its service is listed.
-        if service := self._services.get(message.service, newest):
-            service._handle = message.service
-            handlers.add(functools.partial(service._serve, Request(service, message)))
+        if accept := self._services.get(message.service, newest):
+            handlers.add(accept(message))
         else:
             invoke("rpc_fail", self._handle, message.id, b"the service has been removed", allow=_ENDED)
 

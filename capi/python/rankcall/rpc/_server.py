@@ -117,7 +117,9 @@ class RpcServer:
 
         The handler of a simplex service may leave a request to be answered later. Any other must answer.
         """
-        return self._rank.add_service(handler, simplex, timeout)
+        service = Service(self._rank, handler, simplex)
+        service._handle = self._rank.add_service(service._accept, timeout)
+        return service
 
     def remove_service(self, service: Service, timeout: float | None = None) -> None:
         """Waits until the service has no outstanding call on any rank."""
@@ -125,7 +127,7 @@ class RpcServer:
             raise _arguments.wrong_type("the service", "a rankcall.rpc.Service", service)
         if service._rank is not self._rank:
             raise ArgumentError("the service is another server's")
-        self._rank.remove_service(service, timeout)
+        self._rank.remove_service(service._handle, timeout)
 
     @property
     def closed(self) -> bool:

@@ -1,23 +1,68 @@
-"""A service: a handler, and the way to call those that it is paired with."""
+"""A service, which has a handler and calls its counterparts on other ranks, and the requests that it gets."""
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import traceback
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Callable
+from typing import Callable
 
-from .. import _abi, _arguments, _transport
+from .. import _abi, _arguments, _memory, _transport
+from .._abi import Code
+from .._errors import StateError
 from .._future import Future
-from .._library import invoke
+from .._library import invoke, unchecked
 from ._archive import BinaryArchive
-from ._messages import Part, Request, Response, parts_array
+from ._messages import Callback, Part, parts_array, read_archive
+from ._rank import Rank
 
-if TYPE_CHECKING:
-    from ._rank import Rank
+_DROPPED = b"the request was dropped without an answer"
+
+
+class Request:
+    """A call at the rank that serves it. Any thread may answer it, once. One that is dropped fails."""
+
+    def __init__(self, service: Service, message: _abi.RpcMessage) -> None:
+        self.service = service
+        self.client_id: int = message.client_id
+        self.server_id: int = message.server_id
+        self.consumer_id: int = message.consumer_id
+        self.archive = read_archive(message)
+        self._id, self._rank = ctypes.c_uint64(message.id), service._rank
+        self._answered = False
+        self._finalizer = _memory.Finalizer(
+            functools.partial(unchecked("rpc_fail"), self._rank._handle, self._id, _DROPPED, None)
+        )
+
+    def reply(self, *archives: Part) -> None:
+        """Paddle's send_response. The archives are copied end to end."""
+        kept: list[object] = []
+        parts = parts_array(archives, kept)
+        self._answer("rpc_reply", parts, len(parts))
+
+    def fail(self, text: str) -> None:
+        """Gives the caller a HandlerError with this text."""
+        self._answer("rpc_fail", _arguments.prose("the failure's text", text))
+
+    def __reduce__(self) -> str:
+        raise TypeError("a Request cannot be pickled or copied")
+
+    def _answer(self, function: str, *arguments: object) -> None:
+        handle = self._rank._live()
+        if self._answered:
+            raise StateError("the request has been answered")
+        invoke(function, handle, self._id, *arguments)
+        self._answered = True
+        self._finalizer.dismiss()
+
+    def _fail_unless_answered(self, text: str) -> None:
+        if not self._answered:
+            cause = _arguments.prose("the failure's text", text)
+            invoke("rpc_fail", self._rank._handle, self._id, cause, allow=(Code.STATE, Code.HANDLE))
+
 
 Handler = Callable[[Request], object]
-Callback = Callable[[Response], object]
 
 
 class Service:
@@ -91,6 +136,11 @@ class Service:
             rank=_transport.peer(rank),
             consumer_id=_arguments.signed("consumer_id", consumer_id, 32),
         )
+
+    def _accept(self, message: _abi.RpcMessage) -> Callable[[], None]:
+        """Copies a request out of the library, and returns the task that runs the handler on it."""
+        self._handle = message.service  # A request can arrive before add_service has returned the handle.
+        return functools.partial(self._serve, Request(self, message))
 
     def _serve(self, request: Request) -> None:
         try:
