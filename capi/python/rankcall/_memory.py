@@ -10,17 +10,16 @@ from typing import Any, Callable
 
 from . import _arguments
 
-_SAMPLE = b"sample"
-# The contents of a `bytes` lie this far from its id. Asking ctypes each time would cost as much as a send.
-BYTES_OFFSET = (ctypes.cast(ctypes.c_char_p(_SAMPLE), c_void_p).value or 0) - id(_SAMPLE)
-
 _PyBuffer = c_void_p * 11  # The address comes first.
 _get_buffer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, _PyBuffer, ctypes.c_int)(
     ("PyObject_GetBuffer", ctypes.pythonapi)
 )
 _release_buffer = ctypes.PYFUNCTYPE(None, _PyBuffer)(("PyBuffer_Release", ctypes.pythonapi))
-# The collector runs the finalizers of a cycle in any order. An object that it does not track is finalized
-# only when nothing refers to it any more.
+
+# Call this on an object whose finalizer frees memory that views point into. The garbage collector runs the
+# finalizers of a dead cycle in any order, so a user's __del__ could read a tensor that was already freed, and
+# crash. An untracked object is finalized only when its reference count reaches zero. A weakref callback would
+# not do, because the collector runs those before any __del__.
 hide_from_collector = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import ctypes
 import struct
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 from .. import _abi, _arguments, _memory, _tensor
 from .._errors import ArgumentError
-from .._memory import BYTES_OFFSET, borrow
+from .._memory import borrow
 from . import _types
 
 # rankcall_dgl_message and rankcall_dgl_tensor. One call fills or reads all fields, and checks their ranges.
@@ -17,6 +18,11 @@ MESSAGE_LAYOUT = struct.Struct("NqiiiiPNPN")
 TENSOR_LAYOUT = struct.Struct("NPNPiBBH")
 _MESSAGE_SIZE, _TENSOR_SIZE = ctypes.sizeof(_abi.DglMessage), ctypes.sizeof(_abi.DglTensor)
 _pack_message, _pack_tensor = MESSAGE_LAYOUT.pack, TENSOR_LAYOUT.pack
+
+# In CPython the contents of a `bytes` begin this far after its id. Every way to get that address from ctypes
+# makes the send of a small message a fifth slower, or more.
+_SAMPLE = b"sample"
+_BYTES_OFFSET = (ctypes.cast(ctypes.c_char_p(_SAMPLE), ctypes.c_void_p).value or 0) - id(_SAMPLE)
 
 
 class RPCMessage(NamedTuple):
@@ -35,7 +41,7 @@ def to_struct(message: RPCMessage, kept: list[object]) -> bytes:
     """A rankcall_dgl_message, which points into the message and into what is added to `kept`."""
     service, serial, client, server, data, tensors, group = message
     if type(data) is bytes:
-        start, size = id(data) + BYTES_OFFSET, len(data)
+        start, size = id(data) + _BYTES_OFFSET, len(data)
     else:
         start, size = borrow("a message's data", data, kept)
     if type(tensors) is not tuple and type(tensors) is not list:
@@ -58,11 +64,12 @@ def _tensor_table(tensors: Sequence[Any], kept: list[object]) -> tuple[int, int]
         view, shape, dtype = _tensor.outgoing(tensor)
         code, bits = _types.code_and_bits(dtype)
         ndim = len(shape)
-        lengths = struct.pack(f"{ndim}q", *shape)
+        lengths = array.array("q", shape)
         kept += view, lengths
         start = _memory.address(view)
         rows.append(
-            _pack_tensor(_TENSOR_SIZE, start, view.nbytes, id(lengths) + BYTES_OFFSET, ndim, code, bits, 0)
+            _pack_tensor(_TENSOR_SIZE, start, view.nbytes, lengths.buffer_info()[0], ndim, code, bits, 0)
         )
-    kept.append(table := b"".join(rows))
-    return id(table) + BYTES_OFFSET, len(rows)
+    table = array.array("B", b"".join(rows))
+    kept.append(table)
+    return table.buffer_info()[0], len(rows)
