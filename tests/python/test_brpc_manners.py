@@ -101,6 +101,22 @@ def test_memory_is_freed_without_the_collector(cluster):
     assert int(cluster(1).process(0, program).output()) < 200 << 10
 
 
+def test_a_variable_outlives_the_finalizers_of_a_cycle_that_holds_it(cluster):
+    program = """
+        import gc
+        class Holder:
+            def __init__(self, tensor):
+                self.tensor, self.cycle = tensor, self
+            def __del__(self):
+                print(self.tensor.data[0])
+        bus, size = MessageBus(0, interceptors=[0]), 48 << 20  # So large that freeing it unmaps it.
+        bus.dispatch(Message(vars={"x": Tensor(bytes([7]) * size, [size // 2], "bfloat16")}))
+        Holder(bus.recv().vars["x"])
+        gc.collect()
+    """
+    assert cluster(1).process(0, program).output() == "7\n"
+
+
 def test_futures_give_their_handles_back(cluster):
     program = """
         bus, message = MessageBus(0, interceptors=[0]), Message()
@@ -121,13 +137,22 @@ def test_import_starts_nothing(cluster):
     assert cluster(1).process(0, program).output() == "False False\n"
 
 
-@pytest.mark.parametrize("first, slack", [("MessageBus()", 12345), ("rankcall.Engine(1, print)", 2_000_000)])
-def test_timer_slack_with_which_the_library_is_loaded(cluster, first, slack):
+@pytest.mark.parametrize(
+    "imported, first, slack",
+    [
+        ("rankcall.bus", "rankcall.bus.MessageBus()", 12345),
+        ("rankcall.bus", "rankcall.Engine(1, print)", 12345),
+        ("rankcall.rpc", "rankcall.Engine(1, print)", 12345),
+        ("rankcall", "rankcall.Engine(1, print)", 2_000_000),
+        ("rankcall", "rankcall.set_parallelism(2)", 2_000_000),
+    ],
+)
+def test_timer_slack_follows_the_imports_and_not_the_first_object(python, imported, first, slack):
     program = f"""
-        import ctypes
-        SET, GET, prctl = 29, 30, ctypes.CDLL(None).prctl
-        prctl(SET, ctypes.c_ulong(12345))
-        sys.addaudithook(lambda event, names: event == "ctypes.dlopen" and names[0] and print(prctl(GET)))
-        {first}
-    """
-    assert cluster(1).process(0, program).output() == f"{slack}\n"
+import ctypes, sys, {imported}
+SET, GET, prctl = 29, 30, ctypes.CDLL(None).prctl
+prctl(SET, ctypes.c_ulong(12345))
+sys.addaudithook(lambda event, names: event == "ctypes.dlopen" and names[0] and print(prctl(GET)))
+{first}
+"""
+    assert python("-c", program).output() == f"{slack}\n"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from typing import Callable
 
-from . import _arguments, _timer_slack
+from . import _arguments
 from ._future import Future, T
 from ._lifetime import Service
 
@@ -19,7 +19,6 @@ class Endpoint(Service):
 
     def __init__(self, config: ctypes.Structure) -> None:
         self._passed_unseen: set[object] = set()  # Collective calls that succeeded as Ctrl-C came.
-        _timer_slack.forgo()
         super().__init__(config)
 
     def _begin(self, future: Future[T], name: str, *arguments: object, timeout: float | None) -> Future[T]:

@@ -1,10 +1,9 @@
 """How much of the machine the library may use."""
 
-from . import _arguments, _timer_slack
+from . import _arguments
 from ._library import invoke
 
 
 def set_parallelism(threads: int) -> None:
     """How many threads may run the library's code at once, in the whole process. It starts at 2."""
-    _timer_slack.forgo()  # It is servers that want more.
     invoke("set_parallelism", _arguments.integer("threads", threads, 1, 1024))
