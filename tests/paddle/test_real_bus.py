@@ -19,7 +19,7 @@ MICRO_BATCHES, BUFFER = 6, 2
 
 READY, USELESS = MessageType.DATA_IS_READY, MessageType.DATA_IS_USELESS
 SNAPPY, LZ4 = 1, 4
-A_MOMENT = 0.2  # For what must not happen. A slow machine can only make a test miss it.
+SHORT_WAIT = 0.2  # For what must not happen. A slow machine can only make a test miss it.
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def test_barriers_wait_for_whichever_rank_is_last(job, kinds):
     for last in ranks:
         waits = [enter(rank) for rank in ranks if rank is not last]
         with pytest.raises(TimeoutError):
-            waits[0].result(A_MOMENT)
+            waits[0].result(SHORT_WAIT)
         assert not any(wait.done() for wait in waits)
         assert {wait.result(PATIENCE) for wait in [*waits, enter(last)]} == {None, "done"}
 
@@ -101,7 +101,7 @@ def test_a_barrier_that_timed_out_counts_once_and_a_killed_rank_is_named(job, ki
         assert missing.value.ranks == [its_rank]
     join(paddle, bus, "init")
     paddle.tell("init")
-    assert not select.select([paddle.stdout], [], [], A_MOMENT)[0]
+    assert not select.select([paddle.stdout], [], [], SHORT_WAIT)[0]
     bus.barrier(PATIENCE)
     assert paddle.line() == "done"
 
@@ -122,7 +122,7 @@ def test_a_real_producer_stops_while_its_buffer_is_full(job):
     bus.barrier(PATIENCE)
     for scope in range(MICRO_BATCHES):
         if scope >= BUFFER:
-            assert bus.recv(timeout=A_MOMENT) is None
+            assert bus.recv(timeout=SHORT_WAIT) is None
             bus.send(1, Message(DOWNSTREAM, NODE, USELESS, scope - BUFFER), PATIENCE)
         assert bus.recv(timeout=PATIENCE) == Message(NODE, DOWNSTREAM, READY, scope)
 

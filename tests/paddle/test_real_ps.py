@@ -18,7 +18,7 @@ PEERS = Path(__file__).with_name("peers")
 PATIENT = rankcall.Transport(connect_timeout=PATIENCE)
 KEYS = np.array([*range(60), 2**40 + 1, 2**63 + 4, 2**64 - 2, 2**64 - 1], np.uint64)
 CLOSE = {"rtol": 1e-4, "atol": 2e-6}  # Paddle saves six digits.
-A_MOMENT = 0.2  # For what must not happen. A slow machine can only make a test miss it.
+SHORT_WAIT = 0.2  # For what must not happen. A slow machine can only make a test miss it.
 
 
 class Job:
@@ -241,7 +241,7 @@ def test_a_barrier_applies_the_mean_of_a_synchronous_table(paddles, ours):
         job.other.push_dense(table, np.full(SIZE, 6, np.float32)).result()
         first = job.client.barrier(barrier)
         with pytest.raises(TimeoutError):
-            first.result(A_MOMENT)
+            first.result(SHORT_WAIT)
         assert_array_equal(job.pull(table), 1)
         job.other.barrier(barrier, ps.BarrierType.RECV_BARRIER).result()
         first.result()
@@ -269,12 +269,12 @@ def test_paddle_saves_and_loads_all_tables_profiles_and_stops(cleanup, tmp_path,
         assert_allclose(job.pull(table), expected, **CLOSE)
 
     # A global-step table crashes Paddle at its start, but a barrier table accepts the command.
-    stranger = cleanup.enter_context(
+    mismatched_client = cleanup.enter_context(
         ps.Client([ps.GlobalStep(ID["barrier"]), ps.GlobalStep(999)], job.addresses)
     )
-    stranger.push_global_step(ID["barrier"]).result()
+    mismatched_client.push_global_step(ID["barrier"]).result()
     with pytest.raises(rankcall.RefusedError, match="server internal error"):  # Its log has the cause.
-        stranger.table_stat(999).result()
+        mismatched_client.table_stat(999).result()
     job.client.stop_server().result()
     assert [server.finish()[0] for server in job.servers] == [0, 0]
 

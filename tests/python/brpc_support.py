@@ -30,7 +30,7 @@ class Cluster:
         return self.launch(rank, "-c", PRELUDE + textwrap.dedent(source))
 
     def bus(self, rank, **options):
-        """Its one interceptor has the rank for its id."""
+        """Makes a bus with one interceptor, whose id is the rank."""
         return self._cleanup.enter_context(MessageBus(rank, self.table, interceptors=[rank], **options))
 
     def server(self, rank, **options):
@@ -48,7 +48,7 @@ def together(*calls):
 
 
 def failure(kind, call, *arguments, match=None, **options):
-    """The ranks and brpc's code of the error, which must be of just this kind."""
+    """Expects an error of exactly this class, and returns its ranks and its brpc code."""
     with pytest.raises(kind, match=match) as caught:
         call(*arguments, **options)
     assert caught.type is kind

@@ -49,7 +49,7 @@ class Network:
         return self.keep(socket.create_connection(endpoint(receiver.address)))
 
     def stuck_sender(self):
-        """Its queue is full, and its receiver never reads. With it comes that receiver's connection."""
+        """Returns a sender whose queue is full, and the connection of its receiver, which never reads."""
         listener = self.keep(socket.socket())
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         listener.bind(("127.0.0.1", 0))
@@ -60,7 +60,7 @@ class Network:
         return sender, connection
 
     def ports(self, count=1):
-        """Consecutive ones, which sockets that never listen keep from other programs."""
+        """Returns consecutive ports. Sockets that are bound but never listen reserve them for this test."""
         while True:
             ports = []
             try:

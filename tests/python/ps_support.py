@@ -27,7 +27,7 @@ DECLARED = [
 SMALL_QUEUE = rankcall.Transport(max_body_size=4096, queue_size=4096)
 
 RULE = '{ name: "SparseNaiveSGDRule" naive { learning_rate: 1 initial_range: 0.0001 } }'
-# The same tables.
+# The tables of DECLARED, in Paddle's text format.
 TEXT = f"""
 server_param {{ downpour_server_param {{
   downpour_table_param {{
@@ -72,13 +72,13 @@ servers = os.environ["SERVERS"]
 
 
 def ctr_rows(*rows):
-    """From the show, click and gradient of the weight of each."""
+    """Makes rows to push, each from a tuple of show, click and the weight's gradient."""
     return np.array([[0, show, click, gradient, 0, 0] for show, click, gradient in rows])
 
 
 @contextlib.contextmanager
 def frozen(job):
-    """Its servers answer nothing until the block ends."""
+    """Suspends the job's servers until the block ends."""
     for server in job.servers:
         server.send_signal(signal.SIGSTOP)
         os.waitid(os.P_PID, server.pid, os.WSTOPPED)

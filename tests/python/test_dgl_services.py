@@ -199,7 +199,7 @@ def test_a_call_ends_when_its_server_does(new_job):
     assert job.clients[0].call(0, HELLO, timeout=PATIENCE) == ()
 
 
-def test_a_client_that_deserts_hangs_nobody(new_job):
+def test_a_client_that_leaves_early_hangs_nobody(new_job):
     job = new_job(clients=2, num_servers=2)
     with pytest.raises(KeyError), job.clients[1]:
         raise KeyError

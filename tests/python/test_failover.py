@@ -62,7 +62,7 @@ def test_the_older_controller_is_told(new_controller, join):
     join(0, [older, newer], bytes)
     assert older.next_event(PATIENCE).kind == "joined"
     older.call("save", ranks=[0]).check()
-    time.sleep(0.002)  # Their workers have nothing in common, so their clocks decide.
+    time.sleep(0.002)  # No worker has joined both controllers yet, so their clocks decide which is newer.
     newer.call("save", ranks=[1]).check()
 
     while older.next_event(PATIENCE).kind != "superseded":

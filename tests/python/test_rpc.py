@@ -243,8 +243,8 @@ def test_tls(cluster):
     assert bytes(service.call(1, b"private")) == b"private"
     ranks = cluster(2)
     ranks.bus(0)  # It listens without TLS.
-    stranger = ranks.server(1, transport=Transport(tls=GOOD, connect_timeout=0.1))
-    assert failure(rankcall.NetworkError, stranger.initialize, PATIENCE)[0] == [0]
+    tls_server = ranks.server(1, transport=Transport(tls=GOOD, connect_timeout=0.1))
+    assert failure(rankcall.NetworkError, tls_server.initialize, PATIENCE)[0] == [0]
 
 
 def test_global_server(cluster, cleanup, monkeypatch):

@@ -40,7 +40,7 @@ def controllers():
 
 
 def kill_at_once(pids):
-    """None of them sees another die."""
+    """Kills the processes so that none of them sees another die."""
     for number in signal.SIGSTOP, signal.SIGKILL:
         for pid in pids:
             with suppress(ProcessLookupError):

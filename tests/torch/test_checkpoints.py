@@ -98,9 +98,9 @@ def test_a_save_that_was_too_slow_is_warned_of(checkpoints, caplog, monkeypatch)
 
 def test_only_a_save_that_would_be_too_slow_is_warned_of(checkpoints, caplog, monkeypatch):
     monkeypatch.setattr(_checkpoints, "SAVE_BUDGET", 1e4)
-    checkpoints.forecast(2 * _checkpoints.PROBE_BYTES)
+    checkpoints.warn_if_too_large(2 * _checkpoints.PROBE_BYTES)
     assert not caplog.text
-    checkpoints.forecast(10**18)
+    checkpoints.warn_if_too_large(10**18)
     assert "torchrun kills the survivors 30 s after a failure" in caplog.text
 
 

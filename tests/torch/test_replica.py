@@ -13,19 +13,19 @@ WRITE = Order("cause", writer=0)
 
 
 def settled(replica):
-    until(lambda: replica.obey(WRITE).condition is not Condition.WRITING, "the write to end")
-    return replica.standing
+    until(lambda: replica.handle_order(WRITE).condition is not Condition.WRITING, "the write to end")
+    return replica.status
 
 
 def test_an_update_in_progress_finishes_unread_and_is_the_last():
     written = []
     replica = Replica(0, 7, written.append, PATIENCE)
     assert replica.begin_update()
-    assert replica.obey(WRITE).condition is Condition.UPDATING
+    assert replica.handle_order(WRITE).condition is Condition.UPDATING
     replica.finish_update()
     assert not replica.begin_update()
     assert settled(replica) == (Condition.SAVED, 8, "")
-    replica.obey(WRITE)
+    replica.handle_order(WRITE)
     assert written == [8]
 
 
@@ -33,7 +33,7 @@ def test_a_torn_rank_does_not_write_even_if_told_to():
     replica = Replica(0, 7, lambda _: None, PATIENCE)
     replica.begin_update()
     replica.abandon_update()
-    assert replica.obey(WRITE).condition is Condition.TORN
+    assert replica.handle_order(WRITE).condition is Condition.TORN
 
 
 def test_a_failed_write_says_why():
@@ -45,18 +45,18 @@ def test_a_failed_write_says_why():
 
 def test_a_write_that_hangs_is_given_up():
     release = threading.Event()
-    standing = settled(Replica(0, 7, lambda _: release.wait(), 0.05))
+    status = settled(Replica(0, 7, lambda _: release.wait(), 0.05))
     release.set()
-    assert standing == (Condition.FAILED, 7, "its write took more than 0.05 s")
+    assert status == (Condition.FAILED, 7, "its write took more than 0.05 s")
 
 
 def test_a_writer_outstays_an_outcome_until_its_write_ends():
     release, outcome = threading.Event(), Outcome(7, "another rank saved")
     replica = Replica(0, 7, lambda _: release.wait(PATIENCE), PATIENCE)
-    replica.obey(WRITE)
+    replica.handle_order(WRITE)
     with ThreadPoolExecutor() as pool:
         leaving = pool.submit(replica.await_outcome)
-        replica.obey(Order("cause", outcome=outcome))
+        replica.handle_order(Order("cause", outcome=outcome))
         left_early = leaving.done()
         release.set()
         assert not left_early and leaving.result() == outcome

@@ -5,14 +5,14 @@ import random
 import pytest
 
 from rankcall.torch._rescue import (
-    LAST_HOPE,
     MAX_FAILED_WRITES,
-    PATIENCE,
+    ONLY_WRITER_TIMEOUT,
+    SILENCE_TIMEOUT,
     Condition,
     Order,
     Outcome,
+    RankStatus,
     Rescue,
-    Standing,
 )
 
 UPDATING, TORN, HOLDING, WRITING, SAVED, FAILED = Condition
@@ -25,9 +25,9 @@ def heard(*answers):
     rescue = Rescue("cause", list(range(len(answers))), 0)
     for rank, answer in enumerate(answers):
         if answer == LOST:
-            rescue.lose(rank)
+            rescue.mark_lost(rank)
         elif answer != SILENT:
-            rescue.hear(rank, Standing(*answer), 0)
+            rescue.record(rank, RankStatus(*answer), 0)
     return rescue
 
 
@@ -49,40 +49,40 @@ def test_the_lowest_rank_with_the_newest_whole_step_writes(answers, writer):
 @pytest.mark.parametrize("unsettled", [SILENT, (UPDATING, 7), (WRITING, 7)])
 def test_every_survivor_is_heard_first_but_not_for_ever(unsettled):
     rescue = heard((HOLDING, 7), unsettled)
-    rescue.hear(0, Standing(HOLDING, 7), PATIENCE - 1)
-    assert rescue.decide(PATIENCE - 0.1) == WAIT
-    assert rescue.decide(PATIENCE).writer == 0
+    rescue.record(0, RankStatus(HOLDING, 7), SILENCE_TIMEOUT - 1)
+    assert rescue.decide(SILENCE_TIMEOUT - 0.1) == WAIT
+    assert rescue.decide(SILENCE_TIMEOUT).writer == 0
 
 
 def test_an_update_that_hangs_gains_no_time_by_answering():
     rescue = heard((HOLDING, 7), (UPDATING, 7))
-    rescue.hear(0, Standing(HOLDING, 7), PATIENCE)
-    rescue.hear(1, Standing(UPDATING, 7), PATIENCE)
-    assert rescue.decide(PATIENCE).writer == 0
+    rescue.record(0, RankStatus(HOLDING, 7), SILENCE_TIMEOUT)
+    rescue.record(1, RankStatus(UPDATING, 7), SILENCE_TIMEOUT)
+    assert rescue.decide(SILENCE_TIMEOUT).writer == 0
 
 
 def test_a_writer_that_answers_has_all_the_time_it_needs():
     rescue = heard((WRITING, 7), (HOLDING, 7))
-    rescue.hear(0, Standing(WRITING, 7), 500)
-    rescue.hear(1, Standing(HOLDING, 7), 500)
+    rescue.record(0, RankStatus(WRITING, 7), 500)
+    rescue.record(1, RankStatus(HOLDING, 7), 500)
     assert rescue.decide(500) == WAIT
 
 
 def test_the_only_rank_that_could_write_is_awaited_longer():
     rescue = heard(LOST, (UPDATING, 7))
-    assert rescue.decide(LAST_HOPE - 0.1) == WAIT
-    assert rescue.decide(LAST_HOPE).outcome.step is None
+    assert rescue.decide(ONLY_WRITER_TIMEOUT - 0.1) == WAIT
+    assert rescue.decide(ONLY_WRITER_TIMEOUT).outcome.step is None
 
 
 def test_a_dead_writer_is_replaced_even_by_a_rank_that_is_behind():
     rescue = heard((WRITING, 8), (HOLDING, 7))
-    rescue.lose(0)
+    rescue.mark_lost(0)
     assert rescue.decide(0).writer == 1
 
 
 def test_a_save_outlives_its_writer():
     rescue = heard((SAVED, 7), (HOLDING, 7))
-    rescue.lose(0)
+    rescue.mark_lost(0)
     assert rescue.decide(0) == Order("cause", outcome=Outcome(7, "rank 0 saved step 7; lost ranks: 0"))
 
 
@@ -104,35 +104,35 @@ def test_two_controllers_and_random_deaths_lose_no_survivors_step():
     for seed in range(2000):
         chance = random.Random(seed)
         ranks = {
-            rank: Standing(chance.choice([HOLDING, UPDATING]), chance.choice([7, 8])) for rank in range(4)
+            rank: RankStatus(chance.choice([HOLDING, UPDATING]), chance.choice([7, 8])) for rank in range(4)
         }
         rescues = [Rescue("cause", list(ranks), 0) for _ in range(2)]
         rounds, files, deaths, writes = [[], []], set(), 0, 0
         for _ in range(10_000):
-            rank, turn, happening = chance.randrange(4), chance.randrange(len(rescues)), chance.random()
-            condition, step, _ = ranks.get(rank, Standing(TORN, 0))
+            rank, controller, happening = chance.randrange(4), chance.randrange(len(rescues)), chance.random()
+            condition, step, _ = ranks.get(rank, RankStatus(TORN, 0))
             if happening < 0.03 and rank in ranks and len(ranks) > 1:
                 del ranks[rank]
                 deaths += 1
             elif happening < 0.04:
                 del rescues[1:]
             elif happening < 0.4 and condition is UPDATING:
-                ranks[rank] = Standing(HOLDING, step + 1)
+                ranks[rank] = RankStatus(HOLDING, step + 1)
             elif happening < 0.4 and condition is WRITING:
-                ranks[rank] = Standing(SAVED, step)
+                ranks[rank] = RankStatus(SAVED, step)
                 files.add(step)
-            elif not rounds[turn]:
-                if (order := rescues[turn].decide(0)).outcome:
+            elif not rounds[controller]:
+                if (order := rescues[controller].decide(0)).outcome:
                     break
-                rounds[turn] = [(to, order) for to in chance.sample(range(4), 4)]
-            elif (delivery := rounds[turn].pop())[0] not in ranks:
-                rescues[turn].lose(delivery[0])
+                rounds[controller] = [(to, order) for to in chance.sample(range(4), 4)]
+            elif (delivery := rounds[controller].pop())[0] not in ranks:
+                rescues[controller].mark_lost(delivery[0])
             else:
                 to, order = delivery
                 if order.writer == to and ranks[to].condition is HOLDING:
-                    ranks[to] = Standing(WRITING, ranks[to].step)
+                    ranks[to] = RankStatus(WRITING, ranks[to].step)
                     writes += 1
-                rescues[turn].hear(to, ranks[to], 0)
+                rescues[controller].record(to, ranks[to], 0)
         assert order.outcome and order.outcome.step in files, f"seed {seed}"
-        assert order.outcome.step >= max(standing.step for standing in ranks.values()), f"seed {seed}"
+        assert order.outcome.step >= max(status.step for status in ranks.values()), f"seed {seed}"
         assert writes <= 1 + deaths, f"seed {seed}"

@@ -16,15 +16,15 @@ from processes import controllers, descendants, end_descendants, kill_at_once, u
 TLS_FILES = Path(__file__).parents[2] / "engine/mtls/testdata/openssl"
 LOG_LINE = re.compile(r"rankcall(\.torch| controller \d+)?: ")
 
-# However slowly a test reacts, the job waits for it so many steps into an attempt.
-LEASH = 25
-ON_LEASH = ("hang", RANKS, LEASH)
+# The job hangs this many steps into an attempt, so it cannot finish before a slow test reacts.
+STEP_LIMIT = 25
+HANG_AT_STEP_LIMIT = ("hang", RANKS, STEP_LIMIT)
 EARLY = 5
 
 
 @pytest.fixture(scope="module")
 def steps(pytestconfig):
-    return LEASH * (pytestconfig.getoption("kills") + 1)
+    return STEP_LIMIT * (pytestconfig.getoption("kills") + 1)
 
 
 @pytest.fixture(scope="module")
@@ -81,8 +81,8 @@ def test_kills_at_random_moments_cost_at_most_one_step_each(launch, reference, s
     chance = random.Random(pytestconfig.getoption("seed"))
     victims = chance.sample(RANKS, len(RANKS))
     saved = 0
-    for turn in range(pytestconfig.getoption("kills")):
-        victim, job = victims[turn % len(victims)], launch(ON_LEASH)
+    for attempt in range(pytestconfig.getoption("kills")):
+        victim, job = victims[attempt % len(victims)], launch(HANG_AT_STEP_LIMIT)
         pid = job.await_entry("began", rank=victim, step=saved + chance.randint(2, 10)).pid
         time.sleep(chance.uniform(0, 0.05))
         killed_at = time.time()
@@ -105,7 +105,7 @@ def test_kills_at_random_moments_cost_at_most_one_step_each(launch, reference, s
 
 
 def test_max_restarts_resumes_after_the_death_of_rank_0(launch, reference):
-    job = launch(ON_LEASH, restarts=1)
+    job = launch(HANG_AT_STEP_LIMIT, restarts=1)
     kill(job, 0)
     assert job.finish() == [0]
     assert resumed_steps(job, attempt=1) == [job.last_completed(others(0))] * len(RANKS)
@@ -139,11 +139,11 @@ def test_a_launcher_dies_whole_with_rank_0_and_its_controller(launch, reference,
         f"tlsCert: {TLS_FILES / 'good.pem'}; tlsCaPath: {TLS_FILES}; tlsCaFile: ca.pem; tlsPkPwd: secret;"
         f"tlsPk: {(TLS_FILES / 'good-pkcs8.key').read_text()}"
     )
-    job = launch(ON_LEASH, launchers=2, options={"tls": tls})
+    job = launch(HANG_AT_STEP_LIMIT, launchers=2, options={"tls": tls})
     job.await_entry("began", rank=0, step=EARLY)
-    doomed = [job.launchers[0].pid, *descendants(job.launchers[0].pid)]
-    assert sorted(pid in doomed for pid in controllers()) == [False, True]
-    kill_at_once(doomed)
+    launcher_tree = [job.launchers[0].pid, *descendants(job.launchers[0].pid)]
+    assert sorted(pid in launcher_tree for pid in controllers()) == [False, True]
+    kill_at_once(launcher_tree)
     assert job.finish() == [-signal.SIGKILL, 1]
     saved = job.last_completed([2, 3])
     assert job.saved() == state_at(saved)
@@ -196,7 +196,7 @@ def test_the_death_of_every_writer_leaves_the_previous_checkpoint_whole(
 ):
     (tmp_path / "checkpoints").mkdir()
     shutil.copy(reference.checkpoints / f"step-{EARLY:09}.pt", tmp_path / "checkpoints")
-    job = launch(ON_LEASH, ("die_writing", RANKS, 0))
+    job = launch(HANG_AT_STEP_LIMIT, ("die_writing", RANKS, 0))
     kill(job, 1, step=2 * EARLY)
     assert job.finish() == [1]
     assert sorted(job.writers()) == others(1)
@@ -204,7 +204,7 @@ def test_the_death_of_every_writer_leaves_the_previous_checkpoint_whole(
 
 
 def test_survivors_save_even_without_their_controller(launch, state_at):
-    job = launch(ON_LEASH)
+    job = launch(HANG_AT_STEP_LIMIT)
     victim = job.await_entry("began", rank=0, step=EARLY).pid
     (controller,) = controllers()
     kill_at_once([victim, controller])

@@ -1,6 +1,15 @@
 """Tell every rank of a training job to do something, and know exactly who did.
 
 Times are in seconds. Importing loads nothing: the library starts with the first object that needs it.
+
+The package is a thin layer over the C ABI, and the protocols and decisions are in Go. Its private modules,
+from the bottom up:
+
+- _abi (generated) declares the C ABI, _library loads and calls it, and _errors has the exceptions.
+- _arguments, _memory, _tensor, _tls and _transport turn Python values into what C takes.
+- _lifetime has the base classes that own a handle, and explains how Ctrl-C is handled.
+- _controller, _worker and _engine have the public classes, and _report has their result.
+- _future and _endpoint are the base of the subpackages bus, rpc and ps.
 """
 
 from ._controller import Controller, Event, Recent

@@ -1,4 +1,7 @@
-"""Checks arguments on their way to C, where ctypes would cut a number or a string short in silence."""
+"""Checks arguments on their way to C, because ctypes would silently truncate a number or a string.
+
+The parameter `what` is the argument's name as an error message shows it.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,8 @@ def wrong_type(what: str, wanted: str, value: object) -> TypeError:
 def integer(what: str, value: int, least: int, most: int) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise wrong_type(what, "an integer", value)
-    if not least <= (value := operator.index(value)) <= most:
+    value = operator.index(value)
+    if not least <= value <= most:
         raise ArgumentError(f"{what} must be from {least} to {most}, not {value}")
     return value
 
@@ -45,7 +49,7 @@ def _check_seconds(what: str, value: object) -> None:
 
 
 def limit_ms(what: str, seconds: float | None) -> int:
-    """A setting, for which 0 stands for the default."""
+    """Converts a time limit that must be positive. None becomes 0, which C takes as the default."""
     if seconds is None:
         return 0
     _check_seconds(what, seconds)
@@ -54,8 +58,8 @@ def limit_ms(what: str, seconds: float | None) -> int:
     return math.ceil(seconds * 1000)
 
 
-def patience(seconds: float | None) -> float:
-    """The timeout of a wait, which may be 0 or endless."""
+def timeout_seconds(seconds: float | None) -> float:
+    """Checks the timeout of a wait. It may be 0, and None becomes infinity."""
     if seconds is None:
         return math.inf
     _check_seconds("timeout", seconds)
@@ -64,9 +68,9 @@ def patience(seconds: float | None) -> float:
     return float(min(seconds, 1e18))
 
 
-def work_ms(seconds: float | None) -> int:
-    """The timeout of work that the library times by itself."""
-    return -1 if seconds is None else math.ceil(min(patience(seconds), 1e15) * 1000)
+def timeout_ms(seconds: float | None) -> int:
+    """Converts a timeout that the library enforces. None becomes -1, which C takes as no limit."""
+    return -1 if seconds is None else math.ceil(min(timeout_seconds(seconds), 1e15) * 1000)
 
 
 def signed(what: str, value: int, bits: int) -> int:
@@ -88,8 +92,8 @@ def optional_text(what: str, value: str | None) -> bytes | None:
     return None if value is None else text(what, value)
 
 
-def prose(what: str, value: str) -> bytes:
-    """Text that describes trouble, and so must get through whatever it holds."""
+def error_text(what: str, value: str) -> bytes:
+    """Encodes an error message. It is truncated and escaped, never refused, so that it always arrives."""
     if not isinstance(value, str):
         raise wrong_type(what, "a str", value)
     return value[: _abi.MAX_TEXT].replace("\0", "\\x00").encode(errors="backslashreplace")
@@ -114,9 +118,9 @@ def policy(name: str | None) -> int:
     return number.value
 
 
-def array(of: Any, items: list[Any]) -> Any:
-    """A C array, which keeps alive what its items point to."""
-    return (of * len(items))(*items)
+def array(item_type: Any, items: list[Any]) -> Any:
+    """Makes a C array, which keeps alive whatever its items point to."""
+    return (item_type * len(items))(*items)
 
 
 class Group(NamedTuple):
@@ -125,7 +129,7 @@ class Group(NamedTuple):
 
 
 def groups(payload: Payload, ranks: Iterable[int] | None, world_size: int) -> list[Group]:
-    """Who gets what, from the two arguments that every `call` takes."""
+    """Turns the `payload` and `ranks` arguments of a `call` into groups of ranks that share a payload."""
     if type(payload) is not bytes and isinstance(payload, Mapping):
         if ranks is not None:
             raise ArgumentError("a payload for each rank already says which ranks, so `ranks` must be None")

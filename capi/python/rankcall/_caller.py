@@ -10,7 +10,7 @@ from . import _abi, _arguments, _report_reader
 from ._abi import Code
 from ._errors import ArgumentError
 from ._library import exception, invoke, unchecked
-from ._lifetime import SLICE_SECONDS, Turn
+from ._lifetime import SLICE_SECONDS, OwnedLock
 from ._report import Report
 
 _ANY_CODE = tuple(Code)
@@ -19,12 +19,17 @@ _TIMEOUT = int(Code.TIMEOUT)
 
 
 class Caller:
-    """Keeps its structs and buffers from one action to the next: making them costs as much as sending."""
+    """Runs one controller's actions, one at a time.
+
+    It reuses its structs and buffers, because making them costs as much as sending the action. Only the owner
+    of `_action_lock` may touch them. However `call` ends, even by Ctrl-C at any point, no action is left
+    running, the library's report is freed, and the lock is released.
+    """
 
     def __init__(self, handle: ctypes.c_void_p, world_size: int) -> None:
         self._handle, self._world_size = handle, world_size
         self._begin, self._finish = unchecked("controller_begin"), unchecked("controller_finish")
-        self._turn = Turn()  # It guards all below.
+        self._action_lock = OwnedLock()  # Guards all the fields below.
         self._call, self._everyone = _abi.Call(), _abi.CallGroup(everyone=True)
         self._only_everyone = ctypes.pointer(self._everyone)
         self._report, self._error = ctypes.c_void_p(), _abi.Error()
@@ -41,9 +46,9 @@ class Caller:
         policy: str | None,
         id: str | None,
     ) -> Report:
-        holder = object()
+        owner = object()
         try:
-            self._turn.take(holder)
+            self._action_lock.acquire(owner)
             call, everyone = self._call, self._everyone
             call.name = _arguments.text("the action's name", name)
             call.timeout_ms = 0 if timeout is None else _arguments.limit_ms("timeout", timeout)
@@ -58,17 +63,18 @@ class Caller:
                 groups = [_group(group) for group in _arguments.groups(payload, ranks, self._world_size)]
                 call.groups, call.group_count = _arguments.array(_abi.CallGroup, groups), len(groups)
             report = self._run()
-            self._turn.end()
+            self._action_lock.release()
             return report
         except BaseException:
-            if self._turn.is_held_by(holder):
+            if self._action_lock.is_held_by(owner):
                 self._abandon()
             raise
 
     def _run(self) -> Report:
         self._report.value = None
         refused = self._begin(*self._begin_arguments)
-        self._everyone.payload, self._call.groups = b"", self._only_everyone  # Payloads may be large.
+        # The library has copied the payloads, which may be large, so drop the references to them.
+        self._everyone.payload, self._call.groups = b"", self._only_everyone
         if refused:
             raise exception(self._error)
         while (code := self._finish(*self._finish_arguments)) == _TIMEOUT:
@@ -81,13 +87,13 @@ class Caller:
         return report
 
     def _abandon(self) -> None:
-        """Undoes as much of a call as has happened."""
+        """Cleans up after a call that raised. Each step is harmless if the call had not got that far."""
         try:
             invoke("controller_cancel", self._handle, allow=_ANY_CODE)
             invoke("controller_finish", self._handle, -1, None, allow=_ANY_CODE)
             invoke("report_destroy", self._report, allow=_ANY_CODE)
         finally:
-            self._turn.end()
+            self._action_lock.release()
 
 
 def _group(group: _arguments.Group) -> _abi.CallGroup:

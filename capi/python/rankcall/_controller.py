@@ -1,4 +1,4 @@
-"""The end that gives the orders."""
+"""The controller, which runs actions on the workers of a job."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ._abi import Code
 from ._caller import Caller
 from ._errors import MissingRanks, Timeout
 from ._library import fetch, invoke
-from ._lifetime import UNFINISHED, Service, slices
+from ._lifetime import UNFINISHED, LoggingClosable, slices
 from ._report import Report
 
 # The name of each kind of event, by its number: RANKCALL_EVENT_LOST is "lost".
@@ -51,8 +51,12 @@ class Recent(NamedTuple):
     running: list[int]
 
 
-class Controller(Service):
-    """Listens for workers and runs actions on them, one at a time. Any thread may use it."""
+class Controller(LoggingClosable):
+    """Listens for workers and runs actions on them, one at a time. Any thread may use it.
+
+    All state about ranks and actions is in the library. A `call` made while another is running raises
+    BusyError.
+    """
 
     _kind = "controller"
 
@@ -71,7 +75,7 @@ class Controller(Service):
         heartbeat_timeout: float | None = None,
         progress_limit: float | None = None,
     ) -> None:
-        """`listen` is HOST:PORT; port 0 takes a free one. Beyond loopback it needs `tls` or `insecure`."""
+        """`listen` is HOST:PORT; port 0 picks a free port. Beyond loopback, pass `tls` or `insecure`."""
         self.world_size = _arguments.integer("world_size", world_size, 1, _abi.MAX_WORLD)
         super().__init__(
             _abi.ControllerConfig(
@@ -98,22 +102,28 @@ class Controller(Service):
         missing, count = (ctypes.c_int32 * self.world_size)(), ctypes.c_size_t()
         for ms in slices(timeout):
             if not invoke(
-                "controller_wait_for_world", self._live(), ms, missing, len(missing), count, allow=UNFINISHED
+                "controller_wait_for_world",
+                self._checked_handle(),
+                ms,
+                missing,
+                len(missing),
+                count,
+                allow=UNFINISHED,
             ):
                 return
         ranks = missing[: count.value]
         raise MissingRanks(f"ranks {_report.fold(ranks)} are missing after {timeout} s", ranks)
 
     def wait_for_command(self, timeout: float | None = None) -> None:
-        """For a standby: returns once more than half of the world has come to it, or raises Timeout."""
+        """For a standby: returns once more than half of the ranks have joined it, or raises Timeout."""
         for ms in slices(timeout):
-            if not invoke("controller_wait_for_command", self._live(), ms, allow=UNFINISHED):
+            if not invoke("controller_wait_for_command", self._checked_handle(), ms, allow=UNFINISHED):
                 return
         raise Timeout(f"this controller is not in command after {timeout} s")
 
     def recent(self) -> list[Recent]:
         """The actions with an id that the ranks remember, from earlier controllers too, the oldest first."""
-        entries = json.loads(fetch("controller_recent_json", self._live()))
+        entries = json.loads(fetch("controller_recent_json", self._checked_handle()))
         return [Recent(*(entry[field] for field in Recent._fields)) for entry in entries]
 
     def call(
@@ -131,29 +141,35 @@ class Controller(Service):
         `payload` may map each rank to bytes of its own. Ctrl-C cancels the action. With an `id` the call may
         be repeated, here or on a later controller, and no worker runs it twice.
         """
-        self._live()
+        self._checked_handle()
         return self._caller.call(name, payload, ranks, timeout, policy, id)
 
     def stacks(self, *, ranks: Iterable[int] | None = None, timeout: float | None = 10) -> _stacks.Stacks:
-        """Asks Python workers where their threads are. Print the result: the odd one out comes first."""
+        """Collects the stacks of Python workers' threads. The printed result shows the rarest stack first."""
         return _stacks.Stacks(self.call(_stacks.ACTION, ranks=ranks, timeout=timeout, policy="isolate"))
 
     def cancel(self) -> None:
         """Ends the running action, if there is one. Its `call` returns a report that says so."""
-        invoke("controller_cancel", self._live())
+        invoke("controller_cancel", self._checked_handle())
 
     def report(self) -> Report | None:
         """The report of the running action, or else of the last one, without the ranks' data."""
         report = ctypes.c_void_p()
-        none_yet = invoke("controller_report", self._live(), report, allow=(Code.STATE,))
+        none_yet = invoke("controller_report", self._checked_handle(), report, allow=(Code.STATE,))
         return None if none_yet else _report_reader.take(report)
 
     def next_event(self, timeout: float | None = None) -> Event | None:
-        """Takes the oldest event, or returns None if none came in time."""
+        """Removes and returns the oldest event, or returns None if no event comes in time."""
         event, ranks = _abi.Event(), (ctypes.c_int32 * self.world_size)()
         for ms in slices(timeout):
             if not invoke(
-                "controller_next_event", self._live(), ms, event, ranks, len(ranks), allow=UNFINISHED
+                "controller_next_event",
+                self._checked_handle(),
+                ms,
+                event,
+                ranks,
+                len(ranks),
+                allow=UNFINISHED,
             ):
                 kind = EVENT_KINDS.get(event.kind, "unknown")
                 behind = tuple(ranks[: event.count]) if kind == "stalled" else ()
@@ -163,5 +179,5 @@ class Controller(Service):
 
     def status(self) -> dict[str, Any]:
         """What is known of every rank, as the status server's /status gives it."""
-        status: dict[str, Any] = json.loads(fetch("controller_status_json", self._live()))
+        status: dict[str, Any] = json.loads(fetch("controller_status_json", self._checked_handle()))
         return status

@@ -12,39 +12,39 @@ from multiprocessing.process import BaseProcess
 from . import Controller, Error, Worker
 
 WORLD_SIZE = 4
-FULL_DISK = 1
-VICTIM = 2
-PATIENCE = 60.0
+FULL_DISK_RANK = 1
+KILLED_RANK = 2
+TIMEOUT = 60.0
 
 
 def run() -> None:
     with Controller(WORLD_SIZE, "127.0.0.1:0") as controller, _workers(controller.address) as workers:
-        controller.wait_for_world(PATIENCE)
+        controller.wait_for_world(TIMEOUT)
         print(f"{WORLD_SIZE} worker processes have joined the controller at {controller.address}.")
 
         print("\n1. Every rank is told to checkpoint.")
         _checkpoint(controller, b"step-100")
 
-        print(f"\n2. Rank {FULL_DISK}'s handler raises an exception.")
+        print(f"\n2. Rank {FULL_DISK_RANK}'s handler raises an exception.")
         _checkpoint(controller, b"step-200")
 
-        print(f"\n3. Rank {VICTIM} is killed.")
+        print(f"\n3. Rank {KILLED_RANK} is killed.")
         killed_at = time.monotonic()
-        workers[VICTIM].kill()
+        workers[KILLED_RANK].kill()
         rank = _next_loss(controller)
         print(f"The controller names rank {rank} as lost after {time.monotonic() - killed_at:.2f} s.")
         _checkpoint(controller, b"step-300")
 
 
 def _checkpoint(controller: Controller, step: bytes) -> None:
-    print(controller.call("checkpoint", step, timeout=PATIENCE))
+    print(controller.call("checkpoint", step, timeout=TIMEOUT))
 
 
 def _next_loss(controller: Controller) -> int | None:
-    while event := controller.next_event(PATIENCE):
+    while event := controller.next_event(TIMEOUT):
         if event.kind == "lost":
             return event.rank
-    raise Error(f"no rank was reported lost within {PATIENCE:g} s")
+    raise Error(f"no rank was reported lost within {TIMEOUT:g} s")
 
 
 @contextlib.contextmanager
@@ -65,12 +65,12 @@ def _workers(address: str) -> Iterator[list[BaseProcess]]:
 
 
 def _work(rank: int, address: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends us.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C and kills the workers.
     with Worker(rank, address) as worker:
 
         @worker.on("checkpoint")
         def checkpoint(step: bytes) -> bytes:
-            if rank == FULL_DISK and step == b"step-200":
+            if rank == FULL_DISK_RANK and step == b"step-200":
                 raise OSError("no space left on device")
             return b"saved " + step
 

@@ -1,4 +1,4 @@
-"""The action engine, for a transport of one's own."""
+"""The action engine, for a program that has its own transport."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from . import _abi, _arguments, _logs, _report_reader
 from ._abi import Code
 from ._errors import ArgumentError, ClosedError
 from ._library import invoke
-from ._lifetime import SLICE_SECONDS, Closable, OwnThread, Turn
+from ._lifetime import SLICE_SECONDS, Closable, InternalThread, OwnedLock
 from ._report import Report
 
 _DEFAULT_LIMIT_MS = 180_000
@@ -21,7 +21,7 @@ _EXIT_EVIDENCE = {"unknown": _abi.EXIT_UNKNOWN, "likely": _abi.EXIT_LIKELY, "cer
 
 
 class Message(NamedTuple):
-    """What a transport is to carry to one rank. The reply must quote `serial`."""
+    """A message for the transport to carry to one rank. The reply must quote `serial`."""
 
     rank: int
     serial: int
@@ -30,15 +30,22 @@ class Message(NamedTuple):
 
 
 class _Run:
+    """One call of `Engine.call`, shared between the caller and the engine's thread.
+
+    Only the engine's thread sets `outcome` and calls `finish`, and it does so once. `outcome` is final as
+    soon as `running` is false.
+    """
+
     def __init__(self, action: _abi.Action, name: str, payloads: list[bytes]) -> None:
         self.action, self.name = action, name
-        self.payloads = payloads  # By group.
+        self.payloads = payloads  # Indexed by the tag of a group.
         self.serial = 0
         self.running = True
         self.cancelled = False
-        self.abandoned = False  # Nobody waits for its outcome.
+        self.abandoned = False  # The caller was interrupted and no longer waits for the outcome.
         self.outcome: Report | Exception | None = None
-        # Not an Event or a join: those are written in Python, and Ctrl-C can leave them broken.
+        # Held until the run finishes. An Event or a Thread.join would not do: they are written in Python, and
+        # Ctrl-C can leave them in a broken state.
         self._unfinished = threading.Lock()
         self._unfinished.acquire()
 
@@ -52,7 +59,15 @@ class _Run:
 
 
 class Engine(Closable):
-    """Runs one action at a time through your `send`, and takes the replies from any thread."""
+    """Runs one action at a time through your `send`, and takes the replies from any thread.
+
+    Invariants:
+
+    - Every action, and so every call of `send`, runs on the engine's own thread.
+    - A caller acquires `_action_lock`, and only the engine's thread releases it. So an interrupted caller
+      cannot start a second action while the first is still ending.
+    - `_run` is the latest run. Its serial only grows, and replies that quote another serial are dropped.
+    """
 
     _kind = "engine"
 
@@ -81,7 +96,7 @@ class Engine(Closable):
         self._run.finish()
         self._runs: queue.SimpleQueue[_Run | None] = queue.SimpleQueue()
         self._serving = True
-        self._turn = Turn()
+        self._action_lock = OwnedLock()
         op = _abi.Op(name=b"action", limit_ms=_arguments.limit_ms("timeout", timeout) or _DEFAULT_LIMIT_MS)
         protocol = _abi.Protocol(ops=ctypes.pointer(op), op_count=1)
         super().__init__(
@@ -90,7 +105,7 @@ class Engine(Closable):
             )
         )
         self._callback = _abi.Send(self._offer)
-        self._thread = OwnThread("engine", self._serve)
+        self._thread = InternalThread("engine", self._serve)
         invoke("engine_initialize", self._handle, self._callback, None, self.world_size)
 
     def call(
@@ -105,7 +120,7 @@ class Engine(Closable):
         reply: bool = True,
     ) -> Report:
         """As `Controller.call`. Silent ranks get `retries` more rounds. Without `reply`, sent is ok."""
-        self._live()
+        self._checked_handle()
         _arguments.text("the action's name", name)
         groups = _arguments.groups(payload, ranks, self.world_size)
         action = _abi.Action(
@@ -119,16 +134,18 @@ class Engine(Closable):
         )
         run = _Run(action, name, [group.payload for group in groups])
         try:
-            self._turn.take(run)
+            self._action_lock.acquire(run)
             run.serial = self._run.serial + 1
             action.sn, self._run = run.serial & _SN_MASK, run
             self._runs.put(run)
             while run.running and self._serving:
                 run.wait(SLICE_SECONDS)
         except BaseException:
-            if self._turn.is_held_by(run):
+            if self._action_lock.is_held_by(run):
                 run.abandoned = True
-                self._runs.put(run)  # In case it was not put yet: only the engine's thread ends a turn.
+                # The interruption may have come before the first put, and only the engine's thread releases
+                # the lock. That thread skips a run that it has already finished.
+                self._runs.put(run)
                 self._stop(run)
             raise
         if isinstance(run.outcome, Exception):
@@ -142,12 +159,12 @@ class Engine(Closable):
         return _abi.Group(ranks=_arguments.array(ctypes.c_int32, ranks), rank_count=len(ranks), tag=index)
 
     def _serve(self) -> None:
-        """The engine's thread. On the main one, ctypes would swallow a Ctrl-C that came during `send`."""
+        """The engine's thread. On the main thread, ctypes would swallow a Ctrl-C that came during `send`."""
         try:
             while run := self._runs.get():
                 if run.running:
                     run.outcome = None if run.abandoned else self._process(run)
-                    self._turn.end()
+                    self._action_lock.release()
                     run.finish()
             self._destroy()
         finally:
@@ -162,9 +179,11 @@ class Engine(Closable):
             return cause
 
     def _offer(self, _user: int, pointer: Any) -> int:
+        """The library's send callback. It returns true if any rank's message was refused."""
         offer, run, refused = pointer.contents, self._run, False
         for index in range(offer.count):
-            if run.cancelled:  # The cancel may have come before the action had begun.
+            # The library ignores a cancel that comes before the action begins, so repeat it.
+            if run.cancelled:
                 invoke("engine_cancel", self._handle, allow=(Code.STATE, Code.HANDLE))
                 return True
             if (rank := offer.ranks[index]) == _abi.TAKEN:
@@ -181,8 +200,8 @@ class Engine(Closable):
         return refused
 
     def confirm(self, rank: int, serial: int, sent: bool = True) -> None:
-        """Says that a message has left, or never will."""
-        self._live()
+        """Reports that a message has been sent or, if `sent` is false, that it never will be."""
+        self._checked_handle()
         result = _abi.SENT if _arguments.flag("sent", sent) else _abi.LINK_BROKEN
         rank = _arguments.rank(rank, self.world_size)
         if self._is_current(serial):
@@ -198,8 +217,12 @@ class Engine(Closable):
     def reply(
         self, rank: int, serial: int, data: _arguments.Bytes = b"", *, status: int = 0, error: str = ""
     ) -> bool:
-        """Hands over a rank's answer, which a status or an error makes a failure. False if it is late."""
-        handle, data, text = self._live(), _arguments.data("data", data), _arguments.prose("error", error)
+        """Records a rank's reply, or returns False if it is late. A status or an error marks a failure."""
+        handle, data, text = (
+            self._checked_handle(),
+            _arguments.data("data", data),
+            _arguments.error_text("error", error),
+        )
         answer = _abi.Reply(
             rank=_arguments.rank(rank, self.world_size),
             status=_arguments.integer("status", status, 0, 2**31 - 1) or bool(text),
@@ -218,35 +241,41 @@ class Engine(Closable):
         return _arguments.integer("serial", serial, 0, 2**64 - 1) == run.serial and run.running
 
     def declare_lost(self, rank: int) -> None:
-        """This action and later ones neither send to the rank nor wait for it."""
-        invoke("engine_declare_lost", self._live(), _arguments.rank(rank, self.world_size))
+        """Marks a rank as lost. This action and later actions neither send to it nor wait for it."""
+        invoke("engine_declare_lost", self._checked_handle(), _arguments.rank(rank, self.world_size))
 
     def declare_back(self, rank: int) -> None:
-        """Takes a lost rank back, from the next action on."""
-        invoke("engine_declare_back", self._live(), _arguments.rank(rank, self.world_size))
+        """Undoes `declare_lost`, from the next action on."""
+        invoke("engine_declare_back", self._checked_handle(), _arguments.rank(rank, self.world_size))
 
     def link_down(self, rank: int, exit: str = "unknown") -> None:
-        """The connection to a rank has ended. That its process has exited is unknown, likely or certain.
+        """Reports that the connection to a rank has ended.
 
-        The running action keeps offering the rank its message, and counts it as lost after a grace.
+        `exit` says whether the rank's process has exited: "unknown", "likely" or "certain". The running
+        action keeps offering the rank its message, and counts the rank as lost after a grace period.
         """
         if not isinstance(exit, str) or exit not in _EXIT_EVIDENCE:
             raise ArgumentError(f"exit must be 'unknown', 'likely' or 'certain', not {exit!r}")
-        invoke("engine_link_down", self._live(), _arguments.rank(rank, self.world_size), _EXIT_EVIDENCE[exit])
+        invoke(
+            "engine_link_down",
+            self._checked_handle(),
+            _arguments.rank(rank, self.world_size),
+            _EXIT_EVIDENCE[exit],
+        )
 
     def link_up(self, rank: int) -> None:
-        """A rank has a new connection. If it has not answered the running action, it is sent it again."""
-        invoke("engine_link_up", self._live(), _arguments.rank(rank, self.world_size))
+        """Reports that a rank has reconnected. If it has not replied, it gets the running action again."""
+        invoke("engine_link_up", self._checked_handle(), _arguments.rank(rank, self.world_size))
 
     def report(self) -> Report | None:
         """The report of the running action, or else of the last one."""
         report = ctypes.c_void_p()
-        none_yet = invoke("engine_report", self._live(), report, allow=(Code.STATE,))
+        none_yet = invoke("engine_report", self._checked_handle(), report, allow=(Code.STATE,))
         return None if none_yet else _report_reader.take(report, name=self._run.name)
 
     def cancel(self) -> None:
         """Ends the running action, if there is one, as soon as `send` has returned."""
-        self._live()
+        self._checked_handle()
         self._stop(self._run)
 
     def _stop(self, run: _Run) -> None:
@@ -256,6 +285,6 @@ class Engine(Closable):
             run.wait(SLICE_SECONDS / 2)
 
     def _release(self) -> None:
-        """Destroying would wait for a `send` that hangs, so the engine's thread is left to do it."""
+        """Has the engine's thread destroy the handle, because destroying waits for a `send` that may hang."""
         self._runs.put(None)
         self._stop(self._run)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 
 class Error(Exception):
-    """The base of all that rankcall raises.
+    """The base class of rankcall's exceptions.
 
-    When work with peers fails, `ranks` are missing or at fault, and `brpc_code` is brpc's code or 0.
+    When work with peers fails, `ranks` lists the peers that are missing or at fault, and `brpc_code` is
+    brpc's error code or 0.
     """
 
     ranks: Sequence[int] = ()
@@ -36,7 +37,7 @@ class ForkedError(StateError):
 
 
 class LibraryError(Error):
-    """The shared library is missing, or is not one that this package can use."""
+    """The shared library is missing, or this package cannot use it."""
 
 
 class NetworkError(Error, OSError):
@@ -48,7 +49,7 @@ class FileError(Error, OSError):
 
 
 class RefusedError(Error):
-    """The controller will not have this worker, or a peer this request."""
+    """The controller rejected this worker, or a peer rejected this request."""
 
 
 class PeerError(Error, ConnectionError):
@@ -64,15 +65,15 @@ class Cancelled(Error):
 
 
 class Superseded(StateError):
-    """A newer controller has taken command, for good."""
+    """A newer controller has taken command, and this controller will never have it again."""
 
 
 class Timeout(Error, TimeoutError):
-    """A wait ran out."""
+    """A wait timed out."""
 
 
 class MissingRanks(Timeout):
-    """A wait for the world, or a collective call, ran out. `ranks` had not come, or were lost."""
+    """A wait for the world, or a collective call, timed out. `ranks` had not arrived, or were lost."""
 
     def __init__(self, message: str, ranks: Sequence[int] = ()) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""Work that the library does with peers, and how it ended."""
+"""Futures for the asynchronous work that the library does with peers."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _EXCEPTIONS: dict[int, type[Error]] = {
 def failure(
     code: int, message: bytes, ranks: Sequence[int], brpc_code: int, collective: bool = False
 ) -> Error:
-    """The exception for work that has ended badly."""
+    """Makes the exception for work that has failed."""
     text = message.decode(errors="replace")
     if collective and code == Code.TIMEOUT:
         error: Error = MissingRanks(text)
@@ -36,51 +36,57 @@ def failure(
     return error
 
 
-class _Ending(NamedTuple):
+class _Result(NamedTuple):
     value: Any
     error: Exception | None
 
 
 class _Handle(NamedTuple):
-    """It is freed with its last reference, so no thread can free what another is reading."""
+    """The library's future. It is freed with its last reference, so never while a thread is reading it."""
 
     pointer: ctypes.c_void_p
     finalizer: Finalizer
 
 
 class Future(Generic[T]):
-    """Work that has been started. Any thread may use it. Dropping it ends no work but a pull."""
+    """Work that has been started. Any thread may use it. Dropping it cancels only a pull.
+
+    `_handle` becomes None only after a result has been added to `_results`. Threads that wait at the same
+    time may each add a result, and `result` reports the first.
+    """
 
     def __init__(
-        self, owner: Closable, decode: Callable[[bytes], T], collective: bool = False, fills: object = None
+        self, owner: Closable, decode: Callable[[bytes], T], collective: bool = False, output: object = None
     ) -> None:
-        """Only the package makes these. `decode` turns the bytes of a success into the result.
+        """Only the package makes futures. `decode` turns the bytes of a success into the result.
 
-        `fills` owns the memory that the work writes to. Such work ends when its future is dropped.
+        `output` owns the memory that the work writes to, if any. Such work ends when its future is dropped.
         """
         self._owner, self._decode, self._collective = owner, decode, collective
-        self._endings: list[_Ending] = []  # Threads may each add one, and the first counts.
+        self._results: list[_Result] = []  # Only the first entry counts.
         pointer = ctypes.c_void_p()
         free = functools.partial(unchecked("future_free"), pointer, None)
-        if fills is not None:
-            vars(free)["fills"] = fills  # Only here is it sure to outlast the freeing.
+        if output is not None:
+            # The library may write to the output until future_free returns. Attaching the output to `free`
+            # keeps it alive until then.
+            vars(free)["output"] = output
         self._handle: _Handle | None = _Handle(pointer, Finalizer(free))
 
     def result(self, timeout: float | None = None) -> T:
         """Returns the result, or raises the failure. If `timeout` passes first, the work goes on."""
         if not self._wait(timeout):
             raise Timeout("the work has not ended yet")
-        ending = self._endings[0]
-        if ending.error is not None:
-            raise ending.error.with_traceback(None)
-        value: T = ending.value
+        result = self._results[0]
+        if result.error is not None:
+            raise result.error.with_traceback(None)
+        value: T = result.value
         return value
 
     def done(self) -> bool:
-        return self._look(0)
+        return self._poll(0)
 
     def cancel(self) -> None:
-        """Ends the work soon with Cancelled, unless it ends first. What has been sent may still run."""
+        """Ends the work soon with Cancelled, unless it ends first. A request already sent may still run."""
         if handle := self._handle:
             invoke("future_cancel", handle.pointer)
 
@@ -88,22 +94,23 @@ class Future(Generic[T]):
         raise TypeError("a Future cannot be pickled or copied")
 
     def _start(self, name: str, *arguments: object) -> Future[T]:
-        """Calls a function whose future comes after these arguments."""
+        """Calls the function that starts the work, passing this future after `arguments`."""
         assert self._handle
         invoke(name, *arguments, self._handle.pointer)
         return self
 
-    def _abandon(self) -> bool:
-        """Ends as much work as was started, and says whether it succeeded all the same."""
+    def _cancel_and_wait(self) -> bool:
+        """Cancels the work, if it was started, and returns whether it succeeded nevertheless."""
         if self._handle and not self._handle.pointer:
             return False
         self.cancel()
-        return self._wait(None) and self._endings[0].error is None
+        return self._wait(None) and self._results[0].error is None
 
     def _wait(self, timeout: float | None) -> bool:
-        return any(map(self._look, slices(timeout)))
+        return any(map(self._poll, slices(timeout)))
 
-    def _look(self, timeout_ms: int) -> bool:
+    def _poll(self, timeout_ms: int) -> bool:
+        """Waits once in the library, and returns whether the work has ended and its result is stored."""
         handle = self._handle
         if handle is None:
             return True
@@ -116,15 +123,15 @@ class Future(Generic[T]):
         if code == Code.FORKED:
             raise _library.exception(error)
         if code:
-            self._endings.append(_Ending(None, self._failure(error, outcome)))
+            self._results.append(_Result(None, self._failure(error, outcome)))
         else:
             data = ctypes.string_at(outcome.data or 0, outcome.size)
             try:
-                self._endings.append(_Ending(self._decode(data), None))
+                self._results.append(_Result(self._decode(data), None))
             except Exception as cause:
-                self._endings.append(_Ending(None, cause))
+                self._results.append(_Result(None, cause))
         self._handle = None
-        del handle  # A traceback may keep this frame.
+        del handle  # A stored traceback may keep this frame alive, and must not keep the handle.
         return True
 
     def _failure(self, error: _abi.Error, outcome: _abi.Outcome) -> Error:

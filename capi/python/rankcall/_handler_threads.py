@@ -6,51 +6,54 @@ import threading
 import time
 from typing import Callable
 
-from ._lifetime import OwnThread
+from ._lifetime import InternalThread
 
-_LOOK_SECONDS = 0.02
+_WATCHDOG_INTERVAL_SECONDS = 0.02
 
 
 class HandlerThreads:
-    """One thread takes each request and runs it: handing it to another would cost more than most handlers do.
+    """Runs handlers on the thread that receives requests, and replaces that thread if a handler runs long.
 
-    A watcher starts a further thread when a handler runs long, so that a hung one holds up no other. It
-    sleeps while nothing happens.
+    Handing each request to another thread would cost more than most handlers do. So the receiving thread runs
+    the handler itself, and a watchdog starts a new receiving thread if the handler is still running after an
+    interval. A hung handler therefore holds up no other. The watchdog sleeps while no requests come.
 
-    The taking thread calls `step_away(request)` before a handler. Afterwards it takes the next request only
-    if `come_back(request, False)` is true.
+    Invariant: at most one thread has the role of receiving. That thread calls `begin_handler(request)` before
+    a handler, which puts the request into `_busy_with`, and `end_handler(request, False)` afterwards. Both
+    that call and the watchdog try to pop the entry, and exactly one succeeds. If the thread does, it keeps
+    the role. Otherwise it must exit.
     """
 
     def __init__(self, serve: Callable[[HandlerThreads], object]) -> None:
         self._serve = lambda: serve(self)
-        # Holds the request for which the taking thread has stepped away. Whoever pops it takes the next.
-        self._vacancy: dict[int, bool] = {}
-        self.come_back = self._vacancy.pop
+        # The request whose handler the receiving thread is running, if any.
+        self._busy_with: dict[int, bool] = {}
+        self.end_handler = self._busy_with.pop
         self._latest = 0
-        self._watched = False
-        self._alarm = threading.Event()
+        self._watchdog_awake = False
+        self._wake_watchdog = threading.Event()
         self._ended = False
-        OwnThread("handler", self._serve)
-        OwnThread("watcher", self._watch)
+        InternalThread("handler", self._serve)
+        InternalThread("watcher", self._watchdog)
 
-    def step_away(self, request: int) -> None:
-        self._vacancy[request] = True
+    def begin_handler(self, request: int) -> None:
+        self._busy_with[request] = True
         self._latest = request
-        if not self._watched:
-            self._alarm.set()
+        if not self._watchdog_awake:
+            self._wake_watchdog.set()
 
     def end(self) -> None:
         self._ended = True
-        self._alarm.set()
+        self._wake_watchdog.set()
 
-    def _watch(self) -> None:
+    def _watchdog(self) -> None:
         while not self._ended:
-            self._watched = True
-            self._alarm.clear()
+            self._watchdog_awake = True
+            self._wake_watchdog.clear()
             seen = self._latest
-            time.sleep(_LOOK_SECONDS)
-            if self._vacancy.pop(seen, False) and not self._ended:
-                OwnThread("handler", self._serve)
-            self._watched = False
+            time.sleep(_WATCHDOG_INTERVAL_SECONDS)
+            if self._busy_with.pop(seen, False) and not self._ended:
+                InternalThread("handler", self._serve)
+            self._watchdog_awake = False
             if self._latest == seen and not self._ended:
-                self._alarm.wait()
+                self._wake_watchdog.wait()

@@ -67,16 +67,16 @@ def invoke(name: str, *arguments: object, allow: Container[int] = ()) -> int:
 
 @functools.cache
 def unchecked(name: str) -> Callable[..., int]:
-    """rankcall_NAME for the paths that every action takes, where converting arguments costs too much.
+    """Returns rankcall_NAME without argument conversion, which costs too much on the hot paths.
 
-    Each argument, the error included, must be just what C takes: a plain int is passed as an int32_t.
+    Each argument, the error included, must be exactly what C takes: a plain int is passed as an int32_t.
     """
     return _library()["rankcall_" + name]
 
 
 @functools.cache
-def brief(name: str) -> Callable[..., int]:
-    """As `unchecked`, for a call so short that letting go of the GIL would cost more. It must not wait."""
+def unchecked_holding_gil(name: str) -> Callable[..., int]:
+    """As `unchecked`, for a function so short that releasing the GIL would cost more. It must not block."""
     library = _library()
     return ctypes.PyDLL(library._name, handle=library._handle)["rankcall_" + name]
 
@@ -88,7 +88,7 @@ def exception(error: _abi.Error) -> _errors.Error:
 
 
 def fetch(name: str, handle: ctypes.c_void_p, expected_size: int = 256) -> bytes:
-    """Calls a function that fills a buffer with text, whose size may change from one call to the next."""
+    """Calls a function that fills a buffer with text, and retries with a larger buffer if needed."""
     needed = ctypes.c_size_t(expected_size)
     while True:
         buffer = ctypes.create_string_buffer(1 << needed.value.bit_length())

@@ -1,7 +1,8 @@
-"""How the library's objects live and end: waits, closing, exit and fork.
+"""The lifetime of the library's objects: waiting, closing, exit and fork.
 
-Python raises KeyboardInterrupt on the main thread, and only while that runs Python. ctypes would swallow one
-that is raised in a callback. So the main thread waits in short slices, and callbacks run on other threads.
+Python raises KeyboardInterrupt only on the main thread, and only while that thread runs Python code. ctypes
+swallows an exception that is raised in a callback. So the main thread splits a long wait into short C calls,
+called slices, and callbacks run on other threads.
 """
 
 from __future__ import annotations
@@ -21,25 +22,26 @@ from ._errors import BusyError, ClosedError, ForkedError
 from ._library import FORKED, invoke
 
 SLICE_SECONDS = 0.05
-# Closing waits for the log to be passed on, and a signal handler that closes may hold `logging`'s lock.
-_CLOSE_SECONDS = 10.0
+# Closing waits for the log to be drained. The wait is bounded, because a signal handler that closes an object
+# may have interrupted the holder of `logging`'s lock.
+_CLOSE_TIMEOUT_SECONDS = 10.0
 UNFINISHED = (Code.TIMEOUT, Code.CANCELLED)
 
 _Self = TypeVar("_Self", bound="Closable")
 _open: set[Closable] = set()
 
 
-class OwnThread(threading.Thread):
-    """A started thread of this package. It does not hold up the interpreter's exit."""
+class InternalThread(threading.Thread):
+    """A daemon thread of this package, which starts as soon as it is made."""
 
-    def __init__(self, job: str, run: Callable[[], object]) -> None:
-        super().__init__(name=f"rankcall-{job}", target=run, daemon=True)
+    def __init__(self, role: str, run: Callable[[], object]) -> None:
+        super().__init__(name=f"rankcall-{role}", target=run, daemon=True)
         self.start()
 
 
 def slices(timeout: float | None) -> Iterator[int]:
-    """The timeouts, in milliseconds, of the C waits that make up one wait. There is at least one."""
-    left = _arguments.patience(timeout)
+    """Yields the timeout, in milliseconds, of each C call that makes up a wait. It yields at least once."""
+    left = _arguments.timeout_seconds(timeout)
     deadline = time.monotonic() + left
     longest = SLICE_SECONDS if threading.current_thread() is threading.main_thread() else 3600
     while left >= 0:
@@ -47,27 +49,36 @@ def slices(timeout: float | None) -> Iterator[int]:
         left = deadline - time.monotonic()
 
 
-class Turn:
-    """The right to run an action. It knows its holder, so that code hit by Ctrl-C can tell whether to end it.
+class OwnedLock:
+    """A lock that never blocks and records its owner. `acquire` raises BusyError if it is held.
 
-    A lock cannot, and Python 3.9 may even leave one held when Ctrl-C comes at the end of a `with` block.
+    Ctrl-C can come just before or just after an acquire, so cleanup code must be able to ask whether it holds
+    the lock. A threading.Lock cannot tell, and Python 3.9 may even leave it held when Ctrl-C comes at the end
+    of a `with` block. Here acquiring and releasing are each one atomic operation on a dict.
     """
 
-    def __init__(self, refusal: str = "an action is running") -> None:
-        self._refusal = refusal
-        self._holders: dict[None, object] = {}
-        self.end = self._holders.clear
+    def __init__(self, busy_message: str = "an action is running") -> None:
+        self._busy_message = busy_message
+        self._owners: dict[None, object] = {}
+        self.release = self._owners.clear
 
-    def take(self, holder: object) -> None:
-        if self._holders.setdefault(None, holder) is not holder:
-            raise BusyError(self._refusal)
+    def acquire(self, owner: object) -> None:
+        if self._owners.setdefault(None, owner) is not owner:
+            raise BusyError(self._busy_message)
 
-    def is_held_by(self, holder: object) -> bool:
-        return self._holders.get(None) is holder
+    def is_held_by(self, owner: object) -> bool:
+        return self._owners.get(None) is owner
 
 
 class Closable:
-    """Owns a handle. It stays open, referenced or not, until it is closed or the interpreter exits."""
+    """Owns a handle of the library. It stays open, referenced or not, until it is closed or Python exits.
+
+    Invariants:
+
+    - The object is in `_open` from its creation until its handle is destroyed.
+    - `_closed` and `_inherited` never go back to false, and once either is true `_checked_handle` raises.
+    - A call that races with `close` is safe, because the library answers a destroyed handle with Code.HANDLE.
+    """
 
     _kind: ClassVar[str]
 
@@ -89,7 +100,7 @@ class Closable:
             self._release()
 
     def __enter__(self: _Self) -> _Self:
-        self._live()
+        self._checked_handle()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -98,7 +109,8 @@ class Closable:
     def __reduce__(self) -> str:
         raise TypeError(f"a {type(self).__name__} cannot be pickled or copied; make one in each process")
 
-    def _live(self) -> ctypes.c_void_p:
+    def _checked_handle(self) -> ctypes.c_void_p:
+        """Returns the handle, or raises if the object is closed or was inherited through a fork."""
         if self._inherited:
             raise ForkedError(FORKED)
         if self._closed:
@@ -106,50 +118,55 @@ class Closable:
         return self._handle
 
     def _release(self) -> None:
+        """Destroys the handle, or has another thread do so. It runs on every call of `close`."""
         raise NotImplementedError
 
     def _destroy(self) -> None:
         invoke(f"{self._kind}_destroy", self._handle, allow=(Code.HANDLE,))
         _open.discard(self)
 
-    def _disown(self) -> None:
-        """Runs in a forked child."""
+    def _mark_inherited(self) -> None:
+        """Runs in a forked child, where the library's threads do not exist."""
         self._inherited = True
 
 
-class Service(Closable):
-    """An object with peers. A thread of its own passes on its log, and destroys it in the end."""
+class LoggingClosable(Closable):
+    """A Closable with a thread that drains the library's log into `logging`.
+
+    Only that thread destroys the handle: it does so once `_closed` is true, after `_before_destroy`. `close`
+    cancels the waits in progress and then waits for that thread, unless doing so would deadlock.
+    """
 
     def __init__(self, config: ctypes.Structure) -> None:
         super().__init__(config)
         self._destroyed = threading.Event()
-        self._pass_on_log(0)  # From now on, no other wait runs the sink.
-        self._keeper = OwnThread("log", self._keep)
+        self._drain_log(0)  # After the first wait_log call, no other wait runs the log sink.
+        self._log_thread = InternalThread("log", self._drain_log_until_closed)
 
-    def _pass_on_log(self, timeout_ms: int) -> None:
+    def _drain_log(self, timeout_ms: int) -> None:
         invoke(f"{self._kind}_wait_log", self._handle, timeout_ms, allow=UNFINISHED)
 
-    def _keep(self) -> None:
+    def _drain_log_until_closed(self) -> None:
         try:
             while not self._closed:
-                self._pass_on_log(1000)
-            self._wind_down()
+                self._drain_log(1000)
+            self._before_destroy()
             self._destroy()
         finally:
             self._destroyed.set()
 
-    def _wind_down(self) -> None:
-        """The last thing to happen while the handle is open."""
+    def _before_destroy(self) -> None:
+        """A hook that runs on the log thread, just before the handle is destroyed."""
 
-    def _holds_up_closing(self) -> bool:
-        """Whether the calling thread would wait for itself."""
-        return threading.current_thread() is self._keeper
+    def _close_would_deadlock(self) -> bool:
+        """Whether the calling thread is one that destroying the handle waits for."""
+        return threading.current_thread() is self._log_thread
 
     def _release(self) -> None:
-        deadline = time.monotonic() + _CLOSE_SECONDS
-        while time.monotonic() < deadline:  # A cancel ends only the waits that have begun.
+        deadline = time.monotonic() + _CLOSE_TIMEOUT_SECONDS
+        while time.monotonic() < deadline:  # A cancel ends only the waits that have begun, so repeat it.
             invoke(f"{self._kind}_cancel", self._handle, allow=(Code.HANDLE,))
-            if self._holds_up_closing() or self._destroyed.wait(SLICE_SECONDS):
+            if self._close_would_deadlock() or self._destroyed.wait(SLICE_SECONDS):
                 return
 
 
@@ -159,9 +176,9 @@ def _close_all() -> None:
         each.close()
 
 
-def _disown_all() -> None:
+def _mark_all_inherited() -> None:
     while _open:
-        _open.pop()._disown()
+        _open.pop()._mark_inherited()
 
 
-os.register_at_fork(after_in_child=_disown_all)
+os.register_at_fork(after_in_child=_mark_all_inherited)

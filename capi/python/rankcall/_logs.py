@@ -26,6 +26,6 @@ _sink = _abi.LogSink(_write)
 
 
 def config_fields() -> dict[str, Any]:
-    """Debug lines cost time on every event, so they are made only if they are wanted already."""
+    """The log fields of a config struct. Debug lines slow every event, so they are on only if enabled now."""
     debug = logger.isEnabledFor(logging.DEBUG)
     return {"log_sink": _sink, "log_level": _abi.LOG_DEBUG if debug else _abi.LOG_INFO}

@@ -1,4 +1,4 @@
-"""What became of each rank in one action."""
+"""The outcome of one action for each rank. Nothing here needs the library."""
 
 from __future__ import annotations
 
@@ -23,20 +23,22 @@ _parse = json.JSONDecoder().raw_decode
 class RankReport(NamedTuple):
     rank: int
     state: str  # ok, failed, silent, lost, refused, undelivered, not_sent or pending.
-    status: int | None  # This and the time are None without a reply.
+    status: int | None  # `status` and `reply_time` are None if there was no reply.
     sends: int
     reply_time: float | None
     data: bytes
     error: str
-    recalled: bool  # The reply is that of a run that an earlier call with this id started.
-    restarted: bool  # Its process is younger than the id may be, so an earlier one may have run it too.
+    recalled: bool  # The reply comes from a run that an earlier call with this id started.
+    # The rank's process may have started after the id's first call, so an earlier process may have run it
+    # too.
+    restarted: bool
 
 
 class Report:
-    """A copy that never changes. It is true if the action succeeded, and is indexed by rank."""
+    """An immutable copy of an action's outcome, indexed by rank. It is true if the action succeeded."""
 
     def __init__(self, document: str | bytes, ok: bool | None = None) -> None:
-        """`document` is a report's JSON form, parsed when first needed. `ok` spares that, if it is known."""
+        """`document` is the report's JSON, parsed on first use. Passing `ok` avoids parsing it now."""
         self._text = document
         self._parsed: dict[str, Any] | None = None
         self._entries: list[RankReport] | None = None
@@ -64,7 +66,7 @@ class Report:
 
     @property
     def cause(self) -> str:
-        """Why it ended before all ranks had had their time, if it did."""
+        """Why the action ended before every rank had had its full time, or "" if it did not."""
         return str(self._document().get("cause", ""))
 
     @property
@@ -73,13 +75,13 @@ class Report:
 
     @property
     def counts(self) -> dict[str, int]:
-        """Ranks per state."""
+        """The number of ranks in each state."""
         return {**dict.fromkeys(STATES, 0), **self._document()["counts"]}
 
     def __iter__(self) -> Iterator[RankReport]:
         if self._entries is None:
             self._entries = [
-                tuple.__new__(  # RankReport's own constructor is written in Python.
+                tuple.__new__(  # RankReport's own constructor is written in Python, and so is slower.
                     RankReport,
                     (
                         entry["rank"],
@@ -114,7 +116,7 @@ class Report:
         return self._by_rank[rank]
 
     def ranks(self, *states: str) -> list[int]:
-        """The ranks in any of these states, or with none given all, in order."""
+        """The ranks that are in any of these states, in order. With no states given, all ranks."""
         for state in states:
             if state not in self.counts:
                 raise ArgumentError(f"{state!r} is not one of the states {', '.join(self.counts)}")
@@ -134,23 +136,25 @@ class Report:
         return f"<Report {self.name!r} {self.result}: {counts}>"
 
     def __str__(self) -> str:
-        """A table with one row for all the ranks that fared alike."""
-        alike: dict[tuple[str, str], list[int]] = {}
+        """A table with one row for each set of ranks that have the same state and error."""
+        ranks_by_outcome: dict[tuple[str, str], list[int]] = {}
         for entry in self:
             detail = entry.error or (f"status {entry.status}" if entry.status else "")
-            alike.setdefault((entry.state, detail), []).append(entry.rank)
+            ranks_by_outcome.setdefault((entry.state, detail), []).append(entry.rank)
         # Every state is shown before any gets a second row.
-        turns = {state: itertools.count() for state in self.counts}
-        shown = sorted(sorted(alike, key=lambda key: next(turns[key[0]]))[:_ROWS_SHOWN], key=self._order)
+        row_numbers = {state: itertools.count() for state in self.counts}
+        shown = sorted(
+            sorted(ranks_by_outcome, key=lambda key: next(row_numbers[key[0]]))[:_ROWS_SHOWN], key=self._order
+        )
         rows = [("state", "ranks", "error" if any(detail for _, detail in shown) else "")]
-        rows += [(key[0], fold(alike[key]), printable(key[1][:_ERROR_SHOWN])) for key in shown]
+        rows += [(key[0], fold(ranks_by_outcome[key]), printable(key[1][:_ERROR_SHOWN])) for key in shown]
         widths = [max(len(row[column]) for row in rows) for column in range(2)]
 
         heading = f"{printable(self.name)}: {self.result} after {self.elapsed * 1000:.1f} ms"
         lines = [f"{heading} ({printable(self.cause)})" if self.cause else heading]
         lines += [f"  {a:{widths[0]}}  {b:{widths[1]}}  {c}".rstrip() for a, b, c in rows]
-        if len(alike) > len(shown):
-            lines.append(f"  and {len(alike) - len(shown)} other errors")
+        if len(ranks_by_outcome) > len(shown):
+            lines.append(f"  and {len(ranks_by_outcome) - len(shown)} other errors")
         if restarted := [entry.rank for entry in self if entry.restarted]:
             lines.append(f"  restarted: {fold(restarted)}")
         return "\n".join(lines)
@@ -172,7 +176,7 @@ class ActionFailed(Error):
 
 
 def fold(ranks: Iterable[int]) -> str:
-    """Such as "0-3,5"."""
+    """Writes ranks as ranges, such as "0-3,5"."""
     runs = [
         [rank for _, rank in run]
         for _, run in itertools.groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])
@@ -183,5 +187,5 @@ def fold(ranks: Iterable[int]) -> str:
 
 
 def printable(text: str) -> str:
-    """Keeps a peer's text on one line, and its control characters off the terminal."""
+    """Escapes control characters, so that a peer's text stays on one line and cannot affect the terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -7,11 +7,11 @@ import ctypes
 from ._library import fetch, unchecked
 from ._report import Report
 
-_USUAL_SIZE = 1 << 18  # Of the JSON. A longer one is made twice.
+_USUAL_SIZE = 1 << 18  # Room for the JSON of most reports. A longer report is fetched again.
 
 
 class Reader:
-    """Copies reports out of the library, from wherever `handle` points at the time, and frees them there."""
+    """Copies and then frees the report that `handle` points to. One Reader serves many reports in turn."""
 
     def __init__(self, handle: ctypes.c_void_p) -> None:
         self._handle = handle
@@ -35,7 +35,7 @@ class Reader:
 
 
 def take(handle: ctypes.c_void_p, name: str | None = None) -> Report:
-    """Reads one report. An engine's lacks the action's name, which only Python knows."""
+    """Copies and frees one report. `name` is for an engine's report, since only Python knows that name."""
     report = Reader(handle).take()
     if name is not None:
         report._document()["name"] = name

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Container
 from typing import NamedTuple
 
-from ._lifetime import OwnThread
+from ._lifetime import InternalThread
 from ._report import Report, fold, printable
 
 ACTION = "dump_stacks"
@@ -26,17 +26,17 @@ class StackGroup(NamedTuple):
 
     ranks: list[int]
     main: bool
-    thread: str  # Its name on the first of them.
+    thread: str  # The thread's name on the first of these ranks.
     frames: tuple[Frame, ...]  # The innermost is last.
 
 
 def dump(in_handlers: Container[threading.Thread]) -> bytes:
-    """A rank's answer. It reads no source file, since a hung disk may be the very trouble."""
+    """Returns this process's stacks as JSON. It reads no source file, since the disk may be what hangs."""
     threads = {thread.ident: thread for thread in threading.enumerate()}
     found = []
     for ident, innermost in sys._current_frames().items():
         thread = threads.get(ident)
-        idle = isinstance(thread, OwnThread) and thread not in in_handlers
+        idle = isinstance(thread, InternalThread) and thread not in in_handlers
         if not idle and ident != threading.get_ident():
             frames = [
                 Frame(frame.f_code.co_filename, line or 0, frame.f_code.co_name)
@@ -59,12 +59,12 @@ def _parse(data: bytes) -> list[tuple[bool, str, tuple[Frame, ...]]]:
 
 
 class Stacks:
-    """`groups` has the main threads first, and the rarest stack first among them."""
+    """The ranks' stacks, grouped. `groups` lists main threads before others, and the rarest stack first."""
 
     def __init__(self, report: Report) -> None:
         self.report = report
         self.missing: dict[int, str] = {}  # Why a rank gave no stacks.
-        alike: dict[tuple[bool, tuple[Frame, ...]], StackGroup] = {}
+        groups_by_stack: dict[tuple[bool, tuple[Frame, ...]], StackGroup] = {}
         for entry in sorted(report):
             if entry.state != "ok":
                 self.missing[entry.rank] = entry.error or entry.state
@@ -75,10 +75,10 @@ class Stacks:
                 self.missing[entry.rank] = "its answer is not a list of Python stacks"
                 continue
             for main, name, frames in threads:
-                ranks = alike.setdefault((main, frames), StackGroup([], main, name, frames)).ranks
+                ranks = groups_by_stack.setdefault((main, frames), StackGroup([], main, name, frames)).ranks
                 if ranks[-1:] != [entry.rank]:
                     ranks.append(entry.rank)
-        self.groups = sorted(alike.values(), key=lambda group: (not group.main, len(group.ranks)))
+        self.groups = sorted(groups_by_stack.values(), key=lambda group: (not group.main, len(group.ranks)))
 
     def __str__(self) -> str:
         causes: dict[str, list[int]] = {}

@@ -1,4 +1,4 @@
-"""Tensors, between the forms that Python has for them and bytes with a shape and a type."""
+"""Converts between Python's tensor types and plain bytes with a shape and an element type."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Tensor:
 
     @property
     def data(self) -> memoryview:
-        return self._data[:]  # Releasing this one does no harm.
+        return self._data[:]  # A new view, so that the caller can release it without affecting ours.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -91,12 +91,12 @@ class Tensor:
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
-    """Asks without importing the module."""
+    """As `isinstance`, without importing the module. If it is not imported, no instance can exist."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def is_tensor(value: object) -> bool:
-    """Unlike `bytes`, these have a type of element."""
+    """Whether a value travels as a tensor. `bytes` does not, because it has no element type."""
     return (
         isinstance(value, (Tensor, memoryview, bytearray, array.array))
         or is_instance(value, "numpy", "ndarray")
@@ -105,7 +105,7 @@ def is_tensor(value: object) -> bool:
 
 
 def outgoing(value: Any) -> Layout:
-    """The type is any that Python names. Whether it can travel is for the system to say."""
+    """Describes a value that is to be sent. The caller checks that its protocol has the element type."""
     try:
         view = memoryview(value)
     except (TypeError, ValueError):
@@ -145,7 +145,7 @@ def _from_torch(value: Any) -> Layout:
 
 @functools.cache
 def _numpy() -> tuple[Any, dict[str, Any]]:
-    """NumPy's array type, and the types of element that it has."""
+    """NumPy's array type and its element types by name, or None and an empty dict without NumPy."""
     try:
         import numpy
     except ImportError:
@@ -154,7 +154,7 @@ def _numpy() -> tuple[Any, dict[str, Any]]:
 
 
 def incoming(view: memoryview, shape: list[int], dtype: str) -> Any:
-    """A NumPy array over the view if that can be, and otherwise a Tensor."""
+    """Wraps received bytes in a NumPy array if possible, and otherwise in a Tensor."""
     ndarray, dtypes = _numpy()
     if dtype in dtypes:
         try:

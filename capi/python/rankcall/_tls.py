@@ -34,7 +34,7 @@ def _paths(paths: Path | Sequence[Path]) -> Any:
 
 
 def pointer_to(tls: TLS | str | None) -> Any:
-    """A string is MindIO's `tls_info`."""
+    """Returns a pointer to a rankcall_tls, or None. A string is taken as MindIO's `tls_info`."""
     if tls is None:
         return None
     if isinstance(tls, str):

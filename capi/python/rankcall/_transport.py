@@ -34,11 +34,11 @@ class Transport:
     compression: str = "none"
 
     def __post_init__(self) -> None:
-        to_struct(self)  # A bad setting is refused where it is written.
+        to_struct(self)  # Raise for a bad setting here, and not later where it is used.
 
 
 def time_ms(what: str, seconds: float | None) -> int:
-    """A setting, for which None is no limit and 0 the default."""
+    """Converts a time setting, in which None means no limit and 0 means the default."""
     if seconds is None:
         return -1
     return 0 if seconds == 0 and not isinstance(seconds, bool) else _arguments.limit_ms(what, seconds)
@@ -76,7 +76,7 @@ def peer(rank: int) -> int:
 
 
 def addresses(table: Table) -> list[str]:
-    """The address of each rank in turn, and "" for one that a mapping leaves out."""
+    """Lists the addresses in order of rank, with "" for a rank that a mapping leaves out."""
     if isinstance(table, str):
         return [entry.strip() for entry in table.split(",")] if table.strip() else []
     if isinstance(table, Mapping):

@@ -1,4 +1,4 @@
-"""One rank's end."""
+"""The worker, which runs the controller's actions on one rank."""
 
 from __future__ import annotations
 
@@ -16,19 +16,22 @@ from ._abi import Code
 from ._errors import ArgumentError, StateError, Timeout
 from ._handler_threads import HandlerThreads
 from ._library import invoke, unchecked
-from ._lifetime import OwnThread, Service, slices
+from ._lifetime import InternalThread, LoggingClosable, slices
 
 Handler = Callable[[bytes], Optional[_arguments.Bytes]]
 _Handler = TypeVar("_Handler", bound=Handler)
 
-# How long closing waits for handlers. One that tells the program to stop races with the close that follows.
-_FAREWELL_SECONDS = 1.0
+# How long closing waits for running handlers. A handler that tells the program to stop must still get its
+# reply out, although the program closes the worker at once.
+_HANDLER_TIMEOUT_SECONDS = 1.0
 
 
-class Worker(Service):
+class Worker(LoggingClosable):
     """Stays joined to a controller, and runs each action once. Any thread may use it.
 
-    Heartbeats and reconnection need no GIL.
+    The library does the heartbeats, reconnects and drops repeated actions, all without the GIL. This class
+    only runs handlers. Until the worker is closed, every handler that ends sends exactly one reply, also if
+    it raises. A name is in `_handlers` before the library is told of it, so every request finds a handler.
     """
 
     _kind = "worker"
@@ -47,9 +50,11 @@ class Worker(Service):
         Beyond loopback it needs `tls` or `insecure`.
         """
         self.rank = _arguments.rank(rank)
-        self._handlers: dict[bytes, tuple[Handler, bool]] = {}  # With whether it waits for `poll`.
-        self._due: collections.deque[tuple[int, bytes, Handler, bytes]] = collections.deque()  # For `poll`.
-        self._running: list[threading.Thread] = []  # Those that are in a handler.
+        self._handlers: dict[bytes, tuple[Handler, bool]] = {}  # By name: the handler, and its `at_poll`.
+        self._poll_queue: collections.deque[tuple[int, bytes, Handler, bytes]] = (
+            collections.deque()
+        )  # The requests that wait for `poll`: serial, name, handler and payload.
+        self._threads_in_handlers: list[threading.Thread] = []
         self._threads: HandlerThreads | None = None
         self._reply = unchecked("worker_reply")
         super().__init__(
@@ -62,7 +67,7 @@ class Worker(Service):
                 **_logs.config_fields(),
             )
         )
-        self.on(_stacks.ACTION)(lambda _: _stacks.dump(self._running))
+        self.on(_stacks.ACTION)(lambda _: _stacks.dump(self._threads_in_handlers))
 
     @classmethod
     def from_env(cls, connect: str | None = None, **options: Any) -> Worker:
@@ -87,25 +92,26 @@ class Worker(Service):
             if not callable(handler) or inspect.iscoroutinefunction(handler):
                 raise TypeError(f"a handler must be a plain function, not {handler!r}")
             self._handlers[encoded] = (handler, at_poll)
-            invoke("worker_handle", self._live(), encoded)
+            invoke("worker_handle", self._checked_handle(), encoded)
             return handler
 
         return register
 
     def start(self) -> Worker:
-        """Joins in the background."""
-        invoke("worker_start", self._live())
+        """Begins to join the controller in the background, and returns this worker."""
+        invoke("worker_start", self._checked_handle())
         self._threads = HandlerThreads(self._serve)
         return self
 
     def wait_joined(self, timeout: float | None = None) -> None:
         """Returns once the controller has accepted this worker, or raises Timeout or RefusedError."""
-        if self._live() and self._threads is None:
+        self._checked_handle()
+        if self._threads is None:
             raise StateError("the worker has not been started")
         why = Timeout("not joined")
         for ms in slices(timeout):
             try:
-                if not invoke("worker_wait_joined", self._live(), ms, allow=(Code.CANCELLED,)):
+                if not invoke("worker_wait_joined", self._checked_handle(), ms, allow=(Code.CANCELLED,)):
                     return
             except Timeout as cause:
                 why = cause
@@ -114,11 +120,11 @@ class Worker(Service):
     def poll(self) -> int:
         """Runs the `at_poll` handlers that are due, and returns how many. Cheap enough for every step."""
         if self._closed or self._inherited:
-            self._live()
+            self._checked_handle()
         ran = 0
-        while self._due:
+        while self._poll_queue:
             try:
-                request = self._due.popleft()
+                request = self._poll_queue.popleft()
             except IndexError:  # Another thread polls too.
                 break
             self._run(threading.current_thread(), *request)
@@ -126,16 +132,16 @@ class Worker(Service):
         return ran
 
     def set_progress(self, step: int, phase: str = "") -> None:
-        """Says where the training loop is. The next heartbeat carries it."""
+        """Records where the training loop is. The next heartbeat carries it to the controller."""
         step = _arguments.integer("step", step, 0, 2**63 - 1)
-        invoke("worker_set_progress", self._live(), step, _arguments.text("phase", phase))
+        invoke("worker_set_progress", self._checked_handle(), step, _arguments.text("phase", phase))
 
     def raise_fault(self, text: str) -> None:
         """Tells the controller that this rank is in trouble, now or as soon as it has joined."""
-        invoke("worker_raise_fault", self._live(), _arguments.prose("the fault", text))
+        invoke("worker_raise_fault", self._checked_handle(), _arguments.error_text("the fault", text))
 
     def _serve(self, threads: HandlerThreads) -> None:
-        """Takes requests, and runs them or queues them for `poll`."""
+        """Receives requests, and runs each or queues it for `poll`, until another thread takes over."""
         thread, request = threading.current_thread(), _abi.Request()
         take = unchecked("worker_next_request")
         arguments = (self._handle, ctypes.c_int64(-1), ctypes.byref(request), None)
@@ -146,44 +152,44 @@ class Worker(Service):
                 return  # The library has logged why, and wait_joined raises it.
             serial, name, payload = request.id, request.name, request.payload[: request.payload_size]
             if self._closed:
-                return  # The request's memory may have gone while it was copied.
+                return  # Closing may have freed the request's memory while it was being copied.
             handler, at_poll = self._handlers[name]
             if at_poll:
-                self._due.append((serial, name, handler, payload))
+                self._poll_queue.append((serial, name, handler, payload))
             else:
-                threads.step_away(serial)
+                threads.begin_handler(serial)
                 self._run(thread, serial, name, handler, payload)
-                if not threads.come_back(serial, False):
+                if not threads.end_handler(serial, False):
                     return
-            del payload  # It may be large, and the next wait long.
+            del payload  # Do not hold a large payload during the next wait.
 
     def _run(
         self, thread: threading.Thread, serial: int, name: bytes, handler: Handler, payload: bytes
     ) -> None:
-        self._running.append(thread)
+        self._threads_in_handlers.append(thread)
         try:
             result = handler(payload)
             if type(result) is not bytes or len(result) > _abi.MAX_PAYLOAD:
                 result = b"" if result is None else _arguments.data("a handler's result", result)
-            # This fails only once the worker is closed, and then nobody is left to tell.
+            # The result is ignored: a reply fails only once the worker is closed.
             self._reply(self._handle, c_uint64(serial), 0, result, c_size_t(len(result)), None)
         except BaseException as cause:
             text = "".join(traceback.format_exception_only(type(cause), cause)).strip()
-            error = _arguments.prose("the error", text)
+            error = _arguments.error_text("the error", text)
             self._reply(self._handle, c_uint64(serial), 1, error, c_size_t(len(error)), None)
-            if not isinstance(thread, OwnThread) and not isinstance(cause, Exception):
+            if not isinstance(thread, InternalThread) and not isinstance(cause, Exception):
                 raise  # Ctrl-C and sys.exit are meant for the loop that polls.
             _logs.logger.exception("the handler of %r failed on rank %d", name.decode(), self.rank)
         finally:
-            self._running.remove(thread)
+            self._threads_in_handlers.remove(thread)
 
-    def _holds_up_closing(self) -> bool:
-        return threading.current_thread() in self._running or super()._holds_up_closing()
+    def _close_would_deadlock(self) -> bool:
+        return threading.current_thread() in self._threads_in_handlers or super()._close_would_deadlock()
 
-    def _wind_down(self) -> None:
+    def _before_destroy(self) -> None:
         if self._threads:
             self._threads.end()
-        deadline = time.monotonic() + _FAREWELL_SECONDS
-        while self._running and time.monotonic() < deadline:
+        deadline = time.monotonic() + _HANDLER_TIMEOUT_SECONDS
+        while self._threads_in_handlers and time.monotonic() < deadline:
             time.sleep(0.002)
-        self._due.clear()
+        self._poll_queue.clear()

@@ -7,11 +7,11 @@ import queue
 from collections.abc import Iterable
 
 from .. import _arguments, _transport
-from .._endpoint import Endpoint, nothing
+from .._endpoint import Endpoint, no_result
 from .._errors import ArgumentError, StateError
 from .._future import Future
 from .._library import invoke
-from .._lifetime import UNFINISHED, OwnThread, slices
+from .._lifetime import UNFINISHED, InternalThread, slices
 from .._transport import Table, Transport
 from ._message import Message, Slot, to_struct
 
@@ -21,7 +21,11 @@ def _interceptor(id: int) -> int:
 
 
 class MessageBus(Endpoint):
-    """Sends to the interceptors of other ranks, and queues what comes for its own. Any thread may use it."""
+    """Sends to the interceptors of other ranks, and queues the messages for its own. Any thread may use it.
+
+    Ctrl-C loses no message: one that an interrupted `recv` had taken from the library stays in
+    `_undelivered`, and later calls look there first.
+    """
 
     _kind = "bus"
 
@@ -37,7 +41,7 @@ class MessageBus(Endpoint):
         """Adds the interceptors and then, given a rank, does `init`."""
         if rank is None and (table or addr):
             raise ArgumentError("a table or an address needs a rank")
-        # What receives had taken from the library when Ctrl-C kept them from returning it.
+        # The slots that interrupted receives had filled, each with its message's dst_id.
         self._undelivered: dict[Slot, int] = {}
         super().__init__(_transport.to_struct(transport))
         try:
@@ -56,7 +60,7 @@ class MessageBus(Endpoint):
         """
         entries = _transport.table_array(table)
         arguments = (
-            self._live(),
+            self._checked_handle(),
             _transport.peer(rank),
             entries,
             len(entries),
@@ -64,42 +68,44 @@ class MessageBus(Endpoint):
         )
         failures: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
 
-        def listen() -> None:  # It may look up a name, and Ctrl-C must not have to wait for that.
+        def listen() -> None:  # On a thread, so that Ctrl-C need not wait for a name lookup.
             try:
                 invoke("bus_init", *arguments)
                 failures.put(None)
             except Exception as cause:
                 failures.put(cause)
 
-        OwnThread("init", listen)
+        InternalThread("init", listen)
         if failure := failures.get():
-            self._live()
+            self._checked_handle()
             raise failure
 
     def is_init(self) -> bool:
         initialised = ctypes.c_int32()
-        invoke("bus_is_init", self._live(), initialised)
+        invoke("bus_is_init", self._checked_handle(), initialised)
         return bool(initialised.value)
 
     def add_interceptor(self, id: int) -> None:
         """Makes a queue for the messages with this `dst_id`."""
-        invoke("bus_add_interceptor", self._live(), _interceptor(id))
+        invoke("bus_add_interceptor", self._checked_handle(), _interceptor(id))
 
     def send(self, rank: int, message: Message, timeout: float | None = None) -> None:
         """Returns once the message is in its interceptor's queue, and so waits while that has no room."""
-        kept: list[object] = []
-        self._run("send", _transport.peer(rank), to_struct(message, kept), timeout=timeout, decode=nothing)
+        keepalive: list[object] = []
+        self._run(
+            "send", _transport.peer(rank), to_struct(message, keepalive), timeout=timeout, decode=no_result
+        )
 
     def start_send(self, rank: int, message: Message, timeout: float | None = None) -> Future[None]:
-        """As `send`, but it returns once the message is copied. Those to one rank keep their order."""
-        kept: list[object] = []
-        struct = to_struct(message, kept)
-        return self._start("send", _transport.peer(rank), struct, timeout=timeout, decode=nothing)
+        """As `send`, but returns once the message is copied. Messages to one rank keep their order."""
+        keepalive: list[object] = []
+        struct = to_struct(message, keepalive)
+        return self._start("send", _transport.peer(rank), struct, timeout=timeout, decode=no_result)
 
     def dispatch(self, message: Message) -> None:
         """Queues a copy for an interceptor of this rank. It never waits, so a full queue raises BusyError."""
-        kept: list[object] = []
-        invoke("bus_dispatch", self._live(), to_struct(message, kept))
+        keepalive: list[object] = []
+        invoke("bus_dispatch", self._checked_handle(), to_struct(message, keepalive))
 
     def recv(self, interceptor: int | None = None, timeout: float | None = None) -> Message | None:
         """The next message of one interceptor, or the oldest of any. None if the timeout passes."""
@@ -107,38 +113,38 @@ class MessageBus(Endpoint):
         slot = Slot()
         try:
             for ms in slices(timeout):
-                handle = self._live()
+                handle = self._checked_handle()
                 for held, dst_id in list(self._undelivered.items()):
-                    # Another thread may be quicker.
+                    # The pop fails if another thread has taken this message first.
                     if interceptor in (None, dst_id) and self._undelivered.pop(held, None) is not None:
                         slot = held
                         return slot.read()
                 if not invoke("bus_recv", handle, wanted, ms, slot.struct, allow=UNFINISHED):
                     return slot.read()
         except StateError:
-            self._live()
+            self._checked_handle()
             raise
         except BaseException:
             if slot.is_full():
                 self._undelivered[slot] = slot.struct.dst_id
             raise
-        self._live()
+        self._checked_handle()
         return None
 
     def fileno(self) -> int:
         """For `select`: readable while a message is queued."""
         descriptor = ctypes.c_int32()
-        invoke("bus_fd", self._live(), descriptor)
+        invoke("bus_fd", self._checked_handle(), descriptor)
         return descriptor.value
 
     def barrier(self, timeout: float | None = None) -> None:
         """Waits until every rank has called it.
 
-        After MissingRanks or Ctrl-C this rank still counts as having come, and the next call takes the same
-        barrier up again.
+        After MissingRanks or Ctrl-C this rank still counts as arrived, and the next call resumes the same
+        barrier.
         """
-        self._run_together("barrier", timeout=timeout)
+        self._run_collective("barrier", timeout=timeout)
 
     def increase_barrier_count(self, rank: int = 0) -> None:
         """Acts as a control message from one of Paddle's ranks: its arrival, or rank 0's release."""
-        invoke("bus_increase_barrier_count", self._live(), _transport.peer(rank))
+        invoke("bus_increase_barrier_count", self._checked_handle(), _transport.peer(rank))

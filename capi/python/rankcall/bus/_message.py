@@ -45,8 +45,8 @@ class Message:
     control: bool = False
 
 
-def to_struct(message: Message, kept: list[object]) -> _abi.BusMessage:
-    """It points into what is added to `kept`."""
+def to_struct(message: Message, keepalive: list[object]) -> _abi.BusMessage:
+    """The struct points into objects that are added to `keepalive`, and is valid while that list lives."""
     if not isinstance(message, Message):
         raise _arguments.wrong_type("the message", "a rankcall.bus.Message", message)
     if not isinstance(message.vars, Mapping):
@@ -60,13 +60,13 @@ def to_struct(message: Message, kept: list[object]) -> _abi.BusMessage:
     if (count := len(message.vars)) > _abi.BUS_MAX_VARS:
         raise ArgumentError(f"the message has {count} variables, and the limit is {_abi.BUS_MAX_VARS}")
     if count:
-        variables = [_variables.outgoing(name, value, kept) for name, value in message.vars.items()]
+        variables = [_variables.outgoing(name, value, keepalive) for name, value in message.vars.items()]
         made.vars, made.var_count = _arguments.array(_abi.BusVar, variables), count
     return made
 
 
 class Slot:
-    """Room for one received message, whose variables are freed when neither it nor they are referred to."""
+    """Room for one received message. Its memory is freed once the slot and all its variables are dropped."""
 
     def __init__(self) -> None:
         self.struct = _abi.BusMessage()

@@ -9,7 +9,7 @@ from typing import Any
 from .. import _abi, _arguments, _memory, _tensor
 from .._errors import ArgumentError
 
-# Paddle's numbers.
+# Paddle's number for each element type.
 TYPES = {
     "bool": _abi.BUS_BOOL,
     "int16": _abi.BUS_INT16,
@@ -27,12 +27,12 @@ TYPES = {
 _NAMES = {number: name for name, number in TYPES.items()}
 
 
-def outgoing(name: str, value: Any, kept: list[object]) -> _abi.BusVar:
-    """It points into what is added to `kept`."""
+def outgoing(name: str, value: Any, keepalive: list[object]) -> _abi.BusVar:
+    """The struct points into objects that are added to `keepalive`, and is valid while that list lives."""
     view, shape, dtype = _tensor.outgoing(value)
     if dtype not in TYPES:
         raise ArgumentError(f"Paddle has no type for elements of {dtype}; it has {', '.join(TYPES)}")
-    kept.append(view)
+    keepalive.append(view)
     levels = value.lod if isinstance(value, _tensor.Tensor) else ()
     lod = [number for level in levels for number in (len(level), *level)]
     return _abi.BusVar(
@@ -48,7 +48,7 @@ def outgoing(name: str, value: Any, kept: list[object]) -> _abi.BusVar:
 
 
 def incoming(var: _abi.BusVar, owner: object) -> Any:
-    """It lies over the library's memory, which holds while `owner` lives."""
+    """Makes a tensor over the library's memory, without copying. The tensor keeps `owner` alive."""
     view, shape, dtype = _memory.view_at(var.data, var.size, owner), var.shape[: var.ndim], _NAMES[var.type]
     if not var.lod_length:
         return _tensor.incoming(view, shape, dtype)

@@ -17,10 +17,10 @@ from ._endpoint import DEFAULT_QUEUE_SIZE, MAX_ID
 from ._errors import PayloadError, PeerError, QueueClosed
 from ._message import RPCMessage
 from ._node import Deadline, Node
-from ._services import BARRIER, COUNT_CLIENTS, FAREWELL_SECONDS, REGISTER, SHUT_DOWN, State
+from ._services import BARRIER, COUNT_CLIENTS, REGISTER, SHUT_DOWN, SHUTDOWN_TIMEOUT_SECONDS, State
 
-# For joining and leaving, where a client waits for all the others.
-_JOB_SECONDS = 600.0
+# The default timeout of joining and leaving, where a client waits for all the others.
+_COLLECTIVE_TIMEOUT_SECONDS = 600.0
 
 
 class Response(NamedTuple):
@@ -31,14 +31,18 @@ class Response(NamedTuple):
 
 
 class Client(Node):
-    """Calls services on servers, DGL's or ours. It is for one thread at a time."""
+    """Calls services on servers, DGL's or ours. Only one thread may use it at a time.
+
+    Responses may come in any order. Each response is returned to the call that waits for it, or kept in
+    `_unclaimed` for a later call, or dropped because its serial is in `_abandoned`.
+    """
 
     def __init__(
         self,
         ip_config: _address_file.Path,
         num_servers: int = 1,
         *,
-        timeout: float | None = _JOB_SECONDS,
+        timeout: float | None = _COLLECTIVE_TIMEOUT_SECONDS,
         group_id: int = 0,
         plain: bool = True,
         queue_size: int = DEFAULT_QUEUE_SIZE,
@@ -56,7 +60,8 @@ class Client(Node):
         self._unclaimed: collections.deque[RPCMessage] = collections.deque()
         self._abandoned: set[int] = set()  # The serials of calls that ended without their response.
         self._at_barrier = False
-        self._server_ids: dict[int, int] = {}  # By connection. Only a response tells whose it is.
+        # By connection number. A connection's server is known only once it has responded.
+        self._server_ids: dict[int, int] = {}
         super().__init__(len(servers), queue_size)
         try:
             deadline = Deadline(self, timeout)
@@ -119,7 +124,7 @@ class Client(Node):
             raise Timeout("not all clients have come to the barrier")
         self._at_barrier = False
 
-    def finalize(self, timeout: float | None = _JOB_SECONDS) -> None:
+    def finalize(self, timeout: float | None = _COLLECTIVE_TIMEOUT_SECONDS) -> None:
         """The exit step: a barrier, after which client 0 stops the servers. It closes in any case."""
         deadline = Deadline(self, timeout)
         if self._sender.closed:
@@ -132,10 +137,10 @@ class Client(Node):
                 for server_id in range(self.server_count):
                     self._send(server_id, SHUT_DOWN, (0, False), deadline)
             try:
-                self._sender.finalize(max(deadline.left(), FAREWELL_SECONDS))
+                self._sender.finalize(max(deadline.left(), SHUTDOWN_TIMEOUT_SECONDS))
             except PeerError as cause:  # Once told to stop, DGL's server may not wait for our end signal.
                 logger.info("client %d: %s", self.client_id, cause)
-            self._hear_out()
+            self._drain_responses()
         finally:
             self.close()
 
@@ -144,9 +149,9 @@ class Client(Node):
             self.finalize()
         self.close()
 
-    def _hear_out(self) -> None:
-        """Drops what comes until the servers have ended, since a failed write would kill DGL's."""
-        deadline = Deadline(self, FAREWELL_SECONDS)
+    def _drain_responses(self) -> None:
+        """Discards responses until the servers have ended, since DGL's server dies if a write fails."""
+        deadline = Deadline(self, SHUTDOWN_TIMEOUT_SECONDS)
         with contextlib.suppress(QueueClosed):
             while left := deadline.left():
                 with contextlib.suppress(PeerError):
@@ -162,7 +167,7 @@ class Client(Node):
     def _next(
         self, server_id: int | None, is_wanted: Callable[[RPCMessage], bool], deadline: Deadline
     ) -> RPCMessage | None:
-        """The first wanted response, which is to come from that server or from any."""
+        """Returns the first wanted response, or None at the deadline. `server_id` may be None for any."""
         for index, response in enumerate(self._unclaimed):
             if is_wanted(response):
                 del self._unclaimed[index]
@@ -182,7 +187,8 @@ class Client(Node):
 
     def _receive_for(self, awaited: int | None, deadline: Deadline) -> tuple[RPCMessage, int] | None:
         def check_departure(connection: int) -> None:
-            # At the last barrier, the other servers may be stopped before server 0's word gets here.
+            # At the last barrier, the other servers may stop before server 0's response arrives. So a
+            # departure is an error only if it may be that of the awaited server.
             if awaited not in self._server_ids.values() or self._server_ids.get(connection) == awaited:
                 raise PeerError("it has stopped", connection)
 

@@ -22,10 +22,10 @@ _UNFINISHED = (Code.TIMEOUT, Code.DGL_FULL, Code.DGL_EMPTY)
 
 
 def first_slice(timeout: float) -> ctypes.c_int64:
-    """The timeout of a wait's first call, which is mostly its last."""
+    """The timeout of a wait's first C call. Most waits need no second call."""
     if (type(timeout) is float or type(timeout) is int) and timeout >= SLICE_SECONDS:
         return FULL_SLICE
-    return ctypes.c_int64(math.ceil(min(_arguments.patience(timeout), SLICE_SECONDS) * 1000))
+    return ctypes.c_int64(math.ceil(min(_arguments.timeout_seconds(timeout), SLICE_SECONDS) * 1000))
 
 
 def after_first_slice(timeout: float | None) -> float | None:
@@ -33,10 +33,17 @@ def after_first_slice(timeout: float | None) -> float | None:
 
 
 class Endpoint(Closable):
+    """The base class of Sender and Receiver.
+
+    The library's cancel ends only a C call that is in progress, and so would miss a wait that is between two
+    slices. Therefore `_cancels` counts the cancels, and a wait raises Cancelled if the count has changed
+    since the wait began.
+    """
+
     net_type = "socket"
 
     def __init__(self, queue_size: int, max_thread_count: int) -> None:
-        self._cancels = 0  # The library knows nothing of a wait that is between two slices.
+        self._cancels = 0  # How often `cancel` has been called.
         super().__init__(
             _abi.DglConfig(
                 queue_size=_arguments.integer("queue_size", queue_size, 1, 1 << 50),
@@ -49,16 +56,16 @@ class Endpoint(Closable):
         self._cancels += 1
         invoke(f"{self._kind}_cancel", self._handle, allow=(Code.HANDLE,))
 
-    def _live(self) -> ctypes.c_void_p:
+    def _checked_handle(self) -> ctypes.c_void_p:
         if self._closed and not self._inherited:
             raise QueueClosed(f"the {self._kind.removeprefix('dgl_')} is closed")
-        return super()._live()
+        return super()._checked_handle()
 
     def _wait(self, attempt: Callable[[ctypes.c_int64], int], timeout: float | None, cancels: int) -> int:
-        """Repeats a call, slice by slice, and returns its last code. The wait began at `cancels`."""
+        """Repeats a call slice by slice, and returns its last code. `cancels` is the count at the start."""
         code = 0
         for ms in slices(timeout):
-            self._live()
+            self._checked_handle()
             if self._cancels != cancels:
                 raise Cancelled("the wait was cancelled")
             code = attempt(ctypes.c_int64(min(ms, _LONGEST_SLICE_MS)))
@@ -74,18 +81,18 @@ class Endpoint(Closable):
         cancels: int | None = None,
         peer: int | None = None,
     ) -> None:
-        """Calls a function whose timeout comes after these arguments, and raises whatever goes wrong."""
+        """Calls a function whose timeout comes after `arguments`, and raises an exception if it fails."""
         function, error = unchecked(f"{self._kind}_{name}"), _abi.Error()
         if self._wait(
             lambda ms: function(self._handle, *arguments, ms, ctypes.byref(error)),
             timeout,
             self._cancels if cancels is None else cancels,
         ):
-            self._live()
+            self._checked_handle()
             raise exception(error, peer)
 
     def _finalize(self, timeout: float | None) -> None:
-        _arguments.patience(timeout)
+        _arguments.timeout_seconds(timeout)
         try:
             self._call("finalize", timeout=timeout)
         finally:

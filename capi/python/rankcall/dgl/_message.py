@@ -13,7 +13,8 @@ from .._errors import ArgumentError
 from .._memory import borrow
 from . import _types
 
-# rankcall_dgl_message and rankcall_dgl_tensor. One call fills or reads all fields, and checks their ranges.
+# The layouts of rankcall_dgl_message and rankcall_dgl_tensor. `struct` fills or reads all fields in one call
+# and checks their ranges, which ctypes does not. tests/python/test_abi.py compares them with the headers.
 MESSAGE_LAYOUT = struct.Struct("NqiiiiPNPN")
 TENSOR_LAYOUT = struct.Struct("NPNPiBBH")
 _MESSAGE_SIZE, _TENSOR_SIZE = ctypes.sizeof(_abi.DglMessage), ctypes.sizeof(_abi.DglTensor)
@@ -37,16 +38,16 @@ class RPCMessage(NamedTuple):
     group_id: int = 0
 
 
-def to_struct(message: RPCMessage, kept: list[object]) -> bytes:
-    """A rankcall_dgl_message, which points into the message and into what is added to `kept`."""
+def to_struct(message: RPCMessage, keepalive: list[object]) -> bytes:
+    """A rankcall_dgl_message, which points into the message and into what is added to `keepalive`."""
     service, serial, client, server, data, tensors, group = message
     if type(data) is bytes:
         start, size = id(data) + _BYTES_OFFSET, len(data)
     else:
-        start, size = borrow("a message's data", data, kept)
+        start, size = borrow("a message's data", data, keepalive)
     if type(tensors) is not tuple and type(tensors) is not list:
         raise _arguments.wrong_type("a message's tensors", "a list or a tuple", tensors)
-    table, count = _tensor_table(tensors, kept) if tensors else (0, 0)
+    table, count = _tensor_table(tensors, keepalive) if tensors else (0, 0)
     try:
         return _pack_message(_MESSAGE_SIZE, serial, service, client, server, group, start, size, table, count)
     except (struct.error, OverflowError) as cause:
@@ -56,7 +57,8 @@ def to_struct(message: RPCMessage, kept: list[object]) -> bytes:
         raise ArgumentError(f"the message is malformed: {cause}") from None
 
 
-def _tensor_table(tensors: Sequence[Any], kept: list[object]) -> tuple[int, int]:
+def _tensor_table(tensors: Sequence[Any], keepalive: list[object]) -> tuple[int, int]:
+    """Packs an array of rankcall_dgl_tensor, and returns its address and length."""
     rows = []
     for tensor in tensors:
         if isinstance(tensor, _tensor.Tensor) and tensor.lod:
@@ -65,11 +67,11 @@ def _tensor_table(tensors: Sequence[Any], kept: list[object]) -> tuple[int, int]
         code, bits = _types.code_and_bits(dtype)
         ndim = len(shape)
         lengths = array.array("q", shape)
-        kept += view, lengths
+        keepalive += view, lengths
         start = _memory.address(view)
         rows.append(
             _pack_tensor(_TENSOR_SIZE, start, view.nbytes, lengths.buffer_info()[0], ndim, code, bits, 0)
         )
     table = array.array("B", b"".join(rows))
-    kept.append(table)
+    keepalive.append(table)
     return table.buffer_info()[0], len(rows)

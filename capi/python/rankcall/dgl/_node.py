@@ -13,15 +13,16 @@ from ._receiver import Receiver
 from ._sender import Sender
 
 _Self = TypeVar("_Self", bound="Node")
-# After this much silence it looks for peers that have ended, which a receive from any sender passes over.
-_ROLL_CALL_SECONDS = 0.25
+# A receive from any sender skips the senders that have ended. So after this long without a message, each
+# connection is polled to find them.
+_POLL_INTERVAL_SECONDS = 0.25
 
 
 class Deadline:
-    """The timeout of an operation that is made of several waits. It also notices a cancel between them."""
+    """The timeout of an operation that has several waits. It also detects a cancel between two waits."""
 
     def __init__(self, node: Node, timeout: float | None) -> None:
-        self._end = time.monotonic() + _arguments.patience(timeout)
+        self._end = time.monotonic() + _arguments.timeout_seconds(timeout)
         self._node, self._cancels = node, node._cancels
 
     def left(self) -> float:
@@ -31,6 +32,8 @@ class Deadline:
 
 
 class Node:
+    """The base class of Server and Client. It owns one Sender and one Receiver, and closes them together."""
+
     def __init__(self, peers: int, queue_size: int) -> None:
         self._peers, self._cancels = peers, 0
         self._sender = Sender(queue_size)
@@ -65,17 +68,21 @@ class Node:
         self.close()
 
     def _receive(self, deadline: Deadline, on_ended: Callable[[int], None]) -> tuple[RPCMessage, int] | None:
-        """A message and its connection. While none comes, `on_ended` hears of those that have ended."""
+        """Returns a message and its connection, or None at the deadline.
+
+        While no message comes, it calls `on_ended` for each connection that has ended.
+        """
         while True:
             try:
-                received = self._receiver.recv_message(min(deadline.left(), _ROLL_CALL_SECONDS))
+                received = self._receiver.recv_message(min(deadline.left(), _POLL_INTERVAL_SECONDS))
             except QueueClosed:
-                self._roll_call(on_ended)
+                self._poll_each_connection(on_ended)
                 raise
-            if (received := received or self._roll_call(on_ended)) or not deadline.left():
+            received = received or self._poll_each_connection(on_ended)
+            if received or not deadline.left():
                 return received
 
-    def _roll_call(self, on_ended: Callable[[int], None]) -> tuple[RPCMessage, int] | None:
+    def _poll_each_connection(self, on_ended: Callable[[int], None]) -> tuple[RPCMessage, int] | None:
         ended = []
         for connection in range(self._peers):
             try:

@@ -38,7 +38,7 @@ def loads(data: bytes) -> Any:
         value = _Reader(data).run()
     except (LookupError, struct.error, UnicodeDecodeError):
         raise PayloadError("the pickle is malformed") from None
-    _check_extent(value, len(data) + _MAX_REPEATED_BYTES)
+    _check_expanded_size(value, len(data) + _MAX_REPEATED_BYTES)
     return value
 
 
@@ -54,7 +54,7 @@ class _Reader:
         for _ in range(3 * MAX_ITEMS):
             if (opcode := self._take(1)) == pickle.STOP:
                 return self._stack.pop()
-            self._obey(opcode)
+            self._execute(opcode)
         raise PayloadError(f"the pickle has more than {MAX_ITEMS} items")
 
     def _take(self, size: int) -> bytes:
@@ -73,7 +73,7 @@ class _Reader:
     def _last(self, count: int) -> list[Any]:
         return [self._stack.pop() for _ in range(count)][::-1]
 
-    def _obey(self, opcode: bytes) -> None:
+    def _execute(self, opcode: bytes) -> None:
         if opcode == pickle.MEMOIZE:
             self._memo[len(self._memo)] = self._stack[-1]
         elif opcode in _PUTS:
@@ -141,8 +141,8 @@ def _set_items(target: dict[Any, Any], items: list[Any], stores: Counter[tuple[i
             raise PayloadError(f"the pickle has a dict of more than {MAX_DICT_ENTRIES} entries")
 
 
-def _check_extent(value: Any, text_left: int) -> None:
-    """Measures it as whoever prints or compares it will meet it: with shared parts counted each time."""
+def _check_expanded_size(value: Any, text_left: int) -> None:
+    """Limits the size as printing or comparing would see it, with a shared part counted at each use."""
     level, items_left = [value], MAX_ITEMS
     for _ in range(MAX_DEPTH + 1):
         below: list[Any] = []

@@ -13,7 +13,7 @@ from .._library import fetch, invoke
 from ._endpoint import DEFAULT_QUEUE_SIZE, FULL_SLICE, MAX_ID, Endpoint, after_first_slice, first_slice
 from ._errors import PeerError, exception
 from ._message import RPCMessage
-from ._slots import NOBODY, BytesSlot, MessageSlot, Slot
+from ._slots import NO_SENDER, BytesSlot, MessageSlot, Slot
 
 _ANY = _abi.DGL_ANY_SENDER
 _EMPTY = int(Code.DGL_EMPTY)
@@ -24,15 +24,21 @@ class Receiver(Endpoint):
     """Receives from a fixed number of senders. Any thread may use it.
 
     Each receive returns None if its timeout passes. It raises PeerError for a sender that died or sent bad
-    bytes, after all that came before, and QueueClosed once nothing more will come.
+    bytes, after delivering that sender's earlier messages, and QueueClosed once nothing more will come.
+
+    Invariants:
+
+    - A slot in `_free_slots` is empty, and any other slot belongs to one receive or to its tensors.
+    - Ctrl-C loses no message: whatever an interrupted receive had taken from the library stays in
+      `_undelivered`, and later receives look there first.
     """
 
     _kind = "dgl_receiver"
 
     def __init__(self, queue_size: int = DEFAULT_QUEUE_SIZE, max_thread_count: int = 0) -> None:
         """It has a queue of `queue_size` bytes for each sender."""
-        self._spare: dict[type[Slot], list[Slot]] = {BytesSlot: [], MessageSlot: []}
-        # What receives had taken from the library when Ctrl-C kept them from returning it.
+        self._free_slots: dict[type[Slot], list[Slot]] = {BytesSlot: [], MessageSlot: []}
+        # What interrupted receives had taken from the library, by the id of the outcome, oldest first.
         self._undelivered: dict[int, tuple[type[Slot], _Outcome]] = {}
         super().__init__(queue_size, max_thread_count)
 
@@ -43,9 +49,10 @@ class Receiver(Endpoint):
         return self.address
 
     def wait(self, addr: str, n: int, timeout: float | None = None) -> bool:
-        """Listens, unless a call with the same `addr` and `n` has, and waits for all `n` senders.
+        """Listens, unless a call with the same `addr` and `n` already has, and waits for all `n` senders.
 
-        They are numbered from 0 as they come. It returns True as DGL does, or raises Timeout and listens on.
+        Senders are numbered from 0 as they connect. It returns True as DGL does, or raises Timeout and keeps
+        listening.
         """
         count = _arguments.integer("n", n, 1, _abi.DGL_MAX_PEERS)
         self._call("wait", _arguments.text("addr", addr), count, timeout=timeout)
@@ -54,16 +61,16 @@ class Receiver(Endpoint):
     @property
     def address(self) -> str:
         """The "tcp://HOST:PORT" that was bound, or ""."""
-        return fetch("dgl_receiver_address", self._live()).decode()
+        return fetch("dgl_receiver_address", self._checked_handle()).decode()
 
     def fileno(self) -> int:
         """For `select`: readable from when something arrives until a receive from any sender returns None."""
         descriptor = ctypes.c_int()
-        invoke("dgl_receiver_fd", self._live(), descriptor)
+        invoke("dgl_receiver_fd", self._checked_handle(), descriptor)
         return descriptor.value
 
     def recv(self, timeout: float | None = None) -> tuple[bytes, int] | None:
-        """The next frame of each sender in turn, and that sender."""
+        """Returns the next frame and its sender. The senders are served in round-robin order."""
         return self._receive(BytesSlot, _ANY, timeout)
 
     def recv_from(self, id: int, timeout: float | None = None) -> bytes | None:
@@ -71,7 +78,7 @@ class Receiver(Endpoint):
         return None if outcome is None else outcome[0]
 
     def recv_message(self, timeout: float | None = None) -> tuple[RPCMessage, int] | None:
-        """The next RPC message of each sender in turn, and that sender."""
+        """Returns the next RPC message and its sender. The senders are served in round-robin order."""
         return self._receive(MessageSlot, _ANY, timeout)
 
     def recv_message_from(self, id: int, timeout: float | None = None) -> RPCMessage | None:
@@ -87,26 +94,28 @@ class Receiver(Endpoint):
                     break
                 outcome = None
             if outcome is None:
-                spare = self._spare[kind]
+                free_slots = self._free_slots[kind]
                 try:
-                    slot = spare.pop()
+                    slot = free_slots.pop()
                 except IndexError:
                     slot = kind()
                 code = slot.receive(self._handle, source, ms, *slot.outputs)
-                if code and (code := self._persist(code, slot, source, timeout, cancels)) == _EMPTY:
-                    empty = slot
-                    slot = None  # Another thread may fill it as soon as it is spare.
-                    empty.forget_failure()
-                    spare.append(empty)
-                    return None
-                outcome = slot.salvage() if code else slot.read()
+                if code:
+                    code = self._keep_waiting(code, slot, source, timeout, cancels)
+                    if code == _EMPTY:
+                        empty = slot
+                        slot = None  # Once the slot is free another thread may fill it, so forget it first.
+                        empty.clear_error()
+                        free_slots.append(empty)
+                        return None
+                outcome = slot.read_or_error() if code else slot.read()
                 if slot.reusable and not code:
                     slot.release()
-                    slot.sender.value = NOBODY
-                    spare.append(slot)
+                    slot.sender.value = NO_SENDER
+                    free_slots.append(slot)
         except BaseException:
             if outcome is None and slot is not None and slot.is_full():
-                outcome = slot.salvage()
+                outcome = slot.read_or_error()
             if outcome is not None:
                 self._undelivered[id(outcome)] = kind, outcome
             raise
@@ -115,24 +124,24 @@ class Receiver(Endpoint):
         return outcome
 
     def _oldest_undelivered(self, kind: type[Slot], source: int) -> _Outcome | None:
-        self._live()
+        self._checked_handle()
         for its_kind, outcome in list(self._undelivered.values()):
             if its_kind is kind and source in (_ANY, outcome[1]):
                 return outcome
         return None
 
-    def _persist(self, code: int, slot: Slot, source: int, timeout: float | None, cancels: int) -> int:
-        """Goes on after a first slice that gave no message. Returns OK, DGL_EMPTY or PEER."""
+    def _keep_waiting(self, code: int, slot: Slot, source: int, timeout: float | None, cancels: int) -> int:
+        """Continues a wait whose first slice gave no message. Returns OK, DGL_EMPTY or PEER."""
 
         def attempt(ms: ctypes.c_int64) -> int:
-            slot.forget_failure()
+            slot.clear_error()
             return slot.receive(self._handle, source, ms, *slot.outputs)
 
         if code == _EMPTY and (left := after_first_slice(timeout)) != 0:
             code = self._wait(attempt, left, cancels)
         if code in (Code.OK, _EMPTY, Code.PEER):
             return code
-        self._live()
+        self._checked_handle()
         raise exception(slot.error)
 
     def finalize(self, timeout: float | None = 2) -> bool:

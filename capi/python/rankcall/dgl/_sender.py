@@ -14,7 +14,7 @@ from ._endpoint import DEFAULT_QUEUE_SIZE, FULL_SLICE, MAX_ID, Endpoint, after_f
 from ._message import RPCMessage, to_struct
 
 ADDED = 3400
-_LAST_CHANCE_SECONDS = 2.0
+_CLOSE_TIMEOUT_SECONDS = 2.0
 
 
 class Sender(Endpoint):
@@ -30,11 +30,11 @@ class Sender(Endpoint):
     def connect_receiver(self, addr: str, id: int) -> bool:
         """Records "tcp://HOST:PORT" under an id, and returns True as DGL does. Nothing is dialled yet."""
         address, id = _arguments.text("addr", addr), _arguments.integer("id", id, 0, MAX_ID)
-        invoke("dgl_sender_connect_receiver", self._live(), address, id)
+        invoke("dgl_sender_connect_receiver", self._checked_handle(), address, id)
         return True
 
     def connect_receiver_finalize(self, tries: int, timeout: float | None = None) -> bool:
-        """Dials the receivers, with 3 s for each try after the first. The log explains a False."""
+        """Dials the receivers, with 3 s for each try after the first. If it returns False, it logs why."""
         try:
             self._dial(tries, timeout)
         except (NetworkError, Timeout) as cause:
@@ -52,10 +52,10 @@ class Sender(Endpoint):
         if type(id) is not int or not 0 <= id <= MAX_ID:
             id = _arguments.integer("id", id, 0, MAX_ID)
         cancels, ms = self._cancels, FULL_SLICE if timeout is None else first_slice(timeout)
-        kept: list[object] = []
+        keepalive: list[object] = []
         arguments: tuple[object, ...]
         if isinstance(data, RPCMessage):
-            message = to_struct(data, kept)
+            message = to_struct(data, keepalive)
             if not (code := self._send_message(self._handle, message, id, ms, None)):
                 return ADDED
             name, arguments = "send_message", (message, id)
@@ -63,12 +63,13 @@ class Sender(Endpoint):
             if type(data) is bytes:
                 arguments = (data, c_size_t(len(data)), id)
             else:
-                start, size = borrow("what is sent, unless it is an RPCMessage,", data, kept)
+                start, size = borrow("what is sent, unless it is an RPCMessage,", data, keepalive)
                 arguments = (c_void_p(start), c_size_t(size), id)
             if not (code := self._send(self._handle, *arguments, ms, None)):
                 return ADDED
             name = "send"
-        if code == Code.CANCELLED and self._live():
+        if code == Code.CANCELLED:
+            self._checked_handle()  # Closing cancels too, and then QueueClosed is the error to raise.
             raise Cancelled("the wait was cancelled")
         # Nothing was queued, so the call can be repeated: to go on waiting, or to learn the error's text.
         self._call(name, *arguments, timeout=after_first_slice(timeout), cancels=cancels, peer=id)
@@ -90,6 +91,6 @@ class Sender(Endpoint):
     def close(self) -> None:
         """As `finalize`, but it tries for only 2 s and logs what it would raise. It runs at exit."""
         try:
-            self.finalize(_LAST_CHANCE_SECONDS)
+            self.finalize(_CLOSE_TIMEOUT_SECONDS)
         except Error as cause:
             logger.warning("a DGL sender was closed before it had finished: %s", cause)

@@ -15,14 +15,18 @@ from ._endpoint import DEFAULT_QUEUE_SIZE
 from ._errors import PayloadError, PeerError, QueueClosed, QueueFull
 from ._message import RPCMessage
 from ._node import Deadline, Node
-from ._services import BARRIER, COUNT_CLIENTS, FAREWELL_SECONDS, REGISTER, SHUT_DOWN, State
+from ._services import BARRIER, COUNT_CLIENTS, REGISTER, SHUT_DOWN, SHUTDOWN_TIMEOUT_SECONDS, State
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 _DIAL_TRIES = 120  # As many as DGL's server makes.
 
 
 class Server(Node):
-    """Serves one group of clients, DGL's or ours. It listens from the moment that it is made."""
+    """Serves one group of clients, DGL's or ours. It listens as soon as it is made.
+
+    `_client_ids` is empty until every client has registered, and never changes afterwards. A reply stays in
+    `_replies` until the sender has queued it, so a timeout or a cancel of `serve` loses no reply.
+    """
 
     def __init__(
         self,
@@ -44,7 +48,8 @@ class Server(Node):
         self._client_ids: dict[int, int] = {}  # By connection, once all have registered.
         self._dialled = False
         self._at_barrier: set[int] = set()
-        self._replies: collections.deque[RPCMessage] = collections.deque()  # Not yet queued.
+        # Replies that the sender has not queued yet.
+        self._replies: collections.deque[RPCMessage] = collections.deque()
         self._stopping = False  # Client 0 has ended the job.
         super().__init__(self.num_clients, queue_size)
         try:
@@ -75,27 +80,29 @@ class Server(Node):
     def serve(self, timeout: float | None = None) -> None:
         """Runs handlers on this thread until the clients have left by the exit step, and then closes.
 
-        It raises Timeout, PeerError when a client dies or deserts, and whatever a handler raises. After those
-        it may be called again. A request that makes no sense is logged and dropped.
+        It raises Timeout, PeerError when a client dies or leaves without the exit step, and whatever a
+        handler raises. After any of those it may be called again. An invalid request is logged and dropped.
         """
         deadline = Deadline(self, timeout)
         while not self._stopping:
             if not (self._step(deadline) and deadline.left()) and not self._stopping:
                 self._send_replies(deadline)
                 raise Timeout(self._progress())
-        # Requests that want no response may have been overtaken by client 0's word.
-        farewell = Deadline(self, FAREWELL_SECONDS)
+        # Client 0's shutdown request may have overtaken other clients' requests that want no response, so
+        # keep serving until those clients have ended.
+        shutdown_deadline = Deadline(self, SHUTDOWN_TIMEOUT_SECONDS)
         with contextlib.suppress(QueueClosed, QueueFull):
-            while self._step(farewell) and farewell.left():
+            while self._step(shutdown_deadline) and shutdown_deadline.left():
                 pass
         try:
-            self._sender.finalize(FAREWELL_SECONDS)
+            self._sender.finalize(SHUTDOWN_TIMEOUT_SECONDS)
         except (PeerError, Timeout) as cause:  # The clients are past their last barrier, and expect nothing.
             logger.info("server %d: %s", self.server_id, cause)
         finally:
             self.close()
 
     def _progress(self) -> str:
+        """Says what the server is waiting for, as the text of a Timeout."""
         if not self._client_ids:
             return f"{len(self._registered)} of {self.num_clients} clients have registered"
         if self._at_barrier:
@@ -128,14 +135,19 @@ class Server(Node):
         return True
 
     def _check_departure(self, connection: int) -> None:
-        """A client may leave after the last barrier, and only client 0 says which one that was."""
+        """Raises PeerError if the client on a connection that has ended is still needed.
+
+        A client may leave after the last barrier, but the server learns which barrier was the last only from
+        client 0's shutdown request. So a departure is an error only for client 0, for a client without an id,
+        and for a client that a barrier is waiting for.
+        """
         client = self._client_ids.get(connection)
         needed = not client or (self._at_barrier and client not in self._at_barrier)
         if needed and not self._stopping:
             raise PeerError("it left without the exit step", connection)
 
     def _admit(self, request: RPCMessage, connection: int) -> State:
-        """Returns its state, having carried out a registration, or raises PayloadError."""
+        """Checks a request and returns its state, or raises PayloadError. It also handles registration."""
         state = _services.decode(request)
         if request.server_id != self.server_id:
             raise PayloadError(f"it is meant for server {request.server_id}")
@@ -161,7 +173,7 @@ class Server(Node):
             raise PayloadError("it has registered before")
         if len(state) != 1 or type(state[0]) is not str:
             raise PayloadError("it names no address")
-        try:  # This only checks it. The ids are given out below.
+        try:  # This call only validates the address. The real ids are given out below.
             self._sender.connect_receiver(f"tcp://{state[0]}", 0)
         except ArgumentError as cause:
             raise PayloadError(str(cause)) from None

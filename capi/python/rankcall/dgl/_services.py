@@ -19,7 +19,7 @@ State = tuple[Any, ...]
 
 REGISTER, SHUT_DOWN, COUNT_CLIENTS, BARRIER = BUILT_IN = range(22451, 22455)
 # How long either side, once the job is over, waits for the other's end signal.
-FAREWELL_SECONDS = 5.0
+SHUTDOWN_TIMEOUT_SECONDS = 5.0
 
 
 def own_service(service_id: int) -> int:
@@ -30,7 +30,7 @@ def own_service(service_id: int) -> int:
 
 
 def encode(state: State, plain: bool = True) -> tuple[bytes, list[Any]]:
-    """The data and the tensors of a message. With `plain` it refuses what our own ends would drop."""
+    """Returns a message's data and tensors. With `plain` it refuses a state that `decode` would reject."""
     positions, values, tensors = [], [], []
     for position, item in enumerate(state):
         if _tensor.is_tensor(item):

@@ -1,6 +1,6 @@
-"""The places into which the library puts what is received.
+"""Slots: the reusable output arguments of the library's receive calls.
 
-A slot owns what it holds from the moment that the library fills it, so no Ctrl-C can make that leak.
+A slot owns a message from the moment that the library fills the slot, so Ctrl-C cannot leak the message.
 """
 
 from __future__ import annotations
@@ -12,12 +12,12 @@ from typing import Any, Callable
 
 from .. import _abi, _memory, _tensor
 from .._abi import Code
-from .._library import brief, unchecked
+from .._library import unchecked, unchecked_holding_gil
 from . import _types
 from ._errors import exception
 from ._message import MESSAGE_LAYOUT, TENSOR_LAYOUT, RPCMessage
 
-NOBODY = -1
+NO_SENDER = -1
 _DATA, _DATA_SIZE = _abi.DglMessage.data.offset, _abi.DglMessage.data_size.offset
 _read_message, _read_tensor = MESSAGE_LAYOUT.unpack_from, TENSOR_LAYOUT.unpack
 _Characters, _Lengths = POINTER(c_char), POINTER(c_int64)
@@ -26,9 +26,14 @@ _EMPTY_MESSAGE = bytes(_abi.DglMessage())
 
 
 class Slot:
-    """Holds nothing, or a message, or the error that takes a dead sender's turn."""
+    """Holds nothing, or a message, or the error that reports a dead sender.
 
-    # Python swallows a KeyboardInterrupt that is raised in a finalizer. This one runs no Python code.
+    `sender` is NO_SENDER while the slot is empty. Once tensors point into the message, `reusable` is false,
+    and the message is released only when the last of those tensors is dropped.
+    """
+
+    # Python swallows a KeyboardInterrupt that is raised in a finalizer. So `__del__` is `release` itself,
+    # which runs no Python code. Until __init__ sets `release`, `int` serves as a call with no effect.
     __del__ = property(operator.attrgetter("release"))
     release: Callable[[], object] = int
 
@@ -38,24 +43,24 @@ class Slot:
     reusable = True
 
     def __init__(self) -> None:
-        self.sender, self.error = c_int32(NOBODY), _abi.Error()
+        self.sender, self.error = c_int32(NO_SENDER), _abi.Error()
         self._message = _abi.DglMessage.from_buffer_copy(_EMPTY_MESSAGE)
         self._data = _Characters.from_address(addressof(self._message) + _DATA)
-        self.release = functools.partial(brief("dgl_message_release"), byref(self._message))
+        self.release = functools.partial(unchecked_holding_gil("dgl_message_release"), byref(self._message))
 
     def read(self) -> tuple[Any, int]:
-        """What it holds, and whose that is. The slot does not change."""
+        """Returns the message and its sender, and leaves the slot unchanged."""
         raise NotImplementedError
 
     def is_full(self) -> bool:
-        """For a caller that has lost the code of the last call."""
-        return self.sender.value != NOBODY and self.error.code in (Code.OK, Code.PEER)
+        """Whether the last receive filled the slot, for a caller that Ctrl-C kept from seeing the code."""
+        return self.sender.value != NO_SENDER and self.error.code in (Code.OK, Code.PEER)
 
-    def forget_failure(self) -> None:
-        self.sender.value = NOBODY
+    def clear_error(self) -> None:
+        self.sender.value = NO_SENDER
         self.error.code = 0
 
-    def salvage(self) -> tuple[Any, int]:
+    def read_or_error(self) -> tuple[Any, int]:
         """As `read`, for a slot that may hold an error."""
         if self.error.code == Code.PEER:
             return exception(self.error, self.sender.value), self.sender.value
@@ -63,7 +68,7 @@ class Slot:
 
 
 class BytesSlot(Slot):
-    """Keeps its frame as the data of a message, so that both kinds are released alike."""
+    """Keeps its frame as the data of a message, so that one function releases both kinds of slot."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -88,8 +93,8 @@ class MessageSlot(Slot):
         return _new_tuple(RPCMessage, fields), self.sender.value
 
     def _tensors(self, row: int, count: int) -> tuple[Any, ...]:
-        self.reusable = False  # It lives on as their owner.
-        _memory.hide_from_collector(self)
+        self.reusable = False  # The slot lives on as the owner of the tensors' memory.
+        _memory.gc_untrack(self)
         cursor = c_void_p()
         characters: Any = _Characters.from_address(addressof(cursor))
         lengths = _Lengths.from_address(addressof(cursor))

@@ -19,7 +19,7 @@ def _array(what: str, value: object) -> NDArray[Any]:
         raise ArgumentError(f"{what} cannot be made an array: {cause}") from None
 
 
-def _laid_out(array: NDArray[Any], dtype: type) -> NDArray[Any]:
+def _as_c_array(array: NDArray[Any], dtype: type) -> NDArray[Any]:
     if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
         return array
     with np.errstate(over="ignore"):  # The library refuses what becomes infinite, and says where it is.
@@ -30,7 +30,7 @@ def keys(value: ArrayLike) -> NDArray[np.uint64]:
     """A negative key stands for its two's complement in 64 bits."""
     array = _array("the keys", value)
     if array.dtype.kind in "iu":
-        return _laid_out(array, np.uint64)
+        return _as_c_array(array, np.uint64)
     if array.dtype.kind == "O" or isinstance(value, (list, tuple, range)):
         # NumPy makes floats of an empty list, and of one that has both small and very large integers.
         items = np.asarray(value, object).flat
@@ -43,17 +43,18 @@ def floats(what: str, value: object) -> NDArray[np.float32]:
     array = _array(what, value)
     if array.dtype.kind not in "fiub":
         raise TypeError(f"{what} must be real numbers, not {array.dtype}")
-    return _laid_out(array, np.float32)
+    return _as_c_array(array, np.float32)
 
 
 def pieces(what: str, value: ArrayLike | Sequence[ArrayLike]) -> list[NDArray[np.float32]]:
-    """A list of arrays is several pieces of a dense table, and anything else is one."""
+    """Splits a dense table's value into pieces: one for each array of a list, or else a single piece."""
     if isinstance(value, (list, tuple)) and any(getattr(item, "ndim", 0) for item in value):
         return [floats(what, item) for item in value]
     return [floats(what, value)]
 
 
 def fillable(out: object) -> NDArray[np.float32]:
+    """Checks that the library can write float32 values straight into `out`."""
     if not isinstance(out, np.ndarray):
         raise _arguments.wrong_type("out", "a NumPy array", out)
     if out.dtype != np.float32:
@@ -66,13 +67,13 @@ def fillable(out: object) -> NDArray[np.float32]:
 
 
 def regions(arrays: list[NDArray[np.float32]]) -> tuple[Any, int]:
-    """The caller keeps the arrays alive."""
+    """Returns a C array of regions and its length. The caller must keep the arrays alive."""
     structs = [_abi.PsRegion(array.ctypes.data, array.size) for array in arrays]
     return _arguments.array(_abi.PsRegion, structs), len(structs)
 
 
 def rows(keys: NDArray[np.uint64], what: str, values: NDArray[np.float32], width: int) -> _abi.PsRows:
-    """The caller keeps the arrays alive. A width of 0 is a table without rows, which the library refuses."""
+    """The caller must keep the arrays alive. A table without rows has width 0; the library refuses it."""
     wanted = (*keys.shape, width)
     if width and values.shape not in (wanted, (keys.size, width), (keys.size * width,)):
         raise ArgumentError(f"{what} must have the shape {wanted}, not {values.shape}")

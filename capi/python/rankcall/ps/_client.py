@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import _abi, _arguments, _memory, _transport
-from .._endpoint import Endpoint, nothing
+from .._endpoint import Endpoint, no_result
 from .._errors import ArgumentError, BusyError, Timeout
 from .._future import Future, T
 from .._library import fetch, invoke
@@ -28,10 +28,10 @@ _FIRST_PAUSE_SECONDS = 0.0005
 
 
 class Client(Endpoint):
-    """Calls all servers side by side. Any thread may use it.
+    """Calls all servers concurrently. Any thread may use it.
 
-    A call copies its inputs and gives a future. It waits only while too much is unanswered, and that counts
-    towards its `timeout`. One that raises has sent nothing.
+    A call copies its inputs and returns a future. It blocks only while the queue of unanswered calls is full,
+    and that time counts towards its `timeout`. A call that raises has sent nothing.
     """
 
     _kind = "ps_client"
@@ -71,7 +71,7 @@ class Client(Endpoint):
     def shape(self, table: int) -> Shape:
         if (id := table_id(table)) not in self._shapes:
             shape = _abi.PsShape()
-            invoke("ps_client_shape", self._live(), id, shape)
+            invoke("ps_client_shape", self._checked_handle(), id, shape)
             self._shapes[id] = Shape(shape.size, shape.pull_width, shape.push_width)
         return self._shapes[id]
 
@@ -80,7 +80,7 @@ class Client(Endpoint):
         keys = _arrays.keys(keys)
         servers = np.empty(keys.shape, np.int32)
         arguments = (table_id(table), keys.ctypes.data, keys.size, servers.ctypes.data)
-        invoke("ps_client_servers_of", self._live(), *arguments)
+        invoke("ps_client_servers_of", self._checked_handle(), *arguments)
         return servers
 
     @overload
@@ -99,7 +99,7 @@ class Client(Endpoint):
         if out is None:
             out = np.empty(self.shape(table).size, np.float32)
         pieces = [_arrays.fillable(piece) for piece in (out if isinstance(out, (list, tuple)) else [out])]
-        future = Future(self, lambda _: out, fills=pieces)
+        future = Future(self, lambda _: out, output=pieces)
         return self._begin(future, "pull_dense", table_id(table), *_arrays.regions(pieces), timeout=timeout)
 
     def push_dense(
@@ -107,14 +107,18 @@ class Client(Endpoint):
     ) -> Future[None]:
         """The table's rule applies the gradient, which may be a list of arrays."""
         pieces = _arrays.pieces("the gradient", gradient)
-        return self._tell("push_dense", table_id(table), *_arrays.regions(pieces), timeout=timeout)
+        return self._start_without_result(
+            "push_dense", table_id(table), *_arrays.regions(pieces), timeout=timeout
+        )
 
     def push_dense_param(
         self, table: int, values: ArrayLike | Sequence[ArrayLike], *, timeout: float | None = None
     ) -> Future[None]:
         """Overwrites the table."""
         pieces = _arrays.pieces("the values", values)
-        return self._tell("push_dense_param", table_id(table), *_arrays.regions(pieces), timeout=timeout)
+        return self._start_without_result(
+            "push_dense_param", table_id(table), *_arrays.regions(pieces), timeout=timeout
+        )
 
     def pull_sparse(
         self,
@@ -131,7 +135,7 @@ class Client(Endpoint):
         keys, width = _arrays.keys(keys), self.shape(table).pull_width
         filled = np.empty((*keys.shape, width), np.float32) if out is None else _arrays.fillable(out)
         rows = _arrays.rows(keys, "out", filled, width)
-        future = Future(self, lambda _: filled, fills=filled)
+        future = Future(self, lambda _: filled, output=filled)
         return self._begin(future, "pull_sparse", table_id(table), rows, timeout=timeout)
 
     def push_sparse(
@@ -164,18 +168,18 @@ class Client(Endpoint):
 
     def push_global_step(self, table: int, steps: int = 1, *, timeout: float | None = None) -> Future[None]:
         steps = _arguments.signed("steps", steps, 64)
-        return self._tell("push_global_step", table_id(table), steps, timeout=timeout)
+        return self._start_without_result("push_global_step", table_id(table), steps, timeout=timeout)
 
     def flush(self, *, timeout: float | None = None) -> Future[None]:
-        """Ends when the pushes made before it have, and fails as the first did that no flush has raised."""
+        """Ends when all earlier pushes have ended. It fails with the first push error not yet raised."""
         flush = Flush(self, self._unread_flushes)
         self._begin(flush, "flush", timeout=timeout)
         self._unread_flushes.add(flush)
         return flush
 
     def finalize(self, *, timeout: float | None = None) -> None:
-        """Waits for a flush and then, however that goes, closes the client."""
-        _arguments.patience(timeout)
+        """Waits for a flush, and then closes the client even if the flush failed."""
+        _arguments.timeout_seconds(timeout)
         try:
             self.flush(timeout=timeout).result()
         finally:
@@ -184,14 +188,14 @@ class Client(Endpoint):
     def barrier(
         self, table: int, type: BarrierType | int = BarrierType.SEND_BARRIER, *, timeout: float | None = None
     ) -> Future[None]:
-        """Ends when every trainer that has not left has come. Later calls do not wait for it."""
+        """Ends when every trainer that has not left has arrived. Later calls do not wait for it."""
         type = _arguments.signed("the type", type, 32)
-        future = Future(self, nothing, collective=True)
+        future = Future(self, no_result, collective=True)
         return self._begin(future, "barrier", table_id(table), type, timeout=timeout)
 
     def shrink(self, table: int, *, timeout: float | None = None) -> Future[None]:
         """Lets show and click of a sparse table's rows decay, and drops those that are rare or old."""
-        return self._tell("shrink", table_id(table), timeout=timeout)
+        return self._start_without_result("shrink", table_id(table), timeout=timeout)
 
     def save(
         self,
@@ -207,35 +211,37 @@ class Client(Endpoint):
             _addresses.path("the path", path),
             _arguments.signed("the mode", mode, 32),
         )
-        return self._tell("save", *arguments, timeout=timeout)
+        return self._start_without_result("save", *arguments, timeout=timeout)
 
     def load(self, table: int, path: _addresses.Path, *, timeout: float | None = None) -> Future[None]:
         """One table or ALL_TABLES. Wait before the next call."""
-        return self._tell("load", table_id(table), _addresses.path("the path", path), timeout=timeout)
+        return self._start_without_result(
+            "load", table_id(table), _addresses.path("the path", path), timeout=timeout
+        )
 
     def clear(self, table: int, *, timeout: float | None = None) -> Future[None]:
         """Leaves one table, or ALL_TABLES, as at the start."""
-        return self._tell("clear", table_id(table), timeout=timeout)
+        return self._start_without_result("clear", table_id(table), timeout=timeout)
 
     def recv_and_save_table(
         self, table: int, directory: _addresses.Path, *, timeout: float | None = None
     ) -> Future[None]:
         """Writes the first `rows` rows as one of Paddle's tensors, under the table's `name`, locally."""
         path = _addresses.path("the directory", directory)
-        return self._tell("recv_and_save_table", table_id(table), path, timeout=timeout)
+        return self._start_without_result("recv_and_save_table", table_id(table), path, timeout=timeout)
 
     def table_stat(self, table: int, *, timeout: float | None = None) -> Future[Stat]:
         return self._start("table_stat", table_id(table), timeout=timeout, decode=_values.decode_stat)
 
     def start_profiler(self, *, timeout: float | None = None) -> Future[None]:
-        return self._tell("start_profiler", timeout=timeout)
+        return self._start_without_result("start_profiler", timeout=timeout)
 
     def stop_profiler(self, *, timeout: float | None = None) -> Future[list[ProfileEntry]]:
         return self._start("stop_profiler", timeout=timeout, decode=_values.decode_profile)
 
     def stop_server(self, *, timeout: float | None = None) -> Future[None]:
-        """Stops them all, whoever else is using them."""
-        return self._tell("stop_server", timeout=timeout)
+        """Stops all the servers, even if other clients are using them."""
+        return self._start_without_result("stop_server", timeout=timeout)
 
     @property
     def address(self) -> str:
@@ -260,16 +266,16 @@ class Client(Endpoint):
             _transport.time_ms("connect_timeout", connect_timeout),
             0 if max_retry is None else _arguments.integer("max_retry", max_retry, 0, 2**31 - 1) or -1,
         )
-        invoke("ps_client_connect_clients", self._live(), entries, len(entries), *settings)
+        invoke("ps_client_connect_clients", self._checked_handle(), entries, len(entries), *settings)
 
     def send_to_client(
         self, to: int, type: int, data: _arguments.Bytes = b"", *, timeout: float | None = None
     ) -> Future[None]:
         """Ends when that client's handler has returned, and with RefusedError if it raised."""
-        kept: list[object] = []
+        keepalive: list[object] = []
         to, type = _arguments.signed("to", to, 32), _arguments.integer("the type", type, 0, 2**32 - 1)
-        return self._tell(
-            "send_to_client", to, type, *_memory.borrow("the data", data, kept), timeout=timeout
+        return self._start_without_result(
+            "send_to_client", to, type, *_memory.borrow("the data", data, keepalive), timeout=timeout
         )
 
     def __exit__(self, *raised: object) -> None:
@@ -279,19 +285,19 @@ class Client(Endpoint):
         else:
             self.finalize()
 
-    def _tell(self, name: str, *arguments: object, timeout: float | None) -> Future[None]:
-        return self._start(name, *arguments, timeout=timeout, decode=nothing)
+    def _start_without_result(self, name: str, *arguments: object, timeout: float | None) -> Future[None]:
+        return self._start(name, *arguments, timeout=timeout, decode=no_result)
 
     def _push_rows(
         self, name: str, table: int, keys: ArrayLike, values: ArrayLike, *server: int, timeout: float | None
     ) -> Future[None]:
         keys, values = _arrays.keys(keys), _arrays.floats("the values", values)
         rows = _arrays.rows(keys, "the values", values, self.shape(table).push_width)
-        return self._tell(name, table_id(table), *server, rows, timeout=timeout)
+        return self._start_without_result(name, table_id(table), *server, rows, timeout=timeout)
 
     def _begin(self, future: Future[T], name: str, *arguments: object, timeout: float | None) -> Future[T]:
-        """Tries until there is room. Waiting for a flush instead would use up an earlier push's failure."""
-        deadline, pause = time.monotonic() + _arguments.patience(timeout), _FIRST_PAUSE_SECONDS
+        """Retries until the queue has room. Waiting on a flush would consume an earlier push's error."""
+        deadline, pause = time.monotonic() + _arguments.timeout_seconds(timeout), _FIRST_PAUSE_SECONDS
         while True:
             began = time.monotonic()
             try:
@@ -300,12 +306,14 @@ class Client(Endpoint):
                 now = time.monotonic()
                 pause = min(max(2 * pause, now - began), SLICE_SECONDS)  # Each try copies the inputs.
                 time.sleep(max(min(pause, deadline - now), 0))
-                if timeout is not None and (timeout := deadline - time.monotonic()) <= 0:
-                    raise Timeout(f"nothing was sent, for lack of room: {busy}") from None
+                if timeout is not None:
+                    timeout = deadline - time.monotonic()
+                    if timeout <= 0:
+                        raise Timeout(f"nothing was sent, for lack of room: {busy}") from None
 
-    def _wind_down(self) -> None:
+    def _before_destroy(self) -> None:
         if self._inbox:
             self._inbox.end()
 
-    def _holds_up_closing(self) -> bool:
-        return super()._holds_up_closing() or bool(self._inbox and self._inbox.is_calling())
+    def _close_would_deadlock(self) -> bool:
+        return super()._close_would_deadlock() or bool(self._inbox and self._inbox.in_handler_thread())

@@ -1,4 +1,4 @@
-"""The server of one share of the tables."""
+"""A server, which holds one shard of each table."""
 
 from __future__ import annotations
 

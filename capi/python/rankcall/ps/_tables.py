@@ -27,7 +27,7 @@ def _positive_count(what: str, value: int) -> int:
 
 
 def _positive_or_default(what: str, value: float | None) -> float:
-    """C takes 0 for the default, which is not what a learning rate of 0 asks for."""
+    """Refuses 0, because C would take it for the default and not for a learning rate of 0."""
     if value is None:
         return 0
     if isinstance(value, bool) or not isinstance(value, (int, float, numbers.Real)):
@@ -58,7 +58,7 @@ class Declared:
     id: int
 
     def __post_init__(self) -> None:
-        self._to_struct()  # A bad setting is refused where it is written.
+        self._to_struct()  # Raise for a bad setting here, and not later where it is used.
 
     def _to_struct(self) -> _abi.PsTable:
         names = [field.name for field in dataclasses.fields(self)]

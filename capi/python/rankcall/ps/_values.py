@@ -15,7 +15,7 @@ ALL_TABLES = _abi.PS_ALL_TABLES
 
 
 class BarrierType(enum.IntEnum):
-    """The first two are the same to a server. The third takes a trainer out of all later barriers."""
+    """A server treats SEND_BARRIER and RECV_BARRIER alike. LEAVE takes a trainer out of later barriers."""
 
     SEND_BARRIER = _abi.PS_SEND_BARRIER
     RECV_BARRIER = _abi.PS_RECV_BARRIER
@@ -45,7 +45,7 @@ class Rows(NamedTuple):
 
 
 class Stat(NamedTuple):
-    """Of all servers together. `extended` rows have embedx, and `steps` is a global-step table's sum."""
+    """Totals of all servers. `extended` counts rows with embedx. `steps` is a global-step table's sum."""
 
     rows: int
     extended: int

@@ -12,9 +12,10 @@ from ._codecs import Reader
 
 
 class BinaryArchive:
-    """Values end to end, as in memory. Reading takes them out, and a call that fails changes nothing.
+    """Values packed end to end, as in memory. Reading removes them, and a call that fails changes nothing.
 
-    Nothing in it says what the types are, so each call names one: "int32", "map<string, vector<float>>".
+    The bytes do not record the types, so each call names a type: "int32", "map<string, vector<float>>". The
+    unread bytes are always `_data[_begin:_end]`.
     """
 
     __slots__ = ("_begin", "_data", "_end")
@@ -51,9 +52,9 @@ class BinaryArchive:
         codec = _codecs.of(type)
         if not codec.fixed:
             raise ArgumentError(f"{type} has no fixed size, so it cannot be read from the back")
-        self._reader().need(codec.least)
-        value = codec.read(Reader(self._data, self._end - codec.least, self._end))
-        self._end -= codec.least
+        self._reader().need(codec.min_size)
+        value = codec.read(Reader(self._data, self._end - codec.min_size, self._end))
+        self._end -= codec.min_size
         return value
 
     def __len__(self) -> int:

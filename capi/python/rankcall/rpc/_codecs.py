@@ -1,4 +1,4 @@
-"""How each type of value lies in a BinaryArchive. Types are spelt as in C++: "map<string, vector<int64>>"."""
+"""The encoding of each type in a BinaryArchive. Types are spelt as in C++: "map<string, vector<int64>>"."""
 
 from __future__ import annotations
 
@@ -41,8 +41,10 @@ class Reader:
 
 
 class Codec:
-    least: int  # The bytes of its smallest value, and never 0. That is what bounds a hostile count.
-    fixed = False  # Whether all its values take that many.
+    # The size of the smallest encoded value. It is never 0, so the bytes that are left bound any count that a
+    # peer claims.
+    min_size: int
+    fixed = False  # Whether every value takes exactly `min_size` bytes.
 
     def write(self, out: bytearray, value: Any) -> None:
         raise NotImplementedError
@@ -55,7 +57,7 @@ class Codec:
             self.write(out, value)
 
     def read_many(self, reader: Reader, count: int) -> Sequence[Any]:
-        reader.need(count * self.least)
+        reader.need(count * self.min_size)
         return [self.read(reader) for _ in range(count)]
 
 
@@ -64,7 +66,7 @@ class _Scalar(Codec):
 
     def __init__(self, name: str) -> None:
         self._name, self._letter = name, _LETTERS[name]
-        self.least = struct.calcsize("=" + self._letter)
+        self.min_size = struct.calcsize("=" + self._letter)
 
     def write(self, out: bytearray, value: Any) -> None:
         self.write_many(out, (value,))
@@ -81,7 +83,7 @@ class _Scalar(Codec):
             raise ArgumentError(f"a value does not fit {self._name}: {cause}") from None
 
     def read_many(self, reader: Reader, count: int) -> Sequence[Any]:
-        start = reader.skip(count * self.least)
+        start = reader.skip(count * self.min_size)
         return struct.unpack_from(f"={count}{self._letter}", reader.data, start)
 
 
@@ -89,7 +91,7 @@ _COUNT = _Scalar("uint64")
 
 
 class _Bytes(Codec):
-    least = _COUNT.least
+    min_size = _COUNT.min_size
 
     def write(self, out: bytearray, value: Any) -> None:
         data = bytes_of("a value of bytes", value)
@@ -119,7 +121,7 @@ class _String(_Bytes):
 class _Container(Codec):
     """A count, and that many elements."""
 
-    least = _COUNT.least
+    min_size = _COUNT.min_size
 
     def __init__(self, element: Codec, collect: type) -> None:
         self._element, self._collect = element, collect
@@ -141,7 +143,7 @@ class _Container(Codec):
 class _Array(Codec):
     def __init__(self, element: Codec, length: int, collect: type) -> None:
         self._element, self._length, self._collect = element, length, collect
-        self.least, self.fixed = element.least * length, element.fixed
+        self.min_size, self.fixed = element.min_size * length, element.fixed
 
     def write(self, out: bytearray, value: Any) -> None:
         self._element.write_many(out, _collection(value, self._length))
@@ -153,7 +155,10 @@ class _Array(Codec):
 class _Tuple(Codec):
     def __init__(self, members: list[Codec]) -> None:
         self._members = members
-        self.least, self.fixed = sum(each.least for each in members), all(each.fixed for each in members)
+        self.min_size, self.fixed = (
+            sum(each.min_size for each in members),
+            all(each.fixed for each in members),
+        )
 
     def write(self, out: bytearray, value: Any) -> None:
         for member, part in zip(self._members, _collection(value, len(self._members))):
@@ -179,7 +184,7 @@ def _collection(value: Any, length: int | None = None) -> Collection[Any]:
 
 
 def _split(parameters: str) -> list[str]:
-    """At the commas that are outside all brackets."""
+    """Splits template parameters at the commas that are outside all brackets."""
     parts: list[str] = []
     for piece in parameters.split(","):
         if parts and parts[-1].count("<") > parts[-1].count(">"):
@@ -190,7 +195,7 @@ def _split(parameters: str) -> list[str]:
 
 
 def _parse(name: str, as_key: bool) -> Codec:
-    """A key of a map, or an element of a set, is read into something that Python can hash."""
+    """With `as_key` the codec reads hashable values, as a map's keys and a set's elements must be."""
     name, sequence = name.strip(), tuple if as_key else list
     if name in _LETTERS:
         return _Scalar(name)

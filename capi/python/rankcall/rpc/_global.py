@@ -11,7 +11,7 @@ from .._transport import Table
 from ._server import RpcServer
 
 _server: RpcServer | None = None
-_making = threading.RLock()
+_server_lock = threading.RLock()
 
 
 def _variable(name: str) -> str:
@@ -34,7 +34,7 @@ def global_rpc_server(rank: int | None = None, table: Table | None = None) -> Rp
     By default `rank` is PADDLE_TRAINER_ID, and `table` is PADDLE_TRAINER_ENDPOINTS.
     """
     global _server
-    with _making:
+    with _server_lock:
         if _server is None or _server.closed:
             _server = RpcServer(
                 _rank_from_environment() if rank is None else rank,

@@ -14,12 +14,14 @@ from ._archive import BinaryArchive
 Part = Union[BinaryArchive, _arguments.Bytes]
 
 
-def parts_array(archives: Sequence[Part], kept: list[object]) -> Any:
-    """It points into what is added to `kept`."""
+def parts_array(archives: Sequence[Part], keepalive: list[object]) -> Any:
+    """The array points into objects that are added to `keepalive`, and is valid while that list lives."""
     parts = []
     for archive in archives:
         data = archive._view() if isinstance(archive, BinaryArchive) else archive
-        parts.append(_abi.RpcPart(*_memory.borrow("what is sent, unless it is a BinaryArchive,", data, kept)))
+        parts.append(
+            _abi.RpcPart(*_memory.borrow("what is sent, unless it is a BinaryArchive,", data, keepalive))
+        )
     return _arguments.array(_abi.RpcPart, parts)
 
 
@@ -32,24 +34,26 @@ class Response:
 
     def __init__(self, server_id: int, consumer_id: int) -> None:
         self.server_id, self.consumer_id = server_id, consumer_id
-        self._ending: BinaryArchive | Error = ClosedError("the RPC server closed before the response came")
+        self._outcome: BinaryArchive | Error = ClosedError("the RPC server closed before the response came")
 
     @property
     def error(self) -> Error | None:
-        return self._ending if isinstance(self._ending, Error) else None
+        return self._outcome if isinstance(self._outcome, Error) else None
 
     @property
     def archive(self) -> BinaryArchive:
         """The reply. It raises `error` if there is none."""
-        if isinstance(self._ending, Error):
-            raise self._ending
-        return self._ending
+        if isinstance(self._outcome, Error):
+            raise self._outcome
+        return self._outcome
 
     def _fill(self, message: _abi.RpcMessage) -> None:
         if message.code == Code.OK:
-            self._ending = read_archive(message)
+            self._outcome = read_archive(message)
         elif message.code != Code.STATE:
-            self._ending = _future.failure(message.code, message.failure, [self.server_id], message.brpc_code)
+            self._outcome = _future.failure(
+                message.code, message.failure, [self.server_id], message.brpc_code
+            )
 
 
 Callback = Callable[[Response], object]

@@ -6,27 +6,28 @@ import collections
 import threading
 from typing import Callable
 
-from .._lifetime import OwnThread
+from .._lifetime import InternalThread
 from .._logs import logger
 
 
 class Pool:
-    """Runs jobs in the order of their coming, no more than `limit` at once. Threads start as they are needed.
+    """Runs tasks in the order in which they were added, at most `limit` at once. Threads start on demand.
 
-    Unlike those of `concurrent.futures`, they do not keep the interpreter alive.
+    Unlike the threads of `concurrent.futures`, these do not keep the interpreter alive.
     """
 
     def __init__(self, name: str, limit: int) -> None:
         self._name, self._limit = name, limit
-        self._changed = threading.Condition()  # It guards all below.
-        self._jobs: collections.deque[Callable[[], object]] = collections.deque()
+        self._changed = threading.Condition()  # Guards all the fields below.
+        self._tasks: collections.deque[Callable[[], object]] = collections.deque()
         self._unfinished = 0
         self._ended = False
-        self._threads = [self._new_thread()]  # No thread can be started at exit.
+        # Start one thread now, because tasks may be added at exit, when no thread can be started.
+        self._threads = [self._new_thread()]
 
-    def add(self, job: Callable[[], object]) -> None:
+    def add(self, task: Callable[[], object]) -> None:
         with self._changed:
-            self._jobs.append(job)
+            self._tasks.append(task)
             self._unfinished += 1
             self._changed.notify()
             if len(self._threads) < min(self._unfinished, self._limit):
@@ -36,31 +37,31 @@ class Pool:
                     logger.debug("the %s threads stay at %d: %s", self._name, len(self._threads), cause)
 
     def end(self, drop_waiting: bool) -> None:
-        """The threads leave once there is no job. None may be added afterwards."""
+        """Lets the threads exit once no task is left. No task may be added afterwards."""
         with self._changed:
             if drop_waiting:
-                self._jobs.clear()
+                self._tasks.clear()
             self._ended = True
             self._changed.notify_all()
 
     @property
-    def threads(self) -> list[OwnThread]:
+    def threads(self) -> list[InternalThread]:
         return list(self._threads)
 
-    def _new_thread(self) -> OwnThread:
-        return OwnThread(f"rpc-{self._name}", self._work)
+    def _new_thread(self) -> InternalThread:
+        return InternalThread(f"rpc-{self._name}", self._work)
 
     def _work(self) -> None:
-        while job := self._next():
+        while task := self._next():
             try:
-                job()
+                task()
             except BaseException:
                 logger.exception("an RPC %s raised", self._name)
-            del job  # It may hold the last reference to a request.
+            del task  # It may hold the last reference to a request.
             with self._changed:
                 self._unfinished -= 1
 
     def _next(self) -> Callable[[], object] | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._jobs or self._ended)
-            return self._jobs.popleft() if self._jobs else None
+            self._changed.wait_for(lambda: self._tasks or self._ended)
+            return self._tasks.popleft() if self._tasks else None

@@ -1,4 +1,4 @@
-"""The library's server, and the threads that pass on what comes to it."""
+"""Owns the library's RPC server, and dispatches the requests and responses that it receives."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from .._abi import Code
 from .._endpoint import Endpoint
 from .._errors import ClosedError, StateError
 from .._library import invoke
-from .._lifetime import SLICE_SECONDS, UNFINISHED, OwnThread, Turn
+from .._lifetime import SLICE_SECONDS, UNFINISHED, InternalThread, OwnedLock
 from ._messages import Callback, Response
 from ._pool import Pool
 
-_LAST_CALLBACKS_SECONDS = 2.0
+_CALLBACK_TIMEOUT_SECONDS = 2.0
 _ENDED = (Code.STATE, Code.HANDLE)
 
 # A service as this module sees it: a function that turns a request into a task for the handler pool.
@@ -33,54 +33,63 @@ class _Pending(NamedTuple):
 
 
 class Rank(Endpoint):
-    """One thread takes all that comes. Handlers and callbacks have a pool each, so that neither starves."""
+    """One thread receives every message. Handlers and callbacks have a pool each, so that neither starves.
+
+    Invariants:
+
+    - Collective calls run one at a time, under `_collective_lock`.
+    - Whoever pops an entry of `_pending` runs its callback or raises to the sender. So a callback runs
+      exactly once unless `send` raised, even if the server closes meanwhile.
+    - The receiving thread has ended before the handle is destroyed.
+    """
 
     _kind = "rpc"
 
     def __init__(self, config: _abi.RpcConfig, thread_limit: int) -> None:
         self._thread_limit = thread_limit
-        self._collective = Turn("another thread is in a collective call")
+        self._collective_lock = OwnedLock("another thread is in a collective call")
         self._initialised = 0
-        self._services: dict[int, Accept | None] = {}  # None for one that has been removed.
-        self._newest: Accept | None = None  # Its requests can come before its handle is known here.
+        self._services: dict[int, Accept | None] = {}  # By handle. None marks a removed service.
+        # The service added last. Its requests can arrive before `_services` has its handle.
+        self._newest: Accept | None = None
         self._newest_handle = ctypes.c_uint64()
-        self._pending: dict[int, _Pending] = {}  # Whoever pops one sees to its callback.
+        self._pending: dict[int, _Pending] = {}  # The calls that await a response, by tag.
         self._tags = itertools.count()
-        self._taker: OwnThread | None = None
+        self._receive_thread: InternalThread | None = None
         self._callbacks: Pool | None = None
         super().__init__(config)
 
     @property
     def started(self) -> bool:
-        return self._taker is not None
+        return self._receive_thread is not None
 
     def initialize(self, timeout: float | None) -> None:
-        _arguments.patience(timeout)
-        with self._alone():
-            if self._taker is None:
-                self._taker = OwnThread("rpc", self._take_all)
-            self._run_together("initialize", timeout=timeout)
+        _arguments.timeout_seconds(timeout)
+        with self._exclusive_collective():
+            if self._receive_thread is None:
+                self._receive_thread = InternalThread("rpc", self._receive_loop)
+            self._run_collective("initialize", timeout=timeout)
             self._initialised += 1
 
     def add_service(self, accept: Accept, timeout: float | None) -> int:
         """Returns the new service's handle."""
-        with self._alone():
+        with self._exclusive_collective():
             self._newest = accept
-            self._run_together("add_service", self._newest_handle, timeout=timeout)
+            self._run_collective("add_service", self._newest_handle, timeout=timeout)
             handle = self._newest_handle.value
             self._services[handle] = accept
         return handle
 
     def remove_service(self, handle: int, timeout: float | None) -> None:
-        with self._alone():
-            self._run_together("remove_service", handle, timeout=timeout, of=handle)
+        with self._exclusive_collective():
+            self._run_collective("remove_service", handle, timeout=timeout, key=handle)
             self._services[handle] = None
 
     def finalize(self, timeout: float | None) -> None:
-        _arguments.patience(timeout)
-        with self._alone():
+        _arguments.timeout_seconds(timeout)
+        with self._exclusive_collective():
             try:
-                self._run_together("finalize", timeout=timeout)
+                self._run_collective("finalize", timeout=timeout)
             finally:
                 if self._initialised == 1:
                     self.close()
@@ -89,25 +98,25 @@ class Rank(Endpoint):
     def send(self, request: _abi.RpcRequest, callback: Callback, timeout: float | None) -> None:
         request.tag = tag = next(self._tags)
         try:
-            # It is listed before the look at whether the server is closed, so that closing cannot miss it.
+            # Add the entry before checking that the server is open, so that closing cannot miss it.
             self._pending[tag] = _Pending(callback, Response(request.rank, request.consumer_id))
-            invoke("rpc_send_request", self._live(), request, _arguments.work_ms(timeout))
+            invoke("rpc_send_request", self._checked_handle(), request, _arguments.timeout_ms(timeout))
         except BaseException as cause:
             if self._pending.pop(tag, None) or not isinstance(cause, StateError):
                 raise
 
     @contextlib.contextmanager
-    def _alone(self) -> Iterator[None]:
-        self._live()
-        holder = object()
+    def _exclusive_collective(self) -> Iterator[None]:
+        self._checked_handle()
+        owner = object()
         try:
-            self._collective.take(holder)
+            self._collective_lock.acquire(owner)
             yield
         finally:
-            if self._collective.is_held_by(holder):
-                self._collective.end()
+            if self._collective_lock.is_held_by(owner):
+                self._collective_lock.release()
 
-    def _take_all(self) -> None:
+    def _receive_loop(self) -> None:
         handlers, callbacks = Pool("handler", self._thread_limit), Pool("callback", self._thread_limit)
         self._callbacks = callbacks
         message = _abi.RpcMessage()
@@ -119,9 +128,9 @@ class Rank(Endpoint):
                 if code:
                     continue
                 if message.type == _abi.RPC_REQUEST:
-                    self._take_request(message, handlers)
+                    self._dispatch_request(message, handlers)
                 else:
-                    self._take_response(message, callbacks)
+                    self._dispatch_response(message, callbacks)
         finally:
             self._closed = True
             handlers.end(drop_waiting=True)
@@ -130,18 +139,19 @@ class Rank(Endpoint):
                     callbacks.add(functools.partial(pending.callback, pending.response))
             callbacks.end(drop_waiting=False)
 
-    def _take_request(self, message: _abi.RpcMessage, handlers: Pool) -> None:
-        newest = self._newest  # Read first: it moves on only after its service is listed.
+    def _dispatch_request(self, message: _abi.RpcMessage, handlers: Pool) -> None:
+        # Read this before `_services`: it changes only after the service that it names is in that dict.
+        newest = self._newest
         if accept := self._services.get(message.service, newest):
             handlers.add(accept(message))
         else:
             invoke("rpc_fail", self._handle, message.id, b"the service has been removed", allow=_ENDED)
 
-    def _take_response(self, message: _abi.RpcMessage, callbacks: Pool) -> None:
+    def _dispatch_response(self, message: _abi.RpcMessage, callbacks: Pool) -> None:
         if pending := self._pending.pop(message.tag, None):
             pending.response._fill(message)
             callbacks.add(functools.partial(self._call_back, pending, message.id))
-        else:  # Ctrl-C came as it was being sent.
+        else:  # Ctrl-C interrupted `send`, which removed the entry.
             self._release_response(message.id)
 
     def _call_back(self, pending: _Pending, id: int) -> None:
@@ -153,21 +163,22 @@ class Rank(Endpoint):
     def _release_response(self, id: int) -> None:
         invoke("rpc_release_response", self._handle, id, allow=_ENDED)
 
-    def _live(self) -> ctypes.c_void_p:
+    def _checked_handle(self) -> ctypes.c_void_p:
         if self._closed and not self._inherited:
             raise ClosedError("the RPC server is closed")
-        return super()._live()
+        return super()._checked_handle()
 
-    def _wind_down(self) -> None:
-        """Destroying frees the message that the taker may be copying."""
-        while self._taker and self._taker.is_alive():
+    def _before_destroy(self) -> None:
+        """Ends the receiving thread, because destroying frees the message that it may be copying."""
+        while self._receive_thread and self._receive_thread.is_alive():
             invoke("rpc_cancel", self._handle)
-            self._taker.join(SLICE_SECONDS)
+            self._receive_thread.join(SLICE_SECONDS)
 
     def _release(self) -> None:
         super()._release()
         threads = self._callbacks.threads if self._callbacks else []
-        if not isinstance(threading.current_thread(), OwnThread):  # Ours might wait for themselves.
-            deadline = time.monotonic() + _LAST_CALLBACKS_SECONDS
+        # An internal thread could end up waiting for itself.
+        if not isinstance(threading.current_thread(), InternalThread):
+            deadline = time.monotonic() + _CALLBACK_TIMEOUT_SECONDS
             for thread in threads:
                 thread.join(max(deadline - time.monotonic(), 0))

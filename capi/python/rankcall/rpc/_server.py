@@ -47,9 +47,9 @@ def _seconds(what: str, count: int, per_second: int) -> float | None:
 class RpcServer:
     """One rank's end. Any thread may use it.
 
-    `initialize`, `add_service`, `remove_service` and `finalize` are collective: every rank makes them, in the
-    same order and one at a time. After MissingRanks or Ctrl-C in one of the first three, the same call takes
-    it up again.
+    `initialize`, `add_service`, `remove_service` and `finalize` are collective: every rank calls them, in the
+    same order and one at a time. After MissingRanks or Ctrl-C in any of the first three, repeating the call
+    resumes it.
     """
 
     def __init__(
@@ -102,20 +102,21 @@ class RpcServer:
         self._set_transport(call_timeout=_seconds("timeout_ms", timeout_ms, 1000))
 
     def initialize(self, timeout: float | None = None) -> None:
-        """Listens, and waits for all ranks to. Once it has succeeded, later calls are only counted."""
+        """Listens, and waits until all ranks listen. Once it has succeeded, later calls are only counted."""
         self._rank.initialize(timeout)
 
     def finalize(self, timeout: float | None = None) -> None:
-        """Matches one `initialize`, and only the last acts. However that goes, the server is then closed.
+        """Matches one `initialize`. The last such call shuts down, and closes the server even if it fails.
 
-        It waits for this rank's outstanding calls, for all ranks, and for the replies that this one owes.
+        It waits for this rank's outstanding calls, for all ranks, and for the replies that this rank owes.
         """
         self._rank.finalize(timeout)
 
     def add_service(self, handler: Handler, simplex: bool = True, timeout: float | None = None) -> Service:
-        """Pairs it with the service that every other rank adds in its turn.
+        """Adds a service, paired with the service that each other rank adds in the same collective call.
 
-        The handler of a simplex service may leave a request to be answered later. Any other must answer.
+        The handler of a simplex service may leave a request to be answered later. Any other handler must
+        answer before it returns.
         """
         service = Service(self._rank, handler, simplex)
         service._handle = self._rank.add_service(service._accept, timeout)
@@ -138,7 +139,7 @@ class RpcServer:
         self._rank.close()
 
     def __enter__(self) -> RpcServer:
-        self._rank._live()
+        self._rank._checked_handle()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -151,8 +152,8 @@ class RpcServer:
         self._set(transport=dataclasses.replace(self._settings.transport, **change))
 
     def _set(self, **change: Any) -> None:
-        """The library takes settings only when it makes a server, so this one's is replaced."""
-        self._rank._live()
+        """The library takes settings only when it makes a server, so a change replaces that server."""
+        self._rank._checked_handle()
         if self._rank.started:
             raise StateError("settings cannot be changed once initialize has been called")
         settings = dataclasses.replace(self._settings, **change)

@@ -21,7 +21,7 @@ _DROPPED = b"the request was dropped without an answer"
 
 
 class Request:
-    """A call at the rank that serves it. Any thread may answer it, once. One that is dropped fails."""
+    """A call, as the serving rank sees it. Any thread may answer it, once. If it is dropped, it fails."""
 
     def __init__(self, service: Service, message: _abi.RpcMessage) -> None:
         self.service = service
@@ -37,28 +37,28 @@ class Request:
 
     def reply(self, *archives: Part) -> None:
         """Paddle's send_response. The archives are copied end to end."""
-        kept: list[object] = []
-        parts = parts_array(archives, kept)
+        keepalive: list[object] = []
+        parts = parts_array(archives, keepalive)
         self._answer("rpc_reply", parts, len(parts))
 
     def fail(self, text: str) -> None:
         """Gives the caller a HandlerError with this text."""
-        self._answer("rpc_fail", _arguments.prose("the failure's text", text))
+        self._answer("rpc_fail", _arguments.error_text("the failure's text", text))
 
     def __reduce__(self) -> str:
         raise TypeError("a Request cannot be pickled or copied")
 
     def _answer(self, function: str, *arguments: object) -> None:
-        handle = self._rank._live()
+        handle = self._rank._checked_handle()
         if self._answered:
             raise StateError("the request has been answered")
         invoke(function, handle, self._id, *arguments)
         self._answered = True
-        self._finalizer.dismiss()
+        self._finalizer.detach()
 
     def _fail_unless_answered(self, text: str) -> None:
         if not self._answered:
-            cause = _arguments.prose("the failure's text", text)
+            cause = _arguments.error_text("the failure's text", text)
             invoke("rpc_fail", self._rank._handle, self._id, cause, allow=(Code.STATE, Code.HANDLE))
 
 
@@ -68,7 +68,7 @@ Handler = Callable[[Request], object]
 class Service:
     """Made by `RpcServer.add_service`. Any thread may use it.
 
-    A call copies its archives end to end, so their borders are lost. Calls have no order.
+    A call joins its archives end to end, so the handler sees one archive. Calls may be handled in any order.
     """
 
     def __init__(self, rank: Rank, handler: Handler, simplex: bool) -> None:
@@ -88,50 +88,50 @@ class Service:
         """Returns without waiting. Unless it raises, the callback runs once, with the reply or the error."""
         if not callable(callback):
             raise _arguments.wrong_type("the callback", "callable", callback)
-        kept: list[object] = []
-        self._rank.send(self._request(rank, archives, consumer_id, kept), callback, timeout)
+        keepalive: list[object] = []
+        self._rank.send(self._request(rank, archives, consumer_id, keepalive), callback, timeout)
 
     def call(
         self, rank: int, *archives: Part, consumer_id: int = 0, timeout: float | None = None
     ) -> BinaryArchive:
         """Waits for the reply."""
-        kept: list[object] = []
-        request = self._request(rank, archives, consumer_id, kept)
+        keepalive: list[object] = []
+        request = self._request(rank, archives, consumer_id, keepalive)
         return self._rank._run("call", request, timeout=timeout, decode=BinaryArchive)
 
     def start_call(
         self, rank: int, *archives: Part, consumer_id: int = 0, timeout: float | None = None
     ) -> Future[BinaryArchive]:
-        kept: list[object] = []
-        request = self._request(rank, archives, consumer_id, kept)
+        keepalive: list[object] = []
+        request = self._request(rank, archives, consumer_id, keepalive)
         return self._rank._start("call", request, timeout=timeout, decode=BinaryArchive)
 
     def remote_handle(self, rank: int) -> int:
         """Paddle's remote_pointer: the number that names this service on that rank."""
         handle = ctypes.c_uint64()
-        invoke("rpc_remote_handle", self._rank._live(), self._handle, _transport.peer(rank), handle)
+        invoke("rpc_remote_handle", self._rank._checked_handle(), self._handle, _transport.peer(rank), handle)
         return handle.value
 
     @property
     def outstanding(self) -> int:
         """This rank's calls that have not ended, or whose callbacks have not returned."""
         count = ctypes.c_int64()
-        invoke("rpc_outstanding", self._rank._live(), self._handle, count)
+        invoke("rpc_outstanding", self._rank._checked_handle(), self._handle, count)
         return count.value
 
     def increase_request(self) -> None:
         """Counts work of your own as an outstanding call, so that `remove_service` and `finalize` wait."""
-        invoke("rpc_increase_request", self._rank._live(), self._handle)
+        invoke("rpc_increase_request", self._rank._checked_handle(), self._handle)
 
     def decrease_request(self) -> None:
-        invoke("rpc_decrease_request", self._rank._live(), self._handle)
+        invoke("rpc_decrease_request", self._rank._checked_handle(), self._handle)
 
     def _request(
-        self, rank: int, archives: Sequence[Part], consumer_id: int, kept: list[object]
+        self, rank: int, archives: Sequence[Part], consumer_id: int, keepalive: list[object]
     ) -> _abi.RpcRequest:
         return _abi.RpcRequest(
             service=self._handle,
-            parts=parts_array(archives, kept),
+            parts=parts_array(archives, keepalive),
             part_count=len(archives),
             rank=_transport.peer(rank),
             consumer_id=_arguments.signed("consumer_id", consumer_id, 32),

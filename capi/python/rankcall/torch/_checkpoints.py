@@ -117,7 +117,7 @@ class Checkpoints:
             raise CheckpointError(f"{path} lacks its state or its world size")
         return checkpoint
 
-    def rehearse(self, outline: dict[str, Any]) -> None:
+    def warn_if_unserializable(self, outline: dict[str, Any]) -> None:
         """Warns if a state like this, which has stubs for its tensors, could not be saved or loaded."""
         if self._has_own_save:
             return
@@ -133,11 +133,11 @@ class Checkpoints:
             except pickle.UnpicklingError as error:
                 log.warning("a checkpoint could not be loaded, since %s. %s", _NOT_PLAIN, describe(error))
 
-    def forecast(self, size: int) -> None:
-        """Warns if, at the rate of a trial write, so many bytes would take too long."""
+    def warn_if_too_large(self, size: int) -> None:
+        """Warns if writing `size` bytes would take too long, at the rate of a trial write."""
         if size <= PROBE_BYTES:
             return
-        noise = os.urandom(PROBE_BYTES)  # Zeros would flatter a file system that compresses.
+        noise = os.urandom(PROBE_BYTES)  # Zeros would be written too fast by a file system that compresses.
         try:
             with tempfile.TemporaryFile(dir=self._directory) as probe:
                 began = time.monotonic()

@@ -18,12 +18,12 @@ from fcntl import ioctl
 
 from .. import Controller, Error, Event
 from ._log import log
-from ._rescue import ACTION, PATIENCE, ROUND, Rescue, Standing
+from ._rescue import ACTION, ROUND_TIMEOUT, SILENCE_TIMEOUT, RankStatus, Rescue
 
 JOIN_TIMEOUT = 60.0
 
 
-def await_trouble(controller: Controller) -> Event | None:
+def await_failure(controller: Controller) -> Event | None:
     """Returns None if some rank never joins. A rank that leaves is trouble, so this always returns."""
     join_deadline = time.monotonic() + JOIN_TIMEOUT
     absent = set(range(controller.world_size))
@@ -41,19 +41,19 @@ def await_trouble(controller: Controller) -> Event | None:
 def rescue(controller: Controller, trouble: Event) -> None:
     plan = Rescue(_describe(trouble), list(range(controller.world_size)), time.monotonic())
     while not (order := plan.decide(time.monotonic())).outcome:
-        for answer in controller.call(ACTION, order.encode(), timeout=ROUND):
+        for answer in controller.call(ACTION, order.encode(), timeout=ROUND_TIMEOUT):
             if answer.state == "ok":
-                plan.hear(answer.rank, Standing.decode(answer.data), time.monotonic())
+                plan.record(answer.rank, RankStatus.decode(answer.data), time.monotonic())
             elif answer.state == "lost":
-                plan.lose(answer.rank)
+                plan.mark_lost(answer.rank)
     if trouble.kind == "stalled":
-        log.warning("where the ranks stood:\n%s", controller.stacks(timeout=ROUND))
-    controller.call(ACTION, order.encode(), timeout=ROUND)
+        log.warning("where the ranks stood:\n%s", controller.stacks(timeout=ROUND_TIMEOUT))
+    controller.call(ACTION, order.encode(), timeout=ROUND_TIMEOUT)
 
 
 def await_departures(controller: Controller) -> None:
     """A worker that outlived its controller would complain of it."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + SILENCE_TIMEOUT
     while time.monotonic() < deadline:
         if all(rank["state"] != "connected" for rank in controller.status()["ranks"]):
             return
@@ -87,7 +87,7 @@ def main() -> None:
         return
     with controller:
         print(json.dumps({"address": controller.address}), flush=True)
-        if trouble := await_trouble(controller):
+        if trouble := await_failure(controller):
             if not _job_has_finished():
                 rescue(controller, trouble)
             await_departures(controller)

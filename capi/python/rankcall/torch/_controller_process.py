@@ -1,4 +1,4 @@
-"""A rank's hold on the controller that it starts."""
+"""Starts a controller in a process of its own, and talks to that process."""
 
 from __future__ import annotations
 

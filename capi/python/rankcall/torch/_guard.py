@@ -93,7 +93,7 @@ class Guard:
         """How many steps are complete, those before a resume included."""
         if not self._entered:
             raise StateError("a Guard has no step before its `with` block")
-        return self._replica.standing.step
+        return self._replica.status.step
 
     @contextmanager
     def update(self) -> Iterator[None]:
@@ -114,13 +114,13 @@ class Guard:
             self._replica.finish_update()
         self._links.set_progress(self.step)
         if self._rank == 0 and self.step == self._first_step + 1:  # Only now has the optimiser its state.
-            self._checkpoints.rehearse(self._state.outline())
-            self._checkpoints.forecast(self._state.size())
+            self._checkpoints.warn_if_unserializable(self._state.outline())
+            self._checkpoints.warn_if_too_large(self._state.size())
 
     def save(self) -> None:
         """Has rank 0 write the state as it is now, against the death of all ranks. Others do nothing."""
         self._require_block("save")
-        if self._rank == 0 and self._replica.standing.condition is not Condition.TORN:
+        if self._rank == 0 and self._replica.status.condition is not Condition.TORN:
             self._checkpoints.write(self.step, self._world_size, self._state.live(), anew=True)
 
     def __enter__(self) -> Guard:
@@ -132,7 +132,9 @@ class Guard:
         self._first_step = self._resume()
         self._state.mark()
         self._replica = Replica(self._rank, self._first_step, self._write, self._save_timeout)
-        self._links.open(self._settings, lambda order: self._replica.obey(Order.decode(order)).encode())
+        self._links.open(
+            self._settings, lambda order: self._replica.handle_order(Order.decode(order)).encode()
+        )
         self._links.set_progress(self._first_step)
         self._signals.install()
         threading.Thread(target=self._watch, name="rankcall-guard", daemon=True).start()
@@ -225,7 +227,7 @@ class Guard:
         if not self._entered or self._left.is_set():
             raise StateError(f"{method}() belongs inside the Guard's `with` block")
         _require_main_thread(f"{method}() must be called")
-        if self._replica.standing.condition is Condition.UPDATING:
+        if self._replica.status.condition is Condition.UPDATING:
             raise StateError(f"{method}() cannot be called inside an update")
 
 

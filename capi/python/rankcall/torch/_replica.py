@@ -1,4 +1,4 @@
-"""A rank's side of a rescue: the gate round its updates, and its answers to orders."""
+"""A rank's side of a rescue: it guards the updates of its state, and answers the controller's orders."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from ._errors import describe
 from ._log import log
-from ._rescue import PATIENCE, ROUND, Condition, Order, Outcome, Rescue, Standing
+from ._rescue import ROUND_TIMEOUT, SILENCE_TIMEOUT, Condition, Order, Outcome, RankStatus, Rescue
 
 
 class Replica:
@@ -23,15 +23,15 @@ class Replica:
         self._write = write
         self._write_timeout = write_timeout
         self._changed = threading.Condition()
-        self._standing = Standing(Condition.HOLDING, step)
+        self._status = RankStatus(Condition.HOLDING, step)
         self._cause: str | None = None
         self._outcome: Outcome | None = None
         self._ordered_at = 0.0
         self._retired = False
 
     @property
-    def standing(self) -> Standing:
-        return self._standing
+    def status(self) -> RankStatus:
+        return self._status
 
     @property
     def cause(self) -> str | None:
@@ -43,18 +43,18 @@ class Replica:
         with self._changed:
             if self._cause is not None:
                 return False
-            self._standing = Standing(Condition.UPDATING, self._standing.step)
+            self._status = RankStatus(Condition.UPDATING, self._status.step)
             return True
 
     def finish_update(self) -> None:
         with self._changed:
-            self._become(Standing(Condition.HOLDING, self._standing.step + 1))
+            self._become(RankStatus(Condition.HOLDING, self._status.step + 1))
 
     def abandon_update(self) -> None:
         """Marks the state as torn if an update is in progress."""
         with self._changed:
-            if self._standing.condition is Condition.UPDATING:
-                self._become(Standing(Condition.TORN, self._standing.step))
+            if self._status.condition is Condition.UPDATING:
+                self._become(RankStatus(Condition.TORN, self._status.step))
 
     def stop(self, cause: str) -> bool:
         """Returns True to the first caller."""
@@ -72,20 +72,21 @@ class Replica:
             self._changed.notify_all()
             return self._retired
 
-    def obey(self, order: Order) -> Standing:
-        """Answers as soon as the rank has settled, and at any rate well within the round."""
+    def handle_order(self, order: Order) -> RankStatus:
+        """Returns the status once no update or write is in progress, and always well within the round."""
         with self._changed:
             self.stop(order.cause)
             self._ordered_at = time.monotonic()
-            if order.writer == self._rank and self._standing.condition is Condition.HOLDING:
+            if order.writer == self._rank and self._status.condition is Condition.HOLDING:
                 self._start_write()
             if order.outcome and not self._outcome:
                 self._outcome = order.outcome
                 self._changed.notify_all()
             self._changed.wait_for(
-                lambda: self._standing.condition not in (Condition.UPDATING, Condition.WRITING), ROUND / 4
+                lambda: self._status.condition not in (Condition.UPDATING, Condition.WRITING),
+                ROUND_TIMEOUT / 4,
             )
-            return self._standing
+            return self._status
 
     def await_outcome(self) -> Outcome | None:
         """Waits for a stop, and then until the rank may exit. Returns None if it retires instead."""
@@ -93,11 +94,11 @@ class Replica:
             self._changed.wait_for(lambda: self._cause is not None or self._retired)
             if self._cause is None:
                 return None
-            while not self._outcome and (left := self._ordered_at + PATIENCE - time.monotonic()) > 0:
+            while not self._outcome and (left := self._ordered_at + SILENCE_TIMEOUT - time.monotonic()) > 0:
                 self._changed.wait(left)
             if not self._outcome:
                 self._rescue_alone(self._cause)
-            self._changed.wait_for(lambda: self._standing.condition is not Condition.WRITING)
+            self._changed.wait_for(lambda: self._status.condition is not Condition.WRITING)
             return self._outcome
 
     def _rescue_alone(self, cause: str) -> None:
@@ -105,33 +106,33 @@ class Replica:
         log.warning("rank %d hears no controller, and saves what it holds", self._rank)
         rescue = Rescue(cause, [self._rank], time.monotonic())
         while not self._outcome:
-            standing = self.obey(rescue.decide(time.monotonic()))
-            rescue.hear(self._rank, standing, time.monotonic())
+            status = self.handle_order(rescue.decide(time.monotonic()))
+            rescue.record(self._rank, status, time.monotonic())
 
-    def _become(self, standing: Standing) -> None:
-        self._standing = standing
+    def _become(self, status: RankStatus) -> None:
+        self._status = status
         self._changed.notify_all()
 
     def _start_write(self) -> None:
-        step = self._standing.step
-        self._become(Standing(Condition.WRITING, step))
-        late = Standing(Condition.FAILED, step, f"its write took more than {self._write_timeout:g} s")
+        step = self._status.step
+        self._become(RankStatus(Condition.WRITING, step))
+        late = RankStatus(Condition.FAILED, step, f"its write took more than {self._write_timeout:g} s")
         timer = threading.Timer(self._write_timeout, self._end_write, [late])
         timer.daemon = True
 
         def write() -> None:
             try:
                 self._write(step)
-                self._end_write(Standing(Condition.SAVED, step))
+                self._end_write(RankStatus(Condition.SAVED, step))
             except BaseException as error:
                 log.exception("rank %d could not write step %d", self._rank, step)
-                self._end_write(Standing(Condition.FAILED, step, describe(error)))
+                self._end_write(RankStatus(Condition.FAILED, step, describe(error)))
             timer.cancel()
 
         timer.start()
         threading.Thread(target=write, name="rankcall-write", daemon=True).start()
 
-    def _end_write(self, result: Standing) -> None:
+    def _end_write(self, result: RankStatus) -> None:
         with self._changed:
-            if self._standing.condition is not Condition.SAVED:
+            if self._status.condition is not Condition.SAVED:
                 self._become(result)
