@@ -1,3 +1,4 @@
+import json
 import queue
 
 import pytest
@@ -57,7 +58,7 @@ def test_payloads_and_ranks(new_engine):
 
 
 def test_the_default_policy_is_isolate(new_engine):
-    assert new_engine(1, echo).call("save").policy == "isolate"
+    assert json.loads(new_engine(1, echo).call("save").to_json())["policy"] == "isolate"
 
 
 def test_a_rank_with_a_new_link_is_sent_the_action_again(new_engine, outbox):
