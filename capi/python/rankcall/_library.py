@@ -10,6 +10,7 @@ from typing import Callable
 
 from . import _abi, _errors, _timer_slack
 from ._abi import Code
+from ._version import VERSION
 
 FORKED = (
     "rankcall cannot be used in a process forked from one that had started it; "
@@ -42,11 +43,12 @@ def _library() -> ctypes.CDLL:
             library = ctypes.CDLL(path)
         number = library.rankcall_version()
         version = (number // 1000000, number // 1000 % 1000, number % 1000)
-        if version[0] != _abi.VERSION[0] or version < _abi.VERSION:
-            found, needed = (".".join(map(str, parts)) for parts in (version, _abi.VERSION))
+        if version[0] != VERSION[0] or version < VERSION:
+            found, needed = (".".join(map(str, parts)) for parts in (version, VERSION))
             raise _errors.LibraryError(f"{path} is version {found}, and this package is made for {needed}")
-        for name, parameters in _abi.FUNCTIONS.items():
-            getattr(library, "rankcall_" + name).argtypes = (*parameters, ctypes.POINTER(_abi.Error))
+        for name, types in _abi.FUNCTIONS.items():
+            function = getattr(library, "rankcall_" + name)
+            function.restype, function.argtypes = types[0], types[1:]
     except (OSError, AttributeError) as cause:
         raise _errors.LibraryError(
             f"cannot use the rankcall library (RANKCALL_LIBRARY can name another): {cause}"
@@ -65,16 +67,16 @@ def invoke(name: str, *arguments: object, allow: Container[int] = ()) -> int:
 
 @functools.cache
 def unchecked(name: str) -> Callable[..., int]:
-    """rankcall_NAME for the paths that every action takes, where converting arguments costs too much.
+    """Returns rankcall_NAME without argument conversion, which costs too much on the hot paths.
 
-    Each argument, the error included, must be just what C takes: a plain int is passed as an int32_t.
+    Each argument, the error included, must be exactly what C takes: a plain int is passed as an int32_t.
     """
     return _library()["rankcall_" + name]
 
 
 @functools.cache
-def brief(name: str) -> Callable[..., int]:
-    """As `unchecked`, for a call so short that letting go of the GIL would cost more. It must not wait."""
+def unchecked_holding_gil(name: str) -> Callable[..., int]:
+    """As `unchecked`, for a function so short that releasing the GIL would cost more. It must not block."""
     library = _library()
     return ctypes.PyDLL(library._name, handle=library._handle)["rankcall_" + name]
 
@@ -86,7 +88,7 @@ def exception(error: _abi.Error) -> _errors.Error:
 
 
 def fetch(name: str, handle: ctypes.c_void_p, expected_size: int = 256) -> bytes:
-    """Calls a function that fills a buffer with text, whose size may change from one call to the next."""
+    """Calls a function that fills a buffer with text, and retries with a larger buffer if needed."""
     needed = ctypes.c_size_t(expected_size)
     while True:
         buffer = ctypes.create_string_buffer(1 << needed.value.bit_length())

@@ -1,8 +1,7 @@
-"""What became of each rank in one action."""
+"""The outcome of one action for each rank. Nothing here needs the library."""
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import itertools
 import json
@@ -10,15 +9,13 @@ from binascii import a2b_base64
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ._errors import ActionFailed, ArgumentError
-from ._library import fetch, unchecked
+from ._errors import ArgumentError, Error
 
 STATES = ("ok", "failed", "silent", "lost", "refused", "undelivered", "not_sent", "pending")
 
 _ROWS_SHOWN = 12
 _RANGES_SHOWN = 8
 _ERROR_SHOWN = 200
-_USUAL_SIZE = 1 << 18  # Of the JSON. A longer one is made twice.
 
 _parse = json.JSONDecoder().raw_decode
 
@@ -26,20 +23,22 @@ _parse = json.JSONDecoder().raw_decode
 class RankReport(NamedTuple):
     rank: int
     state: str  # ok, failed, silent, lost, refused, undelivered, not_sent or pending.
-    status: int | None  # This and the time are None without a reply.
+    status: int | None  # `status` and `reply_time` are None if there was no reply.
     sends: int
     reply_time: float | None
     data: bytes
     error: str
-    recalled: bool  # The reply is that of a run that an earlier call with this id started.
-    restarted: bool  # Its process is younger than the id may be, so an earlier one may have run it too.
+    recalled: bool  # The reply comes from a run that an earlier call with this id started.
+    # The rank's process may have started after the id's first call, so an earlier process may have run it
+    # too.
+    restarted: bool
 
 
 class Report:
-    """A copy that never changes. It is true if the action succeeded, and is indexed by rank."""
+    """An immutable copy of an action's outcome, indexed by rank. It is true if the action succeeded."""
 
     def __init__(self, document: str | bytes, ok: bool | None = None) -> None:
-        """`document` is a report's JSON form, parsed when first needed. `ok` spares that, if it is known."""
+        """`document` is the report's JSON, parsed on first use. Passing `ok` avoids parsing it now."""
         self._text = document
         self._parsed: dict[str, Any] | None = None
         self._entries: list[RankReport] | None = None
@@ -67,7 +66,7 @@ class Report:
 
     @property
     def cause(self) -> str:
-        """Why it ended before all ranks had had their time, if it did."""
+        """Why the action ended before every rank had had its full time, or "" if it did not."""
         return str(self._document().get("cause", ""))
 
     @property
@@ -76,13 +75,13 @@ class Report:
 
     @property
     def counts(self) -> dict[str, int]:
-        """Ranks per state."""
+        """The number of ranks in each state."""
         return {**dict.fromkeys(STATES, 0), **self._document()["counts"]}
 
     def __iter__(self) -> Iterator[RankReport]:
         if self._entries is None:
             self._entries = [
-                tuple.__new__(  # RankReport's own constructor is written in Python.
+                tuple.__new__(  # RankReport's own constructor is written in Python, and so is slower.
                     RankReport,
                     (
                         entry["rank"],
@@ -117,7 +116,7 @@ class Report:
         return self._by_rank[rank]
 
     def ranks(self, *states: str) -> list[int]:
-        """The ranks in any of these states, or with none given all, in order."""
+        """The ranks that are in any of these states, in order. With no states given, all ranks."""
         for state in states:
             if state not in self.counts:
                 raise ArgumentError(f"{state!r} is not one of the states {', '.join(self.counts)}")
@@ -137,23 +136,25 @@ class Report:
         return f"<Report {self.name!r} {self.result}: {counts}>"
 
     def __str__(self) -> str:
-        """A table with one row for all the ranks that fared alike."""
-        alike: dict[tuple[str, str], list[int]] = {}
+        """A table with one row for each set of ranks that have the same state and error."""
+        ranks_by_outcome: dict[tuple[str, str], list[int]] = {}
         for entry in self:
             detail = entry.error or (f"status {entry.status}" if entry.status else "")
-            alike.setdefault((entry.state, detail), []).append(entry.rank)
+            ranks_by_outcome.setdefault((entry.state, detail), []).append(entry.rank)
         # Every state is shown before any gets a second row.
-        turns = {state: itertools.count() for state in self.counts}
-        shown = sorted(sorted(alike, key=lambda key: next(turns[key[0]]))[:_ROWS_SHOWN], key=self._order)
+        row_numbers = {state: itertools.count() for state in self.counts}
+        shown = sorted(
+            sorted(ranks_by_outcome, key=lambda key: next(row_numbers[key[0]]))[:_ROWS_SHOWN], key=self._order
+        )
         rows = [("state", "ranks", "error" if any(detail for _, detail in shown) else "")]
-        rows += [(key[0], fold(alike[key]), printable(key[1][:_ERROR_SHOWN])) for key in shown]
+        rows += [(key[0], fold(ranks_by_outcome[key]), printable(key[1][:_ERROR_SHOWN])) for key in shown]
         widths = [max(len(row[column]) for row in rows) for column in range(2)]
 
         heading = f"{printable(self.name)}: {self.result} after {self.elapsed * 1000:.1f} ms"
         lines = [f"{heading} ({printable(self.cause)})" if self.cause else heading]
         lines += [f"  {a:{widths[0]}}  {b:{widths[1]}}  {c}".rstrip() for a, b, c in rows]
-        if len(alike) > len(shown):
-            lines.append(f"  and {len(alike) - len(shown)} other errors")
+        if len(ranks_by_outcome) > len(shown):
+            lines.append(f"  and {len(ranks_by_outcome) - len(shown)} other errors")
         if restarted := [entry.rank for entry in self if entry.restarted]:
             lines.append(f"  restarted: {fold(restarted)}")
         return "\n".join(lines)
@@ -162,40 +163,20 @@ class Report:
         return list(self.counts).index(key[0])
 
 
-class Reader:
-    """Copies reports out of the library, from wherever `handle` points at the time, and frees them there."""
+class ActionFailed(Error):
+    """Raised by `Report.check`."""
 
-    def __init__(self, handle: ctypes.c_void_p) -> None:
-        self._handle = handle
-        self._buffer, self._needed = ctypes.create_string_buffer(_USUAL_SIZE), ctypes.c_size_t()
-        self._copy, self._destroy = unchecked("report_json"), unchecked("report_destroy")
-        self._arguments = (
-            handle,
-            self._buffer,
-            ctypes.c_size_t(_USUAL_SIZE),
-            ctypes.byref(self._needed),
-            None,
-        )
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
 
-    def take(self, ok: bool | None = None) -> Report:
-        try:
-            if self._copy(*self._arguments):
-                return Report(fetch("report_json", self._handle, self._needed.value), ok)
-            return Report(self._buffer.value, ok)
-        finally:
-            self._destroy(self._handle, None)
-
-
-def take(handle: ctypes.c_void_p, name: str | None = None) -> Report:
-    """Reads one report. An engine's lacks the action's name, which only Python knows."""
-    report = Reader(handle).take()
-    if name is not None:
-        report._document()["name"] = name
-    return report
+    @property
+    def report(self) -> Report:
+        report: Report = self.args[0]
+        return report
 
 
 def fold(ranks: Iterable[int]) -> str:
-    """Such as "0-3,5"."""
+    """Writes ranks as ranges, such as "0-3,5"."""
     runs = [
         [rank for _, rank in run]
         for _, run in itertools.groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])
@@ -206,5 +187,5 @@ def fold(ranks: Iterable[int]) -> str:
 
 
 def printable(text: str) -> str:
-    """Keeps a peer's text on one line, and its control characters off the terminal."""
+    """Escapes control characters, so that a peer's text stays on one line and cannot affect the terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
