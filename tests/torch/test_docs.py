@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import torch
-from processes import PATIENCE
+from processes import HANG_TIMEOUT
 
 from manual import ROOT, blocks
 
@@ -41,7 +41,7 @@ def torchrun(directory, program):
             env={**os.environ, **variables},
             stdout=output,
             stderr=output,
-            timeout=3 * PATIENCE,
+            timeout=3 * HANG_TIMEOUT,
         )
     assert status == 0, log.read_text()
     return log.read_text()

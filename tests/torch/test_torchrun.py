@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 from jobs import RANKS, Job
-from manual import blocks
 from processes import controllers, descendants, end_descendants, kill_at_once, until
+
+from manual import blocks
 
 TLS_FILES = Path(__file__).parents[2] / "engine/mtls/testdata/openssl"
 LOG_LINE = re.compile(r"rankcall(\.torch| controller \d+)?: ")
@@ -185,7 +186,7 @@ def test_another_rank_takes_over_from_a_dead_writer_and_the_rest_wait_for_it(lau
     assert job.finish() == [1]
     assert job.saved() == state_at(EARLY)
     assert job.writers() == [0, 1]
-    (shown,) = blocks("text")
+    (shown,) = blocks("docs/pytorch.md", "text")
     assert shown.rpartition(": ")[0] in job.output  # Which sign comes first is a race.
     events = [entry.event for entry in job.journal()]
     assert "leaves" not in events[: events.index("wrote")]

@@ -9,7 +9,8 @@ from email.parser import BytesParser
 
 import pytest
 
-from support import ROOT, VERSION, assert_demo_output, blocks
+from manual import blocks
+from support import ROOT, VERSION, assert_demo_output
 
 # Without what make passes down, and without a way to the checkout's package or library.
 UNWANTED = {"MAKEFLAGS", "MFLAGS", "MAKELEVEL", "LD_LIBRARY_PATH", "PYTHONPATH", "RANKCALL_LIBRARY"}
@@ -82,6 +83,6 @@ def test_demo_from_git(other_python, tmp_path):
 
 
 def test_the_first_commands_of_the_manual(tmp_path):
-    (commands,) = blocks((ROOT / "docs/python.md").read_text(), "sh")
+    (commands,) = blocks("docs/python.md", "sh")
     script = f'. venv/bin/activate; cd "$1"\n{commands}'
     assert_demo_output(Environment(sys.executable, tmp_path).run("bash", "-ec", script, "bash", ROOT))
