@@ -12,15 +12,17 @@ import (
 type Config struct {
 	// Protocol, unless nil, replaces MindIO's.
 	Protocol *Protocol
-	// Policy is that of actions that name none. Zero means [Isolate].
+	// Policy applies to actions that name no policy. Zero means [Isolate].
 	Policy Policy
 	// Logger gets an entry for each action and for each change in its links, and none for a callback or reply.
 	// Nil logs nothing.
 	Logger *zap.Logger
 }
 
-// Checked returns a copy of c with its defaults filled in, or says which rule it breaks. Like [Machine],
-// which needs it, it may change in any release.
+// Checked returns a copy of c with its defaults filled in, or says which rule it breaks. [NewMachine] needs such a
+// copy.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 func (c Config) Checked() (Config, error) {
 	if err := c.Policy.check(); err != nil {
 		return Config{}, err
@@ -37,8 +39,9 @@ func (c Config) Checked() (Config, error) {
 	return c, nil
 }
 
-// Vocabulary is the protocol that c stands for, given the value of [TimeLimitVariable]. Like [Machine], it may
-// change in any release.
+// Vocabulary returns c.Protocol or, if that is nil, MindIO's protocol for this value of [TimeLimitVariable].
+//
+// Unstable: exported for this module's own use, and may change in any release.
 func (c Config) Vocabulary(timeLimit string) Protocol {
 	if c.Protocol != nil {
 		return *c.Protocol
@@ -46,7 +49,9 @@ func (c Config) Vocabulary(timeLimit string) Protocol {
 	return MindIOProtocol(timeLimit)
 }
 
-// CheckWorld refuses a number of ranks that no engine takes. Like [Machine], it may change in any release.
+// CheckWorld returns an error unless world is a number of ranks that an engine accepts.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 func CheckWorld(world int) error {
 	if world < 1 || world > MaxWorld {
 		return errs.Argument("the world has 1 to %d ranks, not %d", MaxWorld, world)

@@ -11,9 +11,10 @@ import (
 	"rankcall/engine/internal/errs"
 )
 
-// SendFunc takes a group's message for every rank of the offer and returns nil, or refuses some. One that can
-// refuse should overwrite the ranks that it took with [Taken], or they may be offered again. Each rank taken
-// is owed one call of [Engine.HandleCallback], which may come before the function returns.
+// SendFunc takes a group's message for every rank of the offer and returns nil, or refuses some ranks and returns an
+// error. A function that can refuse should overwrite the ranks that it took with [Taken], or they may be offered
+// again. The transport must call [Engine.HandleCallback] once for each rank taken, and may do so before the function
+// returns.
 type SendFunc func(t MessageType, body []byte, offer Offer) error
 
 // Engine runs one action at a time. All its methods are safe for concurrent use, and may be called from the
@@ -24,10 +25,11 @@ type Engine struct {
 	hooks  hooks
 	// busy is held by Process, until the status hook has returned, and by Initialize.
 	busy atomic.Bool
-	// world is nil until Initialize, which replaces it whole; events in flight finish on the old one.
+	// world is nil until Initialize, which replaces it whole. Events in flight finish on the old world.
 	world atomic.Pointer[world]
 }
 
+// world is what Initialize sets up. Its fields never change afterwards.
 type world struct {
 	table   *statustable.Table
 	machine *Machine
@@ -60,8 +62,8 @@ func (e *Engine) Initialize(send SendFunc, worldSize int) error {
 		return ErrBusy
 	}
 	defer e.busy.Store(false)
-	b := statustable.New(worldSize)
-	e.world.Store(&world{table: b, machine: NewMachine(b, e.config, os.Getenv(TimeLimitVariable)), send: send})
+	table := statustable.New(worldSize)
+	e.world.Store(&world{table: table, machine: NewMachine(table, e.config, os.Getenv(TimeLimitVariable)), send: send})
 	return nil
 }
 
@@ -102,7 +104,7 @@ func (e *Engine) Process(ctx context.Context, a Action) (*Report, error) {
 	}
 }
 
-// step takes one step, and sleeps if that is what it says.
+// step takes one step of the machine, and sleeps if the command is Wait.
 func (e *Engine) step(ctx context.Context, w *world, in Input) *Command {
 	in.Now = e.now()
 	command := w.machine.Step(in)
@@ -116,16 +118,17 @@ func (e *Engine) step(ctx context.Context, w *world, in Input) *Command {
 	return command
 }
 
-func (e *Engine) sleep(ctx context.Context, b *statustable.Table, until time.Duration) {
+func (e *Engine) sleep(ctx context.Context, table *statustable.Table, until time.Duration) {
 	timer := time.NewTimer(until - e.now())
 	defer timer.Stop()
 	select {
-	case <-b.Woken():
+	case <-table.Woken():
 	case <-timer.C:
 	case <-ctx.Done():
 	}
 }
 
+// conclude calls the status hook if the action did not succeed, and returns the results of Process.
 func (e *Engine) conclude(ctx context.Context, w *world, finish *Command) (*Report, error) {
 	report, err := w.machine.Report(e.now()), finish.Err
 	if hook := e.hooks.status.Load(); hook != nil && err != nil {

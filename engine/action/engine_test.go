@@ -117,7 +117,8 @@ func TestOwnProtocolWithAttachments(t *testing.T) {
 		Ops:          []action.OpSpec{{Name: "checkpoint", Limit: time.Minute}},
 		MessageTypes: 1000,
 		Parser: func(m action.Message, r action.Reply) action.Reply {
-			if r.Rank, r.Status = int32(m.Body[0]), int32(m.Body[1]); r.Status == 0 {
+			r.Rank, r.Status = int32(m.Body[0]), int32(m.Body[1])
+			if r.Status == 0 {
 				r.Data = m.Body[2:]
 			} else {
 				r.ErrorText = string(m.Body[2:])

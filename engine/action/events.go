@@ -7,7 +7,7 @@ import (
 	"rankcall/engine/internal/errs"
 )
 
-// These are made once, so that a peer cannot have text formatted by sending rubbish.
+// These errors are made once, so that a peer's malformed messages cost no formatting or allocation.
 var (
 	errNegative   = errs.Argument("the status or result is negative")
 	errOutside    = errs.Argument("the rank is outside the world")
@@ -18,7 +18,7 @@ var (
 // HandleCallback says what became of one message. An event that is rejected changes nothing: the error wraps
 // [ErrArgument] if it is malformed and is [ErrStale] if nothing expects it.
 func (e *Engine) HandleCallback(result SendResult, c Context) error {
-	return e.record(func(b *statustable.Table) statustable.Outcome { return b.Callback(c.Rank, c.SN, int32(result)) })
+	return e.record(func(table *statustable.Table) statustable.Outcome { return table.Callback(c.Rank, c.SN, int32(result)) })
 }
 
 // HandleReply parses a message, records it and, if it is the rank's first reply, runs the reply hook of its
@@ -70,14 +70,15 @@ func (e *Engine) parse(message Message) (Reply, error) {
 // DeclareLost declares a rank dead. The running action and later ones neither send to it nor wait for it. An
 // answer that it gives before an action ends still counts.
 func (e *Engine) DeclareLost(rank int32) error {
-	return e.record(func(b *statustable.Table) statustable.Outcome { return b.DeclareLost(rank) })
+	return e.record(func(table *statustable.Table) statustable.Outcome { return table.DeclareLost(rank) })
 }
 
 // DeclareBack takes a lost rank back, from the next action on.
 func (e *Engine) DeclareBack(rank int32) error {
-	return e.record(func(b *statustable.Table) statustable.Outcome { return b.DeclareBack(rank) })
+	return e.record(func(table *statustable.Table) statustable.Outcome { return table.DeclareBack(rank) })
 }
 
+// record applies an event to the current status table, and returns an error if the event was rejected.
 func (e *Engine) record(event func(*statustable.Table) statustable.Outcome) error {
 	w := e.world.Load()
 	if w == nil {
@@ -86,6 +87,7 @@ func (e *Engine) record(event func(*statustable.Table) statustable.Outcome) erro
 	return rejection(event(w.table))
 }
 
+// rejection returns the error for a rejected event, and nil for an accepted event.
 func rejection(outcome statustable.Outcome) error {
 	switch outcome {
 	case statustable.Negative:

@@ -18,10 +18,11 @@ func (r *Report) abridged() string { return r.fold(abridgedRanges, 4) }
 
 const abridgedRanges = 32
 
-// clause is the ranks that one part of the line names.
+// clause identifies one comma-separated part of the line: the ranks that share a state and, if failed, a status.
 type clause struct {
-	state  State
-	status int64 // Of failed ranks. otherStatuses stands for all that have no clause of their own.
+	state State
+	// status is set for failed ranks. It is otherStatuses for those whose status has no clause of its own.
+	status int64
 }
 
 const otherStatuses = math.MaxInt32 + 1
@@ -39,7 +40,8 @@ func (r *Report) fold(maxRanges, maxStatuses int) string {
 		if rank.State == StateFailed {
 			key.status = int64(rank.Status)
 			if _, known := ranks[key]; !known {
-				if statuses++; statuses > maxStatuses {
+				statuses++
+				if statuses > maxStatuses {
 					key.status = otherStatuses
 				}
 			}
@@ -72,6 +74,8 @@ func compareClauses(a, b clause) int {
 }
 
 // FoldRanks writes distinct ranks as "0-3,7". It is for messages, so it stops after 32 ranges.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 func FoldRanks(ranks []int32) string { return foldRanks(slices.Clone(ranks), abridgedRanges) }
 
 // foldRanks sorts distinct ranks and writes them as "0-3,7".

@@ -27,7 +27,8 @@ func (h *hooks) init(p Protocol) {
 	h.defaultParser = p.Parser
 }
 
-// RegisterReplyHook sets the reply hook of a type. A second gives [ErrState], and the first stays.
+// RegisterReplyHook sets the reply hook of a type. A second call for the type gives [ErrState], and the first hook
+// stays.
 func (e *Engine) RegisterReplyHook(t MessageType, hook ReplyHook) error {
 	if hook == nil {
 		return errs.Argument("the reply hook is nil")
@@ -35,8 +36,8 @@ func (e *Engine) RegisterReplyHook(t MessageType, hook ReplyHook) error {
 	return registerOnce(e.hooks.reply, t, &hook, "reply hook")
 }
 
-// RegisterParser sets the parser of a type, which sees every message of that type, stale ones too. A second
-// gives [ErrState], and the first stays.
+// RegisterParser sets the parser of a type, which sees every message of that type, stale messages too. A second call
+// for the type gives [ErrState], and the first parser stays.
 func (e *Engine) RegisterParser(t MessageType, parser Parser) error {
 	if parser == nil {
 		return errs.Argument("the parser is nil")

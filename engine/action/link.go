@@ -15,8 +15,8 @@ import (
 type ExitEvidence int32
 
 const (
-	// ExitUnknown fits a reset by the network. A rank may reconnect only when it has finished the action, so one that
-	// has the message is awaited for the whole limit, and any other for 9 s.
+	// ExitUnknown is for a link that the network may have reset. A rank may reconnect only when it has finished the
+	// action, so a rank that has the message is awaited for the whole limit, and any other for 9 s.
 	ExitUnknown ExitEvidence = iota
 	// ExitLikely gives the rank 9 s.
 	ExitLikely
@@ -34,22 +34,22 @@ func (e *Engine) LinkDown(rank int32, exit ExitEvidence) error {
 	if exit < ExitUnknown || exit > ExitCertain {
 		return errEvidence
 	}
-	return e.record(func(b *statustable.Table) statustable.Outcome {
-		return b.SetLink(rank, statustable.LinkDownExitUnknown+statustable.Link(exit))
+	return e.record(func(table *statustable.Table) statustable.Outcome {
+		return table.SetLink(rank, statustable.LinkDownExitUnknown+statustable.Link(exit))
 	})
 }
 
 // LinkUp says that a rank has a new connection. If the rank has not answered the running action, it is sent the
 // message again with the same sn, because the message or its reply may have been lost with the old connection.
 func (e *Engine) LinkUp(rank int32) error {
-	return e.record(func(b *statustable.Table) statustable.Outcome { return b.SetLink(rank, statustable.LinkUp) })
+	return e.record(func(table *statustable.Table) statustable.Outcome { return table.SetLink(rank, statustable.LinkUp) })
 }
 
 // ParseLinkGrace reads seconds, such as "2.5", or a duration with a unit, such as "500ms", with white space or
 // quotes around it. The result is in whole milliseconds. Empty text gives zero, which stands for the default, so
 // a grace of zero gives 1 ms.
 func ParseLinkGrace(text string) (time.Duration, error) {
-	duration := strings.ToLower(strings.Trim(text, typedAround))
+	duration := strings.ToLower(strings.Trim(text, settingPadding))
 	if duration == "" {
 		return 0, nil
 	}

@@ -14,21 +14,27 @@ import (
 )
 
 // CommandKind is what a [Machine] wants done next.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 type CommandKind int32
 
 const (
 	// Send: call the send function with Offer, and say in the next step whether it refused.
 	Send CommandKind = iota + 1
-	// Wait: step again when the board's bell rings or Until comes. Stepping sooner is harmless.
+	// Wait: step again when the status table wakes its waiter, or at Until. Stepping sooner is harmless.
 	Wait
 	// Finish: the action has ended with Err. Unless that is nil, call the status hook with Blamed.
 	Finish
 )
 
-// Forever is the Until of a wait that only the bell ends.
+// Forever is the Until of a wait that has no deadline.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 const Forever time.Duration = math.MaxInt64
 
-// Command is valid until the machine's next step.
+// Command is the result of a step. It and its slices are valid until the machine's next step.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 type Command struct {
 	Kind   CommandKind
 	Offer  Offer
@@ -37,19 +43,25 @@ type Command struct {
 	Blamed []int32
 }
 
-// Input is what has happened since the last step, apart from the events on the board.
+// Input is what has happened since the last step, apart from the events in the status table.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 type Input struct {
-	// Now is the time on any clock that never goes back, the one that stamps the board's replies.
+	// Now is the time on a clock that never goes back. Replies in the status table must be stamped by the same clock.
 	Now       time.Duration
-	Refused   bool
-	Cancelled bool
+	Refused   bool // The send function refused the offer of the last command.
+	Cancelled bool // The caller wants the action to end.
 }
 
-// Machine makes every decision of an action, and neither blocks nor reads a clock. One caller at a time runs
-// an action, with Begin and then Step until Finish; anyone may call Report meanwhile.
+// Machine makes every decision of an action, and neither blocks nor reads a clock. One caller at a time runs an
+// action, with Begin and then Step until Finish; anyone may call Report meanwhile.
 //
-// Machine is exported for loops other than [Engine]. Like package statustable, it may change in any release, and so may
-// [Command] and [Input] with their constants.
+// These always hold:
+//   - A verdict comes from the status words alone. A wake-up only says when to read them.
+//   - An action neither ends nor starts a round while one of its reply hooks is running.
+//   - Once Step has returned Finish, later events do not change the report.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 type Machine struct {
 	table    *statustable.Table
 	protocol Protocol
@@ -57,10 +69,11 @@ type Machine struct {
 	log      *zap.Logger
 
 	mu sync.Mutex // Guards all below.
-	roster
+	targetList
 	run
-	// unheard is the ranks whose first callback or reply may still come, until a later action closes them.
-	unheard    []int32
+	// openRanks are the targets of earlier actions whose first callback or reply is still accepted. The next action
+	// closes them.
+	openRanks  []int32
 	retried    []int32 // The ranks of a round after the first.
 	sequential sequential
 	isolating  isolating
@@ -77,13 +90,15 @@ type run struct {
 	// roundOver is true from the end of a round's waits until its hooks have returned.
 	roundOver  bool
 	roundsLeft uint32
-	// flawless is true once words holds a success, with both its events, for every target.
-	flawless bool
+	// allOK is true once the copy in words shows, for every target, a successful callback and a settled reply with
+	// status 0.
+	allOK bool
 	// cause says why the action ends before all its ranks have had their time. No round follows it.
-	cause cause
-	notes []statustable.Note
+	cause       cause
+	attachments []statustable.Note
 }
 
+// cause is why an action ended early, in the words of its report. It is empty if the action did not.
 type cause string
 
 const (
@@ -94,10 +109,12 @@ const (
 	causeCannotSucceed   cause = "ended as soon as it could not succeed"
 )
 
-// NewMachine makes a machine for a board, from a checked config and the value of [TimeLimitVariable].
-func NewMachine(b *statustable.Table, config Config, timeLimit string) *Machine {
-	m := &Machine{table: b, protocol: config.Vocabulary(timeLimit), policy: config.Policy, log: config.Logger}
-	m.records, m.words = make([]record, b.World()), make([]statustable.Word, b.World())
+// NewMachine makes a machine for a status table, from a checked config and the value of [TimeLimitVariable].
+//
+// Unstable: exported for this module's own use, and may change in any release.
+func NewMachine(table *statustable.Table, config Config, timeLimit string) *Machine {
+	m := &Machine{table: table, protocol: config.Vocabulary(timeLimit), policy: config.Policy, log: config.Logger}
+	m.records, m.words = make([]rankRecord, table.World()), make([]statustable.Word, table.World())
 	m.sequential.Machine, m.isolating.Machine = m, m
 	m.isolating.outages = map[int32]*outage{}
 	return m
@@ -120,7 +137,7 @@ func (m *Machine) Begin(now time.Duration, a Action) error {
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.flawless || !m.reload(a.Groups) {
+	if !m.allOK || !m.reload(a.Groups) {
 		entries, err := checkGroups(a.Groups, m.table.World())
 		if err != nil {
 			return err
@@ -144,18 +161,19 @@ func (m *Machine) Begin(now time.Duration, a Action) error {
 	return nil
 }
 
-// closeEarlier stops accepting first events for earlier actions. One that sends nothing leaves callbacks open.
+// closeEarlier stops accepting first events for earlier actions, and discards their attachments. An action that sends
+// nothing passes false, and leaves their callbacks open.
 func (m *Machine) closeEarlier(callbacksToo bool) {
-	for _, rank := range m.unheard {
+	for _, rank := range m.openRanks {
 		m.table.CloseReply(rank)
 		if callbacksToo {
 			m.table.CloseCallback(rank)
 		}
 	}
 	if callbacksToo {
-		m.unheard = m.unheard[:0]
+		m.openRanks = m.openRanks[:0]
 	}
-	m.table.TakeNotes()
+	m.table.TakeAttachments()
 }
 
 // Step says what to do next.
@@ -180,8 +198,8 @@ func (m *Machine) Step(in Input) *Command {
 		case inHook > 0:
 			return m.wait(inHook, Forever)
 		case m.cause == causeCannotSucceed && !slices.ContainsFunc(m.targets, m.atFault):
-			m.cause, m.roundOver = "", false // A later reply has mended it.
-		case succeeded || !m.retryable():
+			m.cause, m.roundOver = "", false // A repeated reply has replaced the failure.
+		case succeeded || !m.collectRetries():
 			return m.finish(in.Now, succeeded)
 		case in.Cancelled:
 			m.cause = causeCancelled
@@ -191,9 +209,10 @@ func (m *Machine) Step(in Input) *Command {
 	}
 }
 
-// closeRound copies every target's word. If no hook is running, that copy is the verdict.
+// closeRound copies every target's word into m.words, and counts the reply hooks that are running. If there are none,
+// the copy is what the round is judged by.
 func (m *Machine) closeRound() (inHook int, succeeded bool) {
-	if m.flawless {
+	if m.allOK {
 		return 0, true
 	}
 	m.table.Watch(statustable.SettledReplies)
@@ -215,8 +234,8 @@ func (m *Machine) atFault(rank int32) bool {
 	return m.stateOf(&m.records[rank], m.words[rank]).isFault()
 }
 
-// retryable gathers the silent ranks in m.retried, and reports whether they get another round.
-func (m *Machine) retryable() bool {
+// collectRetries gathers the silent ranks in m.retried, and reports whether they get another round.
+func (m *Machine) collectRetries() bool {
 	if m.cause != "" || m.roundsLeft == 0 {
 		return false
 	}
@@ -235,14 +254,14 @@ func (m *Machine) retryable() bool {
 func (m *Machine) beginRetry() {
 	m.roundsLeft--
 	m.roundOver = false
-	m.startWave()
+	m.startBatch()
 	for _, rank := range m.retried {
 		if m.protocol.SilentStatus != 0 {
 			m.table.ClearReply(rank, m.protocol.SilentStatus)
 		}
 		m.table.ClearCallback(rank)
 		m.records[rank].failures = 0
-		m.enlist(rank)
+		m.addToBatch(rank)
 	}
 	m.strategy.begin(m.retried)
 }
@@ -252,9 +271,10 @@ func (m *Machine) send() *Command {
 	return &m.command
 }
 
-// wait ends a pass over the words that began with statustable.Watch and found this many ranks wanting.
-func (m *Machine) wait(wanting int, until time.Duration) *Command {
-	m.table.Expect(wanting)
+// wait returns a Wait command. The caller has called Watch on the table, then read the words, and found this many
+// ranks pending.
+func (m *Machine) wait(pending int, until time.Duration) *Command {
+	m.table.Expect(pending)
 	m.command = Command{Kind: Wait, Until: until}
 	return &m.command
 }

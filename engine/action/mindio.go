@@ -73,7 +73,8 @@ func MindIOReplyTypes() []MessageType {
 	return []MessageType{5, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 30, 32, 34, 36, 38, 40}
 }
 
-// normalLimit is as strict as MindIO, so that a job's limit does not change with its engine.
+// normalLimit parses the setting exactly as strictly as MindIO does, so that replacing MindIO's engine does not change
+// a job's limit.
 func normalLimit(setting string) time.Duration {
 	seconds, err := strconv.ParseUint(setting, 10, 32)
 	if err != nil || len(setting) > 35 || seconds < 30 || seconds > 1800 {

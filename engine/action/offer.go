@@ -14,7 +14,7 @@ const Taken int32 = 1<<31 - 1
 type Offer struct {
 	// Group is an index into the action's groups.
 	Group int
-	// Ranks is the send function's to change. It must skip entries that are [Taken].
+	// The send function may overwrite entries of Ranks, and must skip entries that are [Taken].
 	Ranks []int32
 	// Contexts has an entry for each of Ranks, to be handed back with its callback.
 	Contexts []Context

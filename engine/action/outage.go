@@ -14,17 +14,17 @@ const (
 	reconnectGrace = 9 * time.Second
 	// exitGrace covers a live rank's first two attempts to reconnect, in case the evidence of its exit is wrong.
 	exitGrace = 1500 * time.Millisecond
-	// linkSetupTime passes before a new link is used. MindIO's server announces a link before it has answered
-	// the handshake, and a message that overtook that answer would end the rank's attempts to connect.
+	// linkSetupTime is how long a new link is left unused. MindIO's server announces a link before it has answered the
+	// handshake, and a message that overtook that answer would end the rank's attempts to connect.
 	linkSetupTime = 500 * time.Millisecond
-	// outageTick is the least time between wake-ups for the timers of several outages, since each wake-up costs a
-	// pass over all ranks. Those that fall due together are offered together from then on.
+	// outageTick is the least time between wake-ups for the timers of several outages, since each wake-up costs a pass
+	// over all ranks. Outages that fall due in the same tick are offered together from then on.
 	outageTick = 200 * time.Millisecond
 )
 
-// outage follows a rank whose link has ended or been replaced before it answered, until the round ends. Its
-// message is offered again and again, so a transport need not report the rank's return. The rank is lost once
-// an offer has failed at or after the end of its grace.
+// outage tracks a rank whose link has ended or been replaced before it answered, until the round ends. The rank's
+// message is offered again and again, so a transport need not report the rank's return. The rank is lost once an offer
+// has failed at or after the end of its grace.
 type outage struct {
 	link      statustable.Link // As the last link event left it.
 	since     time.Duration    // The time of that event.
@@ -39,14 +39,14 @@ type outageState uint8
 const (
 	offerPlanned  outageState = iota // The message is to be offered at nextOffer, or when the grace ends.
 	offerMade                        // It has been offered, and not refused.
-	offerNotTaken                    // It has been refused, and the next survey decides what comes of that.
+	offerNotTaken                    // It has been refused, and followOutage has yet to act on that.
 )
 
-// awaitsLink reports that nothing shows the rank to have come back.
+// awaitsLink reports that there is no sign yet of the rank's return.
 func (o *outage) awaitsLink() bool { return o.link != statustable.LinkUp && o.state != offerMade }
 
-// linkNews is what one survey has to log.
-type linkNews struct{ down, up, lost []int32 }
+// linkChanges collects the ranks that one call of scanTargets has to log.
+type linkChanges struct{ down, up, lost []int32 }
 
 // graceOf is how long after its last link event a rank is awaited.
 func (p *isolating) graceOf(o *outage) time.Duration {
@@ -77,24 +77,24 @@ func (p *isolating) startOutage(now time.Duration, rank int32, link statustable.
 }
 
 // takeLinkChange acts on the link event of a rank that has not answered.
-func (p *isolating) takeLinkChange(now time.Duration, rank int32, news *linkNews) {
+func (p *isolating) takeLinkChange(now time.Duration, rank int32, changes *linkChanges) {
 	link := p.table.TakeLinkChange(rank)
 	p.startOutage(now, rank, link)
 	if link != statustable.LinkUp {
-		news.down = append(news.down, rank)
+		changes.down = append(changes.down, rank)
 		return
 	}
-	news.up = append(news.up, rank)
-	// A rank that was given up gets another chance for as long as the action waits for others. One that is listed
+	changes.up = append(changes.up, rank)
+	// A rank that was given up gets another chance for as long as the action waits for others. A rank that is listed
 	// twice does not, because its answer to one message would hide that the other never left.
 	if rec := &p.records[rank]; !rec.repeated {
 		rec.blame = StatePending
 	}
 }
 
-// noteRefusal notes that the send function has refused a rank that was offered alone. If the rank's link ended
-// before the action began and the rank may well return, its outage starts here.
-func (p *isolating) noteRefusal(now time.Duration, rank int32) {
+// updateOutageOnRefusal is called when the send function has refused a rank that was offered alone. If the rank's link
+// ended before the action began and the rank is likely to return, its outage starts here.
+func (p *isolating) updateOutageOnRefusal(now time.Duration, rank int32) {
 	if o := p.outages[rank]; o != nil {
 		if o.state == offerMade {
 			o.state = offerNotTaken
@@ -110,14 +110,14 @@ func (p *isolating) noteRefusal(now time.Duration, rank int32) {
 
 // followOutage gives up on a pending rank, or returns when it is to be offered the message again. If that time
 // has come, the caller must make the offer.
-func (p *isolating) followOutage(now time.Duration, rank int32, word statustable.Word, o *outage, news *linkNews) time.Duration {
+func (p *isolating) followOutage(now time.Duration, rank int32, word statustable.Word, o *outage, changes *linkChanges) time.Duration {
 	o.delivered = o.delivered || word.Sent()
 	graceEnds := o.since + p.graceOf(o)
 	if o.state == offerNotTaken || o.state == offerMade && word.SendFailed() {
 		o.state, o.nextOffer = offerPlanned, now+refusalPause
 		if now >= graceEnds {
 			p.records[rank].blame = StateLost
-			news.lost = append(news.lost, rank)
+			changes.lost = append(changes.lost, rank)
 			return Forever
 		}
 	}
@@ -140,13 +140,13 @@ func (p *isolating) followOutage(now time.Duration, rank int32, word statustable
 	return due
 }
 
-func (p *isolating) logLinks(news *linkNews) {
+func (p *isolating) logLinks(changes *linkChanges) {
 	log := func(message string, ranks []int32) {
 		if len(ranks) > 0 {
 			p.log.Warn(message, zap.String("name", p.name()), zap.Uint16("sn", p.action.SN), zap.String("ranks", FoldRanks(ranks)))
 		}
 	}
-	log("link down", news.down)
-	log("link up", news.up)
-	log("ranks lost with their links", news.lost)
+	log("link down", changes.down)
+	log("link up", changes.up)
+	log("ranks lost with their links", changes.lost)
 }

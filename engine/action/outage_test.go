@@ -190,7 +190,8 @@ func TestManyOutagesShareTheirWakeUps(t *testing.T) {
 		require.NoError(t, err)
 		wakeUps := map[time.Time]bool{}
 		require.NoError(t, engine.Initialize(func(_ action.MessageType, _ []byte, offer action.Offer) error {
-			if wakeUps[time.Now()] = true; len(wakeUps) > 1 {
+			wakeUps[time.Now()] = true
+			if len(wakeUps) > 1 {
 				return errors.New("no link")
 			}
 			for _, c := range offer.Contexts {

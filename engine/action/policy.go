@@ -24,13 +24,13 @@ var policyNames = []string{"default", "mindio", "isolate", "fail_fast"}
 
 func (p Policy) String() string { return nameOf(policyNames, p) }
 
-// typedAround is what scripts and editors leave around the value of a setting.
-const typedAround = " \t\r\n\"'"
+// settingPadding is the characters that scripts and editors leave around the value of a setting.
+const settingPadding = " \t\r\n\"'"
 
 // ParsePolicy reads a policy's name in any case, with "-" for "_" and white space or quotes around it. Empty
 // text is the zero Policy.
 func ParsePolicy(text string) (Policy, error) {
-	name := strings.ReplaceAll(strings.ToLower(strings.Trim(text, typedAround)), "-", "_")
+	name := strings.ReplaceAll(strings.ToLower(strings.Trim(text, settingPadding)), "-", "_")
 	if name == "" {
 		return 0, nil
 	}
@@ -60,6 +60,6 @@ type strategy interface {
 	begin(ranks []int32)
 	// next returns the round's next command, or nil once the round is over.
 	next(now time.Duration) *Command
-	// refused notes that the send function refused the last offer.
+	// refused tells the strategy that the send function refused the last offer.
 	refused(now time.Duration)
 }

@@ -21,20 +21,21 @@ type OpSpec struct {
 
 	// final marks an op after whose failure the job's state is gone, so that giving up early can save nothing.
 	final bool
-	// background marks an op that a rank runs while it goes on reading messages. A second copy of the message
-	// would start a second run beside the first. The rank can also reconnect and answer however its link ended, so
-	// no end makes its exit certain.
+	// background marks an op that a rank runs while it goes on reading messages. A second copy of the message would
+	// start a second run beside the first. The rank can also reconnect and answer however its link ended, so its exit
+	// is never treated as certain.
 	background bool
 	// longestRun, unless zero, is a time within which a live rank ends the op by itself.
 	longestRun time.Duration
 }
 
-// Protocol is the vocabulary of an engine.
+// Protocol defines an engine's ops and how its replies are read.
 type Protocol struct {
 	Ops []OpSpec
 	// MessageTypes is one more than the highest type of a reply. Zero means MindIO's 48.
 	MessageTypes int
-	// SilentStatus, unless zero, is a status that answers without deciding: its rank stays silent.
+	// SilentStatus, unless zero, is a status that is neither success nor failure: a rank that replies with it counts
+	// as silent.
 	SilentStatus int32
 	// Parser reads replies whose type has no parser of its own. Nil takes MindIO's 12-byte layout.
 	Parser Parser

@@ -57,7 +57,7 @@ const NoStatus = -1
 type Report struct {
 	Op      Op
 	Name    string // Of the op.
-	ID      string // That its caller gave it. Only a controller's actions have one.
+	ID      string // The id that the caller gave the action. Only a controller's actions have an id.
 	SN      uint16
 	Policy  Policy
 	Result  Result
@@ -71,15 +71,16 @@ type Report struct {
 type RankReport struct {
 	Rank  int32
 	State State
-	// With an id: the reply is that of a run that an earlier call started.
+	// Recalled is only for an action with an id. It says that the reply comes from a run that an earlier call started.
 	Recalled bool
-	// With an id: the rank's process is younger than the id may be, so an earlier one may have run the action too.
+	// Restarted is only for an action with an id. It says that the rank's process may have started after the id was
+	// first used, so the process that it replaced may have run the action too.
 	Restarted bool
 	Status    int32         // Of its last reply, or NoStatus.
 	Sends     uint32        // How often the send function was asked to send to it.
 	ReplyTime time.Duration // From the start of the action to its reply, if it has one.
 	Data      []byte        // Attached to its reply. Reports of one action share it, so do not change it.
-	ErrorText string        // Likewise.
+	ErrorText string        // Attached to its reply.
 }
 
 // Count is the number of ranks in a state.

@@ -9,7 +9,8 @@ import (
 // callbackGrace is how long a callback is awaited once its rank's reply has shown that the message arrived.
 const callbackGrace = 2 * time.Second
 
-// sequential is the [MindIO] policy. A round is up to four attempts at delivery, then one wait for replies.
+// sequential is the strategy of the [MindIO] policy. A round is up to four attempts at delivery, then one wait for
+// replies. All ranks of the round are in the same phase.
 type sequential struct {
 	*Machine
 	ranks    []int32 // Of this round.
@@ -39,7 +40,8 @@ func (s *sequential) refused(now time.Duration) {
 	s.enter(pausing, now+refusalPause)
 }
 
-// next runs phases until one has a command. A phase that has none has moved to another.
+// next runs phases until a phase returns a command. A phase that returns nil has changed the phase or the words, so
+// the loop makes progress.
 func (s *sequential) next(now time.Duration) (command *Command) {
 	for command == nil && s.phase != over {
 		switch s.phase {
@@ -65,7 +67,7 @@ func (s *sequential) offerGroup(now time.Duration) *Command {
 		return s.send()
 	}
 	s.enter(awaitingCallbacks, now+s.action.Limit)
-	return s.nap(now, s.ranks)
+	return s.quickWait(now, s.ranks)
 }
 
 func (s *sequential) pause(now time.Duration) *Command {
@@ -100,16 +102,17 @@ func (s *sequential) anyUntaken() bool {
 	return false
 }
 
-// isFlawless ends the round in one pass if all has gone well, as it mostly has.
-func (s *sequential) isFlawless() bool {
-	if s.flawless = s.table.CopyIfAllOK(s.words, s.targets); s.flawless {
+// endIfAllOK ends the round if every target has succeeded, which is the usual case and takes one pass over the words.
+func (s *sequential) endIfAllOK() bool {
+	s.allOK = s.table.CopyIfAllOK(s.words, s.targets)
+	if s.allOK {
 		s.phase = over
 	}
-	return s.flawless
+	return s.allOK
 }
 
 func (s *sequential) awaitCallbacks(now time.Duration) *Command {
-	if s.isFlawless() {
+	if s.endIfAllOK() {
 		return nil
 	}
 	if s.phase == inGrace {
@@ -117,14 +120,14 @@ func (s *sequential) awaitCallbacks(now time.Duration) *Command {
 	} else {
 		s.table.Watch(statustable.FirstEvents)
 	}
-	missing, unheard, failed := s.countCallbacks()
+	missing, awaitingBoth, failed := s.countCallbacks()
 	switch {
 	case missing == 0:
 		s.endAttempt(now, failed > 0)
-	case s.phase == awaitingCallbacks && unheard == 0:
+	case s.phase == awaitingCallbacks && awaitingBoth == 0:
 		s.enter(inGrace, now+callbackGrace)
 	case s.phase == awaitingCallbacks && now < s.deadline:
-		return s.wait(unheard, s.deadline)
+		return s.wait(awaitingBoth, s.deadline)
 	case s.phase == awaitingCallbacks:
 		s.blameForLostCallbacks()
 		s.giveUp(causeLostCallbacks)
@@ -140,10 +143,12 @@ func (s *sequential) awaitCallbacks(now time.Duration) *Command {
 	return nil
 }
 
-func (s *sequential) countCallbacks() (missing, unheard, failed int) {
-	b := s.table
+// countCallbacks counts the round's ranks whose callback is missing, those of them that have not replied either, and
+// the ranks whose callback failed. Lost ranks are left out.
+func (s *sequential) countCallbacks() (missing, awaitingBoth, failed int) {
+	table := s.table
 	for _, rank := range s.ranks {
-		switch word := b.Load(rank); {
+		switch word := table.Load(rank); {
 		case word.Sent() || word.Lost():
 		case word.SendFailed():
 			failed++
@@ -151,17 +156,19 @@ func (s *sequential) countCallbacks() (missing, unheard, failed int) {
 			missing++
 		default:
 			missing++
-			unheard++
+			awaitingBoth++
 		}
 	}
-	return missing, unheard, failed
+	return missing, awaitingBoth, failed
 }
 
 func (s *sequential) blameForLostCallbacks() {
 	for _, rank := range s.ranks {
-		if rec := &s.records[rank]; rec.blame != StatePending {
+		rec := &s.records[rank]
+		if rec.blame != StatePending {
 			continue
-		} else if s.table.Load(rank).Sent() {
+		}
+		if s.table.Load(rank).Sent() {
 			rec.blame = StateSilent
 		} else {
 			rec.blame = StateUndelivered
@@ -178,11 +185,11 @@ func (s *sequential) endAttempt(now time.Duration, failed bool) {
 		return
 	}
 	s.table.Watch(0)
-	s.startWave()
+	s.startBatch()
 	for _, rank := range s.ranks {
 		if word := s.table.Load(rank); word.SendFailed() && !word.Lost() {
 			s.table.ClearFailedCallback(rank)
-			s.enlist(rank)
+			s.addToBatch(rank)
 			if s.attempts == maxAttempts {
 				s.records[rank].blame = StateUndelivered
 			}
@@ -197,18 +204,18 @@ func (s *sequential) endAttempt(now time.Duration, failed bool) {
 }
 
 func (s *sequential) awaitReplies(now time.Duration) *Command {
-	if s.isFlawless() {
+	if s.endIfAllOK() {
 		return nil
 	}
-	b, wanting := s.table, 0
-	b.Watch(statustable.SettledReplies)
+	table, pending := s.table, 0
+	table.Watch(statustable.SettledReplies)
 	for _, rank := range s.ranks {
-		if word := b.Load(rank); !word.Settled() && !word.Lost() {
-			wanting++
+		if word := table.Load(rank); !word.Settled() && !word.Lost() {
+			pending++
 		}
 	}
-	if wanting > 0 && now < s.deadline {
-		return s.wait(wanting, s.deadline)
+	if pending > 0 && now < s.deadline {
+		return s.wait(pending, s.deadline)
 	}
 	s.phase = over
 	return nil

@@ -22,7 +22,8 @@ func (m *Machine) succeeded(word statustable.Word) bool {
 	return word.Answered() && word.Status() == 0
 }
 
-func (m *Machine) stateOf(rec *record, word statustable.Word) State {
+// stateOf returns a rank's state. A reply takes precedence over a loss, and a loss over the machine's own blame.
+func (m *Machine) stateOf(rec *rankRecord, word statustable.Word) State {
 	switch {
 	case rec.entryUnsent():
 		return rec.blame
@@ -41,8 +42,8 @@ func (m *Machine) stateOf(rec *record, word statustable.Word) State {
 func (m *Machine) finish(now time.Duration, succeeded bool) *Command {
 	m.table.Watch(0)
 	m.elapsed = now - m.started
-	if !m.flawless {
-		m.unheard = append(m.unheard, m.targets...)
+	if !m.allOK {
+		m.openRanks = append(m.openRanks, m.targets...)
 	}
 	m.command = Command{Kind: Finish}
 	if succeeded {
@@ -66,9 +67,9 @@ func (m *Machine) finish(now time.Duration, succeeded bool) *Command {
 	return &m.command
 }
 
-// assignBlame gives each open rank its last state, and returns the ranks for the status hook.
+// assignBlame gives each pending rank its final state, and returns the ranks for the status hook.
 func (m *Machine) assignBlame() []int32 {
-	// MindIO names every rank that has not answered, even one that had no chance to.
+	// MindIO names every rank that has not answered, even a rank that had no chance to.
 	nameAll := m.action.Policy == MindIO && m.cause != causeCancelled
 	blamed := []int32{}
 	for i, rank := range m.targets {
@@ -150,12 +151,12 @@ func (m *Machine) report(now time.Duration) *Report {
 			m.words[rank] = m.table.Load(rank)
 		}
 	}
-	// After the words, so that every settled reply has its note.
-	m.notes = append(m.notes, m.table.TakeNotes()...)
-	notes := make(map[int32]*statustable.Note, len(m.notes))
-	for i, note := range m.notes {
-		if word := m.words[note.Rank]; word.Answered() && word.SameReply(note.Word) {
-			notes[note.Rank] = &m.notes[i]
+	// Attachments are taken after the words are read, so that no settled reply lacks its attachment.
+	m.attachments = append(m.attachments, m.table.TakeAttachments()...)
+	attachments := make(map[int32]*statustable.Note, len(m.attachments))
+	for i, attachment := range m.attachments {
+		if word := m.words[attachment.Rank]; word.Answered() && word.SameReply(attachment.Word) {
+			attachments[attachment.Rank] = &m.attachments[i]
 		}
 	}
 
@@ -166,8 +167,8 @@ func (m *Machine) report(now time.Duration) *Report {
 			line.Status = word.Status()
 			line.ReplyTime = min(max(m.table.RepliedAt(rank)-m.started, 0), r.Elapsed)
 		}
-		if note := notes[rank]; note != nil {
-			line.Data, line.ErrorText = note.Data, note.Text
+		if attachment := attachments[rank]; attachment != nil {
+			line.Data, line.ErrorText = attachment.Data, attachment.Text
 		}
 		r.Ranks[i] = line
 	}

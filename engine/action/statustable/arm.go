@@ -1,8 +1,9 @@
 package statustable
 
-// Arm targets ranks with a new action, which awaits both of their events. It reports whether any is lost.
-func (b *Table) Arm(ranks []int32, sn uint16) (anyLost bool) {
-	cells, fresh, seen := b.cells, Word(sn)<<snShift|callbackAwaited|replyAwaited, Word(0)
+// Arm makes these ranks the targets of a new action: their words await a callback and a reply with this sn. It reports
+// whether any of the ranks is lost.
+func (t *Table) Arm(ranks []int32, sn uint16) (anyLost bool) {
+	cells, fresh, seen := t.cells, Word(sn)<<snShift|callbackAwaited|replyAwaited, Word(0)
 	for _, rank := range ranks {
 		for word := &cells[rank].word; ; {
 			old := Word(word.Load())
@@ -16,14 +17,14 @@ func (b *Table) Arm(ranks []int32, sn uint16) (anyLost bool) {
 	return seen&down != 0
 }
 
-// CloseCallback rejects a first callback from now on. Repeats stay welcome.
-func (b *Table) CloseCallback(rank int32) {
-	b.replaceCallback(rank, callbackAwaited, 0)
+// CloseCallback rejects the rank's callbacks from now on, unless it has already had a callback.
+func (t *Table) CloseCallback(rank int32) {
+	t.replaceCallback(rank, callbackAwaited, 0)
 }
 
-// CloseReply rejects a first reply from now on. Repeats stay welcome.
-func (b *Table) CloseReply(rank int32) {
-	b.update(rank, func(w Word) Word {
+// CloseReply rejects the rank's replies from now on, unless it has already replied.
+func (t *Table) CloseReply(rank int32) {
+	t.update(rank, func(w Word) Word {
 		if w&replyMask != replyAwaited {
 			return w
 		}
@@ -31,25 +32,25 @@ func (b *Table) CloseReply(rank int32) {
 	})
 }
 
-// ClearCallback awaits the callback anew.
-func (b *Table) ClearCallback(rank int32) {
-	b.update(rank, func(w Word) Word { return w.with(callbackMask, callbackAwaited) })
+// ClearCallback forgets the rank's callback, so that it awaits a callback again.
+func (t *Table) ClearCallback(rank int32) {
+	t.update(rank, func(w Word) Word { return w.with(callbackMask, callbackAwaited) })
 }
 
-// ClearFailedCallback awaits the callback anew if the last one was a failure.
-func (b *Table) ClearFailedCallback(rank int32) {
-	b.replaceCallback(rank, callbackFailed, callbackAwaited)
+// ClearFailedCallback is ClearCallback, but only if the last callback was a failure.
+func (t *Table) ClearFailedCallback(rank int32) {
+	t.replaceCallback(rank, callbackFailed, callbackAwaited)
 }
 
 // AssumeSent stores a success in place of a callback that has not come.
-func (b *Table) AssumeSent(rank int32) {
-	b.replaceCallback(rank, callbackAwaited, callbackSent)
+func (t *Table) AssumeSent(rank int32) {
+	t.replaceCallback(rank, callbackAwaited, callbackSent)
 }
 
-// ClearReply awaits the reply anew if it is settled with this status. Any other reply is newer than the
-// caller's knowledge, and stays.
-func (b *Table) ClearReply(rank, status int32) {
-	b.update(rank, func(w Word) Word {
+// ClearReply forgets the rank's reply if it is settled with this status, so that the rank awaits a reply again. Any
+// other reply came after the caller last read the word, and stays.
+func (t *Table) ClearReply(rank, status int32) {
+	t.update(rank, func(w Word) Word {
 		if !w.Settled() || w.Status() != status {
 			return w
 		}
@@ -58,12 +59,12 @@ func (b *Table) ClearReply(rank, status int32) {
 }
 
 // TakeLinkChange clears the mark of a link event, and returns the state that the last such event left.
-func (b *Table) TakeLinkChange(rank int32) Link {
-	return Word(b.cells[rank].word.And(uint64(^linkChanged))).Link()
+func (t *Table) TakeLinkChange(rank int32) Link {
+	return Word(t.cells[rank].word.And(uint64(^linkChanged))).Link()
 }
 
-func (b *Table) replaceCallback(rank int32, from, to Word) {
-	b.update(rank, func(w Word) Word {
+func (t *Table) replaceCallback(rank int32, from, to Word) {
+	t.update(rank, func(w Word) Word {
 		if w&callbackMask != from {
 			return w
 		}

@@ -2,32 +2,32 @@ package statustable
 
 import "time"
 
-// This file is the reference for capi/events.h. Change both together.
+// This file is the reference for capi/engine_events.h. Change both together.
 
 // Outcome is what became of an event.
 type Outcome int32
 
 const (
 	First    Outcome = iota // Accepted, and the first of its kind since the rank was cleared.
-	Repeat                  // Accepted in place of an earlier one.
+	Repeat                  // Accepted in place of an earlier event of its kind.
 	Negative                // Rejected: its status or result is below zero.
 	Outside                 // Rejected: its rank is outside the world.
 	Stale                   // Rejected: its rank expects no such event with this sn.
 )
 
-// Callback records what the transport made of a message.
-func (b *Table) Callback(rank int32, sn uint16, result int32) Outcome {
+// Callback records the result of sending a message: zero if it left, and above zero if it could not.
+func (t *Table) Callback(rank int32, sn uint16, result int32) Outcome {
 	if result < 0 {
 		return Negative
 	}
-	if !b.holds(rank) {
+	if !t.inWorld(rank) {
 		return Outside
 	}
 	state, happened := callbackSent, Watch(0)
 	if result > 0 {
 		state, happened = callbackFailed, FailedCallbacks
 	}
-	word := &b.cells[rank].word
+	word := &t.cells[rank].word
 	var old Word
 	for {
 		old = Word(word.Load())
@@ -39,29 +39,29 @@ func (b *Table) Callback(rank int32, sn uint16, result int32) Outcome {
 		}
 	}
 	if !old.AwaitsCallback() {
-		b.announce(rank, happened)
+		t.notify(rank, happened)
 		return Repeat
 	}
-	if old.Unheard() {
+	if old.AwaitsBoth() {
 		happened |= FirstEvents
 	}
 	if result > 0 {
 		happened |= FirstFailures
 	}
-	b.announce(rank, happened|FirstCallbacks)
+	t.notify(rank, happened|FirstCallbacks)
 	return First
 }
 
-// Reply records a rank's answer and returns the word as it left it. After First, the caller runs the reply
-// hook and must then pass that word to Settle.
-func (b *Table) Reply(rank int32, sn uint16, status int32, now time.Duration) (Outcome, Word) {
+// Reply records a rank's answer and returns the rank's new word. After First, the caller runs the reply hook and must
+// then pass that word to Settle.
+func (t *Table) Reply(rank int32, sn uint16, status int32, now time.Duration) (Outcome, Word) {
 	if status < 0 {
 		return Negative, 0
 	}
-	if !b.holds(rank) {
+	if !t.inWorld(rank) {
 		return Outside, 0
 	}
-	cell := &b.cells[rank]
+	cell := &t.cells[rank]
 	var old, next Word
 	for {
 		old = Word(cell.word.Load())
@@ -81,79 +81,80 @@ func (b *Table) Reply(rank int32, sn uint16, status int32, now time.Duration) (O
 		happened = FailedReplies
 	}
 	if old.Answered() {
-		b.announce(rank, happened)
+		t.notify(rank, happened)
 		return Repeat, next
 	}
 	cell.repliedAt.Store(int64(now))
-	if old.Unheard() {
+	if old.AwaitsBoth() {
 		happened |= FirstEvents
 	}
-	b.announce(rank, happened)
+	t.notify(rank, happened)
 	return First, next
 }
 
-// Attach keeps a note. It belongs between Reply and Settle.
-func (b *Table) Attach(note Note) { b.notes.add(note) }
+// Attach stores the attachment of a first reply. Call it between Reply and Settle.
+func (t *Table) Attach(attachment Note) { t.attachments.add(attachment) }
 
 // Settle records that the hook of a first reply has returned.
-func (b *Table) Settle(rank int32, replied Word) {
-	word := &b.cells[rank].word
+func (t *Table) Settle(rank int32, replied Word) {
+	word := &t.cells[rank].word
 	for {
 		old := Word(word.Load())
 		if !old.InHook() || old&epochMask != replied&epochMask {
-			return // A later action has the rank now.
+			return // A later action has armed the rank again.
 		}
 		if word.CompareAndSwap(uint64(old), uint64(old.with(replyMask, replySettled))) {
 			break
 		}
 	}
-	b.announce(rank, SettledReplies)
+	t.notify(rank, SettledReplies)
 }
 
 // DeclareLost marks a rank lost for the running action and for later ones.
-func (b *Table) DeclareLost(rank int32) Outcome {
-	if !b.holds(rank) {
+func (t *Table) DeclareLost(rank int32) Outcome {
+	if !t.inWorld(rank) {
 		return Outside
 	}
-	if Word(b.cells[rank].word.Or(uint64(down|lost)))&down != 0 {
+	if Word(t.cells[rank].word.Or(uint64(down|lost)))&down != 0 {
 		return Repeat
 	}
-	b.ring()
+	t.wake()
 	return First
 }
 
 // DeclareBack undoes DeclareLost for later actions.
-func (b *Table) DeclareBack(rank int32) Outcome {
-	if !b.holds(rank) {
+func (t *Table) DeclareBack(rank int32) Outcome {
+	if !t.inWorld(rank) {
 		return Outside
 	}
-	if Word(b.cells[rank].word.And(uint64(^down)))&down == 0 {
+	if Word(t.cells[rank].word.And(uint64(^down)))&down == 0 {
 		return Repeat
 	}
 	return First
 }
 
-// SetLink records that a rank's link has ended or that it has a new one. Each call is an event, because a new
-// link may replace one whose end was never seen.
-func (b *Table) SetLink(rank int32, link Link) Outcome {
-	if !b.holds(rank) {
+// SetLink records that a rank's link has ended or that it has a new link. Each call is an event, because a new link
+// may replace a link whose end was never seen.
+func (t *Table) SetLink(rank int32, link Link) Outcome {
+	if !t.inWorld(rank) {
 		return Outside
 	}
-	b.update(rank, func(w Word) Word { return w.with(linkMask, Word(link)<<linkShift) | linkChanged })
-	b.ring()
+	t.update(rank, func(w Word) Word { return w.with(linkMask, Word(link)<<linkShift) | linkChanged })
+	t.wake()
 	return First
 }
 
-func (b *Table) holds(rank int32) bool { return rank >= 0 && int(rank) < len(b.cells) }
+func (t *Table) inWorld(rank int32) bool { return rank >= 0 && int(rank) < len(t.cells) }
 
-func (b *Table) announce(rank int32, happened Watch) {
-	watch := Watch(b.signals.watch.Load())
+// notify counts down or wakes the waiter, if it watches for what has happened to this rank.
+func (t *Table) notify(rank int32, happened Watch) {
+	watch := Watch(t.signals.watch.Load())
 	watched := happened & watch
 	if watched == 0 || !watch.covers(rank) {
 		return
 	}
-	last := watched&counted != 0 && b.signals.countdown.Add(-1) == 0
+	last := watched&counted != 0 && t.signals.countdown.Add(-1) == 0
 	if last || watched&^counted != 0 {
-		b.ring()
+		t.wake()
 	}
 }

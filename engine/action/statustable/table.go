@@ -1,8 +1,10 @@
-// Package statustable is where events meet the engine: a status word for each rank, a countdown and a bell. It
-// records and decides nothing.
+// Package statustable records the events of an action: it has a status word for each rank, and a countdown and a futex
+// that wake the thread that runs the action. It makes no decisions; action.Machine does.
 //
-// The C library keeps a board in C memory and records events on it with a twin of events.go. That is the only
-// reason why this package can be imported. It may change in any release; use package action.
+// The C library keeps a table in C memory, and records events in it with a twin of events.go. That is the only reason
+// why this package is not internal. Use package action instead.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 package statustable
 
 import (
@@ -11,14 +13,14 @@ import (
 	"unsafe"
 )
 
-// Cell is one rank's part of a board.
+// Cell is one rank's part of a table. The C library's rc_cell has the same layout.
 type Cell struct {
 	word atomic.Uint64
 	// repliedAt is written once for each first reply, before the word is settled.
 	repliedAt atomic.Int64
 }
 
-// Note is what a rank attached to its first reply.
+// Note is the data and error text that a rank attached to its first reply.
 type Note struct {
 	Rank int32
 	Word Word // The rank's word as that reply left it.
@@ -26,44 +28,48 @@ type Note struct {
 	Text string
 }
 
-// Table is safe for concurrent use, with one waiter at a time.
+// Table holds the status words of all ranks. Any number of threads may record events in it. One thread at a time, the
+// waiter, arms and clears words and waits for them.
+//
+// An event changes its rank's word before it counts down or wakes the waiter, and a rejected event changes nothing. So
+// a waiter that reads the words after a wake-up sees the event that caused it.
 type Table struct {
 	cells   []Cell
 	signals *Signals
-	wake    chan struct{} // Nil in a view, whose waiter sleeps on the bell itself.
+	woken   chan struct{} // Nil in a table from View, whose waiter sleeps on the futex.
 
-	notes     noteList
-	takeNotes func() []Note
+	attachments     attachmentList
+	takeAttachments func() []Note
 }
 
-// New makes a board in Go memory.
+// New makes a table in Go memory.
 func New(world int) *Table {
-	b := &Table{cells: make([]Cell, world), signals: new(Signals), wake: make(chan struct{}, 1)}
-	b.takeNotes = b.notes.take
-	return b
+	t := &Table{cells: make([]Cell, world), signals: new(Signals), woken: make(chan struct{}, 1)}
+	t.takeAttachments = t.attachments.take
+	return t
 }
 
-// View makes a board over memory that someone else owns and records events in.
-func View(signals, cells unsafe.Pointer, world int, takeNotes func() []Note) *Table {
+// View makes a table over memory that the C library owns and records events in.
+func View(signals, cells unsafe.Pointer, world int, takeAttachments func() []Note) *Table {
 	return &Table{
-		cells:     unsafe.Slice((*Cell)(cells), world),
-		signals:   (*Signals)(signals),
-		takeNotes: takeNotes,
+		cells:           unsafe.Slice((*Cell)(cells), world),
+		signals:         (*Signals)(signals),
+		takeAttachments: takeAttachments,
 	}
 }
 
 // World is the number of ranks.
-func (b *Table) World() int { return len(b.cells) }
+func (t *Table) World() int { return len(t.cells) }
 
 // Load reads a rank's word.
-func (b *Table) Load(rank int32) Word { return Word(b.cells[rank].word.Load()) }
+func (t *Table) Load(rank int32) Word { return Word(t.cells[rank].word.Load()) }
 
-// CopyIfAllOK copies the words of these ranks to their places in a slice, for as long as each was sent to,
-// has settled with status 0 and is not lost. It reports whether all have.
-func (b *Table) CopyIfAllOK(byRank []Word, ranks []int32) bool {
-	cells := b.cells
+// CopyIfAllOK reports whether each of these ranks was sent to, has a settled reply with status 0 and is not lost. If
+// so, it has copied their words into byRank; otherwise it may have copied some.
+func (t *Table) CopyIfAllOK(byRank []Word, ranks []int32) bool {
+	cells := t.cells
 	byRank = byRank[:len(cells)]
-	// Backwards, because the last to be offered is the likeliest to be wanting.
+	// The loop runs backwards, because the rank that was offered last is the likeliest to be pending.
 	for i := len(ranks) - 1; i >= 0; i-- {
 		rank := ranks[i]
 		word := Word(cells[rank].word.Load())
@@ -76,16 +82,16 @@ func (b *Table) CopyIfAllOK(byRank []Word, ranks []int32) bool {
 }
 
 // RepliedAt is when a settled rank's first reply came.
-func (b *Table) RepliedAt(rank int32) time.Duration {
-	return time.Duration(b.cells[rank].repliedAt.Load())
+func (t *Table) RepliedAt(rank int32) time.Duration {
+	return time.Duration(t.cells[rank].repliedAt.Load())
 }
 
-// TakeNotes returns the notes that have come since it was last called.
-func (b *Table) TakeNotes() []Note { return b.takeNotes() }
+// TakeAttachments returns the attachments that have come since it was last called.
+func (t *Table) TakeAttachments() []Note { return t.takeAttachments() }
 
 // update applies change to a rank's word atomically.
-func (b *Table) update(rank int32, change func(Word) Word) {
-	word := &b.cells[rank].word
+func (t *Table) update(rank int32, change func(Word) Word) {
+	word := &t.cells[rank].word
 	for {
 		old := word.Load()
 		if next := uint64(change(Word(old))); next == old || word.CompareAndSwap(old, next) {

@@ -1,7 +1,8 @@
 package statustable
 
-// Word is all that events know of one rank. It changes only by compare-and-swap, so one load is a consistent
-// view. The zero Word is a rank that no action has targeted, and it rejects every event.
+// Word is the status word of one rank, in which all its events are recorded. It only changes atomically, so one
+// load is a consistent view. The zero Word is a rank that no action has targeted, and rejects callbacks and
+// replies.
 //
 //	bits  0-30  status of the last reply
 //	     31-46  sn of the last action that targeted the rank
@@ -13,8 +14,8 @@ package statustable
 //	     55     the link has changed since the rank was armed or the waiter last looked
 //	     56-63  epoch
 //
-// The epoch rises each time the reply is awaited anew. It keeps a hook that outlives its action from settling
-// a later reply, unless it outlives a multiple of 256 of them.
+// The epoch rises each time the rank starts to await a reply. It keeps a hook that outlives its action from settling
+// a later reply, unless the epoch has meanwhile risen by a multiple of 256.
 type Word uint64
 
 const (
@@ -76,8 +77,8 @@ func (w Word) InHook() bool { return w&replyMask == replyInHook }
 // Settled reports that a reply has come and its hook has returned.
 func (w Word) Settled() bool { return w&replyMask == replySettled }
 
-// Unheard reports that neither event has come.
-func (w Word) Unheard() bool { return w&(callbackMask|replyMask) == callbackAwaited|replyAwaited }
+// AwaitsBoth reports that neither the callback nor the reply has come.
+func (w Word) AwaitsBoth() bool { return w&(callbackMask|replyMask) == callbackAwaited|replyAwaited }
 
 // Lost reports that the rank was declared lost before or during its last action.
 func (w Word) Lost() bool { return w&lost != 0 }
@@ -88,7 +89,7 @@ func (w Word) Link() Link { return Link(w & linkMask >> linkShift) }
 // LinkChanged reports that the link has had an event in this action that the waiter has not taken.
 func (w Word) LinkChanged() bool { return w&linkChanged != 0 }
 
-// Status is that of the last reply, if the rank has answered.
+// Status is the status of the last reply, if the rank has answered.
 func (w Word) Status() int32 { return int32(w & statusMask) }
 
 // SameReply reports that two answered words of one rank hold the same status from the same round.

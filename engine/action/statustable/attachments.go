@@ -1,0 +1,24 @@
+package statustable
+
+import "sync"
+
+// attachmentList holds attachments from the reply that brings them until a report takes them. Only first replies add
+// to it, so repeats cannot make it grow.
+type attachmentList struct {
+	mu    sync.Mutex
+	items []Note
+}
+
+func (l *attachmentList) add(attachment Note) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.items = append(l.items, attachment)
+}
+
+func (l *attachmentList) take() []Note {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	attachments := l.items
+	l.items = nil
+	return attachments
+}
