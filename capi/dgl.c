@@ -1,8 +1,8 @@
 /* The public calls of DGL's sender and receiver. Go reads and checks their structs. */
 #include "_cgo_export.h"
-#include "report.h"
+#include "core_structs.h"
+#include "engine_report.h"
 #include "service.h"
-#include "structs.h"
 
 #define USE_SENDER(handle, error) RC_USE_SERVICE(handle, RC_DGL_SENDER, error)
 #define USE_RECEIVER(handle, error) RC_USE_SERVICE(handle, RC_DGL_RECEIVER, error)

@@ -2,7 +2,7 @@
 #include "engine.h"
 
 #include "_cgo_export.h"
-#include "structs.h"
+#include "core_structs.h"
 
 static rankcall_code out_of_memory(rankcall_error *error) {
     return rc_fail(error, RANKCALL_ERR_RESOURCE, "out of memory");

@@ -4,8 +4,8 @@
 
 #include <pthread.h>
 
-#include "handle.h"
-#include "log.h"
+#include "core_handle.h"
+#include "core_log.h"
 
 #pragma GCC visibility push(hidden)
 

@@ -2,13 +2,13 @@
 //
 // The public functions are written in C, against the headers in include/. They check handles and pointers,
 // record events, and call the host's hooks. For each decision they call a Go function named rc_go_*, always
-// through RC_GO (guard.h). Go never calls the host, and waits happen in C.
+// through RC_GO (core_guard.h). Go never calls the host, and waits happen in C.
 package main
 
 /*
 #cgo CFLAGS: -I${SRCDIR}/../include -std=gnu11 -D_GNU_SOURCE -fexceptions -fno-plt
 #cgo LDFLAGS: -Wl,--wrap=sigaction
-#include "bridge.h"
+#include "core_bridge.h"
 */
 import "C"
 

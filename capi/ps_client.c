@@ -1,8 +1,8 @@
 /* The public calls of a parameter server's client. Go reads and checks their structs. */
 #include "_cgo_export.h"
-#include "future.h"
-#include "report.h"
-#include "structs.h"
+#include "core_structs.h"
+#include "engine_report.h"
+#include "transport_future.h"
 
 #define USE_CLIENT(handle, error) RC_USE_SERVICE(handle, RC_PS_CLIENT, error)
 

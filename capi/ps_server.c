@@ -1,8 +1,8 @@
 /* The parameter server's public calls. Go reads and checks their structs. */
 #include "_cgo_export.h"
-#include "future.h"
-#include "report.h"
-#include "structs.h"
+#include "core_structs.h"
+#include "engine_report.h"
+#include "transport_future.h"
 
 rankcall_code rankcall_ps_server_create(const rankcall_ps_server_config *config, rankcall_ps_server **server,
                                         rankcall_error *error) {

@@ -1,6 +1,6 @@
 package main
 
-// #include "bridge.h"
+// #include "core_bridge.h"
 import "C"
 
 import (

@@ -1,7 +1,7 @@
 /* The RPC server's public calls. Go reads and checks their structs. */
 #include "_cgo_export.h"
-#include "future.h"
-#include "structs.h"
+#include "core_structs.h"
+#include "transport_future.h"
 
 #define USE_RPC(handle, error) RC_USE_SERVICE(handle, RC_RPC, error)
 

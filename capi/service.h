@@ -6,8 +6,8 @@
 #ifndef RC_SERVICE_H
 #define RC_SERVICE_H
 
-#include "handle.h"
-#include "log.h"
+#include "core_handle.h"
+#include "core_log.h"
 
 #pragma GCC visibility push(hidden)
 

@@ -32,7 +32,7 @@ function(add_spinner path objects)
     VERBATIM)
 endfunction()
 
-add_library(guest_guard OBJECT ${PROJECT_SOURCE_DIR}/capi/guard.c)
+add_library(guest_guard OBJECT ${PROJECT_SOURCE_DIR}/capi/core_guard.c)
 set_target_properties(guest_guard PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_options(guest_guard PRIVATE -D_GNU_SOURCE -fno-sanitize=address)
 target_link_libraries(guest_guard PRIVATE rankcall_headers)

@@ -1,0 +1,175 @@
+package main
+
+// #include "core_bridge.h"
+import "C"
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"runtime/cgo"
+	"sync"
+
+	"rankcall/engine/action"
+	"rankcall/engine/control"
+)
+
+// controller is the Go half of a rankcall_controller.
+type controller struct {
+	service
+	control *control.Controller
+	// drained tells watchEvents that the controller's queue has been found empty.
+	drained chan struct{}
+	// looking makes one step of a look at the queue and the update of hasItems.
+	looking sync.Mutex
+
+	beginning sync.Mutex // Guards begun. It is taken before the service's lock and the controller's.
+	begun     *task      // The action that awaits rankcall_controller_finish.
+}
+
+func controllerOf(object C.rc_object) *controller { return cgo.Handle(object).Value().(*controller) }
+
+//export rc_go_controller_create
+func rc_go_controller_create(in *C.rankcall_controller_config, bells *C.rc_bells, out *C.rc_object,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() (err error) {
+		var r reader
+		config := control.ControllerConfig{
+			Listen:           C.GoString(in.listen),
+			StatusListen:     C.GoString(in.status_listen),
+			WorldSize:        int(in.world_size),
+			Job:              C.GoString(in.job),
+			TLS:              r.tls(in.tls),
+			Insecure:         in.insecure != 0,
+			Policy:           action.Policy(in.policy),
+			Timeout:          milliseconds(in.timeout_ms),
+			Grace:            milliseconds(in.grace_ms),
+			HeartbeatTimeout: milliseconds(in.heartbeat_timeout_ms),
+			ProgressLimit:    milliseconds(in.progress_limit_ms),
+		}
+		c := &controller{drained: make(chan struct{}, 1)}
+		config.Logger, err = c.start(bells, in.log_sink, in.log_level)
+		if err = cmp.Or(r.err, err); err != nil {
+			return err
+		}
+		if c.control, err = control.NewController(config); err != nil {
+			c.detach()
+			return err
+		}
+		c.closer = c
+		go c.watchEvents()
+		*out = C.rc_object(cgo.NewHandle(c))
+		return nil
+	})
+}
+
+// watchEvents wakes C when an event comes. It takes none: they stay in the controller's bounded queue.
+func (c *controller) watchEvents() {
+	for c.control.WaitForEvent(context.Background()) == nil {
+		c.lookAtEvents()
+		<-c.drained
+	}
+}
+
+func (c *controller) Close() error {
+	defer c.lookAtEvents() // A closed controller has none, which ends watchEvents.
+	return c.control.Close()
+}
+
+func (c *controller) lookAtEvents() {
+	c.looking.Lock()
+	defer c.looking.Unlock()
+	if c.control.WaitForEvent(noTime) == nil {
+		c.update(func() { c.hasItems = true })
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.hasItems = false
+	c.refreshFD()
+	select {
+	case c.drained <- struct{}{}:
+	default:
+	}
+}
+
+func (c *controller) takeEvent() (control.Event, bool) {
+	event, err := c.control.NextEvent(noTime)
+	c.lookAtEvents()
+	return event, err == nil
+}
+
+//export rc_go_controller_next_event
+func rc_go_controller_next_event(object C.rc_object, wait *C.rc_wait, out *C.rankcall_event, ranks *C.rc_ranks,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() error {
+		c := controllerOf(object)
+		return c.pull(wait, func() (bool, error) {
+			event, taken := c.takeEvent()
+			out.kind, out.rank, out.step = C.int32_t(event.Kind), C.int32_t(event.Rank), C.int64_t(event.Step)
+			out.count = C.size_t(event.Count + len(event.Ranks))
+			putCut(out.text[:], event.Text)
+			putRanks(ranks, event.Ranks)
+			return taken, nil
+		})
+	})
+}
+
+//export rc_go_controller_wait_for_world
+func rc_go_controller_wait_for_world(object C.rc_object, wait *C.rc_wait, missing *C.rc_ranks,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() error {
+		c := controllerOf(object)
+		_, err := c.await(wait, onGoroutine(c.control.WaitForWorld))
+		if lack, ok := errors.AsType[*control.MissingError](err); ok {
+			putRanks(missing, lack.Ranks)
+		}
+		return err
+	})
+}
+
+//export rc_go_controller_wait_for_command
+func rc_go_controller_wait_for_command(object C.rc_object, wait *C.rc_wait, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error {
+		c := controllerOf(object)
+		_, err := c.await(wait, onGoroutine(c.control.WaitForCommand))
+		return err
+	})
+}
+
+//export rc_go_controller_report
+func rc_go_controller_report(object C.rc_object, out *C.rc_object, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error {
+		report := controllerOf(object).control.Report()
+		if report == nil {
+			return fmt.Errorf("%w: the controller has run no action", action.ErrState)
+		}
+		*out = C.rc_object(cgo.NewHandle(report))
+		return nil
+	})
+}
+
+//export rc_go_controller_text
+func rc_go_controller_text(object C.rc_object, which C.int, out *C.rc_buffer,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() (err error) {
+		var text []byte
+		switch c := controllerOf(object).control; which {
+		case C.RC_ADDRESS:
+			text = []byte(c.Address())
+		case C.RC_STATUS_ADDRESS:
+			text = []byte(c.StatusAddress())
+		case C.RC_STATUS_JSON:
+			text, err = json.Marshal(c.Status())
+		case C.RC_RECENT_JSON:
+			text, err = json.Marshal(c.Recent())
+		}
+		return cmp.Or(err, putWhole(out, append(text, 0)))
+	})
+}

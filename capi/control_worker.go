@@ -1,0 +1,166 @@
+package main
+
+// #include "core_bridge.h"
+import "C"
+
+import (
+	"cmp"
+	"runtime/cgo"
+	"unsafe"
+
+	"rankcall/engine/control"
+)
+
+// worker is the Go half of a rankcall_worker. Its one receiver queues actions for C.
+type worker struct {
+	service
+	control *control.Worker
+
+	// Guarded by the service's lock. The worker bounds how many actions await a reply, and so these too.
+	requests loans[control.Request]
+	stopped  bool
+}
+
+func workerOf(object C.rc_object) *worker { return cgo.Handle(object).Value().(*worker) }
+
+//export rc_go_worker_create
+func rc_go_worker_create(in *C.rankcall_worker_config, bells *C.rc_bells, out *C.rc_object,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() (err error) {
+		var r reader
+		config := control.WorkerConfig{
+			Connect:  C.GoString(in.connect),
+			Rank:     int32(in.rank),
+			Job:      C.GoString(in.job),
+			TLS:      r.tls(in.tls),
+			Insecure: in.insecure != 0,
+			Replicas: r.replicas(in.replicas),
+		}
+		w := new(worker)
+		config.Logger, err = w.start(bells, in.log_sink, in.log_level)
+		if err = cmp.Or(r.err, err); err != nil {
+			return err
+		}
+		if w.control, err = control.NewWorker(config); err != nil {
+			return err
+		}
+		w.closer = w
+		go func() {
+			<-w.control.Done()
+			w.update(func() { w.stopped, w.hasItems = true, true })
+		}()
+		*out = C.rc_object(cgo.NewHandle(w))
+		return nil
+	})
+}
+
+func (w *worker) Close() error {
+	w.update(w.requests.unpinAll)
+	return w.control.Close()
+}
+
+func (w *worker) receive(asked control.Request) {
+	w.update(func() {
+		w.requests.queue(asked)
+		w.hasItems = true
+	})
+}
+
+//export rc_go_worker_handle
+func rc_go_worker_handle(object C.rc_object, name *C.char, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error {
+		w := workerOf(object)
+		if name == nil {
+			w.control.ReceiveOthers(w.receive)
+			return nil
+		}
+		return w.control.Receive(C.GoString(name), w.receive)
+	})
+}
+
+//export rc_go_worker_start
+func rc_go_worker_start(object C.rc_object, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error { return workerOf(object).control.Start() })
+}
+
+//export rc_go_worker_wait_joined
+func rc_go_worker_wait_joined(object C.rc_object, wait *C.rc_wait, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error {
+		w := workerOf(object)
+		_, err := w.await(wait, onGoroutine(w.control.WaitJoined))
+		return err
+	})
+}
+
+//export rc_go_worker_next_request
+func rc_go_worker_next_request(object C.rc_object, wait *C.rc_wait, out *C.rankcall_request,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() error {
+		w := workerOf(object)
+		return w.pull(wait, func() (bool, error) { return w.take(out), w.control.Err() })
+	})
+}
+
+// take hands the oldest queued request to C, if there is one and the worker has not stopped.
+func (w *worker) take(out *C.rankcall_request) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.requests.waiting() || w.stopped {
+		return false
+	}
+	l := w.requests.next()
+	w.hasItems = w.requests.waiting()
+	w.refreshFD()
+
+	r := &l.item
+	out.id, out.name, out.call_id = l.id, lendText(&l.lent, r.Name), lendText(&l.lent, r.CallID)
+	out.payload, out.payload_size = lend(&l.lent, r.Payload), C.size_t(len(r.Payload))
+	if r.MindIO != nil {
+		out.mindio = lendMindIORequest(&l.lent, r.MindIO)
+	}
+	return true
+}
+
+//export rc_go_worker_reply
+func rc_go_worker_reply(object C.rc_object, id C.uint64_t, status C.int32_t, data unsafe.Pointer, size C.size_t,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() error {
+		var in reader
+		bytes := array(&in, (*byte)(data), size, C.RANKCALL_MAX_PAYLOAD, "the data")
+		if status < 0 {
+			in.fail(badArgument("the status is negative: %d", status))
+		}
+		if in.err != nil {
+			return in.err
+		}
+		w := workerOf(object)
+		w.mu.Lock()
+		l := w.requests.takeBack(id)
+		w.mu.Unlock()
+		if l == nil {
+			return badArgument("request %d is not awaiting a reply", id)
+		}
+		var err error
+		if status > 0 {
+			err = &control.StatusError{Status: int32(status), Text: string(bytes)}
+		}
+		w.control.Reply(l.item, bytes, err)
+		l.lent.Unpin()
+		return nil
+	})
+}
+
+//export rc_go_worker_set_progress
+func rc_go_worker_set_progress(object C.rc_object, step C.int64_t, phase *C.char,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return answer(failure, func() error { return workerOf(object).control.SetProgress(int64(step), C.GoString(phase)) })
+}
+
+//export rc_go_worker_raise_fault
+func rc_go_worker_raise_fault(object C.rc_object, text *C.char, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error { return workerOf(object).control.RaiseFault(C.GoString(text)) })
+}

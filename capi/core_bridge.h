@@ -1,0 +1,145 @@
+/* What the C and Go halves of the library pass each other. None of it is public. */
+#ifndef RC_CORE_BRIDGE_H
+#define RC_CORE_BRIDGE_H
+
+#include <stdbool.h>
+#include <stdlib.h>
+
+#include "engine_status_table.h"
+#include "rankcall.h"
+#include "struct_sizes.h"
+
+/* A Go object: a runtime/cgo.Handle. */
+typedef uintptr_t rc_object;
+
+/* A caller's buffer. */
+typedef struct rc_buffer {
+    void *data;
+    size_t capacity;
+    size_t size_needed;
+} rc_buffer;
+
+/* A caller's array, for as many of `count` ranks as fit. */
+typedef struct rc_ranks {
+    int32_t *ranks;
+    size_t capacity;
+    size_t count;
+} rc_ranks;
+
+typedef struct rc_log_line {
+    bool taken; /* There was a line. */
+    bool more;  /* And there is another. */
+    int32_t level;
+    char text[4096];
+} rc_log_line;
+
+/* Mirrors action.CommandKind. */
+enum { RC_SEND = 1, RC_WAIT = 2, RC_FINISH = 3 };
+
+/* One exchange between the loop in engine_process.c and the machine. Its pointers are to pinned Go memory,
+ * and hold until the next. */
+typedef struct rc_step {
+    /* To Go. */
+    const rankcall_action *begin; /* Not NULL in an action's first step. */
+    int64_t now_ns;
+    bool refused;
+    bool cancelled;
+
+    /* To C. */
+    bool log_pending;
+    int32_t command;
+    size_t group;                     /* SEND */
+    uint32_t refusals;                /* SEND */
+    const rankcall_context *contexts; /* SEND */
+    int32_t *ranks;                   /* SEND; FINISH, for the status hook */
+    size_t count;                     /* Of ranks. */
+    int64_t until_ns;                 /* WAIT */
+    rankcall_code verdict;            /* FINISH */
+} rc_step;
+
+/* What a service's waits sleep on. Log lines have a bell of their own, so that their thread is not woken for
+ * every action. */
+typedef struct rc_bells {
+    uint32_t work;
+    uint32_t log;
+} rc_bells;
+
+/* One wait of a service. C shows it to Go again and again, and sleeps in between. */
+typedef struct rc_wait {
+    /* C's own. */
+    int64_t until_ns;
+    uint32_t *bell;
+    uint32_t cancels;
+    uint32_t rings;
+
+    /* To Go. */
+    bool cancelled;
+    bool expired;
+    rc_bells *future_bells; /* Not NULL if the work is to have a future in place of this wait. */
+    int64_t future_timeout_ms;
+
+    /* To C. */
+    rc_object future;
+    bool again;
+    bool log_pending;
+
+    rc_object task; /* Go's own. */
+} rc_wait;
+
+/* The texts of a controller that go into a caller's buffer. */
+enum { RC_ADDRESS, RC_STATUS_ADDRESS, RC_STATUS_JSON, RC_RECENT_JSON };
+
+/* One receive of a DGL receiver: a frame, or with `message` set a whole message. */
+typedef struct rc_dgl_receive {
+    int32_t from;
+    int32_t sender;
+    void *data;
+    size_t size;
+    rankcall_dgl_message *message;
+} rc_dgl_receive;
+
+/* The work of a parameter server's client. */
+typedef enum rc_ps_op {
+    RC_PS_PULL_DENSE,
+    RC_PS_PUSH_DENSE,
+    RC_PS_PUSH_DENSE_PARAM,
+    RC_PS_PULL_SPARSE,
+    RC_PS_PUSH_SPARSE,
+    RC_PS_PUSH_SPARSE_PARTIAL,
+    RC_PS_PUSH_SPARSE_PARAM,
+    RC_PS_PULL_GEO_PARAM,
+    RC_PS_PUSH_GLOBAL_STEP,
+    RC_PS_FLUSH,
+    RC_PS_FINALIZE,
+    RC_PS_BARRIER,
+    RC_PS_SHRINK,
+    RC_PS_SAVE,
+    RC_PS_LOAD,
+    RC_PS_CLEAR,
+    RC_PS_RECV_AND_SAVE_TABLE,
+    RC_PS_TABLE_STAT,
+    RC_PS_START_PROFILER,
+    RC_PS_STOP_PROFILER,
+    RC_PS_STOP_SERVER,
+    RC_PS_SEND_TO_CLIENT
+} rc_ps_op;
+
+/* An op, with those of these arguments that it has. */
+typedef struct rc_ps_work {
+    rc_ps_op op;
+    uint32_t table;
+    int32_t peer;   /* A server or a client. */
+    int64_t number; /* Steps, a mode or a type. */
+    const char *path;
+    const void *items; /* Regions or bytes. */
+    size_t count;
+    const rankcall_ps_rows *rows;
+} rc_ps_work;
+
+/* In core_sockets.c. Call it once, before the first socket is opened. */
+void rc_sockets_close_in_children(uint64_t *bitmap, size_t words);
+
+/* The parts of a report that go into a caller's buffer. */
+enum { RC_REPORT_TEXT, RC_REPORT_JSON, RC_REPORT_ID, RC_RANK_DATA, RC_RANK_ERROR };
+
+#endif

@@ -1,0 +1,106 @@
+/* Handles: numbers that name the library's objects, and are safe to use while another thread closes them.
+ *
+ * A call pins a handle by writing it into its thread's own record and then checking that it is still open. A
+ * closer shuts the handle and then waits until no record holds it. One side must put a memory barrier between
+ * its write and its read. Events are many and closings few, so the closer has the kernel run the barrier on
+ * every thread (membarrier), and an event's pin costs no atomic instruction.
+ */
+#ifndef RC_CORE_HANDLE_H
+#define RC_CORE_HANDLE_H
+
+#include <stdatomic.h>
+
+#include "core_guard.h"
+
+#pragma GCC visibility push(hidden)
+
+typedef enum rc_kind {
+    RC_ENGINE = 1,
+    RC_REPORT,
+    RC_CONTROLLER,
+    RC_WORKER,
+    RC_DGL_SENDER,
+    RC_DGL_RECEIVER,
+    RC_FUTURE,
+    RC_BUS,
+    RC_RPC,
+    RC_PS_CLIENT,
+    RC_PS_SERVER
+} rc_kind;
+
+/* A handle is, from the top: 8 bits of kind, 40 that count the handles ever opened, and 16 of slot. */
+enum { RC_SLOTS = 1 << 16, RC_KIND_SHIFT = 56 };
+
+typedef struct rc_slot {
+    _Atomic uintptr_t handle; /* 0 unless open. */
+    void *object;             /* While the slot is free, the next free slot. */
+} rc_slot;
+
+extern rc_slot rc_slots[RC_SLOTS];
+
+/* The place in a thread's record that holds a handle for one call. NULL if the handle could not be pinned. */
+typedef _Atomic uintptr_t *rc_pin;
+
+/* This thread's first place; NULL before its first call, and always where the kernel has no membarrier. */
+extern _Thread_local rc_pin rc_first_pin __attribute__((tls_model("initial-exec")));
+
+static inline void rc_handle_unpin(rc_pin *pin) {
+    if (*pin != NULL) {
+        atomic_store_explicit(*pin, 0, memory_order_release);
+    }
+}
+
+/* Pins with a barrier of its own, or says why it cannot. */
+rankcall_code rc_handle_pin_slowly(rc_pin *pin, const void *handle, rc_kind kind, rankcall_error *error);
+
+/* Pins an engine, or gives NULL. It tries two places: an event may come from within the send function. */
+static inline rc_pin rc_handle_pin_quickly(const void *handle, rc_kind kind) {
+    uintptr_t number = (uintptr_t)handle;
+    rc_pin pin = rc_first_pin;
+    if (kind != RC_ENGINE || pin == NULL || rc_guard_forked || number >> RC_KIND_SHIFT != kind) {
+        return NULL;
+    }
+    if (atomic_load_explicit(pin, memory_order_relaxed) != 0 &&
+        atomic_load_explicit(++pin, memory_order_relaxed) != 0) {
+        return NULL;
+    }
+    atomic_store_explicit(pin, number, memory_order_relaxed);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (atomic_load_explicit(&rc_slots[number % RC_SLOTS].handle, memory_order_acquire) != number) {
+        rc_handle_unpin(&pin);
+        return NULL;
+    }
+    return pin;
+}
+
+/* Declares `pin`, which holds the handle until the scope ends, by an exception from the host's code too; or
+ * returns the error. */
+#define RC_PIN(handle, kind, error)                                                                          \
+    __attribute__((cleanup(rc_handle_unpin))) rc_pin pin = rc_handle_pin_quickly(handle, kind);              \
+    if (__builtin_expect(pin == NULL, false)) {                                                              \
+        rc_pin slow_pin;                                                                                     \
+        RC_TRY(rc_handle_pin_slowly(&slow_pin, handle, kind, error));                                        \
+        pin = slow_pin;                                                                                      \
+    }
+
+/* The object of a pinned handle. */
+static inline void *rc_handle_object(const void *handle) {
+    return rc_slots[(uintptr_t)handle % RC_SLOTS].object;
+}
+
+rankcall_code rc_handle_open(rc_kind kind, void *object, void **handle, rankcall_error *error);
+
+/* Whether no other call has the handle pinned. One that pins it later sees all that the caller has written.
+ */
+bool rc_handle_alone(rc_pin pin);
+
+/* Turns new calls away. It fails if another thread closed the handle first, or if this thread is within
+ * another call on it. On success the caller ends what the calls in progress wait for, then retires it. */
+rankcall_code rc_handle_close(rc_pin pin, rankcall_error *error);
+
+/* Waits for the other calls to return. The object is then the caller's to free. */
+void rc_handle_retire(rc_pin pin);
+
+#pragma GCC visibility pop
+
+#endif

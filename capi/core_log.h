@@ -1,0 +1,19 @@
+/* Takes the lines that Go has queued to the host's sink. */
+#ifndef RC_CORE_LOG_H
+#define RC_CORE_LOG_H
+
+#include "core_bridge.h"
+
+#pragma GCC visibility push(hidden)
+
+typedef struct rc_sink {
+    rankcall_log_sink write;
+    void *user;
+} rc_sink;
+
+/* `owner` is the Go half of an engine, a controller or a worker that was given this sink. */
+void rc_log_drain(rc_object owner, const rc_sink *sink);
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,138 @@
+package main
+
+// #include "core_structs.h"
+// #cgo noescape rc_check_structs
+// #cgo nocallback rc_check_structs
+import "C"
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+	"unsafe"
+
+	"rankcall/engine/action"
+	"rankcall/engine/mtls"
+)
+
+// reader copies a caller's structs into Go, and keeps the first fault that it finds in them. After one, all
+// that it reads is empty.
+type reader struct{ err error }
+
+func (r *reader) fail(err error) { r.err = cmp.Or(r.err, err) }
+
+// array checks a pointer and a count, and lends the entries.
+func array[T any](r *reader, first *T, count C.size_t, limit int, name string) []T {
+	switch {
+	case count > C.size_t(limit):
+		r.fail(badArgument("%s has %d entries, and the limit is %d", name, count, limit))
+	case first == nil && count > 0:
+		r.fail(badArgument("%s is NULL but not empty", name))
+	}
+	if r.err != nil {
+		return nil
+	}
+	return unsafe.Slice(first, count)
+}
+
+// structs converts an array of structs that begin with their size. The copy that convert is given is reused for the
+// next entry.
+func structs[T, R any](r *reader, first *T, count C.size_t, name string, firstSize C.size_t, convert func(*T) R) (all []R) {
+	if len(array(r, first, count, action.MaxListed, name)) == 0 {
+		return nil
+	}
+	var failure C.rankcall_error
+	cName := append([]byte(name), 0)
+	known, cText := C.size_t(unsafe.Sizeof(*first)), (*C.char)(unsafe.Pointer(&cName[0]))
+	if C.rc_check_structs(unsafe.Pointer(first), count, firstSize, known, cText, &failure) != C.RANKCALL_OK {
+		r.fail(explained{action.ErrArgument, C.GoString(&failure.message[0])})
+	}
+	var entry T
+	for i := 0; i < int(count) && r.err == nil; i++ {
+		entry = element(first, i)
+		all = append(all, convert(&entry))
+	}
+	return all
+}
+
+// optional converts one such struct, which may be NULL.
+func optional[T, R any](r *reader, pointer *T, name string, firstSize C.size_t, convert func(*T) *R) *R {
+	if pointer == nil {
+		return nil
+	}
+	return cmp.Or(structs(r, pointer, 1, name, firstSize, convert)...)
+}
+
+// explained is an error of a known kind whose message is already whole.
+type explained struct {
+	kind    error
+	message string
+}
+
+func (e explained) Error() string { return e.message }
+func (e explained) Unwrap() error { return e.kind }
+
+// element copies an entry of a checked array, whose structs may be shorter or longer than this library's. What the
+// entry lacks is zero.
+func element[T any](first *T, index int) (entry T) {
+	size := uintptr(*(*C.size_t)(unsafe.Pointer(first)))
+	source := unsafe.Add(unsafe.Pointer(first), size*uintptr(index))
+	if size >= unsafe.Sizeof(entry) {
+		return *(*T)(source)
+	}
+	copy(unsafe.Slice((*byte)(unsafe.Pointer(&entry)), size), unsafe.Slice((*byte)(source), size))
+	return entry
+}
+
+// milliseconds keeps a number that is out of range out of range, where multiplying might wrap it.
+func milliseconds(ms C.int64_t) time.Duration {
+	return time.Duration(min(max(ms, -1), C.RANKCALL_MAX_LIMIT_MS+1)) * time.Millisecond
+}
+
+func (r *reader) ranks(first *C.int32_t, count C.size_t) []int32 {
+	return slices.Clone(array(r, (*int32)(first), count, action.MaxListed, "ranks"))
+}
+
+func (r *reader) bytes(data unsafe.Pointer, size C.size_t, name string) []byte {
+	return slices.Clone(array(r, (*byte)(data), size, C.RANKCALL_MAX_PAYLOAD, name))
+}
+
+// borrow points into the caller's memory.
+func (r *reader) borrow(data unsafe.Pointer, size C.size_t, name string) []byte {
+	return array(r, (*byte)(data), size, 1<<47, name)
+}
+
+func (r *reader) texts(first **C.char, count C.size_t, limit int, name string) (texts []string) {
+	for _, text := range array(r, first, count, limit, name) {
+		if text == nil {
+			r.fail(badArgument("one of %s is NULL", name))
+		}
+		texts = append(texts, C.GoString(text))
+	}
+	return texts
+}
+
+func (r *reader) tls(pointer *C.rankcall_tls) *mtls.Config {
+	const maxFiles = 1024
+	return optional(r, pointer, "rankcall_tls", C.RC_FIRST_SIZE_rankcall_tls, func(t *C.rankcall_tls) *mtls.Config {
+		files := &mtls.Config{
+			CertFile:    C.GoString(t.cert_file),
+			KeyFile:     C.GoString(t.key_file),
+			KeyPassword: C.GoString(t.key_password),
+			CAFiles:     r.texts(t.ca_files, t.ca_file_count, maxFiles, "ca_files"),
+			CRLFiles:    r.texts(t.crl_files, t.crl_file_count, maxFiles, "crl_files"),
+		}
+		if t.tls_info == nil {
+			return files
+		}
+		config, err := mtls.ParseTLSInfo(C.GoString(t.tls_info))
+		if files.CertFile+files.KeyFile+files.KeyPassword != "" || len(files.CAFiles)+len(files.CRLFiles) > 0 {
+			err = errors.New("a rankcall_tls has both tls_info and files")
+		}
+		if err != nil {
+			r.fail(badArgument("%v", err))
+		}
+		return config
+	})
+}

@@ -1,0 +1,76 @@
+/* Structs that begin with their size, which in an older or a newer program differs from the library's.
+ *
+ * The library works only on copies of its own size, in which what the caller's struct lacks is zero. These
+ * macros make the copies in C, and `element` in core_reader.go makes them in Go.
+ */
+#ifndef RC_CORE_STRUCTS_H
+#define RC_CORE_STRUCTS_H
+
+#include "core_base.h"
+#include "struct_sizes.h"
+
+#pragma GCC visibility push(hidden)
+
+/* Checks an array of `count` structs that the library is to read. All must have one size, of at least
+ * `first_size`, and whatever lies past `known` must be zero. */
+rankcall_code rc_check_structs(const void *first, size_t count, size_t first_size, size_t known,
+                               const char *name, rankcall_error *error);
+#define RC_CHECK(type, first, count, error)                                                                  \
+    rc_check_structs(first, count, RC_FIRST_SIZE_##type, sizeof(type), #type, error)
+
+/* Copies an entry of a checked array into `known` bytes. */
+static inline void rc_copy_struct(void *copy, size_t known, const void *first, size_t index) {
+    size_t size = *(const size_t *)first;
+    const char *entry = (const char *)first + index * size;
+    if (__builtin_expect(size >= known, 1)) {
+        memcpy(copy, entry, known);
+    } else {
+        memcpy(copy, entry, size);
+        memset((char *)copy + size, 0, known - size);
+    }
+}
+
+/* Makes the variable `pointer` point to a copy of the caller's struct until the scope ends; or returns the
+ * error. */
+#define RC_INPUT(type, pointer, error)                                                                       \
+    type pointer##_copy;                                                                                     \
+    RC_TRY(RC_CHECK(type, pointer, 1, error));                                                               \
+    rc_copy_struct(&pointer##_copy, sizeof(type), pointer, 0);                                               \
+    pointer = &pointer##_copy
+
+/* A caller's struct, and the copy that the library fills in its place. */
+typedef struct rc_output {
+    void *target;
+    size_t size;
+    const void *copy;
+    size_t known;
+} rc_output;
+
+rankcall_code rc_check_struct_size(const void *pointer, size_t first_size, size_t known, const char *name,
+                                   rankcall_error *error);
+
+/* Overwrites all of the target but its struct_size. What lies past `known` becomes zero. */
+void rc_output_write(const rc_output *output);
+
+/* Makes the variable `pointer` point to a zeroed struct, which is copied to the caller's when the scope ends,
+ * after a failure too; or returns the error. */
+#define RC_OUTPUT(type, pointer, error)                                                                      \
+    RC_TRY(rc_check_struct_size(pointer, RC_FIRST_SIZE_##type, sizeof(type), #type, error));                 \
+    type pointer##_copy;                                                                                     \
+    RANKCALL_INIT(&pointer##_copy);                                                                          \
+    __attribute__((cleanup(rc_output_write)))                                                                \
+    const rc_output pointer##_output = {pointer, pointer->struct_size, &pointer##_copy, sizeof(type)};       \
+    pointer = &pointer##_copy
+
+/* Cuts each struct of an array that the library has made to `size` bytes, and closes the gaps. The array
+ * must not be memory in which Go's collector looks for pointers. */
+void rc_shorten_structs(void *first, size_t count, size_t size);
+
+/* Gives an array to which the RC_OUTPUT `pointer` leads the stride with which the caller indexes it. The size
+ * of the caller's outer struct tells which that is, since the ABI check makes the two grow together. */
+#define RC_OUTPUT_NESTED(outer, pointer, type, first, count)                                                 \
+    rc_shorten_structs((void *)(first), count, RC_SIZE_OF_##type##_IN_##outer(pointer##_output.size))
+
+#pragma GCC visibility pop
+
+#endif

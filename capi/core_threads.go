@@ -1,0 +1,46 @@
+package main
+
+// #include "core_bridge.h"
+import "C"
+
+import (
+	"runtime"
+	"sync"
+)
+
+const (
+	// Go sizes itself for the whole machine, which on 192 cores costs the host dozens of threads.
+	defaultParallelism = 2
+	usualThreads       = 8
+)
+
+func init() {
+	runtime.GOMAXPROCS(defaultParallelism)
+	// From about 190 cores on, the runtime collects once before this runs, with a thread for every four.
+	threads, _ := runtime.ThreadCreateProfile(nil)
+	endIdleThreads(threads - usualThreads)
+}
+
+// endIdleThreads uses the only way there is: a thread ends with a goroutine that is locked to it.
+func endIdleThreads(count int) {
+	var locked sync.WaitGroup
+	end := make(chan struct{})
+	for range count {
+		locked.Add(1)
+		go func() {
+			runtime.LockOSThread()
+			locked.Done()
+			<-end
+		}()
+	}
+	locked.Wait()
+	close(end)
+}
+
+//export rc_go_set_parallelism
+func rc_go_set_parallelism(threads C.int32_t, failure *C.rankcall_error) C.rankcall_code {
+	return answer(failure, func() error {
+		runtime.GOMAXPROCS(int(threads))
+		return nil
+	})
+}

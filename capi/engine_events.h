@@ -1,0 +1,201 @@
+/* The event fast path: a compare-and-swap on the rank's word, and a countdown.
+ *
+ * It is in C so that a host's network threads never enter Go. It records and decides nothing. Its reference
+ * is engine/action/statustable/events.go, where each function is documented, and engine_twin_test.go holds
+ * the two together. It is a header so that it is inlined into the public calls.
+ */
+#ifndef RC_ENGINE_EVENTS_H
+#define RC_ENGINE_EVENTS_H
+
+#include "engine_status_table.h"
+
+/* statustable.Outcome */
+typedef enum rc_outcome { RC_FIRST, RC_REPEAT, RC_NEGATIVE, RC_OUTSIDE, RC_STALE } rc_outcome;
+
+/* statustable.Word */
+#define STATUS_MASK ((UINT64_C(1) << 31) - 1)
+#define SN_SHIFT 31
+#define CALLBACK_AWAITED (UINT64_C(1) << 47)
+#define CALLBACK_SENT (UINT64_C(2) << 47)
+#define CALLBACK_FAILED (UINT64_C(3) << 47)
+#define CALLBACK_MASK (UINT64_C(3) << 47)
+#define REPLY_AWAITED (UINT64_C(1) << 49)
+#define REPLY_IN_HOOK (UINT64_C(2) << 49)
+#define REPLY_SETTLED (UINT64_C(3) << 49)
+#define REPLY_MASK (UINT64_C(3) << 49)
+#define DOWN (UINT64_C(1) << 51)
+#define LOST (UINT64_C(1) << 52)
+#define LINK_SHIFT 53
+#define LINK_MASK (UINT64_C(3) << LINK_SHIFT)
+#define LINK_CHANGED (UINT64_C(1) << 55)
+#define EPOCH_MASK (UINT64_C(0xff) << 56)
+
+/* statustable.Link */
+typedef enum rc_link {
+    RC_LINK_UP,
+    RC_LINK_DOWN_EXIT_UNKNOWN,
+    RC_LINK_DOWN_EXIT_LIKELY,
+    RC_LINK_DOWN_EXIT_CERTAIN
+} rc_link;
+
+/* statustable.Watch */
+enum {
+    FIRST_EVENTS = 1,
+    FIRST_CALLBACKS = 2,
+    FIRST_FAILURES = 4,
+    SETTLED_REPLIES = 8,
+    FAILED_CALLBACKS = 16,
+    FAILED_REPLIES = 32,
+    COUNTED = FIRST_EVENTS | FIRST_CALLBACKS | FIRST_FAILURES | SETTLED_REPLIES,
+    BLOCK_SHIFT = 6,
+    WATCH_BLOCK_SHIFT = 8
+};
+
+static inline uint64_t with(uint64_t word, uint64_t mask, uint64_t bits) {
+    return (word & ~mask) | bits;
+}
+
+static inline uint16_t sn_of(uint64_t word) {
+    return (uint16_t)(word >> SN_SHIFT);
+}
+
+static inline bool answered(uint64_t word) {
+    return (word & REPLY_IN_HOOK) != 0;
+}
+
+static inline bool unheard(uint64_t word) {
+    return (word & (CALLBACK_MASK | REPLY_MASK)) == (CALLBACK_AWAITED | REPLY_AWAITED);
+}
+
+static inline bool holds(const rc_board *board, int32_t rank) {
+    return (uint32_t)rank < (uint32_t)board->world;
+}
+
+static inline uint64_t load(const rc_cell *cell) {
+    return __atomic_load_n(&cell->word, __ATOMIC_SEQ_CST);
+}
+
+/* On failure *old becomes the word that is there. */
+static inline bool swap(rc_cell *cell, uint64_t *old, uint64_t next) {
+    return __atomic_compare_exchange_n(&cell->word, old, next, true, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+}
+
+static inline void announce(rc_board *board, int32_t rank, uint32_t happened) {
+    rc_signals *signals = &board->signals;
+    uint32_t watch = __atomic_load_n(&signals->watch, __ATOMIC_SEQ_CST);
+    uint32_t watched = happened & watch, block = watch >> WATCH_BLOCK_SHIFT;
+    if (watched == 0 || (block != 0 && block != ((uint32_t)rank >> BLOCK_SHIFT) + 1)) {
+        return;
+    }
+    bool last = (watched & COUNTED) && __atomic_sub_fetch(&signals->countdown, 1, __ATOMIC_SEQ_CST) == 0;
+    if (last || (watched & ~COUNTED)) {
+        rc_bell_ring(&board->signals.bell);
+    }
+}
+
+static inline rc_outcome rc_board_callback(rc_board *board, int32_t rank, uint16_t sn, int32_t result) {
+    if (result < 0) {
+        return RC_NEGATIVE;
+    }
+    if (!holds(board, rank)) {
+        return RC_OUTSIDE;
+    }
+    rc_cell *cell = &board->cells[rank];
+    uint64_t old = load(cell);
+    do {
+        if (sn_of(old) != sn || (old & CALLBACK_MASK) == 0) {
+            return RC_STALE;
+        }
+    } while (!swap(cell, &old, with(old, CALLBACK_MASK, result > 0 ? CALLBACK_FAILED : CALLBACK_SENT)));
+
+    uint32_t happened = result > 0 ? FAILED_CALLBACKS : 0;
+    if ((old & CALLBACK_MASK) != CALLBACK_AWAITED) {
+        announce(board, rank, happened);
+        return RC_REPEAT;
+    }
+    happened |= (result > 0 ? FIRST_FAILURES : 0) | (unheard(old) ? FIRST_EVENTS : 0);
+    announce(board, rank, happened | FIRST_CALLBACKS);
+    return RC_FIRST;
+}
+
+static inline rc_outcome rc_board_reply(rc_board *board, int32_t rank, uint16_t sn, int32_t status,
+                                        int64_t now_ns, uint64_t *replied) {
+    if (status < 0) {
+        return RC_NEGATIVE;
+    }
+    if (!holds(board, rank)) {
+        return RC_OUTSIDE;
+    }
+    rc_cell *cell = &board->cells[rank];
+    uint64_t old = load(cell), next;
+    do {
+        if (sn_of(old) != sn || (old & REPLY_MASK) == 0) {
+            return RC_STALE;
+        }
+        next = with(old, STATUS_MASK, (uint64_t)status);
+        if (!answered(old)) {
+            next = with(next, REPLY_MASK, REPLY_IN_HOOK);
+        }
+    } while (!swap(cell, &old, next));
+    *replied = next;
+
+    uint32_t happened = status > 0 ? FAILED_REPLIES : 0;
+    if (answered(old)) {
+        announce(board, rank, happened);
+        return RC_REPEAT;
+    }
+    __atomic_store_n(&cell->replied_at_ns, now_ns, __ATOMIC_RELAXED); /* Settling publishes it. */
+    announce(board, rank, happened | (unheard(old) ? FIRST_EVENTS : 0));
+    return RC_FIRST;
+}
+
+static inline void rc_board_attach(rc_board *board, rc_note *note) {
+    note->next = __atomic_load_n(&board->notes, __ATOMIC_RELAXED);
+    while (!__atomic_compare_exchange_n(&board->notes, &note->next, note, true, __ATOMIC_SEQ_CST,
+                                        __ATOMIC_RELAXED)) {
+    }
+}
+
+static inline void rc_board_settle(rc_board *board, int32_t rank, uint64_t replied) {
+    rc_cell *cell = &board->cells[rank];
+    uint64_t old = load(cell);
+    do {
+        if ((old & REPLY_MASK) != REPLY_IN_HOOK || (old & EPOCH_MASK) != (replied & EPOCH_MASK)) {
+            return; /* A later action has the rank now. */
+        }
+    } while (!swap(cell, &old, with(old, REPLY_MASK, REPLY_SETTLED)));
+    announce(board, rank, SETTLED_REPLIES);
+}
+
+static inline rc_outcome rc_board_declare_lost(rc_board *board, int32_t rank) {
+    if (!holds(board, rank)) {
+        return RC_OUTSIDE;
+    }
+    if (__atomic_fetch_or(&board->cells[rank].word, DOWN | LOST, __ATOMIC_SEQ_CST) & DOWN) {
+        return RC_REPEAT;
+    }
+    rc_bell_ring(&board->signals.bell);
+    return RC_FIRST;
+}
+
+static inline rc_outcome rc_board_declare_back(rc_board *board, int32_t rank) {
+    if (!holds(board, rank)) {
+        return RC_OUTSIDE;
+    }
+    uint64_t old = __atomic_fetch_and(&board->cells[rank].word, ~DOWN, __ATOMIC_SEQ_CST);
+    return (old & DOWN) ? RC_FIRST : RC_REPEAT;
+}
+
+static inline rc_outcome rc_board_set_link(rc_board *board, int32_t rank, rc_link link) {
+    if (!holds(board, rank)) {
+        return RC_OUTSIDE;
+    }
+    rc_cell *cell = &board->cells[rank];
+    uint64_t old = load(cell);
+    while (!swap(cell, &old, with(old, LINK_MASK, (uint64_t)link << LINK_SHIFT) | LINK_CHANGED)) {
+    }
+    rc_bell_ring(&board->signals.bell);
+    return RC_FIRST;
+}
+
+#endif
