@@ -1,6 +1,7 @@
 /* The bus's public calls. Go reads and checks their structs. */
 #include "_cgo_export.h"
 #include "core_structs.h"
+#include "transport.h"
 #include "transport_future.h"
 
 #define USE_BUS(handle, error) RC_USE_SERVICE(handle, RC_BUS, error)
@@ -9,7 +10,7 @@ rankcall_code rankcall_bus_create(const rankcall_transport *transport, rankcall_
                                   rankcall_error *error) {
     RC_RETURN_CREATED(
         bus, RC_BUS, error, RC_NO_INPUT, rc_transport_allocate(transport, &service, error),
-        rc_go_bus_create((rankcall_transport *)transport, &service->bells, &service->object, error));
+        rc_go_bus_create((rankcall_transport *)transport, &service->futexes, &service->object, error));
 }
 
 rankcall_code rankcall_bus_destroy(rankcall_bus *bus, rankcall_error *error) {

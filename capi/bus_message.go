@@ -9,10 +9,10 @@ import (
 	"rankcall/engine/bus"
 )
 
-// readBusMessage points into the caller's memory.
+// readBusMessage returns a message whose data still points into the caller's memory.
 func readBusMessage(in *C.rankcall_bus_message) (*bus.Message, error) {
 	var r reader
-	array(&r, in.vars, in.var_count, bus.MaxVars, "a message's vars") // Before any of them is read.
+	array(&r, in.vars, in.var_count, bus.MaxVars, "a message's vars") // Checks the count before any is read.
 	m := &bus.Message{
 		SrcID: int64(in.src_id), DstID: int64(in.dst_id), Type: bus.MessageType(in._type), Control: in.control != 0,
 		ScopeIdx: int64(in.scope_idx), Vars: structs(&r, in.vars, in.var_count, "rankcall_bus_var", C.RC_FIRST_SIZE_rankcall_bus_var, r.busVar),

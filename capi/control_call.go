@@ -35,7 +35,8 @@ func readCall(in *C.rankcall_call) (control.Call, error) {
 	}, r.err
 }
 
-// starterOf has the caller's thread send. Waking another for it costs a third more on a machine with few cores.
+// starterOf returns work that sends the call on the caller's own thread. Waking another thread to send would cost a
+// third more on a machine with few cores.
 func (c *controller) starterOf(in *C.rankcall_call) starter {
 	return func(end func(any, error)) (func(error), error) {
 		call, err := readCall(in)
@@ -57,9 +58,9 @@ func putReport(out *C.rc_object, value any) {
 func rc_go_controller_call(object C.rc_object, wait *C.rc_wait, in *C.rankcall_call, out *C.rc_object,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		c := controllerOf(object)
-		value, err := c.await(wait, c.starterOf(in))
+		value, err := c.pollTask(wait, c.starterOf(in))
 		putReport(out, value)
 		return err
 	})
@@ -67,10 +68,10 @@ func rc_go_controller_call(object C.rc_object, wait *C.rc_wait, in *C.rankcall_c
 
 //export rc_go_controller_begin
 func rc_go_controller_begin(object C.rc_object, in *C.rankcall_call, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		c := controllerOf(object)
-		c.beginning.Lock()
-		defer c.beginning.Unlock()
+		c.begunMu.Lock()
+		defer c.begunMu.Unlock()
 		if c.begun != nil {
 			return action.ErrBusy
 		}
@@ -86,10 +87,10 @@ func rc_go_controller_begin(object C.rc_object, in *C.rankcall_call, failure *C.
 func rc_go_controller_finish(object C.rc_object, wait *C.rc_wait, out *C.rc_object,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		c := controllerOf(object)
-		c.beginning.Lock()
-		defer c.beginning.Unlock()
+		c.begunMu.Lock()
+		defer c.begunMu.Unlock()
 		t := c.begun
 		if t == nil {
 			return fmt.Errorf("%w: no action has been begun", action.ErrState)
@@ -97,7 +98,7 @@ func rc_go_controller_finish(object C.rc_object, wait *C.rc_wait, out *C.rc_obje
 		if wait.cancelled {
 			t.stop(context.Canceled)
 		}
-		return c.pull(wait, func() (bool, error) {
+		return c.pollItem(wait, func() (bool, error) {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			if t.ended {
@@ -111,10 +112,10 @@ func rc_go_controller_finish(object C.rc_object, wait *C.rc_wait, out *C.rc_obje
 
 //export rc_go_controller_cancel_begun
 func rc_go_controller_cancel_begun(object C.rc_object, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		c := controllerOf(object)
-		c.beginning.Lock()
-		defer c.beginning.Unlock()
+		c.begunMu.Lock()
+		defer c.begunMu.Unlock()
 		if c.begun != nil {
 			c.begun.stop(context.Canceled)
 		}

@@ -1,5 +1,6 @@
 /* The controller's public calls. Go reads and checks their structs. */
 #include "_cgo_export.h"
+#include "core_buffer.h"
 #include "core_structs.h"
 #include "engine_report.h"
 #include "service.h"
@@ -10,7 +11,7 @@ rankcall_code rankcall_controller_create(const rankcall_controller_config *confi
                                          rankcall_controller **controller, rankcall_error *error) {
     RC_RETURN_CREATED(controller, RC_CONTROLLER, error, RC_INPUT(rankcall_controller_config, config, error),
                       rc_service_allocate(config->log_sink, config->log_user, &service, error),
-                      rc_go_controller_create((rankcall_controller_config *)config, &service->bells,
+                      rc_go_controller_create((rankcall_controller_config *)config, &service->futexes,
                                               &service->object, error));
 }
 
@@ -95,7 +96,8 @@ rankcall_code rankcall_controller_call(rankcall_controller *controller, const ra
                                   rc_go_controller_call(service->object, &wait, (rankcall_call *)call,
                                                         report != NULL ? &object : NULL, error));
     if (object != 0) {
-        rc_report_adopt(object, report, NULL); /* The verdict matters more than the lack of a handle. */
+        /* If no handle is left, the caller still gets the verdict. */
+        rc_report_open(object, report, NULL);
     }
     return code;
 }
@@ -118,7 +120,7 @@ rankcall_code rankcall_controller_finish(rankcall_controller *controller, int64_
         RC_AWAIT(service, work, timeout_ms, error,
                  rc_go_controller_finish(service->object, &wait, report != NULL ? &object : NULL, error));
     if (object != 0) {
-        rc_report_adopt(object, report, NULL);
+        rc_report_open(object, report, NULL);
     }
     return code;
 }
@@ -132,7 +134,7 @@ rankcall_code rankcall_controller_report(rankcall_controller *controller, rankca
     RC_NEED(report, error);
     rc_object object;
     RC_TRY(RC_GO(error, rc_go_controller_report(service->object, &object, error)));
-    return rc_report_adopt(object, report, error);
+    return rc_report_open(object, report, error);
 }
 
 rankcall_code rankcall_controller_next_event(rankcall_controller *controller, int64_t timeout_ms,

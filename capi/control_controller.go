@@ -20,22 +20,22 @@ import (
 type controller struct {
 	service
 	control *control.Controller
-	// drained tells watchEvents that the controller's queue has been found empty.
-	drained chan struct{}
-	// looking makes one step of a look at the queue and the update of hasItems.
-	looking sync.Mutex
+	// queueEmptied tells watchEvents that the controller's event queue has been found empty.
+	queueEmptied chan struct{}
+	// refreshMu makes checking the event queue and updating hasItems one atomic step.
+	refreshMu sync.Mutex
 
-	beginning sync.Mutex // Guards begun. It is taken before the service's lock and the controller's.
-	begun     *task      // The action that awaits rankcall_controller_finish.
+	begunMu sync.Mutex // Guards begun. It is taken before the service's lock and the controller's.
+	begun   *task      // The action that rankcall_controller_finish has yet to collect, or nil.
 }
 
 func controllerOf(object C.rc_object) *controller { return cgo.Handle(object).Value().(*controller) }
 
 //export rc_go_controller_create
-func rc_go_controller_create(in *C.rankcall_controller_config, bells *C.rc_bells, out *C.rc_object,
+func rc_go_controller_create(in *C.rankcall_controller_config, futexes *C.rc_futexes, out *C.rc_object,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() (err error) {
+	return runExport(failure, func() (err error) {
 		var r reader
 		config := control.ControllerConfig{
 			Listen:           C.GoString(in.listen),
@@ -50,8 +50,8 @@ func rc_go_controller_create(in *C.rankcall_controller_config, bells *C.rc_bells
 			HeartbeatTimeout: milliseconds(in.heartbeat_timeout_ms),
 			ProgressLimit:    milliseconds(in.progress_limit_ms),
 		}
-		c := &controller{drained: make(chan struct{}, 1)}
-		config.Logger, err = c.start(bells, in.log_sink, in.log_level)
+		c := &controller{queueEmptied: make(chan struct{}, 1)}
+		config.Logger, err = c.setUp(futexes, in.log_sink, in.log_level)
 		if err = cmp.Or(r.err, err); err != nil {
 			return err
 		}
@@ -66,23 +66,25 @@ func rc_go_controller_create(in *C.rankcall_controller_config, bells *C.rc_bells
 	})
 }
 
-// watchEvents wakes C when an event comes. It takes none: they stay in the controller's bounded queue.
+// watchEvents wakes C's waits when an event comes, and then sleeps until C has taken all events. It takes no event
+// itself: they stay in the controller's bounded queue.
 func (c *controller) watchEvents() {
 	for c.control.WaitForEvent(context.Background()) == nil {
-		c.lookAtEvents()
-		<-c.drained
+		c.refreshHasItems()
+		<-c.queueEmptied
 	}
 }
 
 func (c *controller) Close() error {
-	defer c.lookAtEvents() // A closed controller has none, which ends watchEvents.
+	defer c.refreshHasItems() // A closed controller has no events, so this lets watchEvents end.
 	return c.control.Close()
 }
 
-func (c *controller) lookAtEvents() {
-	c.looking.Lock()
-	defer c.looking.Unlock()
-	if c.control.WaitForEvent(noTime) == nil {
+// refreshHasItems sets hasItems to whether the controller has an event.
+func (c *controller) refreshHasItems() {
+	c.refreshMu.Lock()
+	defer c.refreshMu.Unlock()
+	if c.control.WaitForEvent(cancelledContext) == nil {
 		c.update(func() { c.hasItems = true })
 		return
 	}
@@ -91,14 +93,14 @@ func (c *controller) lookAtEvents() {
 	c.hasItems = false
 	c.refreshFD()
 	select {
-	case c.drained <- struct{}{}:
+	case c.queueEmptied <- struct{}{}:
 	default:
 	}
 }
 
 func (c *controller) takeEvent() (control.Event, bool) {
-	event, err := c.control.NextEvent(noTime)
-	c.lookAtEvents()
+	event, err := c.control.NextEvent(cancelledContext)
+	c.refreshHasItems()
 	return event, err == nil
 }
 
@@ -106,13 +108,13 @@ func (c *controller) takeEvent() (control.Event, bool) {
 func rc_go_controller_next_event(object C.rc_object, wait *C.rc_wait, out *C.rankcall_event, ranks *C.rc_ranks,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		c := controllerOf(object)
-		return c.pull(wait, func() (bool, error) {
+		return c.pollItem(wait, func() (bool, error) {
 			event, taken := c.takeEvent()
 			out.kind, out.rank, out.step = C.int32_t(event.Kind), C.int32_t(event.Rank), C.int64_t(event.Step)
 			out.count = C.size_t(event.Count + len(event.Ranks))
-			putCut(out.text[:], event.Text)
+			putTruncated(out.text[:], event.Text)
 			putRanks(ranks, event.Ranks)
 			return taken, nil
 		})
@@ -123,11 +125,11 @@ func rc_go_controller_next_event(object C.rc_object, wait *C.rc_wait, out *C.ran
 func rc_go_controller_wait_for_world(object C.rc_object, wait *C.rc_wait, missing *C.rc_ranks,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		c := controllerOf(object)
-		_, err := c.await(wait, onGoroutine(c.control.WaitForWorld))
-		if lack, ok := errors.AsType[*control.MissingError](err); ok {
-			putRanks(missing, lack.Ranks)
+		_, err := c.pollTask(wait, onGoroutine(c.control.WaitForWorld))
+		if missingErr, ok := errors.AsType[*control.MissingError](err); ok {
+			putRanks(missing, missingErr.Ranks)
 		}
 		return err
 	})
@@ -135,16 +137,16 @@ func rc_go_controller_wait_for_world(object C.rc_object, wait *C.rc_wait, missin
 
 //export rc_go_controller_wait_for_command
 func rc_go_controller_wait_for_command(object C.rc_object, wait *C.rc_wait, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		c := controllerOf(object)
-		_, err := c.await(wait, onGoroutine(c.control.WaitForCommand))
+		_, err := c.pollTask(wait, onGoroutine(c.control.WaitForCommand))
 		return err
 	})
 }
 
 //export rc_go_controller_report
 func rc_go_controller_report(object C.rc_object, out *C.rc_object, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		report := controllerOf(object).control.Report()
 		if report == nil {
 			return fmt.Errorf("%w: the controller has run no action", action.ErrState)
@@ -158,7 +160,7 @@ func rc_go_controller_report(object C.rc_object, out *C.rc_object, failure *C.ra
 func rc_go_controller_text(object C.rc_object, which C.int, out *C.rc_buffer,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() (err error) {
+	return runExport(failure, func() (err error) {
 		var text []byte
 		switch c := controllerOf(object).control; which {
 		case C.RC_ADDRESS:

@@ -52,14 +52,14 @@ func (r *reader) replicas(pointer *C.rankcall_mindio_replicas) *mindio.ReplicaRe
 	})
 }
 
-// lendMindIORequest lets C read a request until the pinner lets go.
-func lendMindIORequest(pinner *runtime.Pinner, m *mindio.Request) *C.rankcall_mindio_request {
+// pinMindIORequest converts a request to C's layout, which C may read until the pinner is unpinned.
+func pinMindIORequest(pinner *runtime.Pinner, m *mindio.Request) *C.rankcall_mindio_request {
 	groups := make([]C.rankcall_mindio_group, len(m.Groups))
 	for i, g := range m.Groups {
 		groups[i] = C.rankcall_mindio_group{
 			struct_size: C.sizeof_rankcall_mindio_group,
 			index:       C.int32_t(g.Index),
-			ranks:       (*C.int32_t)(lend(pinner, g.Ranks)),
+			ranks:       (*C.int32_t)(pin(pinner, g.Ranks)),
 			rank_count:  C.size_t(len(g.Ranks)),
 		}
 	}
@@ -86,15 +86,15 @@ func lendMindIORequest(pinner *runtime.Pinner, m *mindio.Request) *C.rankcall_mi
 		store_ok:      bit(m.StoreOK),
 		arf:           bit(m.ARF),
 		zit:           bit(m.ZIT),
-		ranks:         (*C.int32_t)(lend(pinner, m.Ranks)),
+		ranks:         (*C.int32_t)(pin(pinner, m.Ranks)),
 		rank_count:    C.size_t(len(m.Ranks)),
-		groups:        lendStructs(pinner, groups...),
+		groups:        pinStructs(pinner, groups...),
 		group_count:   C.size_t(len(groups)),
-		units:         lendStructs(pinner, units...),
+		units:         pinStructs(pinner, units...),
 		unit_count:    C.size_t(len(units)),
-		text:          lendText(pinner, m.Text),
+		text:          pinText(pinner, m.Text),
 	}
-	return lendStructs(pinner, request)
+	return pinStructs(pinner, request)
 }
 
 func bit(set bool) C.uint8_t {

@@ -10,7 +10,7 @@ rankcall_code rankcall_worker_create(const rankcall_worker_config *config, rankc
     RC_RETURN_CREATED(
         worker, RC_WORKER, error, RC_INPUT(rankcall_worker_config, config, error),
         rc_service_allocate(config->log_sink, config->log_user, &service, error),
-        rc_go_worker_create((rankcall_worker_config *)config, &service->bells, &service->object, error));
+        rc_go_worker_create((rankcall_worker_config *)config, &service->futexes, &service->object, error));
 }
 
 rankcall_code rankcall_worker_destroy(rankcall_worker *worker, rankcall_error *error) {

@@ -16,18 +16,19 @@ type worker struct {
 	service
 	control *control.Worker
 
-	// Guarded by the service's lock. The worker bounds how many actions await a reply, and so these too.
-	requests loans[control.Request]
+	// Guarded by the service's lock. control.Worker bounds how many actions await a reply, which bounds this queue
+	// too.
+	requests pinnedQueue[control.Request]
 	stopped  bool
 }
 
 func workerOf(object C.rc_object) *worker { return cgo.Handle(object).Value().(*worker) }
 
 //export rc_go_worker_create
-func rc_go_worker_create(in *C.rankcall_worker_config, bells *C.rc_bells, out *C.rc_object,
+func rc_go_worker_create(in *C.rankcall_worker_config, futexes *C.rc_futexes, out *C.rc_object,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() (err error) {
+	return runExport(failure, func() (err error) {
 		var r reader
 		config := control.WorkerConfig{
 			Connect:  C.GoString(in.connect),
@@ -38,7 +39,7 @@ func rc_go_worker_create(in *C.rankcall_worker_config, bells *C.rc_bells, out *C
 			Replicas: r.replicas(in.replicas),
 		}
 		w := new(worker)
-		config.Logger, err = w.start(bells, in.log_sink, in.log_level)
+		config.Logger, err = w.setUp(futexes, in.log_sink, in.log_level)
 		if err = cmp.Or(r.err, err); err != nil {
 			return err
 		}
@@ -60,16 +61,16 @@ func (w *worker) Close() error {
 	return w.control.Close()
 }
 
-func (w *worker) receive(asked control.Request) {
+func (w *worker) receive(request control.Request) {
 	w.update(func() {
-		w.requests.queue(asked)
+		w.requests.queue(request)
 		w.hasItems = true
 	})
 }
 
 //export rc_go_worker_handle
 func rc_go_worker_handle(object C.rc_object, name *C.char, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		w := workerOf(object)
 		if name == nil {
 			w.control.ReceiveOthers(w.receive)
@@ -81,14 +82,14 @@ func rc_go_worker_handle(object C.rc_object, name *C.char, failure *C.rankcall_e
 
 //export rc_go_worker_start
 func rc_go_worker_start(object C.rc_object, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error { return workerOf(object).control.Start() })
+	return runExport(failure, func() error { return workerOf(object).control.Start() })
 }
 
 //export rc_go_worker_wait_joined
 func rc_go_worker_wait_joined(object C.rc_object, wait *C.rc_wait, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		w := workerOf(object)
-		_, err := w.await(wait, onGoroutine(w.control.WaitJoined))
+		_, err := w.pollTask(wait, onGoroutine(w.control.WaitJoined))
 		return err
 	})
 }
@@ -97,9 +98,9 @@ func rc_go_worker_wait_joined(object C.rc_object, wait *C.rc_wait, failure *C.ra
 func rc_go_worker_next_request(object C.rc_object, wait *C.rc_wait, out *C.rankcall_request,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		w := workerOf(object)
-		return w.pull(wait, func() (bool, error) { return w.take(out), w.control.Err() })
+		return w.pollItem(wait, func() (bool, error) { return w.take(out), w.control.Err() })
 	})
 }
 
@@ -110,15 +111,15 @@ func (w *worker) take(out *C.rankcall_request) bool {
 	if !w.requests.waiting() || w.stopped {
 		return false
 	}
-	l := w.requests.next()
+	pinned := w.requests.next()
 	w.hasItems = w.requests.waiting()
 	w.refreshFD()
 
-	r := &l.item
-	out.id, out.name, out.call_id = l.id, lendText(&l.lent, r.Name), lendText(&l.lent, r.CallID)
-	out.payload, out.payload_size = lend(&l.lent, r.Payload), C.size_t(len(r.Payload))
+	r := &pinned.item
+	out.id, out.name, out.call_id = pinned.id, pinText(&pinned.pinner, r.Name), pinText(&pinned.pinner, r.CallID)
+	out.payload, out.payload_size = pin(&pinned.pinner, r.Payload), C.size_t(len(r.Payload))
 	if r.MindIO != nil {
-		out.mindio = lendMindIORequest(&l.lent, r.MindIO)
+		out.mindio = pinMindIORequest(&pinned.pinner, r.MindIO)
 	}
 	return true
 }
@@ -127,7 +128,7 @@ func (w *worker) take(out *C.rankcall_request) bool {
 func rc_go_worker_reply(object C.rc_object, id C.uint64_t, status C.int32_t, data unsafe.Pointer, size C.size_t,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		var in reader
 		bytes := array(&in, (*byte)(data), size, C.RANKCALL_MAX_PAYLOAD, "the data")
 		if status < 0 {
@@ -138,17 +139,17 @@ func rc_go_worker_reply(object C.rc_object, id C.uint64_t, status C.int32_t, dat
 		}
 		w := workerOf(object)
 		w.mu.Lock()
-		l := w.requests.takeBack(id)
+		pinned := w.requests.remove(id)
 		w.mu.Unlock()
-		if l == nil {
+		if pinned == nil {
 			return badArgument("request %d is not awaiting a reply", id)
 		}
 		var err error
 		if status > 0 {
 			err = &control.StatusError{Status: int32(status), Text: string(bytes)}
 		}
-		w.control.Reply(l.item, bytes, err)
-		l.lent.Unpin()
+		w.control.Reply(pinned.item, bytes, err)
+		pinned.pinner.Unpin()
 		return nil
 	})
 }
@@ -157,10 +158,10 @@ func rc_go_worker_reply(object C.rc_object, id C.uint64_t, status C.int32_t, dat
 func rc_go_worker_set_progress(object C.rc_object, step C.int64_t, phase *C.char,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error { return workerOf(object).control.SetProgress(int64(step), C.GoString(phase)) })
+	return runExport(failure, func() error { return workerOf(object).control.SetProgress(int64(step), C.GoString(phase)) })
 }
 
 //export rc_go_worker_raise_fault
 func rc_go_worker_raise_fault(object C.rc_object, text *C.char, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error { return workerOf(object).control.RaiseFault(C.GoString(text)) })
+	return runExport(failure, func() error { return workerOf(object).control.RaiseFault(C.GoString(text)) })
 }

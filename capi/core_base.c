@@ -41,7 +41,7 @@ rankcall_code rankcall_set_parallelism(int32_t threads, rankcall_error *error) {
     return RC_GO(error, rc_go_set_parallelism(threads, error));
 }
 
-void rc_explain(rankcall_error *error, rankcall_code code, const char *message) {
+void rc_set_error(rankcall_error *error, rankcall_code code, const char *message) {
     if (error != NULL) {
         error->code = code;
         error->message[0] = '\0';

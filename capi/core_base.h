@@ -15,10 +15,11 @@
         }                                                                                                    \
     } while (0)
 
-/* These fill *error, unless it is NULL. Only rc_failf formats, so the others suit events. */
-__attribute__((cold)) void rc_explain(rankcall_error *error, rankcall_code code, const char *message);
+/* These fill *error, unless it is NULL. Only rc_failf formats text, so the other two are cheap enough for
+ * the event path. */
+__attribute__((cold)) void rc_set_error(rankcall_error *error, rankcall_code code, const char *message);
 static inline rankcall_code rc_fail(rankcall_error *error, rankcall_code code, const char *message) {
-    rc_explain(error, code, message);
+    rc_set_error(error, code, message);
     return code;
 }
 __attribute__((cold, format(printf, 3, 4))) rankcall_code rc_failf(rankcall_error *error, rankcall_code code,

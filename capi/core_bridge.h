@@ -27,8 +27,8 @@ typedef struct rc_ranks {
 } rc_ranks;
 
 typedef struct rc_log_line {
-    bool taken; /* There was a line. */
-    bool more;  /* And there is another. */
+    bool taken; /* The queue had a line, which is now in this struct. */
+    bool more;  /* The queue has more lines. */
     int32_t level;
     char text[4096];
 } rc_log_line;
@@ -36,8 +36,8 @@ typedef struct rc_log_line {
 /* Mirrors action.CommandKind. */
 enum { RC_SEND = 1, RC_WAIT = 2, RC_FINISH = 3 };
 
-/* One exchange between the loop in engine_process.c and the machine. Its pointers are to pinned Go memory,
- * and hold until the next. */
+/* One exchange between the loop in engine_process.c and action.Machine. The pointers that Go sets are to
+ * pinned Go memory, and are valid until the next step. */
 typedef struct rc_step {
     /* To Go. */
     const rankcall_action *begin; /* Not NULL in an action's first step. */
@@ -57,33 +57,35 @@ typedef struct rc_step {
     rankcall_code verdict;            /* FINISH */
 } rc_step;
 
-/* What a service's waits sleep on. Log lines have a bell of their own, so that their thread is not woken for
- * every action. */
-typedef struct rc_bells {
+/* The futexes that a service's waits sleep on. Log lines have their own futex, so that a thread that waits
+ * for them is not woken for every action. */
+typedef struct rc_futexes {
     uint32_t work;
     uint32_t log;
-} rc_bells;
+} rc_futexes;
 
-/* One wait of a service. C shows it to Go again and again, and sleeps in between. */
+/* The state of one blocking call on a service. RC_AWAIT passes it to a Go export again and again, and
+ * sleeps in between, until Go leaves `again` false. Each of those calls of Go is a poll. */
 typedef struct rc_wait {
-    /* C's own. */
+    /* Used only by C. */
     int64_t until_ns;
-    uint32_t *bell;
-    uint32_t cancels;
-    uint32_t rings;
+    uint32_t *futex;
+    uint32_t cancels; /* The service's count when the call began. */
+    uint32_t wakeups; /* The futex's count before the last poll. */
 
     /* To Go. */
     bool cancelled;
     bool expired;
-    rc_bells *future_bells; /* Not NULL if the work is to have a future in place of this wait. */
+    /* Not NULL if Go is to start the work and return a future, instead of being polled. */
+    rc_futexes *future_futexes;
     int64_t future_timeout_ms;
 
     /* To C. */
     rc_object future;
-    bool again;
-    bool log_pending;
+    bool again;       /* The call is not over: sleep, and then poll again. */
+    bool log_pending; /* There are log lines for C to drain. */
 
-    rc_object task; /* Go's own. */
+    rc_object task; /* Set by Go: the work that the first poll started, or 0. */
 } rc_wait;
 
 /* The texts of a controller that go into a caller's buffer. */
@@ -136,7 +138,7 @@ typedef struct rc_ps_work {
     const rankcall_ps_rows *rows;
 } rc_ps_work;
 
-/* In core_sockets.c. Call it once, before the first socket is opened. */
+/* Defined in core_sockets.c. Call it once, before the first socket is opened. */
 void rc_sockets_close_in_children(uint64_t *bitmap, size_t words);
 
 /* The parts of a report that go into a caller's buffer. */

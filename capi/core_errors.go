@@ -28,7 +28,7 @@ func badArgument(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", action.ErrArgument, fmt.Sprintf(format, args...))
 }
 
-// An error has the code of the first kind that it wraps.
+// codes maps kinds of error to the C ABI's codes. An error has the code of the first kind that it wraps.
 var codes = []struct {
 	kind error
 	code C.rankcall_code
@@ -51,12 +51,13 @@ var codes = []struct {
 	{errPending, C.RANKCALL_ERR_PENDING},
 }
 
-// answer runs the body of an export, and turns its error or panic into a code and a message.
-func answer(failure *C.rankcall_error, body func() error) C.rankcall_code {
-	return explain(failure, recovered(body))
+// runExport runs the body of an export, and turns its error or panic into a code and a message. Every export uses it,
+// so that no panic reaches the host.
+func runExport(failure *C.rankcall_error, body func() error) C.rankcall_code {
+	return setError(failure, catchPanic(body))
 }
 
-func recovered(body func() error) (err error) {
+func catchPanic(body func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("internal error: %v", cause)
@@ -65,21 +66,23 @@ func recovered(body func() error) (err error) {
 	return body()
 }
 
-func explain(failure *C.rankcall_error, err error) C.rankcall_code {
+// setError returns the code of err and, if err is not nil, fills the caller's rankcall_error, which may be NULL.
+func setError(failure *C.rankcall_error, err error) C.rankcall_code {
 	if err == nil {
 		return C.RANKCALL_OK
 	}
 	code := codeOf(err)
 	if failure != nil {
 		failure.code = code
-		putCut(failure.message[:], err.Error())
+		putTruncated(failure.message[:], err.Error())
 	}
 	return code
 }
 
 func codeOf(err error) C.rankcall_code {
 	if code, ofBRPC := errors.AsType[transport.Code](err); ofBRPC {
-		return cmp.Or(codeOfKind(code), C.RANKCALL_ERR_REFUSED) // Whatever its cause, or a later peer, adds.
+		// A brpc code decides alone, whatever else the error wraps.
+		return cmp.Or(codeOfKind(code), C.RANKCALL_ERR_REFUSED)
 	}
 	status, ofDGL := errors.AsType[dgl.Status](err)
 	if ofDGL && !errors.Is(err, action.ErrPeer) && !errors.Is(err, context.Canceled) {

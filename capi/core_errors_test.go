@@ -8,5 +8,5 @@ import (
 
 func TestPanicBecomesAnInternalError(t *testing.T) {
 	const internal = 11
-	require.EqualValues(t, internal, answer(nil, func() error { panic("a bug") }))
+	require.EqualValues(t, internal, runExport(nil, func() error { panic("a bug") }))
 }

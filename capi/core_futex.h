@@ -1,4 +1,7 @@
-/* A bell is a futex that counts its rings. A waiter reads it, looks for what it wants, and only then sleeps.
+/* Futexes that count their wake-ups, and the clock that their timeouts use.
+ *
+ * A waiter reads the count, then checks its condition, and only then waits with the count that it read. A
+ * wake-up in between has changed the count, so the wait returns at once and the wake-up is not lost.
  */
 #ifndef RC_CORE_FUTEX_H
 #define RC_CORE_FUTEX_H
@@ -9,18 +12,20 @@
 
 #pragma GCC visibility push(hidden)
 
-void rc_bell_ring(uint32_t *bell);
+/* Adds one to the count, and wakes every waiter. */
+void rc_futex_wake(uint32_t *futex);
 
-static inline uint32_t rc_bell_rings(const uint32_t *bell) {
-    return __atomic_load_n(bell, __ATOMIC_SEQ_CST);
+static inline uint32_t rc_futex_wakeups(const uint32_t *futex) {
+    return __atomic_load_n(futex, __ATOMIC_SEQ_CST);
 }
 
-/* Sleeps until the bell has rung more than `rings` times, rc_now_ns reaches until_ns, or a signal comes. */
-void rc_bell_sleep(uint32_t *bell, uint32_t rings, int64_t until_ns);
+/* Sleeps until the count differs from `wakeups`, rc_now_ns reaches until_ns, or a signal comes. INT64_MAX
+ * means no deadline. */
+void rc_futex_wait(uint32_t *futex, uint32_t wakeups, int64_t until_ns);
 
-/* Yields the CPU for a few microseconds, and says whether the bell has rung by then. Where it mostly has,
- * this costs less than being put to sleep and woken. */
-bool rc_bell_linger(const uint32_t *bell, uint32_t rings);
+/* Yields the CPU for up to 50 microseconds, and returns whether the count has changed from `wakeups`.
+ * Where a wake-up usually comes that soon, this costs less than being put to sleep and woken. */
+bool rc_futex_spin(const uint32_t *futex, uint32_t wakeups);
 
 static inline int64_t rc_read_clock(clockid_t clock) {
     struct timespec now;

@@ -5,10 +5,10 @@
 
 bool rc_guard_forked;
 
-/* All signals but the faults, which kill the process if they happen while blocked. */
+/* All signals except the faults, which kill the process if they happen while blocked. */
 static sigset_t blockable;
 
-/* How the process stood before Go started. */
+/* The signal mask and the SIGURG action from before Go started. */
 static sigset_t loader_mask;
 static struct sigaction earlier_sigurg;
 
@@ -71,9 +71,9 @@ static void chain_sigurg(int signal, siginfo_t *info, void *context) {
 
 int __real_sigaction(int signal, const struct sigaction *action, struct sigaction *old);
 
-/* The linker (--wrap=sigaction) sends this library's own calls here, Go's among them. Mending the actions
- * afterwards would leave a moment in which a SIGURG is swallowed, and another Go runtime that loses one never
- * preempts that thread again. */
+/* The linker (--wrap=sigaction) sends this library's own calls here, including Go's. Correcting the
+ * actions after Go has installed them would leave a moment in which a SIGURG is swallowed, and another Go
+ * runtime that loses a SIGURG never preempts that thread again. */
 int __wrap_sigaction(int signal, const struct sigaction *action, struct sigaction *old) {
     if (!go_is_starting || action == NULL) {
         return __real_sigaction(signal, action, old);
@@ -113,8 +113,8 @@ static void keep_one_shot_handlers(void) {
     }
 }
 
-/* Go starts in a constructor without a priority, so after this one, and its threads keep the mask that it
- * starts with. That holds whether the library is linked, preloaded or opened with dlopen. */
+/* Go starts in a constructor without a priority, and so after this constructor. Its threads keep the mask
+ * that it starts with. That holds whether the library is linked, preloaded or opened with dlopen. */
 __attribute__((constructor(101))) static void before_go_starts(void) {
     sigfillset(&blockable);
     const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};

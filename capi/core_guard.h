@@ -1,4 +1,4 @@
-/* The one door into Go. docs/embedding.md lists the hazards that it closes. */
+/* RC_GO, the only way to call Go. docs/embedding.md lists the hazards that it guards against. */
 #ifndef RC_CORE_GUARD_H
 #define RC_CORE_GUARD_H
 
@@ -27,7 +27,7 @@
 
 extern bool rc_guard_forked;
 
-/* Refuses a call in a forked child, where Go's threads are gone and any lock may be held for good. Every
+/* Refuses a call in a forked child, where Go's threads are gone and any lock may be held for ever. Every
  * public function starts with this, or with RC_PIN, which calls it. */
 static inline rankcall_code rc_guard_check(rankcall_error *error) {
     if (__builtin_expect(rc_guard_forked, false)) {

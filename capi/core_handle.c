@@ -20,15 +20,15 @@ enum { BARRIER_ON_ALL_THREADS = 1 << 3, REGISTER_FOR_BARRIERS = 1 << 4 };
 
 enum { MAX_DEPTH = 14 };
 
-/* The handles that one thread's calls have pinned, outermost first. A record is never freed: when its thread
- * ends, another takes it. */
-typedef struct record {
+/* The handles that one thread's calls have pinned, outermost first. A record is never freed, so the list
+ * can be read without a lock: when its thread ends, another thread reuses it. */
+typedef struct pin_record {
     _Alignas(128) _Atomic uintptr_t pins[MAX_DEPTH];
-    struct record *next;
+    struct pin_record *next;
     atomic_bool taken;
-} record;
+} pin_record;
 
-static record *_Atomic records;
+static pin_record *_Atomic records;
 static pthread_key_t record_key;
 static bool has_record_key, has_membarrier;
 
@@ -57,41 +57,41 @@ static rankcall_code not_open(uintptr_t number, rc_kind kind, rankcall_error *er
                     number == 0 ? "NULL" : "not open: it was destroyed, or never was one");
 }
 
-static void give_up_record(void *own) {
+static void release_record(void *own) {
     rc_first_pin = NULL;
-    atomic_store(&((record *)own)->taken, false);
+    atomic_store(&((pin_record *)own)->taken, false);
 }
 
 static void set_up(void) {
-    has_record_key = pthread_key_create(&record_key, give_up_record) == 0;
+    has_record_key = pthread_key_create(&record_key, release_record) == 0;
     has_membarrier = syscall(SYS_membarrier, REGISTER_FOR_BARRIERS, 0, 0) == 0;
 }
 
-static record *take_record(void) {
-    for (record *old = records; old != NULL; old = old->next) {
+static pin_record *take_record(void) {
+    for (pin_record *old = records; old != NULL; old = old->next) {
         if (!atomic_exchange(&old->taken, true)) {
             return old;
         }
     }
-    record *fresh = aligned_alloc(_Alignof(record), sizeof *fresh);
+    pin_record *fresh = aligned_alloc(_Alignof(pin_record), sizeof *fresh);
     if (fresh != NULL) {
-        *fresh = (record){.next = records, .taken = true};
+        *fresh = (pin_record){.next = records, .taken = true};
         while (!atomic_compare_exchange_weak(&records, &fresh->next, fresh)) {
         }
     }
     return fresh;
 }
 
-static record *own_record(void) {
+static pin_record *own_record(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, set_up);
     if (!has_record_key) {
         return NULL;
     }
-    record *own = pthread_getspecific(record_key);
+    pin_record *own = pthread_getspecific(record_key);
     if (own == NULL && (own = take_record()) != NULL) {
         if (pthread_setspecific(record_key, own) != 0) {
-            give_up_record(own);
+            release_record(own);
             return NULL;
         }
         rc_first_pin = has_membarrier ? own->pins : NULL;
@@ -106,7 +106,7 @@ rankcall_code rc_handle_pin_slowly(rc_pin *pin, const void *handle, rc_kind kind
     if (kind_of(number) != kind || slot->handle != number) {
         return not_open(number, kind, error);
     }
-    record *own = own_record();
+    pin_record *own = own_record();
     if (own == NULL) {
         return rc_fail(error, RANKCALL_ERR_RESOURCE, "out of memory or of thread-specific keys");
     }
@@ -143,7 +143,7 @@ rankcall_code rc_handle_open(rc_kind kind, void *object, void **handle, rankcall
     return RANKCALL_OK;
 }
 
-static bool pinned_in(const record *in, rc_pin besides) {
+static bool pinned_in(const pin_record *in, rc_pin besides) {
     for (int depth = 0; depth < MAX_DEPTH; depth++) {
         if (&in->pins[depth] != besides && in->pins[depth] == *besides) {
             return true;
@@ -152,16 +152,17 @@ static bool pinned_in(const record *in, rc_pin besides) {
     return false;
 }
 
-/* Makes every quick pin so far visible here, and this thread's writes visible to every later one. */
-static void meet_quick_pins(rc_pin pin) {
+/* Makes every quick pin so far visible to this thread, and this thread's writes visible to every later
+ * pin. */
+static void sync_with_quick_pins(rc_pin pin) {
     if (has_membarrier && kind_of(*pin) == RC_ENGINE) {
         syscall(SYS_membarrier, BARRIER_ON_ALL_THREADS, 0, 0);
     }
 }
 
-bool rc_handle_alone(rc_pin pin) {
-    meet_quick_pins(pin);
-    for (const record *other = records; other != NULL; other = other->next) {
+bool rc_handle_is_only_pin(rc_pin pin) {
+    sync_with_quick_pins(pin);
+    for (const pin_record *other = records; other != NULL; other = other->next) {
         if (pinned_in(other, pin)) {
             return false;
         }
@@ -183,9 +184,9 @@ rankcall_code rc_handle_close(rc_pin pin, rankcall_error *error) {
 }
 
 void rc_handle_retire(rc_pin pin) {
-    meet_quick_pins(pin);
-    for (const record *other = records; other != NULL; other = other->next) {
-        /* Polling here spares every event a look at whether someone waits. */
+    sync_with_quick_pins(pin);
+    for (const pin_record *other = records; other != NULL; other = other->next) {
+        /* This polls, so that an event need not check whether a thread waits for it. */
         while (pinned_in(other, pin)) {
             nanosleep(&(struct timespec){.tv_nsec = 200 * 1000}, NULL);
         }

@@ -1,9 +1,10 @@
 /* Handles: numbers that name the library's objects, and are safe to use while another thread closes them.
  *
- * A call pins a handle by writing it into its thread's own record and then checking that it is still open. A
- * closer shuts the handle and then waits until no record holds it. One side must put a memory barrier between
- * its write and its read. Events are many and closings few, so the closer has the kernel run the barrier on
- * every thread (membarrier), and an event's pin costs no atomic instruction.
+ * An object is never freed while a call has its handle pinned. A call pins a handle by writing it into its
+ * thread's own record and then checking that the handle is still open. A thread that destroys the object
+ * closes the handle and then waits until no record holds it. Each side needs a memory barrier between its
+ * write and its read. An engine has many events and is closed once, so the closing thread has the kernel
+ * run the barrier on every thread (membarrier), and an event's pin costs no atomic instruction.
  */
 #ifndef RC_CORE_HANDLE_H
 #define RC_CORE_HANDLE_H
@@ -53,7 +54,8 @@ static inline void rc_handle_unpin(rc_pin *pin) {
 /* Pins with a barrier of its own, or says why it cannot. */
 rankcall_code rc_handle_pin_slowly(rc_pin *pin, const void *handle, rc_kind kind, rankcall_error *error);
 
-/* Pins an engine, or gives NULL. It tries two places: an event may come from within the send function. */
+/* Pins an engine without a barrier, or returns NULL if the slow way is needed. It tries the record's first
+ * two places, because an event may come from within the send function, whose call holds the first. */
 static inline rc_pin rc_handle_pin_quickly(const void *handle, rc_kind kind) {
     uintptr_t number = (uintptr_t)handle;
     rc_pin pin = rc_first_pin;
@@ -73,8 +75,8 @@ static inline rc_pin rc_handle_pin_quickly(const void *handle, rc_kind kind) {
     return pin;
 }
 
-/* Declares `pin`, which holds the handle until the scope ends, by an exception from the host's code too; or
- * returns the error. */
+/* Declares `pin`, which holds the handle until the scope ends, even if the host's code throws; or returns
+ * the error. */
 #define RC_PIN(handle, kind, error)                                                                          \
     __attribute__((cleanup(rc_handle_unpin))) rc_pin pin = rc_handle_pin_quickly(handle, kind);              \
     if (__builtin_expect(pin == NULL, false)) {                                                              \
@@ -90,15 +92,16 @@ static inline void *rc_handle_object(const void *handle) {
 
 rankcall_code rc_handle_open(rc_kind kind, void *object, void **handle, rankcall_error *error);
 
-/* Whether no other call has the handle pinned. One that pins it later sees all that the caller has written.
- */
-bool rc_handle_alone(rc_pin pin);
+/* Returns whether no other call has the handle pinned. A call that pins it later sees all that this thread
+ * has written. */
+bool rc_handle_is_only_pin(rc_pin pin);
 
-/* Turns new calls away. It fails if another thread closed the handle first, or if this thread is within
- * another call on it. On success the caller ends what the calls in progress wait for, then retires it. */
+/* Makes new calls on the handle fail. It fails itself if another thread closed the handle first, or if
+ * this thread is within another call on it. On success the caller must wake the calls in progress, and
+ * then call rc_handle_retire. */
 rankcall_code rc_handle_close(rc_pin pin, rankcall_error *error);
 
-/* Waits for the other calls to return. The object is then the caller's to free. */
+/* Waits for the other calls on the handle to return. The caller may then free the object. */
 void rc_handle_retire(rc_pin pin);
 
 #pragma GCC visibility pop

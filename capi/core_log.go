@@ -32,7 +32,7 @@ func newLogQueue() *logQueue {
 	return &logQueue{lines: make(chan logLine, logQueueLines), changed: func() {}}
 }
 
-// loggerFor is the logger for a config's sink and level; nil without a sink.
+// loggerFor returns the logger for a config's sink and level, or nil if there is no sink.
 func (q *logQueue) loggerFor(sink C.rankcall_log_sink, level C.int32_t) (*zap.Logger, error) {
 	if level < C.RANKCALL_LOG_DEBUG || level > C.RANKCALL_LOG_ERROR {
 		return nil, badArgument("log_level %d is not a RANKCALL_LOG_ value", level)
@@ -75,7 +75,7 @@ func (w levelWriter) Write(line []byte) (int, error) {
 
 func (q *logQueue) pending() bool { return len(q.lines) > 0 || q.dropped.Load() > 0 }
 
-// take returns the oldest line or, after the last, one that counts those dropped.
+// take returns the oldest line. When the queue is empty and lines were dropped, it returns a line that says how many.
 func (q *logQueue) take() (logLine, bool) {
 	select {
 	case line := <-q.lines:
@@ -92,13 +92,13 @@ func (q *logQueue) take() (logLine, bool) {
 func (q *logQueue) pop(out *C.rc_log_line) {
 	line, taken := q.take()
 	out.taken, out.more, out.level = C.bool(taken), C.bool(q.pending()), C.int32_t(line.level)
-	putCut(out.text[:], line.text)
+	putTruncated(out.text[:], line.text)
 	q.changed()
 }
 
 //export rc_go_log_next
 func rc_go_log_next(owner C.rc_object, line *C.rc_log_line, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		cgo.Handle(owner).Value().(interface{ pop(*C.rc_log_line) }).pop(line)
 		return nil
 	})

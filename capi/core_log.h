@@ -11,7 +11,8 @@ typedef struct rc_sink {
     void *user;
 } rc_sink;
 
-/* `owner` is the Go half of an engine, a controller or a worker that was given this sink. */
+/* Writes the queued lines of `owner` to the sink. `owner` is the Go half of the engine or service that was
+ * given this sink. */
 void rc_log_drain(rc_object owner, const rc_sink *sink);
 
 #pragma GCC visibility pop

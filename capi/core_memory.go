@@ -11,11 +11,13 @@ import (
 	"unsafe"
 )
 
-// cMemory is malloc's, which a host may keep for as long as it likes and free without entering Go.
+// cMemory is a dgl allocator that uses malloc, so a host may keep a message for as long as it likes and free it
+// without entering Go.
 type cMemory struct{}
 
-// Grow leaves a long queue to one thread. glibc has an arena for each, and a goroutine that wandered among them would
-// fill every one to the queue's size. Handing over is slow, but so is whoever has let the queue grow.
+// Grow reallocates a frame. When the receiver's backlog is long, one dedicated thread does it: glibc has an arena for
+// each thread, and a goroutine that moved among threads would fill every arena to the backlog's size. Handing over to
+// that thread is slow, but a long backlog means that the consumer is slower still.
 func (cMemory) Grow(old []byte, size int, backlog int64) []byte {
 	const longQueue = 2 << 20
 	if backlog < longQueue {
@@ -38,36 +40,36 @@ var allocatorThread = sync.OnceValue(func() chan<- func() {
 })
 
 func reallocate(old []byte, size int) []byte {
-	grown := C.realloc(start(old), C.size_t(size))
+	grown := C.realloc(dataPointer(old), C.size_t(size))
 	if grown == nil {
 		return nil
 	}
 	return unsafe.Slice((*byte)(grown), size)
 }
 
-func (cMemory) Free(frame []byte) { C.free(start(frame)) }
+func (cMemory) Free(frame []byte) { C.free(dataPointer(frame)) }
 
-// start is NULL for a slice without memory.
-func start(bytes []byte) unsafe.Pointer {
+// dataPointer returns the address of a slice's memory, or NULL if it has none.
+func dataPointer(bytes []byte) unsafe.Pointer {
 	if cap(bytes) == 0 {
 		return nil
 	}
 	return unsafe.Pointer(unsafe.SliceData(bytes))
 }
 
-// arena lays arrays end to end in C's memory. Without any, it only measures them.
+// arena lays arrays end to end in C's memory. If memory is nil, it only adds up their sizes.
 type arena struct {
 	memory []byte
 	used   int
 }
 
-// place gives NULL for an empty array.
+// place copies an array into the arena and returns its address there, which is NULL for an empty array.
 func place[T any](a *arena, values []T) (first *T) {
 	const alignment = 16
 	bytes := bytesOf(values)
 	if a.memory != nil && len(values) > 0 {
 		copy(a.memory[a.used:], bytes)
-		first = (*T)(start(a.memory[a.used:]))
+		first = (*T)(dataPointer(a.memory[a.used:]))
 	}
 	a.used += (len(bytes) + alignment - 1) &^ (alignment - 1)
 	return first

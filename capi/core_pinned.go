@@ -9,8 +9,9 @@ import (
 	"unsafe"
 )
 
-// lend gives what C may keep of a slice until it is unpinned: NULL if it is empty.
-func lend[T any](pinner *runtime.Pinner, values []T) unsafe.Pointer {
+// pin returns a pointer to a slice's values that C may keep until the pinner is unpinned. It is NULL for an empty
+// slice.
+func pin[T any](pinner *runtime.Pinner, values []T) unsafe.Pointer {
 	if len(values) == 0 {
 		return nil
 	}
@@ -18,57 +19,62 @@ func lend[T any](pinner *runtime.Pinner, values []T) unsafe.Pointer {
 	return unsafe.Pointer(&values[0])
 }
 
-// lendStructs lends a copy in plain bytes, which C may rearrange to the caller's stride without misleading the
-// collector. All that the structs point to must be pinned.
-func lendStructs[T any](pinner *runtime.Pinner, values ...T) *T {
-	return (*T)(lend(pinner, slices.Clone(bytesOf(values))))
+// pinStructs pins a copy of the structs in plain bytes, so that C may shorten them to the caller's size without
+// misleading the garbage collector. All that the structs point to must be pinned too.
+func pinStructs[T any](pinner *runtime.Pinner, values ...T) *T {
+	return (*T)(pin(pinner, slices.Clone(bytesOf(values))))
 }
 
-func lendText(pinner *runtime.Pinner, text string) *C.char {
-	return (*C.char)(lend(pinner, append([]byte(text), 0)))
+// pinText pins a NUL-terminated copy of text.
+func pinText(pinner *runtime.Pinner, text string) *C.char {
+	return (*C.char)(pin(pinner, append([]byte(text), 0)))
 }
 
-// loans are the items behind a pull call: those that wait for it, and those that C has under an id. The service's lock
-// guards them.
-type loans[T any] struct {
-	queued []*loan[T]
-	open   map[C.uint64_t]*loan[T]
+// pinnedQueue holds the requests or messages that C takes one at a time and answers later. The service's lock guards
+// it.
+//
+// An item is first in queued. When C takes it, it moves to open under an id that is never reused, and whatever C was
+// shown of it stays pinned until it is removed or the service closes.
+type pinnedQueue[T any] struct {
+	queued []*pinnedItem[T]
+	open   map[C.uint64_t]*pinnedItem[T]
 	lastID C.uint64_t
 }
 
-type loan[T any] struct {
-	item T
-	id   C.uint64_t
-	lent runtime.Pinner
+type pinnedItem[T any] struct {
+	item   T
+	id     C.uint64_t
+	pinner runtime.Pinner
 }
 
-func (l *loans[T]) queue(item T) { l.queued = append(l.queued, &loan[T]{item: item}) }
+func (q *pinnedQueue[T]) queue(item T) { q.queued = append(q.queued, &pinnedItem[T]{item: item}) }
 
-func (l *loans[T]) waiting() bool { return len(l.queued) > 0 }
+func (q *pinnedQueue[T]) waiting() bool { return len(q.queued) > 0 }
 
-// next opens the oldest, or is nil.
-func (l *loans[T]) next() (oldest *loan[T]) {
-	if !l.waiting() {
+// next moves the oldest queued item to open and returns it. It returns nil if no item is queued.
+func (q *pinnedQueue[T]) next() (oldest *pinnedItem[T]) {
+	if !q.waiting() {
 		return nil
 	}
-	if l.open == nil {
-		l.open = map[C.uint64_t]*loan[T]{}
+	if q.open == nil {
+		q.open = map[C.uint64_t]*pinnedItem[T]{}
 	}
-	l.lastID++
-	oldest, l.queued[0], l.queued = l.queued[0], nil, l.queued[1:]
-	oldest.id, l.open[l.lastID] = l.lastID, oldest
+	q.lastID++
+	oldest, q.queued[0], q.queued = q.queued[0], nil, q.queued[1:]
+	oldest.id, q.open[q.lastID] = q.lastID, oldest
 	return oldest
 }
 
-// takeBack is nil if the id is not open. The caller unpins it after its last use, since C may pass its bytes back.
-func (l *loans[T]) takeBack(id C.uint64_t) *loan[T] {
-	returned := l.open[id]
-	delete(l.open, id)
+// remove takes an item out of open, or returns nil if the id is not open. The caller unpins the item only after its
+// last use, since C may pass the item's own bytes back as its answer.
+func (q *pinnedQueue[T]) remove(id C.uint64_t) *pinnedItem[T] {
+	returned := q.open[id]
+	delete(q.open, id)
 	return returned
 }
 
-func (l *loans[T]) unpinAll() {
-	for _, open := range l.open {
-		open.lent.Unpin()
+func (q *pinnedQueue[T]) unpinAll() {
+	for _, open := range q.open {
+		open.pinner.Unpin()
 	}
 }

@@ -16,13 +16,13 @@ import (
 	"rankcall/engine/mtls"
 )
 
-// reader copies a caller's structs into Go, and keeps the first fault that it finds in them. After one, all
-// that it reads is empty.
+// reader converts a caller's structs and arrays to Go values. It keeps the first error that it finds, and after that
+// every array that it reads is empty, so a caller may read everything and check err once.
 type reader struct{ err error }
 
 func (r *reader) fail(err error) { r.err = cmp.Or(r.err, err) }
 
-// array checks a pointer and a count, and lends the entries.
+// array checks a pointer and a count, and returns a slice over the caller's memory.
 func array[T any](r *reader, first *T, count C.size_t, limit int, name string) []T {
 	switch {
 	case count > C.size_t(limit):
@@ -46,7 +46,7 @@ func structs[T, R any](r *reader, first *T, count C.size_t, name string, firstSi
 	cName := append([]byte(name), 0)
 	known, cText := C.size_t(unsafe.Sizeof(*first)), (*C.char)(unsafe.Pointer(&cName[0]))
 	if C.rc_check_structs(unsafe.Pointer(first), count, firstSize, known, cText, &failure) != C.RANKCALL_OK {
-		r.fail(explained{action.ErrArgument, C.GoString(&failure.message[0])})
+		r.fail(preformattedError{action.ErrArgument, C.GoString(&failure.message[0])})
 	}
 	var entry T
 	for i := 0; i < int(count) && r.err == nil; i++ {
@@ -56,7 +56,7 @@ func structs[T, R any](r *reader, first *T, count C.size_t, name string, firstSi
 	return all
 }
 
-// optional converts one such struct, which may be NULL.
+// optional is structs for a single struct, and returns nil for NULL.
 func optional[T, R any](r *reader, pointer *T, name string, firstSize C.size_t, convert func(*T) *R) *R {
 	if pointer == nil {
 		return nil
@@ -64,14 +64,14 @@ func optional[T, R any](r *reader, pointer *T, name string, firstSize C.size_t, 
 	return cmp.Or(structs(r, pointer, 1, name, firstSize, convert)...)
 }
 
-// explained is an error of a known kind whose message is already whole.
-type explained struct {
+// preformattedError wraps a kind of error without adding the kind's text to the message.
+type preformattedError struct {
 	kind    error
 	message string
 }
 
-func (e explained) Error() string { return e.message }
-func (e explained) Unwrap() error { return e.kind }
+func (e preformattedError) Error() string { return e.message }
+func (e preformattedError) Unwrap() error { return e.kind }
 
 // element copies an entry of a checked array, whose structs may be shorter or longer than this library's. What the
 // entry lacks is zero.
@@ -85,9 +85,16 @@ func element[T any](first *T, index int) (entry T) {
 	return entry
 }
 
-// milliseconds keeps a number that is out of range out of range, where multiplying might wrap it.
+// milliseconds converts a time that may be at most RANKCALL_MAX_LIMIT_MS. It clamps first, so that a value out of
+// range stays out of range instead of overflowing.
 func milliseconds(ms C.int64_t) time.Duration {
 	return time.Duration(min(max(ms, -1), C.RANKCALL_MAX_LIMIT_MS+1)) * time.Millisecond
+}
+
+// longMilliseconds converts a time that has no upper limit. It clamps to a century, so that it cannot overflow.
+func longMilliseconds(ms C.int64_t) time.Duration {
+	const century = 100 * 365 * 24 * 60 * 60 * 1000
+	return time.Duration(min(max(ms, -1), century)) * time.Millisecond
 }
 
 func (r *reader) ranks(first *C.int32_t, count C.size_t) []int32 {
@@ -98,7 +105,7 @@ func (r *reader) bytes(data unsafe.Pointer, size C.size_t, name string) []byte {
 	return slices.Clone(array(r, (*byte)(data), size, C.RANKCALL_MAX_PAYLOAD, name))
 }
 
-// borrow points into the caller's memory.
+// borrow returns a slice over the caller's memory, without copying it.
 func (r *reader) borrow(data unsafe.Pointer, size C.size_t, name string) []byte {
 	return array(r, (*byte)(data), size, 1<<47, name)
 }

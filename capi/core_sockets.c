@@ -9,7 +9,7 @@ static size_t listed_words;
 
 static void close_in_child(void) {
     for (size_t word = 0; word < listed_words; word++) {
-        /* The bits are cleared, or a grandchild would close whatever has taken the numbers. */
+        /* The bits are cleared, or a grandchild would close whatever has reused the descriptors' numbers. */
         for (; listed[word] != 0; listed[word] &= listed[word] - 1) {
             close((int)word * 64 + __builtin_ctzll(listed[word]));
         }

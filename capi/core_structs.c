@@ -1,6 +1,7 @@
 #include "core_structs.h"
 
-/* This far past ours, a struct_size is not a later version's but rubbish, and reading that far is unsafe. */
+/* A struct_size that exceeds the library's by more than this is taken for garbage rather than a later
+ * version's, since reading that far is unsafe. */
 enum { MAX_STRUCT_GROWTH = 1024 };
 
 rankcall_code rc_check_struct_size(const void *pointer, size_t first_size, size_t known, const char *name,

@@ -66,8 +66,9 @@ void rc_output_write(const rc_output *output);
  * must not be memory in which Go's collector looks for pointers. */
 void rc_shorten_structs(void *first, size_t count, size_t size);
 
-/* Gives an array to which the RC_OUTPUT `pointer` leads the stride with which the caller indexes it. The size
- * of the caller's outer struct tells which that is, since the ABI check makes the two grow together. */
+/* Shortens the structs of an array that is reached through the RC_OUTPUT `pointer` to the size that the
+ * caller was compiled with, so that the caller can index it. That size follows from the size of the
+ * caller's outer struct, since the ABI check makes the two grow together. */
 #define RC_OUTPUT_NESTED(outer, pointer, type, first, count)                                                 \
     rc_shorten_structs((void *)(first), count, RC_SIZE_OF_##type##_IN_##outer(pointer##_output.size))
 

@@ -16,12 +16,13 @@ const (
 
 func init() {
 	runtime.GOMAXPROCS(defaultParallelism)
-	// From about 190 cores on, the runtime collects once before this runs, with a thread for every four.
+	// From about 190 cores on, the runtime collects garbage once before this runs, with a thread for every four cores.
 	threads, _ := runtime.ThreadCreateProfile(nil)
 	endIdleThreads(threads - usualThreads)
 }
 
-// endIdleThreads uses the only way there is: a thread ends with a goroutine that is locked to it.
+// endIdleThreads ends this many of the runtime's threads. The only way to end a thread is to lock a goroutine to it
+// and let the goroutine return.
 func endIdleThreads(count int) {
 	var locked sync.WaitGroup
 	end := make(chan struct{})
@@ -39,7 +40,7 @@ func endIdleThreads(count int) {
 
 //export rc_go_set_parallelism
 func rc_go_set_parallelism(threads C.int32_t, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		runtime.GOMAXPROCS(int(threads))
 		return nil
 	})

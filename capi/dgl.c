@@ -1,7 +1,7 @@
 /* The public calls of DGL's sender and receiver. Go reads and checks their structs. */
 #include "_cgo_export.h"
+#include "core_buffer.h"
 #include "core_structs.h"
-#include "engine_report.h"
 #include "service.h"
 
 #define USE_SENDER(handle, error) RC_USE_SERVICE(handle, RC_DGL_SENDER, error)
@@ -12,7 +12,7 @@ rankcall_code rankcall_dgl_sender_create(const rankcall_dgl_config *config, rank
     RC_RETURN_CREATED(
         sender, RC_DGL_SENDER, error, RC_INPUT(rankcall_dgl_config, config, error),
         rc_service_allocate(NULL, NULL, &service, error),
-        rc_go_dgl_sender_create((rankcall_dgl_config *)config, &service->bells, &service->object, error));
+        rc_go_dgl_sender_create((rankcall_dgl_config *)config, &service->futexes, &service->object, error));
 }
 
 rankcall_code rankcall_dgl_sender_destroy(rankcall_dgl_sender *sender, rankcall_error *error) {
@@ -66,7 +66,7 @@ rankcall_code rankcall_dgl_receiver_create(const rankcall_dgl_config *config,
     RC_RETURN_CREATED(
         receiver, RC_DGL_RECEIVER, error, RC_INPUT(rankcall_dgl_config, config, error),
         rc_service_allocate(NULL, NULL, &service, error),
-        rc_go_dgl_receiver_create((rankcall_dgl_config *)config, &service->bells, &service->object, error));
+        rc_go_dgl_receiver_create((rankcall_dgl_config *)config, &service->futexes, &service->object, error));
 }
 
 rankcall_code rankcall_dgl_receiver_destroy(rankcall_dgl_receiver *receiver, rankcall_error *error) {

@@ -13,7 +13,7 @@ func readDGLConfig(in *C.rankcall_dgl_config, changed func()) dgl.Config {
 	return dgl.Config{QueueSize: int64(in.queue_size), MaxThreadCount: int(in.max_thread_count), Memory: cMemory{}, Changed: changed}
 }
 
-// dglMessage points into the caller's memory.
+// dglMessage returns a message whose data still points into the caller's memory.
 func (r *reader) dglMessage(in *C.rankcall_dgl_message) dgl.Message {
 	return dgl.Message{
 		ServiceID: int32(in.service_id), MsgSeq: int64(in.msg_seq),
@@ -32,7 +32,8 @@ func (r *reader) dglMessage(in *C.rankcall_dgl_message) dgl.Message {
 	}
 }
 
-// putDGLMessage hands over a received message. Its tensors and then their shapes share one allocation.
+// putDGLMessage hands a received message, whose data is in C's memory, to the caller. The tensors and then their
+// shapes share one allocation.
 func putDGLMessage(out *C.rankcall_dgl_message, m *dgl.Message) error {
 	out.service_id, out.msg_seq = C.int32_t(m.ServiceID), C.int64_t(m.MsgSeq)
 	out.client_id, out.server_id, out.group_id = C.int32_t(m.ClientID), C.int32_t(m.ServerID), C.int32_t(m.GroupID)
@@ -55,13 +56,13 @@ func putDGLMessage(out *C.rankcall_dgl_message, m *dgl.Message) error {
 		shapes := unsafe.Slice((*int64)(unsafe.Add(memory, tensorSize*len(m.Tensors))), dimensions)
 		for i, t := range m.Tensors {
 			tensors[i] = C.rankcall_dgl_tensor{
-				struct_size: tensorSize, data: start(t.Data), size: C.size_t(len(t.Data)),
+				struct_size: tensorSize, data: dataPointer(t.Data), size: C.size_t(len(t.Data)),
 				shape: (*C.int64_t)(&shapes[0]), ndim: C.int32_t(len(t.Shape)), code: C.uint8_t(t.Code), bits: C.uint8_t(t.Bits),
 			}
 			shapes = shapes[copy(shapes, t.Shape):]
 		}
 		out.tensors, out.tensor_count = &tensors[0], C.size_t(len(tensors))
 	}
-	out.data, out.data_size = start(m.Data), C.size_t(len(m.Data))
+	out.data, out.data_size = dataPointer(m.Data), C.size_t(len(m.Data))
 	return nil
 }

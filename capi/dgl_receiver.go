@@ -22,15 +22,15 @@ type dglReceiver struct {
 func dglReceiverOf(object C.rc_object) *dglReceiver { return cgo.Handle(object).Value().(*dglReceiver) }
 
 //export rc_go_dgl_receiver_create
-func rc_go_dgl_receiver_create(in *C.rankcall_dgl_config, bells *C.rc_bells, out *C.rc_object,
+func rc_go_dgl_receiver_create(in *C.rankcall_dgl_config, futexes *C.rc_futexes, out *C.rc_object,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() (err error) {
+	return runExport(failure, func() (err error) {
 		r := &dglReceiver{}
-		if _, err = r.start(bells, nil, 0); err != nil {
+		if _, err = r.setUp(futexes, nil, 0); err != nil {
 			return err
 		}
-		if r.receiver, err = dgl.NewReceiver(readDGLConfig(in, r.noteChange)); err != nil {
+		if r.receiver, err = dgl.NewReceiver(readDGLConfig(in, r.onChange)); err != nil {
 			return err
 		}
 		r.closer = r.receiver
@@ -39,15 +39,16 @@ func rc_go_dgl_receiver_create(in *C.rankcall_dgl_config, bells *C.rc_bells, out
 	})
 }
 
-func (r *dglReceiver) noteChange() {
+func (r *dglReceiver) onChange() {
 	r.update(func() {
 		r.changes.Add(1)
 		r.hasItems = true
 	})
 }
 
-// foundNothing lets the descriptor rest, unless something has changed since the look began.
-func (r *dglReceiver) foundNothing(changesBefore uint64) {
+// clearHasItems is called after a receive found nothing. It makes the descriptor unreadable, unless the receiver has
+// changed since that receive began.
+func (r *dglReceiver) clearHasItems(changesBefore uint64) {
 	r.setHasItems(func() bool { return r.changes.Load() != changesBefore })
 }
 
@@ -55,32 +56,33 @@ func (r *dglReceiver) foundNothing(changesBefore uint64) {
 func rc_go_dgl_receiver_wait(object C.rc_object, wait *C.rc_wait, address *C.char, senders C.int32_t,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		r, at := dglReceiverOf(object), C.GoString(address)
-		if wait.task != 0 || r.receiver.Address() == "" { // Listening may look up a name, so it is not for this thread.
-			_, err := r.await(wait, onGoroutine(func(context.Context) error { return r.receiver.Listen(at, int(senders)) }))
+		// Listening may block on a name lookup, so it must not run on the host's thread.
+		if wait.task != 0 || r.receiver.Address() == "" {
+			_, err := r.pollTask(wait, onGoroutine(func(context.Context) error { return r.receiver.Listen(at, int(senders)) }))
 			if err != nil || wait.again {
 				return err
 			}
 		}
-		return attempt(wait, func(ctx context.Context) error { return r.receiver.Wait(ctx, at, int(senders)) })
+		return pollCall(wait, func(ctx context.Context) error { return r.receiver.Wait(ctx, at, int(senders)) })
 	})
 }
 
 //export rc_go_dgl_receiver_address
 func rc_go_dgl_receiver_address(object C.rc_object, out *C.rc_buffer, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error { return putWhole(out, []byte(dglReceiverOf(object).receiver.Address()+"\x00")) })
+	return runExport(failure, func() error { return putWhole(out, []byte(dglReceiverOf(object).receiver.Address()+"\x00")) })
 }
 
 //export rc_go_dgl_receiver_recv
 func rc_go_dgl_receiver_recv(object C.rc_object, wait *C.rc_wait, out *C.rc_dgl_receive, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		r := dglReceiverOf(object)
-		return attempt(wait, func(ctx context.Context) error {
+		return pollCall(wait, func(ctx context.Context) error {
 			changes := r.changes.Load()
 			err := r.receive(ctx, out)
 			if err != nil && out.from == C.RANKCALL_DGL_ANY_SENDER && errors.Is(err, dgl.ErrEmpty) {
-				r.foundNothing(changes)
+				r.clearHasItems(changes)
 			}
 			return err
 		})
@@ -101,7 +103,7 @@ func (r *dglReceiver) receive(ctx context.Context, out *C.rc_dgl_receive) (err e
 	default:
 		frame, err = r.receiver.RecvFrom(ctx, sender)
 	}
-	out.sender, out.data, out.size = C.int32_t(sender), start(frame), C.size_t(len(frame))
+	out.sender, out.data, out.size = C.int32_t(sender), dataPointer(frame), C.size_t(len(frame))
 	if message != nil {
 		return putDGLMessage(out.message, message)
 	}
@@ -110,5 +112,5 @@ func (r *dglReceiver) receive(ctx context.Context, out *C.rc_dgl_receive) (err e
 
 //export rc_go_dgl_receiver_finalize
 func rc_go_dgl_receiver_finalize(object C.rc_object, wait *C.rc_wait, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error { return attempt(wait, dglReceiverOf(object).receiver.Drain) })
+	return runExport(failure, func() error { return pollCall(wait, dglReceiverOf(object).receiver.Drain) })
 }

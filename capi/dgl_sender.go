@@ -22,12 +22,12 @@ func dglSenderOf(object C.rc_object) *dgl.Sender {
 }
 
 //export rc_go_dgl_sender_create
-func rc_go_dgl_sender_create(in *C.rankcall_dgl_config, bells *C.rc_bells, out *C.rc_object,
+func rc_go_dgl_sender_create(in *C.rankcall_dgl_config, futexes *C.rc_futexes, out *C.rc_object,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() (err error) {
+	return runExport(failure, func() (err error) {
 		s := &dglSender{}
-		if _, err = s.start(bells, nil, 0); err != nil {
+		if _, err = s.setUp(futexes, nil, 0); err != nil {
 			return err
 		}
 		if s.sender, err = dgl.NewSender(readDGLConfig(in, func() { s.update(func() {}) })); err != nil {
@@ -41,13 +41,13 @@ func rc_go_dgl_sender_create(in *C.rankcall_dgl_config, bells *C.rc_bells, out *
 
 //export rc_go_dgl_sender_connect
 func rc_go_dgl_sender_connect(object C.rc_object, address *C.char, id C.int32_t, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error { return dglSenderOf(object).ConnectReceiver(C.GoString(address), int(id)) })
+	return runExport(failure, func() error { return dglSenderOf(object).ConnectReceiver(C.GoString(address), int(id)) })
 }
 
 //export rc_go_dgl_sender_dial
 func rc_go_dgl_sender_dial(object C.rc_object, wait *C.rc_wait, tries C.int32_t, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
-		return attempt(wait, func(ctx context.Context) error { return dglSenderOf(object).ConnectReceiverFinalize(ctx, int(tries)) })
+	return runExport(failure, func() error {
+		return pollCall(wait, func(ctx context.Context) error { return dglSenderOf(object).ConnectReceiverFinalize(ctx, int(tries)) })
 	})
 }
 
@@ -55,13 +55,13 @@ func rc_go_dgl_sender_dial(object C.rc_object, wait *C.rc_wait, tries C.int32_t,
 func rc_go_dgl_sender_send(object C.rc_object, wait *C.rc_wait, data unsafe.Pointer, size C.size_t, id C.int32_t,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		var r reader
 		bytes := r.borrow(data, size, "the data")
 		if r.err != nil {
 			return r.err
 		}
-		return attempt(wait, func(ctx context.Context) error { return dglSenderOf(object).Send(ctx, bytes, int(id)) })
+		return pollCall(wait, func(ctx context.Context) error { return dglSenderOf(object).Send(ctx, bytes, int(id)) })
 	})
 }
 
@@ -69,17 +69,17 @@ func rc_go_dgl_sender_send(object C.rc_object, wait *C.rc_wait, data unsafe.Poin
 func rc_go_dgl_sender_send_message(object C.rc_object, wait *C.rc_wait, in *C.rankcall_dgl_message, id C.int32_t,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		var r reader
 		message := r.dglMessage(in)
 		if r.err != nil {
 			return r.err
 		}
-		return attempt(wait, func(ctx context.Context) error { return dglSenderOf(object).SendMessage(ctx, &message, int(id)) })
+		return pollCall(wait, func(ctx context.Context) error { return dglSenderOf(object).SendMessage(ctx, &message, int(id)) })
 	})
 }
 
 //export rc_go_dgl_sender_finalize
 func rc_go_dgl_sender_finalize(object C.rc_object, wait *C.rc_wait, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error { return attempt(wait, dglSenderOf(object).Drain) })
+	return runExport(failure, func() error { return pollCall(wait, dglSenderOf(object).Drain) })
 }

@@ -1,4 +1,4 @@
-/* An engine's life: creating, initialising, registering hooks and destroying. */
+/* The public calls that create, initialise and destroy an engine, and register its hooks. */
 #include "engine.h"
 
 #include "_cgo_export.h"
@@ -35,8 +35,8 @@ static rankcall_code read_protocol(const rankcall_protocol *protocol, rankcall_p
 }
 
 static void free_engine(rc_engine *engine) {
-    (void)RC_GO(NULL, rc_go_engine_destroy(engine->decider, NULL));
-    rc_boards_free(engine->board);
+    (void)RC_GO(NULL, rc_go_engine_destroy(engine->object, NULL));
+    rc_table_free(engine->table);
     pthread_mutex_destroy(&engine->hooks_lock);
     free(engine);
 }
@@ -54,15 +54,15 @@ rankcall_code rankcall_engine_create(const rankcall_engine_config *config, rankc
         RC_TRY(read_protocol(config->protocol, &protocol, error));
     }
 
-    rc_object decider;
+    rc_object object;
     int32_t types;
-    RC_TRY(RC_GO(error, rc_go_engine_create((rankcall_engine_config *)config, &decider, &types, error)));
+    RC_TRY(RC_GO(error, rc_go_engine_create((rankcall_engine_config *)config, &object, &types, error)));
     rc_engine *made = calloc(1, sizeof *made + (size_t)types * sizeof *made->hooks);
     if (made == NULL) {
-        (void)RC_GO(NULL, rc_go_engine_destroy(decider, NULL));
+        (void)RC_GO(NULL, rc_go_engine_destroy(object, NULL));
         return out_of_memory(error);
     }
-    made->decider = decider;
+    made->object = object;
     made->message_types = types;
     made->sink = (rc_sink){config->log_sink, config->log_user};
     made->default_parser = protocol.parser;
@@ -78,7 +78,7 @@ rankcall_code rankcall_engine_create(const rankcall_engine_config *config, rankc
     return code;
 }
 
-rankcall_code rc_engine_occupy(rc_engine *engine, rc_activity activity, rankcall_error *error) {
+rankcall_code rc_engine_acquire(rc_engine *engine, rc_activity activity, rankcall_error *error) {
     rc_activity found = RC_IDLE;
     if (atomic_compare_exchange_strong(&engine->activity, &found, activity)) {
         return RANKCALL_OK;
@@ -87,27 +87,27 @@ rankcall_code rc_engine_occupy(rc_engine *engine, rc_activity activity, rankcall
                    found == RC_INITIALIZING ? "the engine is being initialised" : "an action is running");
 }
 
-void rc_engine_free_old_boards(rc_board *board, rc_pin pin) {
-    if (board->replaced != NULL && rc_handle_alone(pin)) {
-        rc_boards_free(board->replaced);
-        board->replaced = NULL;
+void rc_engine_free_old_tables(rc_status_table *table, rc_pin pin) {
+    if (table->replaced != NULL && rc_handle_is_only_pin(pin)) {
+        rc_table_free(table->replaced);
+        table->replaced = NULL;
     }
 }
 
-static rankcall_code replace_board(rc_engine *engine, rc_pin pin, int32_t world_size, rankcall_error *error) {
-    rc_board *board = rc_board_new(world_size);
-    if (board == NULL) {
+static rankcall_code replace_table(rc_engine *engine, rc_pin pin, int32_t world_size, rankcall_error *error) {
+    rc_status_table *table = rc_table_new(world_size);
+    if (table == NULL) {
         return out_of_memory(error);
     }
-    /* Go has only the environment that the process started with. */
+    /* C reads the variable, because Go sees only the environment that the process started with. */
     char *time_limit = getenv("TTP_NORMAL_ACTION_TIME_LIMIT");
-    rankcall_code code = RC_GO(error, rc_go_engine_initialize(engine->decider, board, time_limit, error));
+    rankcall_code code = RC_GO(error, rc_go_engine_initialize(engine->object, table, time_limit, error));
     if (code != RANKCALL_OK) {
-        rc_boards_free(board);
+        rc_table_free(table);
         return code;
     }
-    board->replaced = atomic_exchange(&engine->board, board);
-    rc_engine_free_old_boards(board, pin);
+    table->replaced = atomic_exchange(&engine->table, table);
+    rc_engine_free_old_tables(table, pin);
     return RANKCALL_OK;
 }
 
@@ -119,8 +119,8 @@ rankcall_code rankcall_engine_initialize(rankcall_engine *handle, rankcall_send 
         return rc_failf(error, RANKCALL_ERR_ARGUMENT, "bad argument: the world has 1 to %d ranks, not %d",
                         RANKCALL_MAX_WORLD, world_size);
     }
-    RC_TRY(rc_engine_occupy(engine, RC_INITIALIZING, error));
-    rankcall_code code = replace_board(engine, pin, world_size, error);
+    RC_TRY(rc_engine_acquire(engine, RC_INITIALIZING, error));
+    rankcall_code code = replace_table(engine, pin, world_size, error);
     if (code == RANKCALL_OK) {
         engine->send = send;
         engine->send_user = user;
@@ -133,9 +133,9 @@ rankcall_code rankcall_engine_destroy(rankcall_engine *handle, rankcall_error *e
     RC_USE_ENGINE(engine, handle, error);
     RC_TRY(rc_handle_close(pin, error));
     atomic_store(&engine->destroyed, true);
-    rc_board *board = atomic_load(&engine->board);
-    if (board != NULL) {
-        rc_bell_ring(&board->signals.bell);
+    rc_status_table *table = atomic_load(&engine->table);
+    if (table != NULL) {
+        rc_futex_wake(&table->signals.futex);
     }
     rc_handle_retire(pin);
     free_engine(engine);

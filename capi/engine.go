@@ -19,12 +19,12 @@ type engine struct {
 	config action.Config
 	*logQueue
 
-	// mu is held while a report reads the machine, so that its board is not freed meanwhile.
+	// mu is held while a report reads the machine, so that the machine's status table is not freed meanwhile.
 	mu      sync.RWMutex
 	machine *action.Machine
 
 	groups []action.Group // Scratch for Begin.
-	lent   runtime.Pinner // The slices that the last step lent to C.
+	pinner runtime.Pinner // Pins the slices that the last step gave to C.
 }
 
 func engineOf(object C.rc_object) *engine { return cgo.Handle(object).Value().(*engine) }
@@ -44,7 +44,7 @@ func protocolOf(pointer *C.rankcall_protocol) *action.Protocol {
 
 //export rc_go_policy_parse
 func rc_go_policy_parse(text *C.char, out *C.int32_t, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		policy, err := action.ParsePolicy(C.GoString(text))
 		if err == nil {
 			*out = C.int32_t(policy)
@@ -55,7 +55,7 @@ func rc_go_policy_parse(text *C.char, out *C.int32_t, failure *C.rankcall_error)
 
 //export rc_go_link_grace_parse
 func rc_go_link_grace_parse(text *C.char, out *C.int64_t, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		grace, err := action.ParseLinkGrace(C.GoString(text))
 		if err == nil {
 			*out = C.int64_t(grace.Milliseconds())
@@ -68,7 +68,7 @@ func rc_go_link_grace_parse(text *C.char, out *C.int64_t, failure *C.rankcall_er
 func rc_go_engine_create(config *C.rankcall_engine_config, out *C.rc_object, messageTypes *C.int32_t,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() (err error) {
+	return runExport(failure, func() (err error) {
 		e := &engine{logQueue: newLogQueue()}
 		e.config = action.Config{Protocol: protocolOf(config.protocol), Policy: action.Policy(config.policy)}
 		if e.config.Logger, err = e.loggerFor(config.log_sink, config.log_level); err != nil {
@@ -84,12 +84,12 @@ func rc_go_engine_create(config *C.rankcall_engine_config, out *C.rc_object, mes
 }
 
 //export rc_go_engine_initialize
-func rc_go_engine_initialize(object C.rc_object, b *C.rc_board, timeLimit *C.char,
+func rc_go_engine_initialize(object C.rc_object, table *C.rc_status_table, timeLimit *C.char,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		e := engineOf(object)
-		machine := action.NewMachine(viewBoard(b), e.config, C.GoString(timeLimit))
+		machine := action.NewMachine(viewStatusTable(table), e.config, C.GoString(timeLimit))
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		e.machine = machine
@@ -99,8 +99,8 @@ func rc_go_engine_initialize(object C.rc_object, b *C.rc_board, timeLimit *C.cha
 
 //export rc_go_engine_destroy
 func rc_go_engine_destroy(object C.rc_object, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
-		engineOf(object).lent.Unpin()
+	return runExport(failure, func() error {
+		engineOf(object).pinner.Unpin()
 		cgo.Handle(object).Delete()
 		return nil
 	})
@@ -108,10 +108,10 @@ func rc_go_engine_destroy(object C.rc_object, failure *C.rankcall_error) C.rankc
 
 //export rc_go_engine_step
 func rc_go_engine_step(object C.rc_object, step *C.rc_step, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		e, now := engineOf(object), time.Duration(step.now_ns)
 		step.ranks, step.contexts = nil, nil
-		e.lent.Unpin()
+		e.pinner.Unpin()
 		if step.begin != nil {
 			if err := e.begin(now, step.begin); err != nil {
 				return err
@@ -122,13 +122,13 @@ func rc_go_engine_step(object C.rc_object, step *C.rc_step, failure *C.rankcall_
 		switch offer := &command.Offer; command.Kind {
 		case action.Send:
 			step.group, step.refusals = C.size_t(offer.Group), C.uint32_t(offer.Refusals)
-			step.ranks, step.count = (*C.int32_t)(lend(&e.lent, offer.Ranks)), C.size_t(len(offer.Ranks))
-			step.contexts = (*C.rankcall_context)(lend(&e.lent, offer.Contexts))
+			step.ranks, step.count = (*C.int32_t)(pin(&e.pinner, offer.Ranks)), C.size_t(len(offer.Ranks))
+			step.contexts = (*C.rankcall_context)(pin(&e.pinner, offer.Contexts))
 		case action.Wait:
 			step.until_ns = C.int64_t(command.Until)
 		case action.Finish:
-			step.ranks, step.count = (*C.int32_t)(lend(&e.lent, command.Blamed)), C.size_t(len(command.Blamed))
-			step.verdict = explain(failure, command.Err)
+			step.ranks, step.count = (*C.int32_t)(pin(&e.pinner, command.Blamed)), C.size_t(len(command.Blamed))
+			step.verdict = setError(failure, command.Err)
 		}
 		return nil
 	})
@@ -157,7 +157,7 @@ func (e *engine) begin(now time.Duration, a *C.rankcall_action) error {
 func rc_go_engine_report(object C.rc_object, now C.int64_t, out *C.rc_object,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		e := engineOf(object)
 		e.mu.RLock()
 		defer e.mu.RUnlock()

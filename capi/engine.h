@@ -1,4 +1,4 @@
-/* The C half of a rankcall_engine: its hooks, its board, and who is running an action. */
+/* The C half of a rankcall_engine: its hooks, its status table, and whether an action is running. */
 #ifndef RC_ENGINE_H
 #define RC_ENGINE_H
 
@@ -9,7 +9,8 @@
 
 #pragma GCC visibility push(hidden)
 
-/* A function and its user pointer. The function is set last and once, so events read both without a lock. */
+/* The reply hook and the parser of one message type. Each function is set once, and after its user
+ * pointer, so events can read both without a lock. */
 typedef struct rc_type_hooks {
     _Atomic rankcall_reply_hook reply_hook;
     void *reply_hook_user;
@@ -19,17 +20,20 @@ typedef struct rc_type_hooks {
 
 typedef enum rc_activity { RC_IDLE, RC_INITIALIZING, RC_RUNNING, RC_CANCELLING } rc_activity;
 
+/* One thread at a time owns an engine: the thread that moved `activity` away from RC_IDLE. Only that
+ * thread steps the Go half or initialises it. Events, cancels and reports may come from any thread that
+ * has the handle pinned. */
 typedef struct rc_engine {
     /* Fixed at creation. */
-    rc_object decider; /* The Go half. */
+    rc_object object; /* The Go half. */
     rc_sink sink;
     rankcall_parser default_parser;
     void *default_parser_user;
     int32_t message_types;
 
-    /* NULL until the engine is initialised. Only the thread that moved `activity` from RC_IDLE may replace it
-     * or touch the send function. */
-    rc_board *_Atomic board;
+    /* `table` is NULL until the engine is initialised. Only the owning thread may replace it, or use
+     * `send` and `send_user`. */
+    rc_status_table *_Atomic table;
     rankcall_send send;
     void *send_user;
     _Atomic rc_activity activity;
@@ -46,16 +50,19 @@ typedef struct rc_engine {
     RC_PIN(handle, RC_ENGINE, error)                                                                         \
     rc_engine *name = rc_handle_object(handle)
 
-/* Takes the engine from RC_IDLE to `activity`, or gives RANKCALL_ERR_BUSY. */
-rankcall_code rc_engine_occupy(rc_engine *engine, rc_activity activity, rankcall_error *error);
+/* Makes this thread the engine's owner by moving it from RC_IDLE to `activity`, or gives
+ * RANKCALL_ERR_BUSY. */
+rankcall_code rc_engine_acquire(rc_engine *engine, rc_activity activity, rankcall_error *error);
 
-/* Waiting for events on a replaced board could deadlock with their hooks, so it lingers until the thread that
- * occupies the engine finds itself alone. */
-void rc_engine_free_old_boards(rc_board *board, rc_pin pin);
+/* Frees the tables that `table` has replaced, if no other call has the engine pinned; otherwise a later
+ * call frees them. Waiting for the events that still use an old table could deadlock with their hooks.
+ * Only the owning thread may call this. */
+void rc_engine_free_old_tables(rc_status_table *table, rc_pin pin);
 
-static inline rankcall_code rc_engine_board(rc_engine *engine, rc_board **board, rankcall_error *error) {
-    *board = atomic_load(&engine->board);
-    return *board != NULL ? RANKCALL_OK
+static inline rankcall_code rc_engine_table(rc_engine *engine, rc_status_table **table,
+                                            rankcall_error *error) {
+    *table = atomic_load(&engine->table);
+    return *table != NULL ? RANKCALL_OK
                           : rc_fail(error, RANKCALL_ERR_STATE, "wrong state: the engine is not initialised");
 }
 

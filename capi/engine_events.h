@@ -1,8 +1,9 @@
-/* The event fast path: a compare-and-swap on the rank's word, and a countdown.
+/* The event fast path: a compare-and-swap on the rank's status word, and a countdown.
  *
- * It is in C so that a host's network threads never enter Go. It records and decides nothing. Its reference
- * is engine/action/statustable/events.go, where each function is documented, and engine_twin_test.go holds
- * the two together. It is a header so that it is inlined into the public calls.
+ * It is in C so that a host's network threads never enter Go. It only records events, and makes no
+ * decisions. Its reference is engine/action/statustable/events.go, where each function is documented, and
+ * engine_twin_test.go checks that the two agree. It is a header so that it is inlined into the public
+ * calls.
  */
 #ifndef RC_ENGINE_EVENTS_H
 #define RC_ENGINE_EVENTS_H
@@ -63,12 +64,12 @@ static inline bool answered(uint64_t word) {
     return (word & REPLY_IN_HOOK) != 0;
 }
 
-static inline bool unheard(uint64_t word) {
+static inline bool awaits_both(uint64_t word) {
     return (word & (CALLBACK_MASK | REPLY_MASK)) == (CALLBACK_AWAITED | REPLY_AWAITED);
 }
 
-static inline bool holds(const rc_board *board, int32_t rank) {
-    return (uint32_t)rank < (uint32_t)board->world;
+static inline bool in_world(const rc_status_table *table, int32_t rank) {
+    return (uint32_t)rank < (uint32_t)table->world;
 }
 
 static inline uint64_t load(const rc_cell *cell) {
@@ -80,8 +81,8 @@ static inline bool swap(rc_cell *cell, uint64_t *old, uint64_t next) {
     return __atomic_compare_exchange_n(&cell->word, old, next, true, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
 }
 
-static inline void announce(rc_board *board, int32_t rank, uint32_t happened) {
-    rc_signals *signals = &board->signals;
+static inline void notify(rc_status_table *table, int32_t rank, uint32_t happened) {
+    rc_signals *signals = &table->signals;
     uint32_t watch = __atomic_load_n(&signals->watch, __ATOMIC_SEQ_CST);
     uint32_t watched = happened & watch, block = watch >> WATCH_BLOCK_SHIFT;
     if (watched == 0 || (block != 0 && block != ((uint32_t)rank >> BLOCK_SHIFT) + 1)) {
@@ -89,18 +90,19 @@ static inline void announce(rc_board *board, int32_t rank, uint32_t happened) {
     }
     bool last = (watched & COUNTED) && __atomic_sub_fetch(&signals->countdown, 1, __ATOMIC_SEQ_CST) == 0;
     if (last || (watched & ~COUNTED)) {
-        rc_bell_ring(&board->signals.bell);
+        rc_futex_wake(&table->signals.futex);
     }
 }
 
-static inline rc_outcome rc_board_callback(rc_board *board, int32_t rank, uint16_t sn, int32_t result) {
+static inline rc_outcome rc_table_callback(rc_status_table *table, int32_t rank, uint16_t sn,
+                                           int32_t result) {
     if (result < 0) {
         return RC_NEGATIVE;
     }
-    if (!holds(board, rank)) {
+    if (!in_world(table, rank)) {
         return RC_OUTSIDE;
     }
-    rc_cell *cell = &board->cells[rank];
+    rc_cell *cell = &table->cells[rank];
     uint64_t old = load(cell);
     do {
         if (sn_of(old) != sn || (old & CALLBACK_MASK) == 0) {
@@ -110,23 +112,23 @@ static inline rc_outcome rc_board_callback(rc_board *board, int32_t rank, uint16
 
     uint32_t happened = result > 0 ? FAILED_CALLBACKS : 0;
     if ((old & CALLBACK_MASK) != CALLBACK_AWAITED) {
-        announce(board, rank, happened);
+        notify(table, rank, happened);
         return RC_REPEAT;
     }
-    happened |= (result > 0 ? FIRST_FAILURES : 0) | (unheard(old) ? FIRST_EVENTS : 0);
-    announce(board, rank, happened | FIRST_CALLBACKS);
+    happened |= (result > 0 ? FIRST_FAILURES : 0) | (awaits_both(old) ? FIRST_EVENTS : 0);
+    notify(table, rank, happened | FIRST_CALLBACKS);
     return RC_FIRST;
 }
 
-static inline rc_outcome rc_board_reply(rc_board *board, int32_t rank, uint16_t sn, int32_t status,
+static inline rc_outcome rc_table_reply(rc_status_table *table, int32_t rank, uint16_t sn, int32_t status,
                                         int64_t now_ns, uint64_t *replied) {
     if (status < 0) {
         return RC_NEGATIVE;
     }
-    if (!holds(board, rank)) {
+    if (!in_world(table, rank)) {
         return RC_OUTSIDE;
     }
-    rc_cell *cell = &board->cells[rank];
+    rc_cell *cell = &table->cells[rank];
     uint64_t old = load(cell), next;
     do {
         if (sn_of(old) != sn || (old & REPLY_MASK) == 0) {
@@ -141,60 +143,60 @@ static inline rc_outcome rc_board_reply(rc_board *board, int32_t rank, uint16_t 
 
     uint32_t happened = status > 0 ? FAILED_REPLIES : 0;
     if (answered(old)) {
-        announce(board, rank, happened);
+        notify(table, rank, happened);
         return RC_REPEAT;
     }
-    __atomic_store_n(&cell->replied_at_ns, now_ns, __ATOMIC_RELAXED); /* Settling publishes it. */
-    announce(board, rank, happened | (unheard(old) ? FIRST_EVENTS : 0));
+    __atomic_store_n(&cell->replied_at_ns, now_ns, __ATOMIC_RELAXED); /* rc_table_settle publishes it. */
+    notify(table, rank, happened | (awaits_both(old) ? FIRST_EVENTS : 0));
     return RC_FIRST;
 }
 
-static inline void rc_board_attach(rc_board *board, rc_note *note) {
-    note->next = __atomic_load_n(&board->notes, __ATOMIC_RELAXED);
-    while (!__atomic_compare_exchange_n(&board->notes, &note->next, note, true, __ATOMIC_SEQ_CST,
-                                        __ATOMIC_RELAXED)) {
+static inline void rc_table_attach(rc_status_table *table, rc_attachment *attachment) {
+    attachment->next = __atomic_load_n(&table->attachments, __ATOMIC_RELAXED);
+    while (!__atomic_compare_exchange_n(&table->attachments, &attachment->next, attachment, true,
+                                        __ATOMIC_SEQ_CST, __ATOMIC_RELAXED)) {
     }
 }
 
-static inline void rc_board_settle(rc_board *board, int32_t rank, uint64_t replied) {
-    rc_cell *cell = &board->cells[rank];
+static inline void rc_table_settle(rc_status_table *table, int32_t rank, uint64_t replied) {
+    rc_cell *cell = &table->cells[rank];
     uint64_t old = load(cell);
     do {
         if ((old & REPLY_MASK) != REPLY_IN_HOOK || (old & EPOCH_MASK) != (replied & EPOCH_MASK)) {
-            return; /* A later action has the rank now. */
+            return; /* A later action has armed the rank again. */
         }
     } while (!swap(cell, &old, with(old, REPLY_MASK, REPLY_SETTLED)));
-    announce(board, rank, SETTLED_REPLIES);
+    notify(table, rank, SETTLED_REPLIES);
 }
 
-static inline rc_outcome rc_board_declare_lost(rc_board *board, int32_t rank) {
-    if (!holds(board, rank)) {
+static inline rc_outcome rc_table_declare_lost(rc_status_table *table, int32_t rank) {
+    if (!in_world(table, rank)) {
         return RC_OUTSIDE;
     }
-    if (__atomic_fetch_or(&board->cells[rank].word, DOWN | LOST, __ATOMIC_SEQ_CST) & DOWN) {
+    if (__atomic_fetch_or(&table->cells[rank].word, DOWN | LOST, __ATOMIC_SEQ_CST) & DOWN) {
         return RC_REPEAT;
     }
-    rc_bell_ring(&board->signals.bell);
+    rc_futex_wake(&table->signals.futex);
     return RC_FIRST;
 }
 
-static inline rc_outcome rc_board_declare_back(rc_board *board, int32_t rank) {
-    if (!holds(board, rank)) {
+static inline rc_outcome rc_table_declare_back(rc_status_table *table, int32_t rank) {
+    if (!in_world(table, rank)) {
         return RC_OUTSIDE;
     }
-    uint64_t old = __atomic_fetch_and(&board->cells[rank].word, ~DOWN, __ATOMIC_SEQ_CST);
+    uint64_t old = __atomic_fetch_and(&table->cells[rank].word, ~DOWN, __ATOMIC_SEQ_CST);
     return (old & DOWN) ? RC_FIRST : RC_REPEAT;
 }
 
-static inline rc_outcome rc_board_set_link(rc_board *board, int32_t rank, rc_link link) {
-    if (!holds(board, rank)) {
+static inline rc_outcome rc_table_set_link(rc_status_table *table, int32_t rank, rc_link link) {
+    if (!in_world(table, rank)) {
         return RC_OUTSIDE;
     }
-    rc_cell *cell = &board->cells[rank];
+    rc_cell *cell = &table->cells[rank];
     uint64_t old = load(cell);
     while (!swap(cell, &old, with(old, LINK_MASK, (uint64_t)link << LINK_SHIFT) | LINK_CHANGED)) {
     }
-    rc_bell_ring(&board->signals.bell);
+    rc_futex_wake(&table->signals.futex);
     return RC_FIRST;
 }
 

@@ -54,7 +54,7 @@ static bool offer_group(rc_engine *engine, const rankcall_action *action, const 
     return engine->send(engine->send_user, &offer) != 0;
 }
 
-static void tell_status_hook(rc_engine *engine, const rc_step *step) {
+static void call_status_hook(rc_engine *engine, const rc_step *step) {
     pthread_mutex_lock(&engine->hooks_lock);
     rankcall_status_hook hook = engine->status_hook;
     void *user = engine->status_hook_user;
@@ -64,61 +64,64 @@ static void tell_status_hook(rc_engine *engine, const rc_step *step) {
     }
 }
 
-/* An action on this many ranks may be over before its thread could go to sleep. */
+/* In a world of up to this many ranks an action may be over before its thread could go to sleep, so the
+ * thread spins first. */
 enum { SMALL_WORLD = 256 };
 
-/* A thread's hold on an engine for one action. */
-typedef struct running {
+/* The state of the thread that owns an engine for one action. */
+typedef struct action_run {
     rc_engine *engine;
-    rc_board *board;
+    rc_status_table *table;
     rc_step step;
-} running;
+} action_run;
 
-/* Takes one step, and sleeps if that is what it says. */
-static rankcall_code take_step(running *r, rankcall_error *error) {
-    /* The bell is read first, so that whatever happens during the step cuts the sleep short. */
-    uint32_t *bell = &r->board->signals.bell, rings = rc_bell_rings(bell);
-    r->step.cancelled = r->engine->activity == RC_CANCELLING || r->engine->destroyed;
-    r->step.now_ns = rc_now_ns();
-    r->step.command = 0;
-    RC_TRY(RC_GO(error, rc_go_engine_step(r->engine->decider, &r->step, error)));
-    r->step.begin = NULL;
-    r->step.refused = false;
-    if (r->step.command == RC_WAIT && !(r->board->world <= SMALL_WORLD && rc_bell_linger(bell, rings))) {
-        rc_bell_sleep(bell, rings, r->step.until_ns);
+/* Takes one step of the machine, and sleeps if the command is RC_WAIT. */
+static rankcall_code take_step(action_run *run, rankcall_error *error) {
+    /* The count is read first, so that a wake-up during the step cuts the sleep short. */
+    uint32_t *futex = &run->table->signals.futex, wakeups = rc_futex_wakeups(futex);
+    run->step.cancelled = run->engine->activity == RC_CANCELLING || run->engine->destroyed;
+    run->step.now_ns = rc_now_ns();
+    run->step.command = 0;
+    RC_TRY(RC_GO(error, rc_go_engine_step(run->engine->object, &run->step, error)));
+    run->step.begin = NULL;
+    run->step.refused = false;
+    if (run->step.command == RC_WAIT &&
+        !(run->table->world <= SMALL_WORLD && rc_futex_spin(futex, wakeups))) {
+        rc_futex_wait(futex, wakeups, run->step.until_ns);
     }
     return RANKCALL_OK;
 }
 
-/* Returns RANKCALL_OK if the action ran, with its end in r->step. */
-static rankcall_code run(running *r, const rankcall_action *action, rankcall_error *error) {
-    r->step.begin = action;
+/* Returns RANKCALL_OK if the action ran. Its verdict is then in run->step. */
+static rankcall_code run_to_finish(action_run *run, const rankcall_action *action, rankcall_error *error) {
+    run->step.begin = action;
     do {
-        RC_TRY(take_step(r, error));
-        if (r->step.log_pending) {
-            rc_log_drain(r->engine->decider, &r->engine->sink);
+        RC_TRY(take_step(run, error));
+        if (run->step.log_pending) {
+            rc_log_drain(run->engine->object, &run->engine->sink);
         }
-        if (r->step.command == RC_SEND) {
-            r->step.refused = offer_group(r->engine, action, &r->step);
+        if (run->step.command == RC_SEND) {
+            run->step.refused = offer_group(run->engine, action, &run->step);
         }
-    } while (r->step.command != RC_FINISH);
+    } while (run->step.command != RC_FINISH);
     return RANKCALL_OK;
 }
 
-/* If an exception from the host's code has cut the action short, it is cancelled. */
-static void vacate(running *r) {
-    while (r->step.command == RC_SEND || r->step.command == RC_WAIT) {
-        r->engine->activity = RC_CANCELLING;
-        take_step(r, NULL);
+/* Makes the engine idle. If an exception from the host's code has cut the action short, it first cancels
+ * the action and steps it to its end. */
+static void release_engine(action_run *run) {
+    while (run->step.command == RC_SEND || run->step.command == RC_WAIT) {
+        run->engine->activity = RC_CANCELLING;
+        take_step(run, NULL);
     }
-    r->engine->activity = RC_IDLE;
+    run->engine->activity = RC_IDLE;
 }
 
 static rankcall_code open_report(rc_engine *engine, rankcall_report **report, rankcall_error *error) {
     rc_object object;
     int64_t now_ns = rc_now_ns();
-    RC_TRY(RC_GO(error, rc_go_engine_report(engine->decider, now_ns, &object, error)));
-    return rc_report_adopt(object, report, error);
+    RC_TRY(RC_GO(error, rc_go_engine_report(engine->object, now_ns, &object, error)));
+    return rc_report_open(object, report, error);
 }
 
 rankcall_code rankcall_engine_process(rankcall_engine *handle, const rankcall_action *action,
@@ -129,19 +132,19 @@ rankcall_code rankcall_engine_process(rankcall_engine *handle, const rankcall_ac
     RC_USE_ENGINE(engine, handle, error);
     RC_INPUT(rankcall_action, action, error);
     RC_TRY(check_action(action, error));
-    RC_TRY(rc_engine_occupy(engine, RC_RUNNING, error));
-    __attribute__((cleanup(vacate))) running r = {.engine = engine};
+    RC_TRY(rc_engine_acquire(engine, RC_RUNNING, error));
+    __attribute__((cleanup(release_engine))) action_run run = {.engine = engine};
 
-    RC_TRY(rc_engine_board(engine, &r.board, error));
-    rc_engine_free_old_boards(r.board, pin);
-    RC_TRY(run(&r, action, error));
-    if (r.step.verdict != RANKCALL_OK) {
-        tell_status_hook(engine, &r.step);
+    RC_TRY(rc_engine_table(engine, &run.table, error));
+    rc_engine_free_old_tables(run.table, pin);
+    RC_TRY(run_to_finish(&run, action, error));
+    if (run.step.verdict != RANKCALL_OK) {
+        call_status_hook(engine, &run.step);
     }
     if (report != NULL) {
-        open_report(engine, report, NULL); /* The verdict matters more than the lack of a handle. */
+        open_report(engine, report, NULL); /* If no handle is left, the caller still gets the verdict. */
     }
-    return r.step.verdict;
+    return run.step.verdict;
 }
 
 rankcall_code rankcall_engine_cancel(rankcall_engine *handle, rankcall_error *error) {
@@ -150,9 +153,9 @@ rankcall_code rankcall_engine_cancel(rankcall_engine *handle, rankcall_error *er
     if (!atomic_compare_exchange_strong(&engine->activity, &found, RC_CANCELLING) && found != RC_CANCELLING) {
         return rc_fail(error, RANKCALL_ERR_STATE, "wrong state: no action is running");
     }
-    rc_board *board;
-    RC_TRY(rc_engine_board(engine, &board, error));
-    rc_bell_ring(&board->signals.bell);
+    rc_status_table *table;
+    RC_TRY(rc_engine_table(engine, &table, error));
+    rc_futex_wake(&table->signals.futex);
     return RANKCALL_OK;
 }
 

@@ -2,6 +2,7 @@
 #include "engine_report.h"
 
 #include "_cgo_export.h"
+#include "core_buffer.h"
 #include "core_handle.h"
 #include "core_structs.h"
 
@@ -16,7 +17,7 @@ const char *rankcall_rank_state_name(int32_t state) {
     return (size_t)state < sizeof names / sizeof *names ? names[state] : "unknown";
 }
 
-rankcall_code rc_report_adopt(rc_object object, rankcall_report **report, rankcall_error *error) {
+rankcall_code rc_report_open(rc_object object, rankcall_report **report, rankcall_error *error) {
     void *handle = NULL;
     rankcall_code code = rc_handle_open(RC_REPORT, (void *)object, &handle, error);
     if (code != RANKCALL_OK) {

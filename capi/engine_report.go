@@ -22,7 +22,7 @@ func rankOf(object C.rc_object, index C.size_t) (*action.RankReport, error) {
 
 //export rc_go_report_summary
 func rc_go_report_summary(object C.rc_object, out *C.rankcall_summary, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		r := reportOf(object)
 		out.op, out.sn = C.uint32_t(r.Op), C.uint32_t(r.SN)
 		out.policy, out.result = C.int32_t(r.Policy), C.int32_t(r.Result)
@@ -39,7 +39,7 @@ func rc_go_report_summary(object C.rc_object, out *C.rankcall_summary, failure *
 func rc_go_report_rank(object C.rc_object, index C.size_t, out *C.rankcall_rank_report,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		r, err := rankOf(object, index)
 		if err != nil {
 			return err
@@ -63,7 +63,7 @@ func rc_go_report_rank(object C.rc_object, index C.size_t, out *C.rankcall_rank_
 func rc_go_report_part(object C.rc_object, part C.int, index C.size_t, out *C.rc_buffer,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		content, err := reportPart(object, part, index)
 		if err != nil {
 			return err
@@ -94,7 +94,7 @@ func reportPart(object C.rc_object, part C.int, index C.size_t) ([]byte, error) 
 
 //export rc_go_report_destroy
 func rc_go_report_destroy(object C.rc_object, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		cgo.Handle(object).Delete()
 		return nil
 	})

@@ -3,42 +3,42 @@
 #include <stdlib.h>
 #include <string.h>
 
-rc_board *rc_board_new(int32_t world) {
-    rc_board *board = calloc(1, sizeof *board + (size_t)world * sizeof(rc_cell));
-    if (board != NULL) {
-        board->world = world;
-        board->cells = (rc_cell *)(board + 1);
+rc_status_table *rc_table_new(int32_t world) {
+    rc_status_table *table = calloc(1, sizeof *table + (size_t)world * sizeof(rc_cell));
+    if (table != NULL) {
+        table->world = world;
+        table->cells = (rc_cell *)(table + 1);
     }
-    return board;
+    return table;
 }
 
-void rc_boards_free(rc_board *board) {
-    while (board != NULL) {
-        rc_board *replaced = board->replaced;
-        rc_notes_free(board->notes);
-        free(board);
-        board = replaced;
+void rc_table_free(rc_status_table *table) {
+    while (table != NULL) {
+        rc_status_table *replaced = table->replaced;
+        rc_attachments_free(table->attachments);
+        free(table);
+        table = replaced;
     }
 }
 
-rc_note *rc_note_new(const void *data, size_t data_size, const char *text, size_t text_size) {
-    rc_note *note = malloc(sizeof *note + data_size + text_size);
-    if (note == NULL) {
+rc_attachment *rc_attachment_new(const void *data, size_t data_size, const char *text, size_t text_size) {
+    rc_attachment *attachment = malloc(sizeof *attachment + data_size + text_size);
+    if (attachment == NULL) {
         return NULL;
     }
-    *note = (rc_note){.data_size = data_size, .text_size = text_size};
+    *attachment = (rc_attachment){.data_size = data_size, .text_size = text_size};
     if (data_size > 0) {
-        memcpy(note + 1, data, data_size);
+        memcpy(attachment + 1, data, data_size);
     }
     if (text_size > 0) {
-        memcpy((char *)(note + 1) + data_size, text, text_size);
+        memcpy((char *)(attachment + 1) + data_size, text, text_size);
     }
-    return note;
+    return attachment;
 }
 
-void rc_notes_free(rc_note *list) {
+void rc_attachments_free(rc_attachment *list) {
     while (list != NULL) {
-        rc_note *next = list->next;
+        rc_attachment *next = list->next;
         free(list);
         list = next;
     }

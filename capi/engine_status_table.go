@@ -11,32 +11,32 @@ import (
 	"rankcall/engine/action/statustable"
 )
 
-// viewBoard lets Go arm and read a board whose events C records.
-func viewBoard(b *C.rc_board) *statustable.Table {
-	takeNotes := func() (notes []statustable.Note) {
-		list := (*C.rc_note)(atomic.SwapPointer((*unsafe.Pointer)(unsafe.Pointer(&b.notes)), nil))
+// viewStatusTable lets Go arm and read a status table whose events C records.
+func viewStatusTable(table *C.rc_status_table) *statustable.Table {
+	takeAttachments := func() (attachments []statustable.Note) {
+		list := (*C.rc_attachment)(atomic.SwapPointer((*unsafe.Pointer)(unsafe.Pointer(&table.attachments)), nil))
 		if list == nil {
 			return nil
 		}
-		defer C.rc_notes_free(list)
-		for note := list; note != nil; note = note.next {
-			notes = append(notes, noteOf(note))
+		defer C.rc_attachments_free(list)
+		for attachment := list; attachment != nil; attachment = attachment.next {
+			attachments = append(attachments, attachmentOf(attachment))
 		}
-		slices.Reverse(notes)
-		return notes
+		slices.Reverse(attachments)
+		return attachments
 	}
-	return statustable.View(unsafe.Pointer(&b.signals), unsafe.Pointer(b.cells), int(b.world), takeNotes)
+	return statustable.View(unsafe.Pointer(&table.signals), unsafe.Pointer(table.cells), int(table.world), takeAttachments)
 }
 
-func noteOf(n *C.rc_note) statustable.Note {
-	data := unsafe.Add(unsafe.Pointer(n), unsafe.Sizeof(*n))
-	note := statustable.Note{
-		Rank: int32(n.rank),
-		Word: statustable.Word(n.word),
-		Text: C.GoStringN((*C.char)(unsafe.Add(data, n.data_size)), C.int(n.text_size)),
+func attachmentOf(in *C.rc_attachment) statustable.Note {
+	data := unsafe.Add(unsafe.Pointer(in), unsafe.Sizeof(*in))
+	attachment := statustable.Note{
+		Rank: int32(in.rank),
+		Word: statustable.Word(in.word),
+		Text: C.GoStringN((*C.char)(unsafe.Add(data, in.data_size)), C.int(in.text_size)),
 	}
-	if n.data_size > 0 {
-		note.Data = C.GoBytes(data, C.int(n.data_size))
+	if in.data_size > 0 {
+		attachment.Data = C.GoBytes(data, C.int(in.data_size))
 	}
-	return note
+	return attachment
 }

@@ -27,9 +27,9 @@ func TestMain(m *testing.M) {
 }
 
 const (
-	twinWorld = 70
-	twinLimit = 5 * time.Second
-	napBound  = twinLimit / 100
+	twinWorld      = 70
+	twinLimit      = 5 * time.Second
+	quickWaitBound = twinLimit / 100
 )
 
 // The ranks straddle a block of the watch.
@@ -45,7 +45,7 @@ type recorder interface {
 }
 
 type side struct {
-	memory  cBoard
+	memory  cStatusTable
 	events  recorder
 	machine *action.Machine
 }
@@ -56,8 +56,8 @@ type runningHook struct {
 	serial int // Of the action that was the latest when it began.
 }
 
-// twins runs the same actions on two machines, one of whose events Go records and the other's C. It is the
-// loop, the transport and the clock, and keeps its own account of what each rank has done.
+// twins runs the same actions on two machines. Go records the events of the first machine, and C those of the second.
+// It plays the loop, the transport and the clock, and keeps its own account of what each rank has done.
 type twins struct {
 	*rapid.T
 	sides [2]side
@@ -68,7 +68,7 @@ type twins struct {
 	began      time.Duration
 	command    *action.Command   // Nil between actions.
 	commands   []*action.Command // Of each side.
-	rings      uint32            // Before the last step.
+	wakeups    uint32            // Before the last step.
 	cancelled  bool
 	hooks      []runningHook
 	sends      map[int32]uint32
@@ -80,11 +80,11 @@ type twins struct {
 func agree[T any](w *twins, do func(side) T) T {
 	fromGo, fromC := do(w.sides[0]), do(w.sides[1])
 	require.Equal(w, fromGo, fromC)
-	require.True(w, bytes.Equal(w.sides[0].memory.memory(), w.sides[1].memory.memory()), "the boards differ")
+	require.True(w, bytes.Equal(w.sides[0].memory.memory(), w.sides[1].memory.memory()), "the tables differ")
 	return fromGo
 }
 
-func (w *twins) ringsNow() uint32 { return w.sides[0].memory.view().Wakeups() }
+func (w *twins) wakeupsNow() uint32 { return w.sides[0].memory.view().Wakeups() }
 
 func (w *twins) begin() {
 	lastGroups := w.action.Groups
@@ -111,7 +111,7 @@ func (w *twins) begin() {
 }
 
 func (w *twins) step(refused bool) {
-	w.rings = w.ringsNow()
+	w.wakeups = w.wakeupsNow()
 	input := action.Input{Now: w.now, Refused: refused, Cancelled: w.cancelled}
 	w.commands = nil
 	w.command = agree(w, func(s side) *action.Command {
@@ -144,13 +144,13 @@ func (w *twins) callback(rank int32, sn uint16, result int32) {
 }
 
 func (w *twins) reply(rank int32, sn uint16, status int32, slowHook bool) {
-	type answer struct {
+	type recorded struct {
 		statustable.Outcome
 		statustable.Word
 	}
-	got := agree(w, func(s side) answer {
+	got := agree(w, func(s side) recorded {
 		outcome, word := s.events.Reply(rank, sn, status, w.now)
-		return answer{outcome, word}
+		return recorded{outcome, word}
 	})
 	if got.Outcome <= statustable.Repeat {
 		w.lastStatus[rank] = status
@@ -204,7 +204,7 @@ func (w *twins) advance() {
 		w.begin()
 	case w.command.Kind == action.Send:
 		w.offer()
-	case w.ringsNow() != w.rings:
+	case w.wakeupsNow() != w.wakeups:
 		w.step(false)
 	case w.command.Until == action.Forever:
 		require.True(w, w.hookRuns(), "the action waits for ever, though none of its hooks is running")
@@ -214,14 +214,14 @@ func (w *twins) advance() {
 	}
 }
 
-// sleep lets a wait time out, after checking that the bell was right to stay quiet.
+// sleep lets a wait time out, after checking that no wake-up was due.
 func (w *twins) sleep() {
 	until := w.command.Until
 	require.Greater(w, until, w.now)
-	if napping := until-w.now <= napBound; !napping {
+	if inQuickWait := until-w.now <= quickWaitBound; !inQuickWait {
 		w.step(false)
 		require.True(w, w.command != nil && w.command.Kind == action.Wait, "a wake-up was lost")
-		if w.ringsNow() != w.rings || w.command.Until == action.Forever {
+		if w.wakeupsNow() != w.wakeups || w.command.Until == action.Forever {
 			return
 		}
 		if w.action.Policy == action.MindIO {
@@ -273,7 +273,7 @@ func TestEventPathsAgreeAndActionsEndRightly(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := &twins{T: t}
 		for i := range w.sides {
-			memory := newCBoard(twinWorld)
+			memory := newCStatusTable(twinWorld)
 			defer memory.free()
 			w.sides[i] = side{memory, memory, action.NewMachine(memory.view(), config, "")}
 		}

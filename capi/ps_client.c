@@ -1,7 +1,8 @@
 /* The public calls of a parameter server's client. Go reads and checks their structs. */
 #include "_cgo_export.h"
+#include "core_buffer.h"
 #include "core_structs.h"
-#include "engine_report.h"
+#include "transport.h"
 #include "transport_future.h"
 
 #define USE_CLIENT(handle, error) RC_USE_SERVICE(handle, RC_PS_CLIENT, error)
@@ -10,7 +11,7 @@ rankcall_code rankcall_ps_client_create(const rankcall_ps_client_config *config,
                                         rankcall_error *error) {
     RC_RETURN_CREATED(client, RC_PS_CLIENT, error, RC_INPUT(rankcall_ps_client_config, config, error),
                       rc_transport_allocate(config->transport, &service, error),
-                      rc_go_ps_client_create((rankcall_ps_client_config *)config, &service->bells,
+                      rc_go_ps_client_create((rankcall_ps_client_config *)config, &service->futexes,
                                              &service->object, error));
 }
 
@@ -75,15 +76,15 @@ rankcall_code rankcall_ps_client_answer(rankcall_ps_client *client, uint64_t id,
     return RC_GO(error, rc_go_ps_client_answer(service->object, id, (char *)failure, error));
 }
 
-static rankcall_code perform(rankcall_ps_client *client, rc_ps_work *asked, int64_t timeout_ms,
+static rankcall_code perform(rankcall_ps_client *client, rc_ps_work *request, int64_t timeout_ms,
                              rankcall_future **future, rankcall_error *error) {
     rc_future_clear(future);
     USE_CLIENT(client, error);
-    if (asked->op == RC_PS_PULL_GEO_PARAM || asked->op == RC_PS_TABLE_STAT) {
+    if (request->op == RC_PS_PULL_GEO_PARAM || request->op == RC_PS_TABLE_STAT) {
         RC_NEED(future, error);
     }
     RC_RETURN_WORK(service, timeout_ms, future, error,
-                   rc_go_ps_client_perform(service->object, &wait, asked, error));
+                   rc_go_ps_client_perform(service->object, &wait, request, error));
 }
 
 /* Takes the op, and then fields of an rc_ps_work. */

@@ -22,7 +22,7 @@ type psClient struct {
 	ended       chan struct{}
 	endMessages func()
 
-	messages loans[psMessage]
+	messages pinnedQueue[psMessage]
 }
 
 type psMessage struct {
@@ -33,10 +33,10 @@ type psMessage struct {
 func psClientOf(object C.rc_object) *psClient { return cgo.Handle(object).Value().(*psClient) }
 
 //export rc_go_ps_client_create
-func rc_go_ps_client_create(in *C.rankcall_ps_client_config, bells *C.rc_bells, out *C.rc_object,
+func rc_go_ps_client_create(in *C.rankcall_ps_client_config, futexes *C.rc_futexes, out *C.rc_object,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() (err error) {
+	return runExport(failure, func() (err error) {
 		var r reader
 		c := &psClient{tables: r.psTables(in.tables), ended: make(chan struct{})}
 		c.endMessages = sync.OnceFunc(func() {
@@ -49,7 +49,7 @@ func rc_go_ps_client_create(in *C.rankcall_ps_client_config, bells *C.rc_bells, 
 		if config.Listen != "" {
 			config.Handler = c.handle
 		}
-		config.Options, err = c.startWith(bells, in.transport)
+		config.Options, err = c.setUpWithTransport(futexes, in.transport)
 		if err = cmp.Or(r.err, err); err != nil {
 			return err
 		}
@@ -62,25 +62,25 @@ func rc_go_ps_client_create(in *C.rankcall_ps_client_config, bells *C.rc_bells, 
 	})
 }
 
-// shut leaves C the messages that it has taken.
-func (c *psClient) shut() error {
+// closeClient closes the client, but leaves pinned the messages that C has taken.
+func (c *psClient) closeClient() error {
 	c.endMessages()
 	return c.client.Close()
 }
 
 func (c *psClient) Close() error {
 	c.update(c.messages.unpinAll)
-	return c.shut()
+	return c.closeClient()
 }
 
 //export rc_go_ps_client_address
 func rc_go_ps_client_address(object C.rc_object, out *C.rc_buffer, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error { return putWhole(out, []byte(psClientOf(object).client.Address()+"\x00")) })
+	return runExport(failure, func() error { return putWhole(out, []byte(psClientOf(object).client.Address()+"\x00")) })
 }
 
 //export rc_go_ps_client_shape
 func rc_go_ps_client_shape(object C.rc_object, table C.uint32_t, out *C.rankcall_ps_shape, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		shape, err := psClientOf(object).tables.Shape(uint32(table))
 		out.size, out.pull_width, out.push_width = C.size_t(shape.Size), C.size_t(shape.PullWidth), C.size_t(shape.PushWidth)
 		return err
@@ -91,7 +91,7 @@ func rc_go_ps_client_shape(object C.rc_object, table C.uint32_t, out *C.rankcall
 func rc_go_ps_client_servers_of(object C.rc_object, table C.uint32_t, first *C.uint64_t, count C.size_t, out *C.int32_t,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		var r reader
 		keys, room := array(&r, (*uint64)(first), count, ps.MaxKeys, "keys"), array(&r, out, count, ps.MaxKeys, "servers")
 		if r.err != nil {
@@ -109,14 +109,15 @@ func rc_go_ps_client_servers_of(object C.rc_object, table C.uint32_t, first *C.u
 func rc_go_ps_client_connect_clients(object C.rc_object, first **C.char, count C.size_t, callMS, connectMS C.int64_t,
 	maxRetry C.int32_t, failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		var r reader
 		addresses := r.table(first, count)
 		if r.err != nil {
 			return r.err
 		}
-		return psClientOf(object).client.ConnectClients(addresses,
-			ps.PeerOptions{CallTimeout: span(callMS), ConnectTimeout: span(connectMS), MaxRetry: int(maxRetry)})
+		return psClientOf(object).client.ConnectClients(addresses, ps.PeerOptions{
+			CallTimeout: longMilliseconds(callMS), ConnectTimeout: longMilliseconds(connectMS), MaxRetry: int(maxRetry),
+		})
 	})
 }
 
@@ -131,7 +132,7 @@ func (c *psClient) handle(message ps.Message) error {
 		return err
 	case <-c.ended:
 	}
-	if len(m.answer) > 0 { // It was given just before.
+	if len(m.answer) > 0 { // C answered just before the client closed.
 		return <-m.answer
 	}
 	return errors.New("the client has closed")
@@ -141,9 +142,9 @@ func (c *psClient) handle(message ps.Message) error {
 func rc_go_ps_client_next_message(object C.rc_object, wait *C.rc_wait, out *C.rankcall_ps_message,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		c := psClientOf(object)
-		return c.pull(wait, func() (bool, error) { return c.take(out) })
+		return c.pollItem(wait, func() (bool, error) { return c.take(out) })
 	})
 }
 
@@ -153,32 +154,32 @@ func (c *psClient) take(out *C.rankcall_ps_message) (bool, error) {
 	if isClosed(c.ended) {
 		return false, action.ErrClosed
 	}
-	l := c.messages.next()
-	if l == nil {
+	pinned := c.messages.next()
+	if pinned == nil {
 		return false, nil
 	}
 	c.hasItems = c.messages.waiting()
 	c.refreshFD()
-	out.id, out._type, out.from = l.id, C.uint32_t(l.item.Type), C.int32_t(l.item.From)
-	out.data, out.size = lend(&l.lent, l.item.Data), C.size_t(len(l.item.Data))
+	out.id, out._type, out.from = pinned.id, C.uint32_t(pinned.item.Type), C.int32_t(pinned.item.From)
+	out.data, out.size = pin(&pinned.pinner, pinned.item.Data), C.size_t(len(pinned.item.Data))
 	return true, nil
 }
 
 //export rc_go_ps_client_answer
 func rc_go_ps_client_answer(object C.rc_object, id C.uint64_t, text *C.char, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() (refusal error) {
+	return runExport(failure, func() (refusal error) {
 		c := psClientOf(object)
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		l := c.messages.takeBack(id)
-		if l == nil {
+		pinned := c.messages.remove(id)
+		if pinned == nil {
 			return fmt.Errorf("%w: no message is open under the id %d", action.ErrState, id)
 		}
 		if text != nil {
 			refusal = errors.New(C.GoString(text))
 		}
-		l.lent.Unpin()
-		l.item.answer <- refusal
+		pinned.pinner.Unpin()
+		pinned.item.answer <- refusal
 		return nil
 	})
 }

@@ -1,14 +1,14 @@
 /* The parameter server's public calls. Go reads and checks their structs. */
 #include "_cgo_export.h"
+#include "core_buffer.h"
 #include "core_structs.h"
-#include "engine_report.h"
-#include "transport_future.h"
+#include "transport.h"
 
 rankcall_code rankcall_ps_server_create(const rankcall_ps_server_config *config, rankcall_ps_server **server,
                                         rankcall_error *error) {
     RC_RETURN_CREATED(server, RC_PS_SERVER, error, RC_INPUT(rankcall_ps_server_config, config, error),
                       rc_transport_allocate(config->transport, &service, error),
-                      rc_go_ps_server_create((rankcall_ps_server_config *)config, &service->bells,
+                      rc_go_ps_server_create((rankcall_ps_server_config *)config, &service->futexes,
                                              &service->object, error));
 }
 

@@ -34,17 +34,17 @@ func (r *reader) psTables(pointer *C.rankcall_ps_tables) *ps.Tables {
 }
 
 //export rc_go_ps_server_create
-func rc_go_ps_server_create(in *C.rankcall_ps_server_config, bells *C.rc_bells, out *C.rc_object,
+func rc_go_ps_server_create(in *C.rankcall_ps_server_config, futexes *C.rc_futexes, out *C.rc_object,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() (err error) {
+	return runExport(failure, func() (err error) {
 		var r reader
 		config := ps.ServerConfig{
 			Tables: r.psTables(in.tables), Listen: C.GoString(in.listen), Index: int(in.index), Servers: int(in.servers),
-			DataDir: C.GoString(in.data_dir), BarrierTimeout: span(in.barrier_timeout_ms),
+			DataDir: C.GoString(in.data_dir), BarrierTimeout: longMilliseconds(in.barrier_timeout_ms),
 		}
 		s := &psServer{}
-		config.Options, err = s.startWith(bells, in.transport)
+		config.Options, err = s.setUpWithTransport(futexes, in.transport)
 		if err = cmp.Or(r.err, err); err != nil {
 			return err
 		}
@@ -63,13 +63,13 @@ func rc_go_ps_server_create(in *C.rankcall_ps_server_config, bells *C.rc_bells, 
 
 //export rc_go_ps_server_address
 func rc_go_ps_server_address(object C.rc_object, out *C.rc_buffer, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error { return putWhole(out, []byte(psServerOf(object).server.Address()+"\x00")) })
+	return runExport(failure, func() error { return putWhole(out, []byte(psServerOf(object).server.Address()+"\x00")) })
 }
 
 //export rc_go_ps_server_wait
 func rc_go_ps_server_wait(object C.rc_object, wait *C.rc_wait, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		s := psServerOf(object)
-		return s.pull(wait, func() (bool, error) { return isClosed(s.server.Done()), nil })
+		return s.pollItem(wait, func() (bool, error) { return isClosed(s.server.Done()), nil })
 	})
 }

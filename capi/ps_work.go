@@ -12,11 +12,11 @@ import (
 	"rankcall/engine/ps"
 )
 
-// psCall is a call of the client that has been started.
+// psCall is a call of the client, whatever the type of its result.
 type psCall struct {
 	done <-chan struct{}
 	wait func() (result, error)
-	// refused is its error if it was not.
+	// refused is the error of a call that could not be started.
 	refused error
 }
 
@@ -35,59 +35,60 @@ func resultCall[T any](r *ps.Result[T], encode func(T) []byte) psCall {
 }
 
 //export rc_go_ps_client_perform
-func rc_go_ps_client_perform(object C.rc_object, wait *C.rc_wait, asked *C.rc_ps_work, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+func rc_go_ps_client_perform(object C.rc_object, wait *C.rc_wait, request *C.rc_ps_work, failure *C.rankcall_error) C.rankcall_code {
+	return runExport(failure, func() error {
 		c := psClientOf(object)
-		if asked.op == C.RC_PS_FINALIZE {
+		if request.op == C.RC_PS_FINALIZE {
 			return c.perform(wait, onGoroutine(func(ctx context.Context) error {
-				defer c.shut()
+				defer c.closeClient()
 				return c.client.Flush(ctx).Wait()
 			}))
 		}
 		var call psCall
 		start := withContext(func(ctx context.Context, end func(any, error)) error {
-			if call = c.begin(ctx, asked); call.refused == nil {
+			call = c.begin(ctx, request)
+			if call.refused == nil {
 				go func() { end(call.wait()) }()
 			}
 			return call.refused
 		})
-		if asked.op != C.RC_PS_PULL_DENSE && asked.op != C.RC_PS_PULL_SPARSE {
+		if request.op != C.RC_PS_PULL_DENSE && request.op != C.RC_PS_PULL_SPARSE {
 			return c.perform(wait, start)
 		}
 		return c.performInto(wait, func(end func(any, error)) (func(error), error) {
 			stop, err := start(end)
 			return func(cause error) {
 				stop(cause)
-				<-call.done // At most a reply that has come is still being copied.
+				<-call.done // This is short: at most, a reply that has come is still being copied.
 			}, err
 		})
 	})
 }
 
 // begin reads the arguments that the op has, and starts it.
-func (c *psClient) begin(ctx context.Context, asked *C.rc_ps_work) psCall {
+func (c *psClient) begin(ctx context.Context, request *C.rc_ps_work) psCall {
 	var r reader
 	var regions [][]float32
 	var keys []uint64
 	var values []float32
 	var data []byte
-	switch asked.op {
+	switch request.op {
 	case C.RC_PS_PULL_DENSE, C.RC_PS_PUSH_DENSE, C.RC_PS_PUSH_DENSE_PARAM:
-		regions = r.psRegions(asked.items, asked.count)
+		regions = r.psRegions(request.items, request.count)
 	case C.RC_PS_PULL_SPARSE, C.RC_PS_PUSH_SPARSE, C.RC_PS_PUSH_SPARSE_PARTIAL, C.RC_PS_PUSH_SPARSE_PARAM:
-		keys, values = r.psRows(asked.rows)
+		keys, values = r.psRows(request.rows)
 	case C.RC_PS_SEND_TO_CLIENT:
-		data = r.borrow(asked.items, asked.count, "the data")
+		data = r.borrow(request.items, request.count, "the data")
 	case C.RC_PS_SAVE, C.RC_PS_LOAD, C.RC_PS_RECV_AND_SAVE_TABLE:
-		if asked.path == nil {
+		if request.path == nil {
 			r.fail(badArgument("the path is NULL"))
 		}
 	}
 	if r.err != nil {
 		return psCall{refused: r.err}
 	}
-	client, table, peer, path := c.client, uint32(asked.table), int(asked.peer), C.GoString(asked.path)
-	switch asked.op {
+	client, table, peer, path := c.client, uint32(request.table), int(request.peer), C.GoString(request.path)
+	switch request.op {
 	case C.RC_PS_PULL_DENSE:
 		return plainCall(client.PullDense(ctx, table, regions...))
 	case C.RC_PS_PUSH_DENSE:
@@ -105,15 +106,15 @@ func (c *psClient) begin(ctx context.Context, asked *C.rc_ps_work) psCall {
 	case C.RC_PS_PULL_GEO_PARAM:
 		return resultCall(client.PullGeoParam(ctx, table, peer), encodeRows)
 	case C.RC_PS_PUSH_GLOBAL_STEP:
-		return plainCall(client.PushGlobalStep(ctx, table, int64(asked.number)))
+		return plainCall(client.PushGlobalStep(ctx, table, int64(request.number)))
 	case C.RC_PS_FLUSH:
 		return plainCall(client.Flush(ctx))
 	case C.RC_PS_BARRIER:
-		return plainCall(client.Barrier(ctx, table, ps.BarrierType(asked.number)))
+		return plainCall(client.Barrier(ctx, table, ps.BarrierType(request.number)))
 	case C.RC_PS_SHRINK:
 		return plainCall(client.Shrink(ctx, table))
 	case C.RC_PS_SAVE:
-		return plainCall(client.Save(ctx, table, path, ps.SaveMode(asked.number)))
+		return plainCall(client.Save(ctx, table, path, ps.SaveMode(request.number)))
 	case C.RC_PS_LOAD:
 		return plainCall(client.Load(ctx, table, path))
 	case C.RC_PS_CLEAR:
@@ -129,7 +130,7 @@ func (c *psClient) begin(ctx context.Context, asked *C.rc_ps_work) psCall {
 	case C.RC_PS_STOP_SERVER:
 		return plainCall(client.StopServer(ctx))
 	default:
-		return plainCall(client.SendToClient(ctx, peer, uint32(asked.number), data))
+		return plainCall(client.SendToClient(ctx, peer, uint32(request.number), data))
 	}
 }
 
@@ -150,6 +151,7 @@ func (r *reader) psRows(in *C.rankcall_ps_rows) ([]uint64, []float32) {
 	return array(r, (*uint64)(in.keys), in.key_count, ps.MaxKeys, "keys"), array(r, (*float32)(in.values), in.value_count, maxFloats, "values")
 }
 
+// encodeRows returns the keys and then the values, in memory that is aligned for the keys.
 func encodeRows(rows ps.Rows) []byte {
 	size, values := 8*len(rows.Keys)+4*len(rows.Values), bytesOf(rows.Values)
 	aligned := bytesOf(slices.Grow(rows.Keys, len(values)/8+1)[:(size+7)/8])[:size]

@@ -1,6 +1,7 @@
 /* The RPC server's public calls. Go reads and checks their structs. */
 #include "_cgo_export.h"
 #include "core_structs.h"
+#include "transport.h"
 #include "transport_future.h"
 
 #define USE_RPC(handle, error) RC_USE_SERVICE(handle, RC_RPC, error)
@@ -10,7 +11,7 @@ rankcall_code rankcall_rpc_create(const rankcall_rpc_config *config, rankcall_rp
     RC_RETURN_CREATED(
         rpc, RC_RPC, error, RC_INPUT(rankcall_rpc_config, config, error),
         rc_transport_allocate(config->transport, &service, error),
-        rc_go_rpc_create((rankcall_rpc_config *)config, &service->bells, &service->object, error));
+        rc_go_rpc_create((rankcall_rpc_config *)config, &service->futexes, &service->object, error));
 }
 
 rankcall_code rankcall_rpc_destroy(rankcall_rpc *rpc, rankcall_error *error) {
@@ -40,7 +41,7 @@ rankcall_code rankcall_rpc_add_service(rankcall_rpc *rpc, uint64_t *added, int64
                                        rankcall_future **future, rankcall_error *error) {
     rc_future_clear(future);
     USE_RPC(rpc, error);
-    if (added == NULL) { /* The header's name for it is taken here. */
+    if (added == NULL) { /* The header calls this argument `service`, a name that USE_RPC has taken. */
         return rc_fail(error, RANKCALL_ERR_ARGUMENT, "bad argument: service is NULL");
     }
     RC_RETURN_WORK(service, timeout_ms, future, error,

@@ -19,15 +19,15 @@ import (
 type rpcServer struct {
 	service
 	server *rpc.Server
-	added  atomic.Uint64 // Services.
+	added  atomic.Uint64 // The handle of the service that was added last.
 
-	// The server counts the host's own work together with the responses that it has yet to release, and a decrease
-	// must not take one of those.
-	increasing sync.Mutex
-	increased  map[C.uint64_t]int // By service.
+	// increased counts the host's calls of rankcall_rpc_increase_request that it has not undone. The server's own
+	// count also includes responses that the host has yet to release, and a decrease must not cancel one of those.
+	increasedMu sync.Mutex
+	increased   map[C.uint64_t]int // By service.
 
 	// Guarded by the service's lock.
-	messages loans[*rpcMessage]
+	messages pinnedQueue[*rpcMessage]
 	closed   bool
 	// unanswered counts the requests whose responses have yet to be queued.
 	unanswered int
@@ -36,15 +36,15 @@ type rpcServer struct {
 func rpcOf(object C.rc_object) *rpcServer { return cgo.Handle(object).Value().(*rpcServer) }
 
 //export rc_go_rpc_create
-func rc_go_rpc_create(in *C.rankcall_rpc_config, bells *C.rc_bells, out *C.rc_object, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() (err error) {
+func rc_go_rpc_create(in *C.rankcall_rpc_config, futexes *C.rc_futexes, out *C.rc_object, failure *C.rankcall_error) C.rankcall_code {
+	return runExport(failure, func() (err error) {
 		var r reader
 		config := rpc.Config{
 			Rank: int(in.rank), Table: r.table(in.table, in.rank_count),
 			Connections: int(in.connections), ConnectionType: C.GoString(in.connection_type),
 		}
 		s := &rpcServer{increased: map[C.uint64_t]int{}}
-		config.Options, err = s.startWith(bells, in.transport)
+		config.Options, err = s.setUpWithTransport(futexes, in.transport)
 		if err = cmp.Or(r.err, err); err != nil {
 			return err
 		}
@@ -64,7 +64,7 @@ func (s *rpcServer) Close() error {
 
 //export rc_go_rpc_initialize
 func rc_go_rpc_initialize(object C.rc_object, wait *C.rc_wait, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		s := rpcOf(object)
 		return s.perform(wait, onGoroutine(s.server.Initialize))
 	})
@@ -72,7 +72,7 @@ func rc_go_rpc_initialize(object C.rc_object, wait *C.rc_wait, failure *C.rankca
 
 //export rc_go_rpc_add_service
 func rc_go_rpc_add_service(object C.rc_object, wait *C.rc_wait, handle *C.uint64_t, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		s := rpcOf(object)
 		if wait.task == 0 {
 			*handle = C.uint64_t(s.added.Load() + 1)
@@ -89,7 +89,7 @@ func rc_go_rpc_add_service(object C.rc_object, wait *C.rc_wait, handle *C.uint64
 
 //export rc_go_rpc_remove_service
 func rc_go_rpc_remove_service(object C.rc_object, wait *C.rc_wait, handle C.uint64_t, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		s := rpcOf(object)
 		return s.perform(wait, onGoroutine(func(ctx context.Context) error {
 			return s.server.RemoveService(ctx, s.server.Service(uint64(handle)))
@@ -99,12 +99,12 @@ func rc_go_rpc_remove_service(object C.rc_object, wait *C.rc_wait, handle C.uint
 
 //export rc_go_rpc_finalize
 func rc_go_rpc_finalize(object C.rc_object, wait *C.rc_wait, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		s := rpcOf(object)
 		return s.perform(wait, onGoroutine(func(ctx context.Context) error {
 			err := s.server.Finalize(ctx)
 			if isClosed(s.server.Done()) {
-				s.change(func() { s.closed = true })
+				s.updateMessages(func() { s.closed = true })
 			}
 			return err
 		}))
@@ -122,7 +122,7 @@ func (s *rpcServer) withService(handle C.uint64_t, use func(*rpc.Service) error)
 func rc_go_rpc_remote_handle(object C.rc_object, own C.uint64_t, rank C.int32_t, out *C.uint64_t,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		return rpcOf(object).withService(own, func(service *rpc.Service) error {
 			handle, err := service.RemoteHandle(int(rank))
 			*out = C.uint64_t(handle)
@@ -133,7 +133,7 @@ func rc_go_rpc_remote_handle(object C.rc_object, own C.uint64_t, rank C.int32_t,
 
 //export rc_go_rpc_outstanding
 func rc_go_rpc_outstanding(object C.rc_object, handle C.uint64_t, out *C.int64_t, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		return rpcOf(object).withService(handle, func(service *rpc.Service) error {
 			*out = C.int64_t(service.Outstanding())
 			return nil
@@ -143,17 +143,18 @@ func rc_go_rpc_outstanding(object C.rc_object, handle C.uint64_t, out *C.int64_t
 
 //export rc_go_rpc_increase_request
 func rc_go_rpc_increase_request(object C.rc_object, handle C.uint64_t, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error { return rpcOf(object).countOwn(handle, 1, (*rpc.Service).IncreaseRequest) })
+	return runExport(failure, func() error { return rpcOf(object).countOwn(handle, 1, (*rpc.Service).IncreaseRequest) })
 }
 
 //export rc_go_rpc_decrease_request
 func rc_go_rpc_decrease_request(object C.rc_object, handle C.uint64_t, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error { return rpcOf(object).countOwn(handle, -1, (*rpc.Service).DecreaseRequest) })
+	return runExport(failure, func() error { return rpcOf(object).countOwn(handle, -1, (*rpc.Service).DecreaseRequest) })
 }
 
+// countOwn applies count to a service and adds step to the host's share, which may not fall below zero.
 func (s *rpcServer) countOwn(handle C.uint64_t, step int, count func(*rpc.Service) error) error {
-	s.increasing.Lock()
-	defer s.increasing.Unlock()
+	s.increasedMu.Lock()
+	defer s.increasedMu.Unlock()
 	return s.withService(handle, func(service *rpc.Service) error {
 		if s.increased[handle]+step < 0 {
 			return fmt.Errorf("%w: the count of requests has not been increased", action.ErrState)
@@ -161,7 +162,8 @@ func (s *rpcServer) countOwn(handle C.uint64_t, step int, count func(*rpc.Servic
 		if err := count(service); err != nil {
 			return err
 		}
-		if s.increased[handle] += step; s.increased[handle] == 0 {
+		s.increased[handle] += step
+		if s.increased[handle] == 0 {
 			delete(s.increased, handle)
 		}
 		return nil

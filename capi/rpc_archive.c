@@ -16,7 +16,7 @@ static rankcall_code check(const rankcall_archive *archive, const void *value, s
     return RANKCALL_OK;
 }
 
-/* The size of `count` values behind a head, or SIZE_MAX, which no buffer has. */
+/* The size of a head and `count` values. On overflow it is SIZE_MAX, which no buffer has room for. */
 static size_t span(size_t head, uint64_t count, size_t value_size) {
     size_t size;
     return __builtin_mul_overflow(count, value_size, &size) || __builtin_add_overflow(size, head, &size)

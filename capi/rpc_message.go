@@ -13,31 +13,32 @@ import (
 	"rankcall/engine/rpc"
 )
 
-// rpcMessage is a request or a response on its way to C, or lent to it.
+// rpcMessage is a request or a response that is queued for C, or that C has taken.
 type rpcMessage struct {
 	*rpc.Message
 
-	request *rpc.Request // Nil for a response, which has the rest.
+	request *rpc.Request // Nil for a response. The fields below are set only for a response.
 	service *rpc.Service
 	tag     C.uint64_t
 	err     error
 }
 
-// over is whether no more will be queued. A call that times out as the server closes may end after it.
-func (s *rpcServer) over() bool { return s.closed && s.unanswered == 0 }
+// exhausted reports that no more messages will be queued. Being closed is not enough, because a call that times out
+// while the server closes may queue its response afterwards.
+func (s *rpcServer) exhausted() bool { return s.closed && s.unanswered == 0 }
 
-func (s *rpcServer) noteItems() { s.hasItems = s.messages.waiting() || s.over() }
+func (s *rpcServer) refreshHasItems() { s.hasItems = s.messages.waiting() || s.exhausted() }
 
-// change is update for what rankcall_rpc_next looks at.
-func (s *rpcServer) change(change func()) {
+// updateMessages is update for a change to messages, closed or unanswered.
+func (s *rpcServer) updateMessages(change func()) {
 	s.update(func() {
 		change()
-		s.noteItems()
+		s.refreshHasItems()
 	})
 }
 
 func (s *rpcServer) queueRequest(r *rpc.Request) {
-	s.change(func() { s.messages.queue(&rpcMessage{Message: &r.Message, request: r}) })
+	s.updateMessages(func() { s.messages.queue(&rpcMessage{Message: &r.Message, request: r}) })
 }
 
 func readParts(first *C.rankcall_rpc_part, count C.size_t) (parts [][]byte, err error) {
@@ -48,7 +49,7 @@ func readParts(first *C.rankcall_rpc_part, count C.size_t) (parts [][]byte, err 
 	return parts, r.err
 }
 
-// send leaves it to done to decrease the service's count.
+// send starts a call. The done function must see to it that the service's count of requests is decreased.
 func (s *rpcServer) send(ctx context.Context, in *C.rankcall_rpc_request, done func(*rpcMessage)) error {
 	parts, err := readParts(in.parts, in.part_count)
 	if err != nil {
@@ -66,21 +67,21 @@ func (s *rpcServer) send(ctx context.Context, in *C.rankcall_rpc_request, done f
 func rc_go_rpc_send_request(object C.rc_object, in *C.rankcall_rpc_request, timeoutMS C.int64_t,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		s := rpcOf(object)
 		s.mu.Lock()
 		s.unanswered++
 		s.mu.Unlock()
-		_, err := limited(withContext(func(ctx context.Context, end func(any, error)) error {
+		_, err := withTimeout(withContext(func(ctx context.Context, end func(any, error)) error {
 			return s.send(ctx, in, func(response *rpcMessage) { end(response, nil) })
 		}), timeoutMS)(func(response any, _ error) {
-			s.change(func() {
+			s.updateMessages(func() {
 				s.messages.queue(response.(*rpcMessage))
 				s.unanswered--
 			})
 		})
 		if err != nil {
-			s.change(func() { s.unanswered-- })
+			s.updateMessages(func() { s.unanswered-- })
 		}
 		return err
 	})
@@ -88,7 +89,7 @@ func rc_go_rpc_send_request(object C.rc_object, in *C.rankcall_rpc_request, time
 
 //export rc_go_rpc_call
 func rc_go_rpc_call(object C.rc_object, wait *C.rc_wait, in *C.rankcall_rpc_request, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		s := rpcOf(object)
 		return s.perform(wait, withContext(func(ctx context.Context, end func(any, error)) error {
 			return s.send(ctx, in, func(response *rpcMessage) {
@@ -101,9 +102,9 @@ func rc_go_rpc_call(object C.rc_object, wait *C.rc_wait, in *C.rankcall_rpc_requ
 
 //export rc_go_rpc_next
 func rc_go_rpc_next(object C.rc_object, wait *C.rc_wait, out *C.rankcall_rpc_message, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		s := rpcOf(object)
-		return s.pull(wait, func() (bool, error) { return s.take(out) })
+		return s.pollItem(wait, func() (bool, error) { return s.take(out) })
 	})
 }
 
@@ -111,57 +112,58 @@ func (s *rpcServer) take(out *C.rankcall_rpc_message) (taken bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for !taken && s.messages.waiting() {
-		l := s.messages.next()
-		if taken = l.item.request == nil || !s.closed; taken {
-			out.id = l.id
-			l.item.fill(out, &l.lent)
-		} else { // Closing has failed the requests.
-			s.messages.takeBack(l.id)
+		pinned := s.messages.next()
+		taken = pinned.item.request == nil || !s.closed
+		if taken {
+			out.id = pinned.id
+			pinned.item.fill(out, &pinned.pinner)
+		} else { // Closing the server has already failed this request.
+			s.messages.remove(pinned.id)
 		}
 	}
-	s.noteItems()
+	s.refreshHasItems()
 	s.refreshFD()
-	if !taken && s.over() {
+	if !taken && s.exhausted() {
 		return false, action.ErrClosed
 	}
 	return taken, nil
 }
 
-func (m *rpcMessage) fill(out *C.rankcall_rpc_message, lent *runtime.Pinner) {
+func (m *rpcMessage) fill(out *C.rankcall_rpc_message, pinner *runtime.Pinner) {
 	out.service, out.request = C.uint64_t(m.Service), C.uint64_t(m.Request)
 	out.client_id, out.server_id, out.consumer_id = C.int32_t(m.ClientID), C.int32_t(m.ServerID), C.int32_t(m.ConsumerID)
-	out.data, out.size = lend(lent, m.Payload), C.size_t(len(m.Payload))
+	out.data, out.size = pin(pinner, m.Payload), C.size_t(len(m.Payload))
 	if m.request == nil {
 		out._type, out.tag = C.RANKCALL_RPC_RESPONSE, m.tag
 	}
 	if m.err != nil {
 		out.code, out.brpc_code = codeOf(m.err), brpcCodeOf(m.err)
-		out.failure = lendText(lent, m.err.Error())
+		out.failure = pinText(pinner, m.err.Error())
 	}
 }
 
-// finish takes back a message that C has, and frees it after its last use.
+// finish removes a request or response that C has taken, passes it to use, and then frees it.
 func (s *rpcServer) finish(id C.uint64_t, kind string, use func(*rpcMessage) error) error {
 	s.mu.Lock()
-	l := s.messages.open[id]
-	found := l != nil && (l.item.request != nil) == (kind == "request")
+	pinned := s.messages.open[id]
+	found := pinned != nil && (pinned.item.request != nil) == (kind == "request")
 	if found {
-		s.messages.takeBack(id)
+		s.messages.remove(id)
 	}
 	s.mu.Unlock()
 	if !found {
 		return fmt.Errorf("%w: no %s is open under the id %d", action.ErrState, kind, id)
 	}
-	defer l.item.Release()
-	defer l.lent.Unpin()
-	return use(l.item)
+	defer pinned.item.Release()
+	defer pinned.pinner.Unpin()
+	return use(pinned.item)
 }
 
 //export rc_go_rpc_reply
 func rc_go_rpc_reply(object C.rc_object, id C.uint64_t, first *C.rankcall_rpc_part, count C.size_t,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		parts, err := readParts(first, count)
 		if err != nil {
 			return err
@@ -172,14 +174,14 @@ func rc_go_rpc_reply(object C.rc_object, id C.uint64_t, first *C.rankcall_rpc_pa
 
 //export rc_go_rpc_fail
 func rc_go_rpc_fail(object C.rc_object, id C.uint64_t, text *C.char, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		return rpcOf(object).finish(id, "request", func(m *rpcMessage) error { return m.request.Fail(errors.New(C.GoString(text))) })
 	})
 }
 
 //export rc_go_rpc_release_response
 func rc_go_rpc_release_response(object C.rc_object, id C.uint64_t, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		return rpcOf(object).finish(id, "response", func(m *rpcMessage) error { return m.service.DecreaseRequest() })
 	})
 }

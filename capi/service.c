@@ -39,8 +39,8 @@ rankcall_code rc_service_open(rc_service *service, rankcall_code created, rc_kin
 }
 
 static void wake_all(rc_service *service) {
-    rc_bell_ring(&service->bells.work);
-    rc_bell_ring(&service->bells.log);
+    rc_futex_wake(&service->futexes.work);
+    rc_futex_wake(&service->futexes.log);
 }
 
 rankcall_code rc_service_destroy(void *handle, rc_kind kind, rankcall_error *error) {
@@ -71,16 +71,16 @@ rankcall_code rc_service_wait_log(void *handle, rc_kind kind, int64_t timeout_ms
     return RC_AWAIT(service, log, timeout_ms, error, rc_go_service_wait_log(service->object, &wait, error));
 }
 
-rc_wait rc_wait_begin(rc_service *service, uint32_t *bell, int64_t timeout_ms) {
+rc_wait rc_wait_begin(rc_service *service, uint32_t *futex, int64_t timeout_ms) {
     bool for_ever = timeout_ms < 0 || timeout_ms > INT64_MAX / 2000000;
     return (rc_wait){.until_ns = for_ever ? INT64_MAX : rc_now_ns() + timeout_ms * 1000000,
-                     .bell = bell,
+                     .futex = futex,
                      .cancels = service->cancels,
                      .expired = timeout_ms == 0};
 }
 
-void rc_wait_look(rc_service *service, rc_wait *wait) {
-    wait->rings = rc_bell_rings(wait->bell);
+void rc_wait_prepare_poll(rc_service *service, rc_wait *wait) {
+    wait->wakeups = rc_futex_wakeups(wait->futex);
     wait->cancelled = service->cancels != wait->cancels || service->destroyed;
     wait->again = false;
 }
@@ -90,14 +90,15 @@ bool rc_wait_sleep(rc_service *service, rc_wait *wait) {
         rc_log_drain(service->object, &service->sink);
     }
     if (wait->again) {
-        /* Past its time, a wait has only to see its work in Go stop. */
-        rc_bell_sleep(wait->bell, wait->rings, wait->expired ? INT64_MAX : wait->until_ns);
+        /* After the timeout Go has been told to stop the work, and only the work's end is left to wait
+         * for. */
+        rc_futex_wait(wait->futex, wait->wakeups, wait->expired ? INT64_MAX : wait->until_ns);
         wait->expired = rc_now_ns() >= wait->until_ns;
     }
     return wait->again;
 }
 
-/* Work is left only if the log sink threw. */
+/* A task is still running here only if the log sink threw an exception. */
 void rc_wait_end(rc_wait *wait) {
     if (wait->task != 0) {
         (void)RC_GO(NULL, rc_go_task_abandon(wait->task, NULL));

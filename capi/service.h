@@ -1,7 +1,8 @@
-/* The C half of an object that works on Go's threads: a controller, a bus, a future and the like.
+/* A service is an object that works on Go's threads: a controller, a bus, a future and the like. This is
+ * the C half, which all kinds share.
  *
- * Go must not wait on a host's thread, whose signals are blocked meanwhile. So a wait asks Go whether it is
- * over, and sleeps in C on a bell that Go rings.
+ * Go must not block on a host's thread, whose signals are masked meanwhile. So a blocking call polls Go to
+ * learn whether it is over, and between polls sleeps in C on a futex that Go wakes.
  */
 #ifndef RC_SERVICE_H
 #define RC_SERVICE_H
@@ -11,12 +12,13 @@
 
 #pragma GCC visibility push(hidden)
 
+/* Go has a pointer to `futexes`, and is told to drop it before this struct is freed. */
 typedef struct rc_service {
     rc_object object; /* The Go half. */
     rc_sink sink;
-    rc_bells bells;
-    atomic_uint cancels;
-    atomic_bool destroyed;
+    rc_futexes futexes;
+    atomic_uint cancels;   /* A call is cancelled if this changes while it waits. */
+    atomic_bool destroyed; /* Cancels every call. */
 } rc_service;
 
 /* Declares `service`, the object of a handle, pinned until the scope ends; or returns the error. */
@@ -24,8 +26,12 @@ typedef struct rc_service {
     RC_PIN(handle, kind, error)                                                                              \
     rc_service *service = rc_handle_object(handle)
 
-/* The body of a function that creates a service in *handle. `input` is the RC_INPUT of its config, or
- * RC_NO_INPUT. Once `allocated` has succeeded into `service`, `call` has Go set service->object. */
+/* The body of a function that creates a service in *handle. Its last three arguments run in order:
+ *
+ *   input      the RC_INPUT of the config, or RC_NO_INPUT
+ *   allocated  a call that allocates the variable `service`, such as rc_service_allocate
+ *   call       a Go export that makes the Go half and sets service->object
+ */
 #define RC_RETURN_CREATED(handle, kind, error, input, allocated, call)                                       \
     do {                                                                                                     \
         RC_TRY(rc_guard_check(error));                                                                       \
@@ -43,6 +49,9 @@ typedef struct rc_service {
 
 rankcall_code rc_service_allocate(rankcall_log_sink sink, void *user, rc_service **service,
                                   rankcall_error *error);
+
+/* Opens a handle for a service if `created`, the code of making its Go half, is RANKCALL_OK. After any
+ * failure the service is freed. */
 rankcall_code rc_service_open(rc_service *service, rankcall_code created, rc_kind kind, void **handle,
                               rankcall_error *error);
 
@@ -51,21 +60,23 @@ rankcall_code rc_service_cancel(void *handle, rc_kind kind, rankcall_error *erro
 rankcall_code rc_service_fd(void *handle, rc_kind kind, int *fd, rankcall_error *error);
 rankcall_code rc_service_wait_log(void *handle, rc_kind kind, int64_t timeout_ms, rankcall_error *error);
 
-/* Calls a Go export, which takes `&wait`, until it no longer asks to be called again. Gives its last code. */
-#define RC_AWAIT(service, bell, timeout_ms, error, call)                                                     \
+/* Polls a Go export, which takes `&wait`, until it leaves wait.again false, and gives the last poll's
+ * code. `futex` is `work` or `log`. A negative timeout means none. */
+#define RC_AWAIT(service, futex, timeout_ms, error, call)                                                    \
     ({                                                                                                       \
         __attribute__((cleanup(rc_wait_end))) rc_wait wait =                                                 \
-            rc_wait_begin(service, &service->bells.bell, timeout_ms);                                        \
+            rc_wait_begin(service, &service->futexes.futex, timeout_ms);                                     \
         rankcall_code awaited;                                                                               \
         do {                                                                                                 \
-            rc_wait_look(service, &wait);                                                                    \
+            rc_wait_prepare_poll(service, &wait);                                                            \
             awaited = RC_GO(error, call);                                                                    \
         } while (rc_wait_sleep(service, &wait));                                                             \
         awaited;                                                                                             \
     })
 
-rc_wait rc_wait_begin(rc_service *service, uint32_t *bell, int64_t timeout_ms);
-void rc_wait_look(rc_service *service, rc_wait *wait);
+/* The parts of RC_AWAIT. rc_wait_sleep returns whether to poll again. */
+rc_wait rc_wait_begin(rc_service *service, uint32_t *futex, int64_t timeout_ms);
+void rc_wait_prepare_poll(rc_service *service, rc_wait *wait);
 bool rc_wait_sleep(rc_service *service, rc_wait *wait);
 void rc_wait_end(rc_wait *wait);
 

@@ -8,10 +8,12 @@ import (
 	"runtime/cgo"
 )
 
-// starter starts work that keeps no C memory. The work calls end once, and soon if it is stopped.
+// starter starts some work without blocking, and returns a function that stops it. Unless the start fails, the work
+// calls end exactly once, and does so soon after it is stopped. The work must not keep the starter's C arguments,
+// unless it is run by performInto.
 type starter func(end func(value any, err error)) (stop func(cause error), err error)
 
-// task is the work of one wait.
+// task is work that has been started. Once ended is true, value and err are its result and never change.
 type task struct {
 	stop func(cause error)
 	// Guarded by the service's lock.
@@ -20,6 +22,7 @@ type task struct {
 	err   error
 }
 
+// launch starts work as a task whose end wakes the service's waits.
 func (s *service) launch(start starter) (t *task, err error) {
 	t = new(task)
 	t.stop, err = start(func(value any, err error) {
@@ -28,8 +31,9 @@ func (s *service) launch(start starter) (t *task, err error) {
 	return t, err
 }
 
-// await is one look of a wait for work. The first look starts it, and the last returns its result.
-func (s *service) await(wait *C.rc_wait, start starter) (any, error) {
+// pollTask is one poll of a call that waits for work. The first poll starts the work, and the last returns its result.
+// A timeout or a cancel stops the work, but the call still waits for its end.
+func (s *service) pollTask(wait *C.rc_wait, start starter) (any, error) {
 	if wait.task == 0 {
 		t, err := s.launch(start)
 		if err != nil {
@@ -38,12 +42,13 @@ func (s *service) await(wait *C.rc_wait, start starter) (any, error) {
 		wait.task = C.rc_object(cgo.NewHandle(t))
 	}
 	t := cgo.Handle(wait.task).Value().(*task)
-	if err := whyStop(wait); err != nil {
+	if err := stopReason(wait); err != nil {
 		t.stop(err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if wait.again, wait.log_pending = C.bool(!t.ended), C.bool(s.logsForAnyWait()); !t.ended {
+	wait.again, wait.log_pending = C.bool(!t.ended), C.bool(s.shouldDrainLog())
+	if !t.ended {
 		return nil, nil
 	}
 	cgo.Handle(wait.task).Delete()
@@ -53,35 +58,37 @@ func (s *service) await(wait *C.rc_wait, start starter) (any, error) {
 
 //export rc_go_task_abandon
 func rc_go_task_abandon(object C.rc_object, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		defer cgo.Handle(object).Delete()
 		cgo.Handle(object).Value().(*task).stop(context.Canceled)
 		return nil
 	})
 }
 
-// withContext makes work of a call that returns at once, and calls end later unless it fails.
+// withContext makes a starter from a function that returns at once and, unless it fails, calls end later. Stopping the
+// work cancels its context.
 func withContext(start func(ctx context.Context, end func(any, error)) error) starter {
 	return func(end func(any, error)) (func(error), error) {
 		ctx, stop := context.WithCancelCause(context.Background())
 		return func(cause error) {
 			if cause == errTimeout {
-				cause = deadline{cause}
+				cause = deadlineCause{cause}
 			}
 			stop(cause)
 		}, start(ctx, end)
 	}
 }
 
-// deadline is the cause by which the engine tells a context that ran out of time from one that was cancelled.
-type deadline struct{ error }
+// deadlineCause also wraps context.DeadlineExceeded, which is how the engine's packages tell a context that ran out of
+// time from a context that was cancelled.
+type deadlineCause struct{ error }
 
-func (d deadline) Unwrap() []error { return []error{d.error, context.DeadlineExceeded} }
+func (d deadlineCause) Unwrap() []error { return []error{d.error, context.DeadlineExceeded} }
 
-// onGoroutine makes work of a call that blocks.
+// onGoroutine makes a starter from a function that blocks.
 func onGoroutine(call func(context.Context) error) starter {
 	return withContext(func(ctx context.Context, end func(any, error)) error {
-		go func() { end(nil, recovered(func() error { return call(ctx) })) }()
+		go func() { end(nil, catchPanic(func() error { return call(ctx) })) }()
 		return nil
 	})
 }

@@ -8,8 +8,8 @@ import (
 	"errors"
 )
 
-// whyStop is the error of a wait that may go on no longer, or nil.
-func whyStop(wait *C.rc_wait) error {
+// stopReason returns the error of a wait that has been cancelled or has timed out, and otherwise nil.
+func stopReason(wait *C.rc_wait) error {
 	switch {
 	case bool(wait.cancelled):
 		return context.Canceled
@@ -20,41 +20,47 @@ func whyStop(wait *C.rc_wait) error {
 	}
 }
 
-// pull is one look of a wait for an item.
-func (s *service) pull(wait *C.rc_wait, take func() (taken bool, err error)) error {
-	wait.log_pending = C.bool(s.logsForAnyWait())
+// pollItem is one poll of a call that waits for an item. It tries take first, so an item that is ready is returned
+// even after a cancel or a timeout.
+func (s *service) pollItem(wait *C.rc_wait, take func() (taken bool, err error)) error {
+	wait.log_pending = C.bool(s.shouldDrainLog())
 	if taken, err := take(); taken || err != nil {
 		return err
 	}
-	err := whyStop(wait)
+	err := stopReason(wait)
 	wait.again = err == nil
 	return err
 }
 
-// attempt is one look of a wait that is a call with a context. The call is given one that has ended, so it does not
-// wait, and what it then says is the error if the wait may go on no longer.
-func attempt(wait *C.rc_wait, call func(context.Context) error) error {
-	ctx := noTime
-	switch whyStop(wait) {
+// pollCall is one poll of a call that is a blocking Go method with a context. The method gets a context that has
+// already ended, so it never blocks. If it would have blocked it returns the context's cause: errWouldBlock, which
+// asks C to poll again, or else the cancel or timeout, in the method's own words.
+func pollCall(wait *C.rc_wait, call func(context.Context) error) error {
+	ctx := cancelledContext
+	switch stopReason(wait) {
 	case errTimeout:
-		ctx = outOfTime
+		ctx = expiredContext
 	case nil:
-		ctx = notYet
+		ctx = pollingContext
 	}
 	err := call(ctx)
-	if errors.Is(err, errNotYet) {
+	if errors.Is(err, errWouldBlock) {
 		wait.again = true
 		return nil
 	}
 	return err
 }
 
-var errNotYet = errors.New("not yet")
+var errWouldBlock = errors.New("not yet")
 
-// These make a call look without waiting.
-var noTime, outOfTime, notYet = ended(context.Canceled), ended(errTimeout), ended(errNotYet)
+// These contexts have already ended, so a method that is given one returns without blocking.
+var (
+	cancelledContext = endedContext(context.Canceled)
+	expiredContext   = endedContext(errTimeout)
+	pollingContext   = endedContext(errWouldBlock)
+)
 
-func ended(cause error) context.Context {
+func endedContext(cause error) context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	cancel(cause)
 	return ctx

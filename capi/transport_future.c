@@ -3,28 +3,19 @@
 #include "_cgo_export.h"
 #include "core_structs.h"
 
-rankcall_code rc_transport_allocate(const rankcall_transport *transport, rc_service **service,
-                                    rankcall_error *error) {
-    if (transport == NULL) {
-        return rc_service_allocate(NULL, NULL, service, error);
-    }
-    RC_INPUT(rankcall_transport, transport, error);
-    return rc_service_allocate(transport->log_sink, transport->log_user, service, error);
-}
-
-rankcall_code rc_future_open(rc_service **promise, rankcall_future **future, rankcall_error *error) {
-    RC_TRY(rc_service_allocate(NULL, NULL, promise, error));
+rankcall_code rc_future_open(rc_service **future_service, rankcall_future **future, rankcall_error *error) {
+    RC_TRY(rc_service_allocate(NULL, NULL, future_service, error));
     void *handle;
-    rankcall_code code = rc_handle_open(RC_FUTURE, *promise, &handle, error);
+    rankcall_code code = rc_handle_open(RC_FUTURE, *future_service, &handle, error);
     if (code != RANKCALL_OK) {
-        free(*promise);
+        free(*future_service);
         return code;
     }
     *future = handle;
     return RANKCALL_OK;
 }
 
-rankcall_code rc_future_withdraw(rankcall_future **future) {
+rankcall_code rc_future_discard(rankcall_future **future) {
     rankcall_future *handle = *future;
     *future = NULL;
     RC_USE_SERVICE(handle, RC_FUTURE, NULL);

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"runtime"
 	"runtime/cgo"
-	"time"
 
 	"rankcall/engine/transport"
 )
@@ -17,57 +16,60 @@ import (
 type future struct {
 	service
 	task *task
-	// fills says that the work writes to the host's memory, and so must not outlast the future.
-	fills bool
+	// writesToHost says that the work writes to the host's memory, and so must stop before the future is freed.
+	writesToHost bool
 
-	// Guarded by the service's lock. The outcome is made by the first wait that wants it.
+	// Guarded by the service's lock. The first wait that asks for the outcome makes it, and pins its data until the
+	// future is freed.
 	outcome *C.rankcall_outcome
-	lent    runtime.Pinner
+	pinner  runtime.Pinner
 }
 
 // result is the value of a task that has bytes for its future.
 type result struct {
 	data []byte
-	// release, unless nil, is called when they are no longer lent.
+	// release, unless nil, is called once C may no longer read data.
 	release func()
 }
 
-// noLog is the queue of every future, since none logs.
+// noLog is the log queue that all futures share. It stays empty, since no future logs.
 var noLog = newLogQueue()
 
 func futureOf(object C.rc_object) *future { return cgo.Handle(object).Value().(*future) }
 
-// perform is one look of a wait for work, or else starts the work and makes its future.
+// perform is the Go side of RC_RETURN_WORK. If the caller waits for the work, it is pollTask. If the caller asked for
+// a future, it starts the work and makes the future.
 func (s *service) perform(wait *C.rc_wait, start starter) (err error) {
-	if wait.future_bells == nil {
-		_, err = s.await(wait, start)
+	if wait.future_futexes == nil {
+		_, err = s.pollTask(wait, start)
 		return err
 	}
-	f := &future{service: service{logQueue: noLog, bells: wait.future_bells, fd: -1}}
+	f := &future{service: service{logQueue: noLog, futexes: wait.future_futexes, fd: -1}}
 	f.closer = f
-	if f.task, err = f.launch(limited(start, wait.future_timeout_ms)); err != nil {
+	if f.task, err = f.launch(withTimeout(start, wait.future_timeout_ms)); err != nil {
 		return err
 	}
 	wait.future = C.rc_object(cgo.NewHandle(f))
 	return nil
 }
 
-// performInto is perform for work that writes to the host's memory, and whose stop returns only when it no longer does.
+// performInto is perform for work that writes to the host's memory. The work's stop function must not return while it
+// may still write.
 func (s *service) performInto(wait *C.rc_wait, start starter) error {
 	err := s.perform(wait, start)
 	if wait.future != 0 {
-		futureOf(wait.future).fills = true
+		futureOf(wait.future).writesToHost = true
 	}
 	return err
 }
 
-// limited stops work that lasts longer than this, unless that is negative.
-func limited(start starter, timeoutMS C.int64_t) starter {
+// withTimeout returns work that is stopped with errTimeout after this time. A negative time means no timeout.
+func withTimeout(start starter, timeoutMS C.int64_t) starter {
 	if timeoutMS < 0 {
 		return start
 	}
 	return func(end func(any, error)) (func(error), error) {
-		ctx, cancel := context.WithTimeout(context.Background(), span(timeoutMS))
+		ctx, cancel := context.WithTimeout(context.Background(), longMilliseconds(timeoutMS))
 		stop, err := start(func(value any, err error) {
 			cancel()
 			end(value, err)
@@ -76,27 +78,21 @@ func limited(start starter, timeoutMS C.int64_t) starter {
 			cancel()
 			return nil, err
 		}
-		context.AfterFunc(ctx, func() { stop(errTimeout) }) // It does nothing to work that has ended.
+		context.AfterFunc(ctx, func() { stop(errTimeout) }) // Stopping work that has ended does nothing.
 		return stop, nil
 	}
 }
 
-// span is a time that may be as long as C can say.
-func span(ms C.int64_t) time.Duration {
-	const century = 100 * 365 * 24 * 60 * 60 * 1000
-	return time.Duration(min(max(ms, -1), century)) * time.Millisecond
-}
-
 //export rc_go_future_wait
 func rc_go_future_wait(object C.rc_object, wait *C.rc_wait, out *C.rankcall_outcome, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		f := futureOf(object)
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		switch {
 		case f.task.ended:
 			if out != nil {
-				f.lendOutcome(out)
+				f.pinOutcome(out)
 			}
 			return f.task.err
 		case bool(wait.cancelled):
@@ -109,13 +105,13 @@ func rc_go_future_wait(object C.rc_object, wait *C.rc_wait, out *C.rankcall_outc
 	})
 }
 
-func (f *future) lendOutcome(out *C.rankcall_outcome) {
+func (f *future) pinOutcome(out *C.rankcall_outcome) {
 	if f.outcome == nil {
 		value, _ := f.task.value.(result)
 		peers := peersOf(f.task.err)
 		f.outcome = &C.rankcall_outcome{
-			data: lend(&f.lent, value.data), size: C.size_t(len(value.data)),
-			peers: (*C.int32_t)(lend(&f.lent, peers)), peer_count: C.size_t(len(peers)), brpc_code: brpcCodeOf(f.task.err),
+			data: pin(&f.pinner, value.data), size: C.size_t(len(value.data)),
+			peers: (*C.int32_t)(pin(&f.pinner, peers)), peer_count: C.size_t(len(peers)), brpc_code: brpcCodeOf(f.task.err),
 		}
 	}
 	*out = *f.outcome
@@ -126,6 +122,7 @@ func brpcCodeOf(err error) C.int32_t {
 	return C.int32_t(code)
 }
 
+// peersOf returns the peers that an error names.
 func peersOf(err error) (peers []int32) {
 	if barrier, found := errors.AsType[*transport.BarrierError](err); found {
 		return barrier.Ranks
@@ -144,19 +141,19 @@ func peersOf(err error) (peers []int32) {
 
 //export rc_go_future_cancel
 func rc_go_future_cancel(object C.rc_object, failure *C.rankcall_error) C.rankcall_code {
-	return answer(failure, func() error {
+	return runExport(failure, func() error {
 		futureOf(object).task.stop(context.Canceled)
 		return nil
 	})
 }
 
 func (f *future) Close() error {
-	if f.fills {
+	if f.writesToHost {
 		f.task.stop(context.Canceled)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.lent.Unpin()
+	f.pinner.Unpin()
 	if value, _ := f.task.value.(result); value.release != nil {
 		value.release()
 	}

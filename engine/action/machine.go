@@ -57,7 +57,7 @@ type Input struct {
 // action, with Begin and then Step until Finish; anyone may call Report meanwhile.
 //
 // These always hold:
-//   - A verdict comes from the status words alone. A wake-up only says when to read them.
+//   - The machine learns of events only by reading the status words. A wake-up just says when to read them.
 //   - An action neither ends nor starts a round while one of its reply hooks is running.
 //   - Once Step has returned Finish, later events do not change the report.
 //
