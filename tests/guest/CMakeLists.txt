@@ -52,7 +52,7 @@ add_library(guest_tls_filler MODULE tls_filler.c)
 set(checks ${PROJECT_SOURCE_DIR}/cpp_harness/tests)
 set_source_files_properties(${checks}/check.cpp PROPERTIES COMPILE_DEFINITIONS main=unused_main)
 
-add_library(guest_support STATIC support/host.cpp support/job.cpp support/process.cpp ${checks}/check.cpp)
+add_library(guest_support STATIC support/host.cpp support/loopback.cpp support/process.cpp ${checks}/check.cpp)
 target_include_directories(guest_support PUBLIC ${checks})
 target_compile_definitions(guest_support PRIVATE GUEST_LIBRARY="${library}")
 # The stand-in sets the std::string ABI, which the checks must share with the adapter.
@@ -144,9 +144,9 @@ if(NOT RANKCALL_ASAN AND NOT CMAKE_CROSSCOMPILING) # There it would measure the 
   add_cases(soak CASES actions engines threads WAYS dlopen)
 endif()
 
-add_test(NAME guest.one_door_into_go
-         COMMAND ${CMAKE_COMMAND} -DCAPI=${PROJECT_SOURCE_DIR}/capi -P ${CMAKE_CURRENT_SOURCE_DIR}/check_door.cmake)
+add_test(NAME guest.go_calls_are_guarded
+         COMMAND ${CMAKE_COMMAND} -DCAPI=${PROJECT_SOURCE_DIR}/capi -P ${CMAKE_CURRENT_SOURCE_DIR}/check_go_calls.cmake)
 add_test(NAME guest.fork.covers_exports
          COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DNM=${CMAKE_NM} -DLIBRARY=${library}
                  -DCALLED=${fallible_list} -P ${CMAKE_CURRENT_SOURCE_DIR}/check_exports.cmake)
-set_tests_properties(guest.one_door_into_go guest.fork.covers_exports PROPERTIES LABELS guest)
+set_tests_properties(guest.go_calls_are_guarded guest.fork.covers_exports PROPERTIES LABELS guest)

@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "memory_server.h"
-#include "support/job.h"
+#include "support/loopback.h"
 #include "support/process.h"
 
 namespace guest {
@@ -55,8 +55,8 @@ void DestroyedAsChildExits() {
         SleepMs(1);
     }
     Load();
-    Job job(5000);
-    const Repeater busy([&] { job.Churn(); });
+    LoopbackEngine loopback(5000);
+    const Repeater busy([&] { loopback.ActAndFormatReport(); });
     for (int child = 0; child < 20; child++) {
         CHECK(InChild([] {}) == 0);
     }

@@ -5,7 +5,7 @@
 
 #include <stdexcept>
 
-#include "support/job.h"
+#include "support/loopback.h"
 #include "support/process.h"
 
 namespace guest {
@@ -49,11 +49,11 @@ bool DiesOfFault(const std::function<void()> &body) {
 void HandlerSeesFaults() {
     Load();
     std::thread(FaultAndRecover).join();
-    Job job(1);
-    job.onSend = FaultAndRecover;
-    job.Churn();
+    LoopbackEngine loopback(1);
+    loopback.onSend = FaultAndRecover;
+    loopback.ActAndFormatReport();
     FaultAndRecover();
-    job.Churn();
+    loopback.ActAndFormatReport();
     CHECK(InChild(FaultAndRecover) == 0);
 }
 
@@ -65,7 +65,7 @@ void LateHandlerSeesFaults() {
 
 void OneShotHandlerRunsOnce() {
     Load();
-    Job(1).Churn();
+    LoopbackEngine(1).ActAndFormatReport();
     FaultAndRecover();
     CHECK(!HasHandler());
 }
@@ -73,16 +73,16 @@ void OneShotHandlerRunsOnce() {
 void UnhandledFaultKills() {
     CHECK(DiesOfFault([] {
         Load();
-        Job job(1);
-        job.onSend = Fault;
-        job.Act();
+        LoopbackEngine loopback(1);
+        loopback.onSend = Fault;
+        loopback.Act();
     }));
 }
 
 // Go's handler hangs fewer than one crashing child in a hundred, so this checks that it is gone.
 void UnhandledFaultKillsChild() {
     Load();
-    Job(1).Churn();
+    LoopbackEngine(1).ActAndFormatReport();
     CHECK(DiesOfFault([] {
         CHECK(!HasHandler());
         Fault();
@@ -91,17 +91,17 @@ void UnhandledFaultKillsChild() {
 
 void ExceptionReachesCaller() {
     Load();
-    Job job(1);
-    job.onSend = [] { throw std::runtime_error("from the host"); };
+    LoopbackEngine loopback(1);
+    loopback.onSend = [] { throw std::runtime_error("from the host"); };
     bool caught = false;
     try {
-        job.Act();
+        loopback.Act();
     } catch (const std::runtime_error &) {
         caught = true;
     }
     CHECK(caught);
-    job.onSend = nullptr;
-    job.Churn();
+    loopback.onSend = nullptr;
+    loopback.ActAndFormatReport();
 }
 
 } // namespace

@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 #include <sys/wait.h>
 
-#include "support/job.h"
+#include "support/loopback.h"
 #include "support/process.h"
 
 namespace guest {
@@ -15,7 +15,8 @@ const char *const FALLIBLE_FUNCTIONS[] = {
 #include "fallible_functions.inc"
 };
 
-// The caller clears up the arguments, so a function may be given more zeros than it takes.
+// In these calling conventions the caller removes the arguments, so a function may be given more zeros than
+// it takes.
 rankcall_code CallWithZeros(void *function) {
     using Zero = uintptr_t;
     using Padded = rankcall_code (*)(Zero, Zero, Zero, Zero, Zero, Zero, Zero, Zero, Zero, Zero, Zero, Zero);
@@ -24,8 +25,8 @@ rankcall_code CallWithZeros(void *function) {
 
 // Forks while two threads keep Go and its collector running.
 void InChildrenOfBusyParent(const std::function<void()> &body) {
-    Job one(5000), other(5000);
-    const Repeater first([&] { one.Churn(); }), second([&] { other.Churn(); });
+    LoopbackEngine one(5000), other(5000);
+    const Repeater first([&] { one.ActAndFormatReport(); }), second([&] { other.ActAndFormatReport(); });
     for (int child = 0; child < CHILDREN; child++) {
         CHECK(InChild(body) == 0);
     }
@@ -45,31 +46,31 @@ void EveryFunctionRefuses() {
     });
 }
 
-// Open handles take a quicker path than zeros do.
+// An open handle takes a quicker path than NULL does, so that path is checked too.
 void InheritedHandlesRefuse() {
     Load();
-    Job job(4);
+    LoopbackEngine loopback(4);
     rankcall_report *report = nullptr;
-    CHECK(job.Act(&report) == RANKCALL_OK);
+    CHECK(loopback.Act(&report) == RANKCALL_OK);
     InChildrenOfBusyParent([&] {
-        CHECK(job.Reply(0) == RANKCALL_ERR_FORKED);
-        CHECK(job.Act() == RANKCALL_ERR_FORKED);
+        CHECK(loopback.Reply(0) == RANKCALL_ERR_FORKED);
+        CHECK(loopback.Act() == RANKCALL_ERR_FORKED);
         CHECK(api.report_destroy(report, nullptr) == RANKCALL_ERR_FORKED);
         rankcall_error error;
-        CHECK(api.engine_destroy(job.engine, &error) == RANKCALL_ERR_FORKED);
+        CHECK(api.engine_destroy(loopback.engine, &error) == RANKCALL_ERR_FORKED);
         CHECK(error.code == RANKCALL_ERR_FORKED && strstr(error.message, "forked") != nullptr);
     });
-    job.Churn();
+    loopback.ActAndFormatReport();
     CHECK(api.report_destroy(report, nullptr) == RANKCALL_OK);
 }
 
-// The child wakes up inside a call that has already passed the check at its door.
+// The child starts inside a call that has already passed rc_guard_check.
 void ForkInSendFunction() {
     Load();
-    Job job(4);
+    LoopbackEngine loopback(4);
     pid_t child = -1;
-    job.onSend = [&] { child = fork(); };
-    const rankcall_code code = job.Act();
+    loopback.onSend = [&] { child = fork(); };
+    const rankcall_code code = loopback.Act();
     if (child == 0) {
         CHECK(code == RANKCALL_ERR_FORKED);
         exit(0);
@@ -82,9 +83,9 @@ void ForkInSendFunction() {
 void EarlierChildHasFullUse() {
     const auto use = [] {
         Load();
-        Job job(5000);
+        LoopbackEngine loopback(5000);
         for (int i = 0; i < 20; i++) {
-            job.Churn();
+            loopback.ActAndFormatReport();
         }
     };
     CHECK(InChild(use) == 0);

@@ -1,7 +1,7 @@
-// A second Go runtime in the process. One that has lost its SIGURG hangs these cases.
+// A second Go runtime in the process. A runtime that has lost its SIGURG makes these cases hang.
 #include <dlfcn.h>
 
-#include "support/job.h"
+#include "support/loopback.h"
 #include "support/process.h"
 
 namespace guest {
@@ -19,16 +19,16 @@ Collect OpenSpinner(const char *path) {
 
 // Both runtimes are busy on threads of their own, and share one thread with nested calls.
 void RunSideBySide(Collect collect) {
-    Job apart(5000), nested(5000);
-    const Repeater ours([&] { apart.Churn(); }), theirs(collect);
+    LoopbackEngine apart(5000), nested(5000);
+    const Repeater ours([&] { apart.ActAndFormatReport(); }), theirs(collect);
     nested.onSend = collect;
     for (int i = 0; i < 3; i++) {
-        nested.Churn();
+        nested.ActAndFormatReport();
     }
 }
 
 void LoadedBeforeOurs() {
-    // Where ours is there from the start, the test is set up so that the spinner is too, and starts first.
+    // Where the library is linked or preloaded, the spinner is too, and starts first.
     CHECK(IsLoaded(SPINNER) == IsLoaded(RANKCALL_SONAME));
     const Collect collect = OpenSpinner(SPINNER);
     Load();

@@ -1,7 +1,7 @@
 // What Go would otherwise decide for itself: its environment, its threads and its lifetime.
 #include <dlfcn.h>
 
-#include "support/job.h"
+#include "support/loopback.h"
 #include "support/process.h"
 
 namespace guest {
@@ -10,9 +10,9 @@ namespace {
 constexpr size_t FEW_THREADS = 24;
 
 int64_t LimitOfNewEngineMs() {
-    Job job(1);
+    LoopbackEngine loopback(1);
     rankcall_report *report = nullptr;
-    CHECK(job.Act(&report) == RANKCALL_OK);
+    CHECK(loopback.Act(&report) == RANKCALL_OK);
     rankcall_summary summary;
     RANKCALL_INIT(&summary);
     CHECK(api.report_summary(report, &summary, nullptr) == RANKCALL_OK);
@@ -22,7 +22,7 @@ int64_t LimitOfNewEngineMs() {
 
 void LateVariablesAreSeen() {
     Load();
-    Job(1).Churn();
+    LoopbackEngine(1).ActAndFormatReport();
     const char *variable = "TTP_NORMAL_ACTION_TIME_LIMIT";
     setenv(variable, "45", 1);
     CHECK(LimitOfNewEngineMs() == 45000);
@@ -34,9 +34,9 @@ void LateVariablesAreSeen() {
 
 // Go starts its threads for the collector, so this makes garbage.
 size_t ThreadsAfterGarbage() {
-    Job job(20000);
+    LoopbackEngine loopback(20000);
     for (int i = 0; i < 10; i++) {
-        job.Churn();
+        loopback.ActAndFormatReport();
     }
     return ThreadIds().size();
 }
@@ -56,12 +56,12 @@ void FewThreadsUntilAsked() {
 
 void SurvivesDlclose() {
     void *library = Load();
-    Job job(5000);
-    job.Churn();
+    LoopbackEngine loopback(5000);
+    loopback.ActAndFormatReport();
     CHECK(dlclose(library) == 0);
     CHECK(IsLoaded(RANKCALL_SONAME));
     Load();
-    job.Churn();
+    loopback.ActAndFormatReport();
 }
 
 } // namespace

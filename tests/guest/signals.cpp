@@ -1,7 +1,7 @@
 // The host's signal masks and actions stay as the host set them.
 #include <chrono>
 
-#include "support/job.h"
+#include "support/loopback.h"
 #include "support/process.h"
 
 namespace guest {
@@ -35,18 +35,18 @@ void MaskAfterLoading() {
 
 void MaskAfterCalls() {
     Load();
-    Job job(4);
-    job.onSend = [] { CHECK(SameSet(OwnMask(), MixedMask())); };
+    LoopbackEngine loopback(4);
+    loopback.onSend = [] { CHECK(SameSet(OwnMask(), MixedMask())); };
     rankcall_report *report = nullptr;
-    CHECK(job.Act(&report) == RANKCALL_OK);
+    CHECK(loopback.Act(&report) == RANKCALL_OK);
     int32_t policy;
     const std::function<void()> calls[] = {
         [&] { CHECK(api.policy_parse("isolate", &policy, nullptr) == RANKCALL_OK); },
         [&] { CHECK(api.policy_parse("nonsense", &policy, nullptr) == RANKCALL_ERR_ARGUMENT); },
         [&] { CHECK(api.set_parallelism(2, nullptr) == RANKCALL_OK); },
         [&] { CHECK(api.report_json(report, nullptr, 0, nullptr, nullptr) == RANKCALL_ERR_BUFFER); },
-        [&] { CHECK(job.Act() == RANKCALL_OK); },
-        [&] { Job(1).Churn(); },
+        [&] { CHECK(loopback.Act() == RANKCALL_OK); },
+        [&] { LoopbackEngine(1).ActAndFormatReport(); },
     };
     for (const auto &call : calls) {
         std::thread([&] {
@@ -78,7 +78,7 @@ void SetAndRecordActions() {
 
 void ActionsAreKept() {
     Load();
-    Job(4).Churn();
+    LoopbackEngine(4).ActAndFormatReport();
     for (int signal = 1; signal < NSIG; signal++) {
         if (signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGURG) {
             continue;
@@ -106,14 +106,15 @@ void InstallSigurgWithInfo() {
 
 void SigurgReachesHost() {
     Load();
-    Job(4).Churn();
+    LoopbackEngine(4).ActAndFormatReport();
     const int before = handled;
     raise(SIGURG);
     CHECK(handled > before);
 }
 
-// Another Go runtime never asks again for a preemption whose signal was swallowed, so not one may be.
-// The moment is short, so the library is loaded in one child after another.
+// Another Go runtime never asks again for a preemption whose signal was swallowed, so no SIGURG may be
+// swallowed while the library loads. That moment is short, so the library is loaded in one child after
+// another.
 void SigurgReachesHostWhileLoading() {
     const time_t end = time(nullptr) + 4;
     for (int child = 0; child < 300 && time(nullptr) < end; child++) {
@@ -131,7 +132,7 @@ void SigurgReachesHostWhileLoading() {
 
 void IgnoredSigpipeIsInherited() {
     Load();
-    Job(4).Churn();
+    LoopbackEngine(4).ActAndFormatReport();
     const int status = InChild([] {
         char *noVariables[] = {nullptr};
         execle("/bin/sh", "sh", "-c", "kill -PIPE $$", nullptr, noVariables);
@@ -148,25 +149,25 @@ void InterruptedWaitGoesOn() {
         SignalThread(waiter, SIGUSR1);
         SleepMs(1);
     });
-    Job job(1);
-    job.answers = false;
+    LoopbackEngine loopback(1);
+    loopback.answers = false;
 
-    job.limitMs = 200;
+    loopback.limitMs = 200;
     const auto start = std::chrono::steady_clock::now();
-    CHECK(job.Act() == RANKCALL_ERR_FAILED);
-    CHECK(std::chrono::steady_clock::now() - start >= std::chrono::milliseconds(job.limitMs));
+    CHECK(loopback.Act() == RANKCALL_ERR_FAILED);
+    CHECK(std::chrono::steady_clock::now() - start >= std::chrono::milliseconds(loopback.limitMs));
 
-    job.limitMs = 0;
+    loopback.limitMs = 0;
     std::thread rank;
-    job.onSend = [&] {
+    loopback.onSend = [&] {
         rank = std::thread([&] {
             for (const int enough = handled + 20; handled < enough;) {
                 SleepMs(1);
             }
-            CHECK(job.Reply(0) == RANKCALL_OK);
+            CHECK(loopback.Reply(0) == RANKCALL_OK);
         });
     };
-    CHECK(job.Act() == RANKCALL_OK);
+    CHECK(loopback.Act() == RANKCALL_OK);
     rank.join();
 }
 

@@ -5,7 +5,7 @@
 #include <fstream>
 #include <iterator>
 
-#include "support/job.h"
+#include "support/loopback.h"
 #include "support/process.h"
 
 namespace guest {
@@ -76,16 +76,16 @@ void ParseAndAttach(void *, const rankcall_message *message, rankcall_reply *rep
     }
 }
 
-void Attach(Job &job) {
-    CHECK(api.engine_register_parser(job.engine, 0, ParseAndAttach, nullptr, nullptr) == RANKCALL_OK);
+void Attach(LoopbackEngine &loopback) {
+    CHECK(api.engine_register_parser(loopback.engine, 0, ParseAndAttach, nullptr, nullptr) == RANKCALL_OK);
 }
 
 // Every seventh action fails, and every tenth has its report read.
-void MixedAction(Job &job, int index) {
-    job.status = index % 7 == 0 ? 3 : 0;
+void MixedAction(LoopbackEngine &loopback, int index) {
+    loopback.status = index % 7 == 0 ? 3 : 0;
     rankcall_report *report = nullptr;
-    CHECK(job.Act(index % 10 == 0 ? &report : nullptr) ==
-          (job.status == 0 ? RANKCALL_OK : RANKCALL_ERR_FAILED));
+    CHECK(loopback.Act(index % 10 == 0 ? &report : nullptr) ==
+          (loopback.status == 0 ? RANKCALL_OK : RANKCALL_ERR_FAILED));
     if (index % 10 == 0) {
         char data[sizeof ATTACHMENT] = {};
         CHECK(api.report_rank_data(report, 0, data, sizeof data, nullptr, nullptr) == RANKCALL_OK);
@@ -96,25 +96,25 @@ void MixedAction(Job &job, int index) {
 
 void MillionActions() {
     Load();
-    Job job(8);
-    Attach(job);
-    ExpectFlat(1000000, [&](int index) { MixedAction(job, index); });
+    LoopbackEngine loopback(8);
+    Attach(loopback);
+    ExpectFlat(1000000, [&](int index) { MixedAction(loopback, index); });
 }
 
 void TenThousandEngines() {
     Load();
     ExpectFlat(10000, [](int index) {
-        Job job(512);
-        Attach(job);
-        MixedAction(job, index);
+        LoopbackEngine loopback(512);
+        Attach(loopback);
+        MixedAction(loopback, index);
     });
 }
 
 void TenThousandThreads() {
     Load();
-    Job job(128);
-    Attach(job);
-    ExpectFlat(10000, [&](int index) { std::thread(MixedAction, std::ref(job), index * 10).join(); });
+    LoopbackEngine loopback(128);
+    Attach(loopback);
+    ExpectFlat(10000, [&](int index) { std::thread(MixedAction, std::ref(loopback), index * 10).join(); });
 }
 
 } // namespace

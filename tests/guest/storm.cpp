@@ -2,7 +2,7 @@
 // the handler here checks which stack it is on, and the first stray signal fails the test.
 #include <algorithm>
 
-#include "support/job.h"
+#include "support/loopback.h"
 #include "support/process.h"
 
 namespace guest {
@@ -79,9 +79,9 @@ std::function<void()> CallsFromNewThreads(std::atomic<pid_t> &caller) {
         std::thread([&caller] {
             AcceptSignals();
             caller = OwnThreadId();
-            Job job(2000);
+            LoopbackEngine loopback(2000);
             for (int i = 0; i < 4; i++) {
-                job.Churn();
+                loopback.ActAndFormatReport();
             }
         }).join();
     };

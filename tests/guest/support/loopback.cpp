@@ -1,4 +1,4 @@
-#include "job.h"
+#include "loopback.h"
 
 #include <numeric>
 
@@ -6,17 +6,17 @@
 
 namespace guest {
 
-Job::Job(int32_t worldSize) : ranks_(worldSize) {
+LoopbackEngine::LoopbackEngine(int32_t worldSize) : ranks_(worldSize) {
     std::iota(ranks_.begin(), ranks_.end(), 0);
     CHECK(api.engine_create(nullptr, &engine, nullptr) == RANKCALL_OK);
     CHECK(api.engine_initialize(engine, Send, this, worldSize, nullptr) == RANKCALL_OK);
 }
 
-Job::~Job() {
+LoopbackEngine::~LoopbackEngine() {
     CHECK(api.engine_destroy(engine, nullptr) == RANKCALL_OK);
 }
 
-rankcall_code Job::Act(rankcall_report **report) {
+rankcall_code LoopbackEngine::Act(rankcall_report **report) {
     rankcall_group group;
     RANKCALL_INIT(&group);
     group.ranks = ranks_.data();
@@ -30,28 +30,28 @@ rankcall_code Job::Act(rankcall_report **report) {
     return api.engine_process(engine, &action, report, nullptr);
 }
 
-void Job::Churn() {
+void LoopbackEngine::ActAndFormatReport() {
     rankcall_report *report = nullptr;
     CHECK(Act(&report) == RANKCALL_OK);
     CHECK(api.report_json(report, nullptr, 0, nullptr, nullptr) == RANKCALL_ERR_BUFFER);
     CHECK(api.report_destroy(report, nullptr) == RANKCALL_OK);
 }
 
-rankcall_code Job::Reply(int32_t rank) {
+rankcall_code LoopbackEngine::Reply(int32_t rank) {
     const ReplyBody body = {status, sn_, 0, rank};
     return api.engine_handle_reply(engine, 0, &body, sizeof body, nullptr, nullptr);
 }
 
-int32_t Job::Send(void *self, const rankcall_offer *offer) {
-    Job &job = *static_cast<Job *>(self);
-    if (job.onSend) {
-        job.onSend();
+int32_t LoopbackEngine::Send(void *self, const rankcall_offer *offer) {
+    LoopbackEngine &loopback = *static_cast<LoopbackEngine *>(self);
+    if (loopback.onSend) {
+        loopback.onSend();
     }
     for (size_t i = 0; i < offer->count; i++) {
-        api.engine_handle_callback(job.engine, RANKCALL_SENT, &offer->contexts[i], sizeof(rankcall_context),
-                                   nullptr);
-        if (job.answers) {
-            job.Reply(offer->ranks[i]);
+        api.engine_handle_callback(loopback.engine, RANKCALL_SENT, &offer->contexts[i],
+                                   sizeof(rankcall_context), nullptr);
+        if (loopback.answers) {
+            loopback.Reply(offer->ranks[i]);
         }
     }
     return 0;

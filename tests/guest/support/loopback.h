@@ -1,6 +1,6 @@
 // An engine whose ranks answer from within the send function, and threads that keep such engines busy.
-#ifndef RANKCALL_GUEST_JOB_H
-#define RANKCALL_GUEST_JOB_H
+#ifndef RANKCALL_GUEST_LOOPBACK_H
+#define RANKCALL_GUEST_LOOPBACK_H
 
 #include <atomic>
 #include <functional>
@@ -18,17 +18,17 @@ struct ReplyBody {
     int32_t rank;
 };
 
-class Job {
+class LoopbackEngine {
 public:
-    explicit Job(int32_t worldSize);
-    ~Job();
-    Job(const Job &) = delete;
+    explicit LoopbackEngine(int32_t worldSize);
+    ~LoopbackEngine();
+    LoopbackEngine(const LoopbackEngine &) = delete;
 
     // Runs one action on every rank.
     rankcall_code Act(rankcall_report **report = nullptr);
 
-    // Runs one that succeeds and formats its report, which keeps Go running and its collector fed.
-    void Churn();
+    // Runs an action that succeeds and formats its report, which keeps Go and its garbage collector busy.
+    void ActAndFormatReport();
 
     // Answers the running action for one rank.
     rankcall_code Reply(int32_t rank);
