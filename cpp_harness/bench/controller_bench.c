@@ -25,7 +25,7 @@
 
 extern char **environ;
 
-enum { WARM_UP = 2, MAX_ACTIONS = 10000, PATIENCE_SECONDS = 120 };
+enum { WARM_UP = 2, MAX_ACTIONS = 10000, WAIT_LIMIT_SECONDS = 120 };
 
 void require(bool holds, const char *what) {
     if (!holds) {
@@ -84,7 +84,7 @@ static void allow_files(int ranks) {
 }
 
 int main(int argc, char **argv) {
-    alarm(PATIENCE_SECONDS);
+    alarm(WAIT_LIMIT_SECONDS);
     if (argc == 4 && strcmp(argv[1], "workers") == 0) {
         serve(atoi(argv[2]), atoi(argv[3]));
     }

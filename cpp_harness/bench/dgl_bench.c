@@ -16,7 +16,7 @@
 #include "clocks.h"
 #include "rankcall.h"
 
-enum { QUEUE_SIZE = 16 << 20, PATIENCE_MS = 60000, ADDRESS_SIZE = 64 };
+enum { QUEUE_SIZE = 16 << 20, WAIT_LIMIT_MS = 60000, ADDRESS_SIZE = 64 };
 
 static rankcall_error error;
 static rankcall_dgl_sender *sender;
@@ -69,7 +69,7 @@ static void connect_to(const char *address) {
         return;
     }
     CALL(sender_connect_receiver, sender, address, 0);
-    CALL(sender_connect_receiver_finalize, sender, 1, PATIENCE_MS);
+    CALL(sender_connect_receiver_finalize, sender, 1, WAIT_LIMIT_MS);
 }
 
 static void put(long number) {
@@ -77,7 +77,7 @@ static void put(long number) {
     if (bare) {
         need(write(connection_out, buffer, size) == (ssize_t)size, "write");
     } else {
-        CALL(sender_send, sender, buffer, size, 0, PATIENCE_MS);
+        CALL(sender_send, sender, buffer, size, 0, WAIT_LIMIT_MS);
     }
 }
 
@@ -87,7 +87,7 @@ static void take(long number) {
     if (bare) {
         got = (size_t)recv(connection_in, buffer, size, MSG_WAITALL);
     } else {
-        CALL(receiver_recv, receiver, RANKCALL_DGL_ANY_SENDER, PATIENCE_MS, &data, &got, NULL);
+        CALL(receiver_recv, receiver, RANKCALL_DGL_ANY_SENDER, WAIT_LIMIT_MS, &data, &got, NULL);
     }
     need(got == size && memcmp(data, &number, sizeof number) == 0, "a wrong message");
     if (!bare) {
@@ -139,8 +139,8 @@ int main(int argc, char **argv) {
     const double each = (now_ns() - began) / (double)count;
     const double cpu = (cpu_ns(child) - cpu_began) / (double)count;
     if (!bare) {
-        CALL(sender_finalize, sender, PATIENCE_MS);
-        CALL(receiver_finalize, receiver, PATIENCE_MS);
+        CALL(sender_finalize, sender, WAIT_LIMIT_MS);
+        CALL(receiver_finalize, receiver, WAIT_LIMIT_MS);
     }
     int status;
     if (near) {

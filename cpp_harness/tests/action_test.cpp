@@ -133,7 +133,7 @@ TEST(a_call_may_set_its_own_limit) {
         const rankcall_summary summary = outcome.report.Summary();
         const std::chrono::nanoseconds elapsed(summary.elapsed_ns);
         CHECK_EQ(summary.limit_ms, 40);
-        CHECK(elapsed >= std::chrono::milliseconds(3 * 40) && elapsed < kHangTimeout);
+        CHECK(elapsed >= std::chrono::milliseconds(3 * 40) && elapsed < kWaitLimit);
         CHECK_EQ(engine.Process(Action({0})).report.Summary().limit_ms, 180000);
     }
 }

@@ -58,7 +58,7 @@ struct Bus {
         return initialised;
     }
     rankcall_code Send(int32_t rank, const rankcall_bus_message &message, rankcall_error *error,
-                       int64_t timeoutMs = kHangTimeoutMs) const {
+                       int64_t timeoutMs = kWaitLimitMs) const {
         return rankcall_bus_send(handle, rank, &message, timeoutMs, nullptr, error);
     }
     void Start(int32_t rank, const rankcall_bus_message &message, Future &sent,
@@ -73,7 +73,7 @@ struct Bus {
         return rankcall_bus_recv(handle, interceptor, timeoutMs, &got, error);
     }
     int64_t NextScope(const int64_t *interceptor = nullptr) {
-        CHECK_OK(Recv(kHangTimeoutMs, error, interceptor));
+        CHECK_OK(Recv(kWaitLimitMs, error, interceptor));
         return got.scope_idx;
     }
 
@@ -105,7 +105,7 @@ TEST(a_bus_is_initialised_once_and_may_try_again) {
 
 TEST(a_table_may_be_empty_or_leave_ranks_out) {
     Bus alone(Table(0), 0);
-    CHECK_OK(rankcall_bus_barrier(alone, kHangTimeoutMs, nullptr, error));
+    CHECK_OK(rankcall_bus_barrier(alone, kWaitLimitMs, nullptr, error));
     CHECK_OK(alone.Send(0, Message(3), error));
     CHECK_EQ(alone.NextScope(), 3);
 
@@ -284,7 +284,7 @@ TEST(a_barrier_names_who_is_missing_and_is_taken_up_again) {
     CHECK_OK(rankcall_future_cancel(cancelled.handle, error));
     CHECK_REFUSED(CANCELLED, "barrier", cancelled.Wait(error));
     for (const Bus *bus : {&third, &second, &first}) {
-        CHECK_OK(rankcall_bus_barrier(*bus, kHangTimeoutMs, nullptr, error));
+        CHECK_OK(rankcall_bus_barrier(*bus, kWaitLimitMs, nullptr, error));
     }
 
     CHECK_OK(rankcall_bus_barrier(first, -1, &again[0].handle, error));
@@ -308,7 +308,7 @@ TEST(a_control_message_counts_a_rank_once) {
     CHECK_REFUSED(TIMEOUT, "no message", leader.Recv(0, error));
     CHECK_REFUSED(TIMEOUT, "lacks rank 2", rankcall_bus_barrier(leader, 0, nullptr, error));
     CHECK_OK(rankcall_bus_increase_barrier_count(leader, 2, error));
-    CHECK_OK(rankcall_bus_barrier(leader, kHangTimeoutMs, nullptr, error));
+    CHECK_OK(rankcall_bus_barrier(leader, kWaitLimitMs, nullptr, error));
     CHECK_REFUSED(ARGUMENT, "no part", rankcall_bus_increase_barrier_count(second, 2, error));
     CHECK_REFUSED(ARGUMENT, "rank 3", rankcall_bus_increase_barrier_count(leader, 3, error));
     CHECK_REFUSED(ARGUMENT, "control message", leader.Dispatch(control, error));
@@ -380,7 +380,7 @@ TEST(the_descriptor_of_a_bus_is_readable_while_a_message_is_queued) {
     CHECK_OK(sender.Send(1, Message(2), error));
     CHECK_OK(sender.Send(1, Message(3), error));
     for (int scope : {2, 3}) {
-        CHECK(Readable(fd, kHangTimeoutMs));
+        CHECK(Readable(fd, kWaitLimitMs));
         CHECK_EQ(receiver.NextScope(), scope);
     }
     CHECK(!Readable(fd));
@@ -405,7 +405,7 @@ TEST(the_log_of_a_bus_goes_to_its_waits_or_to_wait_log) {
     CHECK_FAILS(REFUSED, "interceptor", sender.Send(1, Message(0, 22), error));
     CHECK_REFUSED(TIMEOUT, "no message", receiver.Recv(0, error));
     CHECK(!Readable(fd) && log.lines.empty());
-    CHECK_OK(rankcall_bus_wait_log(receiver, kHangTimeoutMs, error));
+    CHECK_OK(rankcall_bus_wait_log(receiver, kWaitLimitMs, error));
     CHECK_CONTAINS(log.lines, "no interceptor 22");
 
     CHECK_FAILS(REFUSED, "interceptor", sender.Send(1, Message(0, 23), error));

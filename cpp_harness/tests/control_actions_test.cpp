@@ -145,9 +145,8 @@ TEST(a_worker_of_another_job_is_refused_for_good) {
     leftover.job = "yesterday";
     const Worker worker(leftover);
     auto request = Blank<rankcall_request>();
-    CHECK_REFUSED(REFUSED, "yesterday",
-                  rankcall_worker_next_request(worker, kHangTimeoutMs, &request, error));
-    CHECK_REFUSED(REFUSED, "yesterday", rankcall_worker_wait_joined(worker, kHangTimeoutMs, error));
+    CHECK_REFUSED(REFUSED, "yesterday", rankcall_worker_next_request(worker, kWaitLimitMs, &request, error));
+    CHECK_REFUSED(REFUSED, "yesterday", rankcall_worker_wait_joined(worker, kWaitLimitMs, error));
 }
 
 TEST(tls_is_set_by_files_or_by_tls_info) {
@@ -174,7 +173,7 @@ TEST(tls_is_set_by_files_or_by_tls_info) {
     auto workerConfig = WorkerConfig(controller.address, 0);
     workerConfig.tls = &fromInfo;
     const Worker worker(workerConfig);
-    CHECK_OK(rankcall_worker_wait_joined(worker, kHangTimeoutMs, error));
+    CHECK_OK(rankcall_worker_wait_joined(worker, kWaitLimitMs, error));
 
     rankcall_controller *refused;
     files.key_password = "wrong";

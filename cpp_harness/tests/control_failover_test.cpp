@@ -114,8 +114,8 @@ TEST(a_standby_finishes_the_action_of_a_lost_controller) {
     const Controller first(ListeningAt(firstAddress, 3));
     const Worker done(WorkerConfig(addresses.c_str(), 0)), busy(WorkerConfig(addresses.c_str(), 1)),
         unasked(WorkerConfig(addresses.c_str(), 2));
-    CHECK_OK(rankcall_controller_wait_for_world(first, kHangTimeoutMs, nullptr, 0, nullptr, error));
-    CHECK_OK(rankcall_controller_wait_for_command(first, kHangTimeoutMs, error));
+    CHECK_OK(rankcall_controller_wait_for_world(first, kWaitLimitMs, nullptr, 0, nullptr, error));
+    CHECK_OK(rankcall_controller_wait_for_command(first, kWaitLimitMs, error));
     const Controller standby(ListeningAt(nextAddress, 3));
     CHECK_REFUSED(TIMEOUT, "timed out", rankcall_controller_wait_for_command(standby, 0, error));
     CHECK_EQ(Recent(standby), "[]");
@@ -130,8 +130,8 @@ TEST(a_standby_finishes_the_action_of_a_lost_controller) {
     const rankcall_request unfinished = busy.Next();
     CHECK_OK(rankcall_controller_destroy(first, error));
 
-    CHECK_OK(rankcall_controller_wait_for_command(standby, kHangTimeoutMs, error));
-    CHECK_OK(rankcall_controller_wait_for_world(standby, kHangTimeoutMs, nullptr, 0, nullptr, error));
+    CHECK_OK(rankcall_controller_wait_for_command(standby, kWaitLimitMs, error));
+    CHECK_OK(rankcall_controller_wait_for_world(standby, kWaitLimitMs, nullptr, 0, nullptr, error));
     const std::string recent = R"([{"id":"save-12","name":"save","ok":[0],"failed":[],"running":[1]}])";
     CHECK_EQ(Recent(standby), recent);
     size_t needed = 0;
@@ -159,13 +159,13 @@ TEST(a_superseded_controller_says_so_in_every_way) {
     auto hanging = older.Start(call);
     stayer.Next();
     auto waiting = InBackground([&] {
-        return rankcall_controller_wait_for_world(older, kHangTimeoutMs, nullptr, 0, nullptr, nullptr);
+        return rankcall_controller_wait_for_world(older, kWaitLimitMs, nullptr, 0, nullptr, nullptr);
     });
 
     // Epochs are milliseconds, and nothing else orders two controllers that share no worker yet.
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
     const Worker founders[] = {{newer, 0}, {newer, 2}};
-    CHECK_OK(rankcall_controller_wait_for_command(newer, kHangTimeoutMs, error));
+    CHECK_OK(rankcall_controller_wait_for_command(newer, kWaitLimitMs, error));
     const std::string addresses = std::string(newer.address) + "," + older.address;
     const Worker witness(WorkerConfig(addresses.c_str(), 1));
 

@@ -8,7 +8,7 @@
 
 namespace abi_test {
 
-constexpr int64_t kHangTimeoutMs = 60000;
+constexpr int64_t kWaitLimitMs = 60000;
 
 inline bool Readable(int fd, int timeoutMs) {
     pollfd watched = {fd, POLLIN, 0};
@@ -22,7 +22,7 @@ inline rankcall_controller_config ControllerConfig(int32_t world) {
     auto config = Blank<rankcall_controller_config>();
     config.listen = "127.0.0.1:0";
     config.world_size = world;
-    config.heartbeat_timeout_ms = 10 * kHangTimeoutMs; // Only a broken link loses a rank here.
+    config.heartbeat_timeout_ms = 10 * kWaitLimitMs; // Only a broken link loses a rank here.
     return config;
 }
 
@@ -67,7 +67,7 @@ public:
     rankcall_event Next(int32_t kind, Ranks *ranks = nullptr) const {
         auto event = Blank<rankcall_event>();
         while (event.kind != kind) {
-            CHECK_OK(rankcall_controller_next_event(handle_, kHangTimeoutMs, &event,
+            CHECK_OK(rankcall_controller_next_event(handle_, kWaitLimitMs, &event,
                                                     ranks ? ranks->data() : nullptr,
                                                     ranks ? ranks->size() : 0, error));
         }
@@ -98,7 +98,7 @@ public:
     // Has joined, too.
     Worker(const Controller &controller, int32_t rank, const char *name = nullptr)
         : Worker(WorkerConfig(controller.address, rank), name) {
-        CHECK_OK(rankcall_worker_wait_joined(handle_, kHangTimeoutMs, error));
+        CHECK_OK(rankcall_worker_wait_joined(handle_, kWaitLimitMs, error));
     }
     Worker(const Worker &) = delete;
     ~Worker() { rankcall_worker_destroy(handle_, nullptr); }
@@ -107,7 +107,7 @@ public:
 
     rankcall_request Next() const {
         auto request = Blank<rankcall_request>();
-        CHECK_OK(rankcall_worker_next_request(handle_, kHangTimeoutMs, &request, error));
+        CHECK_OK(rankcall_worker_next_request(handle_, kWaitLimitMs, &request, error));
         return request;
     }
 

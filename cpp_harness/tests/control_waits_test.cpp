@@ -89,7 +89,7 @@ TEST(a_call_in_two_halves_outlasts_its_waits) {
     CHECK_REFUSED(TIMEOUT, "timed out", rankcall_controller_finish(controller, 1, &report, error));
     CHECK_REFUSED(BUSY, "running", rankcall_controller_begin(controller, &call, error));
     worker.Reply(worker.Next());
-    CHECK_OK(rankcall_controller_finish(controller, kHangTimeoutMs, &report, error));
+    CHECK_OK(rankcall_controller_finish(controller, kWaitLimitMs, &report, error));
     CHECK_EQ(Report(report).Text(), "ok 0");
 
     CHECK_OK(rankcall_controller_begin(controller, &call, error));
@@ -112,7 +112,7 @@ TEST(log_lines_can_be_kept_from_other_waits) {
     int events;
     CHECK_OK(rankcall_controller_fd(controller, &events, error));
     CHECK(lines.empty() && !Readable(events, 0));
-    CHECK_OK(rankcall_controller_wait_log(controller, kHangTimeoutMs, error));
+    CHECK_OK(rankcall_controller_wait_log(controller, kWaitLimitMs, error));
     CHECK_CONTAINS(lines, "smoke");
 }
 
@@ -124,7 +124,7 @@ TEST(descriptors_are_readable_while_there_is_something_to_take) {
     const Worker worker(controller, 0), second(controller, 1, "other");
     auto event = Blank<rankcall_event>();
     for (int32_t rank : {0, 1}) {
-        CHECK(Readable(events, kHangTimeoutMs));
+        CHECK(Readable(events, kWaitLimitMs));
         CHECK_OK(rankcall_controller_next_event(controller, 0, &event, nullptr, 0, error));
         CHECK(event.kind == RANKCALL_EVENT_JOINED && event.rank == rank);
     }
@@ -134,7 +134,7 @@ TEST(descriptors_are_readable_while_there_is_something_to_take) {
     CHECK(!Readable(requests, 0));
     const NamedCall call("save");
     auto running = controller.Start(call);
-    CHECK(Readable(requests, kHangTimeoutMs));
+    CHECK(Readable(requests, kWaitLimitMs));
     auto request = Blank<rankcall_request>();
     CHECK_OK(rankcall_worker_next_request(worker, 0, &request, error));
     CHECK(!Readable(requests, 0));

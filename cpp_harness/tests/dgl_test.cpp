@@ -11,7 +11,7 @@ using abi_test::Blank;
 
 namespace {
 
-constexpr int64_t kHangTimeoutMs = 60000;
+constexpr int64_t kWaitLimitMs = 60000;
 constexpr const char *kAnyPort = "tcp://127.0.0.1:0";
 
 // A sender that is connected to a receiver.
@@ -24,8 +24,8 @@ struct Pair {
         CHECK_OK(rankcall_dgl_receiver_address(receiver, address, sizeof address, nullptr, error));
         CHECK_OK(rankcall_dgl_sender_create(&config, &sender, error));
         CHECK_OK(rankcall_dgl_sender_connect_receiver(sender, address, 4, error));
-        CHECK_OK(rankcall_dgl_sender_connect_receiver_finalize(sender, 1, kHangTimeoutMs, error));
-        CHECK_OK(rankcall_dgl_receiver_wait(receiver, kAnyPort, 1, kHangTimeoutMs, error));
+        CHECK_OK(rankcall_dgl_sender_connect_receiver_finalize(sender, 1, kWaitLimitMs, error));
+        CHECK_OK(rankcall_dgl_receiver_wait(receiver, kAnyPort, 1, kWaitLimitMs, error));
     }
 
     ~Pair() {
@@ -74,17 +74,17 @@ bool Readable(int fd, int timeoutMs) {
 
 TEST(the_codes_are_dgls) {
     Pair pair(5);
-    CHECK_OK(pair.Send("55555", kHangTimeoutMs, error));
+    CHECK_OK(pair.Send("55555", kWaitLimitMs, error));
     CHECK_REFUSED(DGL_TOO_LARGE, "6 bytes", pair.Send("666666", 0, error));
     CHECK_REFUSED(DGL_NO_BYTES, "empty", pair.Send("", 0, error));
-    CHECK_OK(pair.Recv(kHangTimeoutMs, error));
+    CHECK_OK(pair.Recv(kWaitLimitMs, error));
     CHECK_EQ(pair.received, "55555");
     CHECK_EQ(pair.from, 0);
     CHECK_REFUSED(DGL_EMPTY, "timed out", pair.Recv(10, error));
-    CHECK_OK(rankcall_dgl_sender_finalize(pair.sender, kHangTimeoutMs, error));
+    CHECK_OK(rankcall_dgl_sender_finalize(pair.sender, kWaitLimitMs, error));
     CHECK_REFUSED(DGL_CLOSED, "closed", pair.Send("1", 0, error));
-    CHECK_REFUSED(DGL_CLOSED, "every sender", pair.Recv(kHangTimeoutMs, error));
-    CHECK_OK(rankcall_dgl_receiver_finalize(pair.receiver, kHangTimeoutMs, error));
+    CHECK_REFUSED(DGL_CLOSED, "every sender", pair.Recv(kWaitLimitMs, error));
+    CHECK_OK(rankcall_dgl_receiver_finalize(pair.receiver, kWaitLimitMs, error));
     CHECK_EQ(std::string(rankcall_code_name(3406)), "dgl_empty");
 }
 
@@ -99,7 +99,7 @@ TEST(a_message_outlives_its_receiver) {
     {
         Pair pair;
         CHECK_OK(rankcall_dgl_sender_send_message(pair.sender, &sent, 4, 0, error));
-        CHECK_OK(rankcall_dgl_receiver_recv_message(pair.receiver, 0, kHangTimeoutMs, &got, nullptr, error));
+        CHECK_OK(rankcall_dgl_receiver_recv_message(pair.receiver, 0, kWaitLimitMs, &got, nullptr, error));
     }
     CHECK_EQ((std::vector<int64_t>{got.msg_seq, got.service_id, got.client_id, got.server_id, got.group_id}),
              std::vector<int64_t>{23, 32452, 7, 1, 5});
@@ -121,11 +121,11 @@ TEST(a_message_outlives_its_receiver) {
 TEST(a_dead_sender_is_named_after_what_it_sent) {
     Pair pair;
     CHECK_OK(pair.Send("last words", 0, error));
-    CHECK_OK(pair.Recv(kHangTimeoutMs, error));
+    CHECK_OK(pair.Recv(kWaitLimitMs, error));
     CHECK_OK(rankcall_dgl_sender_destroy(pair.sender, error));
     rankcall_error error;
     pair.from = -1;
-    CHECK_EQ(pair.Recv(kHangTimeoutMs, &error), RANKCALL_ERR_PEER);
+    CHECK_EQ(pair.Recv(kWaitLimitMs, &error), RANKCALL_ERR_PEER);
     CHECK_CONTAINS(error.message, "sender 0 at 127.0.0.1:");
     CHECK_EQ(pair.from, 0);
 }
@@ -139,8 +139,8 @@ TEST(cancel_and_destroy_end_waits) {
     CHECK_EQ(Await(receiving), RANKCALL_ERR_CANCELLED);
 
     const std::string large(kBeyondKernel, 'x');
-    CHECK_OK(pair.Send(large, kHangTimeoutMs, error)); // For the receiver's queue.
-    CHECK_OK(pair.Send(large, kHangTimeoutMs, error));
+    CHECK_OK(pair.Send(large, kWaitLimitMs, error)); // For the receiver's queue.
+    CHECK_OK(pair.Send(large, kWaitLimitMs, error));
     CHECK_REFUSED(DGL_FULL, "full", pair.Send(large, 10, error));
     CHECK_REFUSED(TIMEOUT, "receivers 4 have yet to take",
                   rankcall_dgl_sender_finalize(pair.sender, 10, error));
@@ -165,7 +165,7 @@ TEST(the_descriptor_is_readable_until_a_receive_finds_nothing) {
     const auto quiet = [&] { return pair.Recv(0) == RANKCALL_ERR_DGL_EMPTY && !Readable(fd, 0); };
     WaitUntil(quiet);
     CHECK_OK(pair.Send("x", 0, error));
-    WaitUntil([&] { return Readable(fd, kHangTimeoutMs) && pair.Recv(0) == RANKCALL_OK; });
+    WaitUntil([&] { return Readable(fd, kWaitLimitMs) && pair.Recv(0) == RANKCALL_OK; });
     WaitUntil(quiet);
 }
 
@@ -175,7 +175,7 @@ TEST(a_forked_child_does_not_keep_the_connections_open) {
     }
     Pair pair;
     CHECK_OK(pair.Send("x", 0, error));
-    CHECK_OK(pair.Recv(kHangTimeoutMs, error));
+    CHECK_OK(pair.Recv(kWaitLimitMs, error));
     const pid_t child = fork();
     if (child == 0) {
         int sockets = 0;
@@ -190,7 +190,7 @@ TEST(a_forked_child_does_not_keep_the_connections_open) {
     int status = -1;
     CHECK(waitpid(child, &status, 0) == child && status == 0);
     CHECK_OK(pair.Send("z", 0, error));
-    CHECK_OK(pair.Recv(kHangTimeoutMs, error));
+    CHECK_OK(pair.Recv(kWaitLimitMs, error));
     CHECK_EQ(pair.received, "z");
 }
 
@@ -246,7 +246,7 @@ TEST(a_slow_receiver_costs_the_two_queues_and_little_more) {
         while (rankcall_dgl_sender_send_message(pair.sender, &message, 4, 50, nullptr) == RANKCALL_OK) {
         }
         for (int taken = 0; taken < kQueueKiB / 32; taken++) {
-            CHECK_OK(pair.Recv(kHangTimeoutMs, error));
+            CHECK_OK(pair.Recv(kWaitLimitMs, error));
         }
     }
     CHECK(peakKiB() - before < 2 * kQueueKiB + kSlackKiB);

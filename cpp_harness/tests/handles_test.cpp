@@ -146,7 +146,7 @@ TEST(a_forked_child_is_refused_at_once) {
 
     const pid_t child = fork();
     if (child == 0) {
-        alarm(kHangTimeout.count());
+        alarm(kWaitLimit.count());
         for (const auto &calls : {EngineCalls(engine), ReportCalls(report.Handle()), others}) {
             for (const Call &call : calls) {
                 CHECK_REFUSED(FORKED, "fork", call(error));

@@ -86,7 +86,7 @@ struct Client {
     // The two forms of a function that does work.
     template <typename Function, typename... Arguments>
     rankcall_code Do(rankcall_error *error, Function function, Arguments... arguments) const {
-        return function(handle, arguments..., kHangTimeoutMs, nullptr, error);
+        return function(handle, arguments..., kWaitLimitMs, nullptr, error);
     }
     template <typename Function, typename... Arguments>
     void Start(Future &future, Function function, Arguments... arguments) const {
@@ -120,7 +120,7 @@ struct Client {
         const auto stat = Result<rankcall_ps_stat>(future);
         return {stat.rows, stat.extended, stat.steps};
     }
-    rankcall_code Next(rankcall_error *error, int64_t timeoutMs = kHangTimeoutMs) {
+    rankcall_code Next(rankcall_error *error, int64_t timeoutMs = kWaitLimitMs) {
         return rankcall_ps_client_next_message(handle, timeoutMs, &got, error);
     }
 
@@ -486,7 +486,7 @@ TEST(a_ps_server_is_waited_for_until_a_client_stops_it) {
     CHECK(StillBlocked(waiting));
     CHECK_OK(job.client.Do(error, rankcall_ps_client_stop_server));
     CHECK_EQ(Await(waiting), RANKCALL_OK);
-    CHECK_OK(rankcall_ps_server_wait(job.servers[1], kHangTimeoutMs, error));
+    CHECK_OK(rankcall_ps_server_wait(job.servers[1], kWaitLimitMs, error));
 }
 
 TEST(the_waits_of_a_ps_client_end_with_a_cancel_and_its_work_with_the_client) {
@@ -542,7 +542,7 @@ TEST(a_message_between_clients_ends_with_its_answer) {
     Future first, second;
     pair.Send(first, UINT32_MAX, "hello");
     pair.Send(second, 0, "");
-    CHECK(Readable(fd, kHangTimeoutMs));
+    CHECK(Readable(fd, kWaitLimitMs));
     CHECK_OK(receiver.Next(error, 0));
     const rankcall_ps_message got = receiver.got;
     CHECK(got.type == UINT32_MAX && got.from == 1 && first.Pending() && !Readable(fd));
@@ -579,7 +579,7 @@ TEST(both_ends_of_a_parameter_server_log) {
     job.Start(1);
     CHECK_FAILS(REFUSED, "data directory", job.client.Do(error, rankcall_ps_client_save, kDense, "x", 0));
     while (serverLog.lines.find("refused a request") == std::string::npos) {
-        CHECK_OK(rankcall_ps_server_wait_log(job.servers[0], kHangTimeoutMs, error));
+        CHECK_OK(rankcall_ps_server_wait_log(job.servers[0], kWaitLimitMs, error));
     }
 
     const Table listener(1);
@@ -590,7 +590,7 @@ TEST(both_ends_of_a_parameter_server_log) {
     const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     CHECK(connect(fd, reinterpret_cast<const sockaddr *>(&address), sizeof address) == 0);
     CHECK_EQ(write(fd, "this is not a frame", 19), 19);
-    CHECK_OK(rankcall_ps_client_wait_log(client, kHangTimeoutMs, error));
+    CHECK_OK(rankcall_ps_client_wait_log(client, kWaitLimitMs, error));
     CHECK_CONTAINS(clientLog.lines, "127.0.0.1");
     close(fd);
 }

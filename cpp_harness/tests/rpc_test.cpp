@@ -47,7 +47,7 @@ struct Rank {
     }
     rankcall_rpc_message Next() const {
         auto message = Blank<rankcall_rpc_message>();
-        CHECK_OK(rankcall_rpc_next(handle, kHangTimeoutMs, &message, error));
+        CHECK_OK(rankcall_rpc_next(handle, kWaitLimitMs, &message, error));
         return message;
     }
     rankcall_code Answer(uint64_t id, const std::string &text, rankcall_error *error) const {
@@ -75,8 +75,8 @@ struct Job {
     template <typename Function, typename... Arguments>
     void Together(Function function, Arguments... arguments) {
         Future ended;
-        CHECK_OK(function(client, arguments..., kHangTimeoutMs, &ended.handle, error));
-        CHECK_OK(function(server, arguments..., kHangTimeoutMs, nullptr, error));
+        CHECK_OK(function(client, arguments..., kWaitLimitMs, &ended.handle, error));
+        CHECK_OK(function(server, arguments..., kWaitLimitMs, nullptr, error));
         CHECK_OK(ended.Wait(error));
     }
     void Add(uint64_t expected) {
@@ -271,18 +271,18 @@ TEST(a_collective_call_that_timed_out_is_taken_up_again) {
     CHECK_REFUSED(TIMEOUT, "lacks rank 1", late.Wait(error));
     CHECK_EQ(late.Peers(), Ranks{1});
     CHECK_REFUSED(NETWORK, "in use", rankcall_rpc_initialize(Rank(Config(table, 0)), -1, nullptr, error));
-    CHECK_OK(rankcall_rpc_initialize(second, kHangTimeoutMs, nullptr, error));
-    CHECK_OK(rankcall_rpc_initialize(first, kHangTimeoutMs, nullptr, error));
+    CHECK_OK(rankcall_rpc_initialize(second, kWaitLimitMs, nullptr, error));
+    CHECK_OK(rankcall_rpc_initialize(first, kWaitLimitMs, nullptr, error));
 
     CHECK_REFUSED(TIMEOUT, "lacks rank 1", rankcall_rpc_add_service(first, &service, 10, nullptr, error));
     CHECK_EQ(service, kService);
     CHECK_REFUSED(STATE, "call it again", rankcall_rpc_remove_service(first, service, -1, nullptr, error));
-    CHECK_OK(rankcall_rpc_add_service(second, &service, kHangTimeoutMs, nullptr, error));
+    CHECK_OK(rankcall_rpc_add_service(second, &service, kWaitLimitMs, nullptr, error));
     Request early;
     early.rank = 0;
     CHECK_OK(second.Send(early, error));
     CHECK_EQ(first.Next().service, kService);
-    CHECK_OK(rankcall_rpc_add_service(first, &service, kHangTimeoutMs, nullptr, error));
+    CHECK_OK(rankcall_rpc_add_service(first, &service, kWaitLimitMs, nullptr, error));
     CHECK_EQ(service, kService);
 }
 
@@ -293,22 +293,22 @@ TEST(ranks_that_make_different_calls_are_out_of_step) {
     CHECK_OK(rankcall_rpc_add_service(job.client, &service, -1, &added.handle, error));
     CHECK_EQ(service, 2U);
     CHECK_REFUSED(STATE, "out of step",
-                  rankcall_rpc_remove_service(job.server, kService, kHangTimeoutMs, nullptr, error));
+                  rankcall_rpc_remove_service(job.server, kService, kWaitLimitMs, nullptr, error));
     CHECK_REFUSED(STATE, "out of step", added.Wait(error));
     CHECK_EQ(added.Peers(), Ranks{1});
 }
 
 TEST(the_last_finalize_waits_for_replies_and_ends_next) {
     Job job;
-    CHECK_OK(rankcall_rpc_initialize(job.server, kHangTimeoutMs, nullptr, error));
-    CHECK_OK(rankcall_rpc_finalize(job.server, kHangTimeoutMs, nullptr, error));
+    CHECK_OK(rankcall_rpc_initialize(job.server, kWaitLimitMs, nullptr, error));
+    CHECK_OK(rankcall_rpc_finalize(job.server, kWaitLimitMs, nullptr, error));
     Future reply, closed;
     job.client.Call(Request(), reply);
     const uint64_t owed = job.server.Next().id;
     CHECK_OK(rankcall_future_cancel(reply.handle, error));
     auto pulling = InBackground([&] { return job.server.Look(-1, nullptr); });
     CHECK_OK(rankcall_rpc_finalize(job.server, -1, &closed.handle, error));
-    CHECK_OK(rankcall_rpc_finalize(job.client, kHangTimeoutMs, nullptr, error));
+    CHECK_OK(rankcall_rpc_finalize(job.client, kWaitLimitMs, nullptr, error));
     CHECK(closed.Pending() && StillBlocked(pulling));
     CHECK_OK(job.server.Answer(owed, "", error));
     CHECK_OK(closed.Wait(error));
@@ -331,7 +331,7 @@ TEST(a_finalize_that_times_out_still_closes) {
     int fd = -1;
     CHECK_OK(rankcall_rpc_fd(job.client, &fd, error));
     CHECK_OK(job.server.Send(back, error));
-    CHECK(Readable(fd, kHangTimeoutMs));
+    CHECK(Readable(fd, kWaitLimitMs));
     CHECK_OK(job.client.Send(Request(), error));
     CHECK_FAILS(TIMEOUT, "2 replies are owed", rankcall_rpc_finalize(job.client, 10, nullptr, error));
 
@@ -352,7 +352,7 @@ TEST(every_response_comes_before_next_says_that_the_server_has_closed) {
         }
         CHECK_FAILS(TIMEOUT, "outstanding", rankcall_rpc_finalize(job.client, 0, nullptr, error));
         int responses = 0;
-        while (job.client.Look(kHangTimeoutMs, nullptr) == RANKCALL_OK) {
+        while (job.client.Look(kWaitLimitMs, nullptr) == RANKCALL_OK) {
             responses++;
         }
         CHECK_EQ(responses, kCalls);
@@ -382,11 +382,11 @@ TEST(the_descriptor_of_a_server_is_readable_while_next_has_something) {
     CHECK_OK(rankcall_rpc_fd(job.server, &fd, error));
     CHECK(!Readable(fd));
     CHECK_OK(job.server.Send(Request(), error));
-    CHECK(Readable(fd, kHangTimeoutMs));
+    CHECK(Readable(fd, kWaitLimitMs));
     const uint64_t request = job.server.Next().id;
     CHECK(!Readable(fd));
     CHECK_OK(job.server.Answer(request, "", error));
-    CHECK(Readable(fd, kHangTimeoutMs));
+    CHECK(Readable(fd, kWaitLimitMs));
     CHECK_OK(job.server.Look(0, error));
     CHECK(!Readable(fd));
 }
@@ -399,7 +399,7 @@ TEST(the_log_of_a_server_names_a_dead_rank) {
     CHECK_OK(job.client.Send(Request(), error));
     CHECK_EQ(job.client.Next().code, RANKCALL_ERR_PEER);
     while (log.lines.find("1 calls failed") == std::string::npos) {
-        CHECK_OK(rankcall_rpc_wait_log(job.client, kHangTimeoutMs, error));
+        CHECK_OK(rankcall_rpc_wait_log(job.client, kWaitLimitMs, error));
     }
     CHECK_CONTAINS(log.lines, job.table.entries[1]);
 }

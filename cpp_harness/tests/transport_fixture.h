@@ -23,7 +23,7 @@ namespace transport_test {
 using abi_test::Blank;
 using abi_test::Ranks;
 
-constexpr int64_t kHangTimeoutMs = 60000;
+constexpr int64_t kWaitLimitMs = 60000;
 
 // Addresses on loopback. Each port stays bound, which keeps other tests off it and lets a rank listen there.
 class Table {
@@ -53,7 +53,7 @@ struct Future {
     Future(const Future &) = delete;
     ~Future() { rankcall_future_free(handle, nullptr); }
 
-    rankcall_code Wait(rankcall_error *error, int64_t timeoutMs = kHangTimeoutMs) {
+    rankcall_code Wait(rankcall_error *error, int64_t timeoutMs = kWaitLimitMs) {
         return rankcall_future_wait(handle, timeoutMs, &outcome, error);
     }
     bool Pending() { return Wait(nullptr, 20) == RANKCALL_ERR_PENDING; }

@@ -11,11 +11,11 @@
 
 #include "check.h"
 
-constexpr std::chrono::seconds kHangTimeout(60);
+constexpr std::chrono::seconds kWaitLimit(60);
 
 inline void WaitUntil(const std::function<bool()> &holds, const char *file = __builtin_FILE(),
                       int line = __builtin_LINE()) {
-    const auto deadline = std::chrono::steady_clock::now() + kHangTimeout;
+    const auto deadline = std::chrono::steady_clock::now() + kWaitLimit;
     while (!holds()) {
         if (std::chrono::steady_clock::now() > deadline) {
             check::Fail(file, line, "waited in vain");
@@ -45,7 +45,7 @@ auto InBackground(Work work) {
 
 template <typename T>
 T Await(std::future<T> &result, const char *file = __builtin_FILE(), int line = __builtin_LINE()) {
-    if (result.wait_for(kHangTimeout) != std::future_status::ready) {
+    if (result.wait_for(kWaitLimit) != std::future_status::ready) {
         check::Fail(file, line, "the call did not return");
     }
     return result.get();

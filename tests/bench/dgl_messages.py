@@ -28,7 +28,7 @@ CASES = {
 ROUNDS = 9
 MICROSECONDS_PER_TURN = 150_000  # Of DGL's. We get the same number of messages.
 WARM_UP_MESSAGES = 100
-PATIENCE_SECONDS = 120
+WAIT_LIMIT_SECONDS = 120
 
 
 class Pair:
@@ -55,7 +55,7 @@ class Pair:
             process.stdin.write(f"{job} {count}\n".encode())
         for process in self._processes:
             assert process.stdout
-            ready = select.select([process.stdout], [], [], PATIENCE_SECONDS)[0]
+            ready = select.select([process.stdout], [], [], WAIT_LIMIT_SECONDS)[0]
             if not (ready and (line := process.stdout.readline())):
                 raise MeasurementError(f"{process.args!r} gave no time for {job}")
         return round(float(line), 2)

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-PATIENCE_SECONDS = 120
+WAIT_LIMIT_SECONDS = 120
 
 
 class Job:
@@ -143,7 +143,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     signal.signal(signal.SIGALRM, lambda *_: sys.exit("drill.py: timed out"))
-    signal.alarm(PATIENCE_SECONDS)
+    signal.alarm(WAIT_LIMIT_SECONDS)
     if arguments.what == "time":
         time_actions(arguments.command, arguments.ranks, arguments.actions, arguments.tls)
     else:

@@ -24,7 +24,7 @@ from pathlib import Path
 from compare import MeasurementError, Round, summarise
 
 HERE = Path(__file__).resolve().parent
-PATIENCE_SECONDS = 120
+WAIT_LIMIT_SECONDS = 120
 SAMPLE_SECONDS = 0.05
 SPARE = 256  # Files and ports that are not a rank's.
 KIB, MIB = 1 << 10, 1 << 20
@@ -93,7 +93,7 @@ def run(case: Case, size: int, programs: Path) -> Run:
     program, *arguments = case.command.format(size).split()
     start = [sys.executable, "-B", str(HERE / program)] if program.endswith(".py") else [program]
     peaks: dict[str, int] = {}
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + WAIT_LIMIT_SECONDS
     with subprocess.Popen(
         start + arguments,
         cwd=HERE / "ps",  # ps_bench reads its tables there.
@@ -104,7 +104,7 @@ def run(case: Case, size: int, programs: Path) -> Run:
         try:
             while process.poll() is None:
                 if time.monotonic() > deadline:
-                    raise MeasurementError(f"{program} took more than {PATIENCE_SECONDS} s at {size}")
+                    raise MeasurementError(f"{program} took more than {WAIT_LIMIT_SECONDS} s at {size}")
                 note_peaks(str(process.pid), peaks)
                 time.sleep(SAMPLE_SECONDS)
         finally:

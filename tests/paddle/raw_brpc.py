@@ -6,7 +6,7 @@ import struct
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from support import HANG_TIMEOUT
+from support import WAIT_LIMIT
 
 
 def nested(number, content):
@@ -23,7 +23,7 @@ def call(address, service, method, message=b"", compression=0):
     meta = nested(1, nested(1, service.encode()) + nested(2, method.encode()))
     meta += bytes([3 << 3, compression, 4 << 3, 77])
     host, port = address.split(":")
-    with socket.create_connection((host, int(port)), HANG_TIMEOUT) as link, link.makefile("rb") as replies:
+    with socket.create_connection((host, int(port)), WAIT_LIMIT) as link, link.makefile("rb") as replies:
         link.sendall(struct.pack(">4sII", b"PRPC", len(meta) + len(message), len(meta)) + meta + message)
         magic, body_size, meta_size = struct.unpack(">4sII", replies.read(12))
         body = replies.read(body_size)

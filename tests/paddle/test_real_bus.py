@@ -11,7 +11,7 @@ import raw_brpc
 
 import rankcall
 from rankcall.bus import Message, MessageBus, MessageType, Tensor
-from support import HANG_TIMEOUT, in_background, until
+from support import WAIT_LIMIT, in_background, until
 
 # As in peers/executor.py.
 UPSTREAM, NODE, DOWNSTREAM = 9, 10, 11
@@ -47,17 +47,17 @@ def job(addresses, real, cleanup):
 
 def join(paddle, bus, command):
     paddle.tell(command)
-    bus.barrier(HANG_TIMEOUT)
+    bus.barrier(WAIT_LIMIT)
     assert paddle.line() == "done"
 
 
 def pass_through(bus, scope, variables):
     """Gives the variables that rank 0 sends on for a micro-batch."""
-    bus.send(0, Message(UPSTREAM, NODE, MessageType.DATA_WITH_VARS, scope, variables), HANG_TIMEOUT)
-    made = bus.recv(DOWNSTREAM, HANG_TIMEOUT)
+    bus.send(0, Message(UPSTREAM, NODE, MessageType.DATA_WITH_VARS, scope, variables), WAIT_LIMIT)
+    made = bus.recv(DOWNSTREAM, WAIT_LIMIT)
     assert (made.src_id, made.type, made.scope_idx) == (NODE, MessageType.DATA_WITH_VARS, scope)
-    assert bus.recv(UPSTREAM, HANG_TIMEOUT) == Message(NODE, UPSTREAM, USELESS, scope)
-    bus.send(0, Message(DOWNSTREAM, NODE, USELESS, scope), HANG_TIMEOUT)
+    assert bus.recv(UPSTREAM, WAIT_LIMIT) == Message(NODE, UPSTREAM, USELESS, scope)
+    bus.send(0, Message(DOWNSTREAM, NODE, USELESS, scope), WAIT_LIMIT)
     return made.vars
 
 
@@ -69,7 +69,7 @@ def bytes_over_loopback():
 def test_barriers_wait_for_whichever_rank_is_last(job, kinds):
     def enter(rank):
         if isinstance(rank, MessageBus):
-            return in_background(rank.barrier, HANG_TIMEOUT)
+            return in_background(rank.barrier, WAIT_LIMIT)
         rank.tell("init")
         return in_background(rank.line)
 
@@ -79,16 +79,16 @@ def test_barriers_wait_for_whichever_rank_is_last(job, kinds):
         with pytest.raises(TimeoutError):
             waits[0].result(SHORT_WAIT)
         assert not any(wait.done() for wait in waits)
-        assert {wait.result(HANG_TIMEOUT) for wait in [*waits, enter(last)]} == {None, "done"}
+        assert {wait.result(WAIT_LIMIT) for wait in [*waits, enter(last)]} == {None, "done"}
 
     def hurry(rank):
         if isinstance(rank, MessageBus):
-            return {rank.barrier(HANG_TIMEOUT) for _ in range(30)}
+            return {rank.barrier(WAIT_LIMIT) for _ in range(30)}
         rank.tell("\n".join(["init"] * 30))
         return {rank.line() for _ in range(30)}
 
     hurrying = [in_background(hurry, rank) for rank in ranks]
-    assert set().union(*(each.result(HANG_TIMEOUT) for each in hurrying)) == {None, "done"}
+    assert set().union(*(each.result(WAIT_LIMIT) for each in hurrying)) == {None, "done"}
 
 
 @pytest.mark.parametrize("kinds", ["real ours", "ours real"])
@@ -102,7 +102,7 @@ def test_a_barrier_that_timed_out_counts_once_and_a_killed_rank_is_named(job, ki
     join(paddle, bus, "init")
     paddle.tell("init")
     assert not select.select([paddle.stdout], [], [], SHORT_WAIT)[0]
-    bus.barrier(HANG_TIMEOUT)
+    bus.barrier(WAIT_LIMIT)
     assert paddle.line() == "done"
 
     paddle.send_signal(signal.SIGSTOP)
@@ -112,19 +112,19 @@ def test_a_barrier_that_timed_out_counts_once_and_a_killed_rank_is_named(job, ki
     paddle.kill()
     for work in sent, met:
         with pytest.raises(rankcall.PeerError, match=job.table[its_rank]) as gone:
-            work.result(HANG_TIMEOUT)
+            work.result(WAIT_LIMIT)
         assert (gone.value.ranks, gone.value.brpc_code) == ([its_rank], 1009)
 
 
 def test_a_real_producer_stops_while_its_buffer_is_full(job):
     bus, paddle = job("ours real")
     paddle.tell("produce")
-    bus.barrier(HANG_TIMEOUT)
+    bus.barrier(WAIT_LIMIT)
     for scope in range(MICRO_BATCHES):
         if scope >= BUFFER:
             assert bus.recv(timeout=SHORT_WAIT) is None
-            bus.send(1, Message(DOWNSTREAM, NODE, USELESS, scope - BUFFER), HANG_TIMEOUT)
-        assert bus.recv(timeout=HANG_TIMEOUT) == Message(NODE, DOWNSTREAM, READY, scope)
+            bus.send(1, Message(DOWNSTREAM, NODE, USELESS, scope - BUFFER), WAIT_LIMIT)
+        assert bus.recv(timeout=WAIT_LIMIT) == Message(NODE, DOWNSTREAM, READY, scope)
 
 
 def test_a_real_consumer_frees_each_micro_batch(job):
@@ -133,18 +133,18 @@ def test_a_real_consumer_frees_each_micro_batch(job):
     for first in range(0, MICRO_BATCHES, BUFFER):
         scopes = range(first, first + BUFFER)
         for scope in scopes:
-            bus.send(0, Message(UPSTREAM, NODE, READY, scope), HANG_TIMEOUT)
+            bus.send(0, Message(UPSTREAM, NODE, READY, scope), WAIT_LIMIT)
         for scope in scopes:
-            assert bus.recv(timeout=HANG_TIMEOUT) == Message(NODE, UPSTREAM, USELESS, scope)
+            assert bus.recv(timeout=WAIT_LIMIT) == Message(NODE, UPSTREAM, USELESS, scope)
 
 
 def test_steps_and_tensors_come_back_as_they_went(job):
     paddle, bus = job("real ours")
     join(paddle, bus, "relay")
     steps = {"start_micro_step": 2, "num_micro_step": 3}
-    bus.send(0, Message(UPSTREAM, NODE, READY, 4, **steps), HANG_TIMEOUT)
-    assert bus.recv(DOWNSTREAM, HANG_TIMEOUT) == Message(NODE, DOWNSTREAM, READY, 4, **steps)
-    assert bus.recv(UPSTREAM, HANG_TIMEOUT).type == USELESS
+    bus.send(0, Message(UPSTREAM, NODE, READY, 4, **steps), WAIT_LIMIT)
+    assert bus.recv(DOWNSTREAM, WAIT_LIMIT) == Message(NODE, DOWNSTREAM, READY, 4, **steps)
+    assert bus.recv(UPSTREAM, WAIT_LIMIT).type == USELESS
 
     arrays = {
         "large": np.random.default_rng(0).random((512, 1024)),
@@ -205,7 +205,7 @@ def test_an_unknown_interceptor_ends_paddle_and_the_send_says_so(job):
     paddle, bus = job("real ours")
     join(paddle, bus, "consume")
     with pytest.raises(rankcall.PeerError, match="rank 0"):
-        bus.send(0, Message(UPSTREAM, 99, READY), HANG_TIMEOUT)
+        bus.send(0, Message(UPSTREAM, 99, READY), WAIT_LIMIT)
     status, _, errors = paddle.finish()
     assert status == -signal.SIGABRT
     assert "interceptor id 99" in errors

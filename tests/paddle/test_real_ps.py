@@ -12,10 +12,10 @@ from ps_tables import AGEING, DENSE_UPDATES, EXCHANGES, ID, SHARDS, SIZE, SPARSE
 
 import rankcall
 from rankcall import ps
-from support import ANY_PORT, HANG_TIMEOUT, Python, until
+from support import ANY_PORT, WAIT_LIMIT, Python, until
 
 PEERS = Path(__file__).with_name("peers")
-PATIENT = rankcall.Transport(connect_timeout=HANG_TIMEOUT)
+PATIENT = rankcall.Transport(connect_timeout=WAIT_LIMIT)
 KEYS = np.array([*range(60), 2**40 + 1, 2**63 + 4, 2**64 - 2, 2**64 - 1], np.uint64)
 CLOSE = {"rtol": 1e-4, "atol": 2e-6}  # Paddle saves six digits.
 SHORT_WAIT = 0.2  # For what must not happen. A slow machine can only make a test miss it.
@@ -248,8 +248,8 @@ def test_a_barrier_applies_the_mean_of_a_synchronous_table(paddles, ours):
         assert_array_equal(job.pull(table), -1)
         # Paddle also gives every other dense table a gradient of zeros, which moves one with momentum.
         assert np.array_equal(job.pull(ID["idle"]), idle) == (job is ours)
-        job.other.barrier(barrier, ps.BarrierType.LEAVE).result(HANG_TIMEOUT)
-        job.client.barrier(barrier).result(HANG_TIMEOUT)
+        job.other.barrier(barrier, ps.BarrierType.LEAVE).result(WAIT_LIMIT)
+        job.client.barrier(barrier).result(WAIT_LIMIT)
         assert_array_equal(job.pull(table), -1)
 
 
@@ -325,7 +325,7 @@ def test_paddles_client_works_with_our_servers(ours, real):
         ours.other.send_to_client(0, 7, b"hello").result()  # Python cannot give it a handler.
 
     call("stop_server")
-    assert all(server.wait(HANG_TIMEOUT) for server in ours.servers)
+    assert all(server.wait(WAIT_LIMIT) for server in ours.servers)
     call("stop_worker")
     process.finish()
     assert (

@@ -6,7 +6,7 @@ import pytest
 
 from rankcall.bus import MessageBus
 from rankcall.rpc import RpcServer
-from support import HANG_TIMEOUT, in_background
+from support import WAIT_LIMIT, in_background
 
 PRELUDE = """
 import os, queue, sys, threading, rankcall
@@ -39,12 +39,12 @@ class Cluster:
     def serving(self, rank, handler, simplex=True, **options):
         """An initialised server, and its one service."""
         server = self.server(rank, **options)
-        server.initialize(HANG_TIMEOUT)
-        return server, server.add_service(handler, simplex, HANG_TIMEOUT)
+        server.initialize(WAIT_LIMIT)
+        return server, server.add_service(handler, simplex, WAIT_LIMIT)
 
 
 def together(*calls):
-    return [future.result(HANG_TIMEOUT) for future in [in_background(call) for call in calls]]
+    return [future.result(WAIT_LIMIT) for future in [in_background(call) for call in calls]]
 
 
 def failure(kind, call, *arguments, match=None, **options):

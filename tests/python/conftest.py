@@ -13,7 +13,7 @@ pytest.register_assert_rewrite("brpc_support", "dgl_support", "ps_support", "sup
 
 from brpc_support import Cluster  # noqa: E402
 from dgl_support import Network  # noqa: E402
-from support import ANY_PORT, HANG_TIMEOUT, Python  # noqa: E402
+from support import ANY_PORT, WAIT_LIMIT, Python  # noqa: E402
 
 collect_ignore = ["install"]  # It is slow, so it runs only when it is named.
 
@@ -21,7 +21,7 @@ collect_ignore = ["install"]  # It is slow, so it runs only when it is named.
 @pytest.fixture(autouse=True)
 def time_limit():
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test hangs"))
-    signal.alarm(4 * HANG_TIMEOUT)
+    signal.alarm(4 * WAIT_LIMIT)
     yield
     signal.alarm(0)
 
@@ -88,7 +88,7 @@ def new_job(new_controller, new_worker):
         for worker in workers:
             worker.on("echo")(lambda payload: payload)
             worker.start()
-        controller.wait_for_world(HANG_TIMEOUT)
+        controller.wait_for_world(WAIT_LIMIT)
         return controller, workers
 
     return make

@@ -4,7 +4,7 @@ import socket
 import struct
 
 from rankcall.dgl import Receiver, Sender
-from support import HANG_TIMEOUT
+from support import WAIT_LIMIT
 
 ANY_PORT = "tcp://127.0.0.1:0"
 STUCK_SIZE = 64 << 20  # More than any socket buffers.
@@ -38,7 +38,7 @@ class Network:
         sender = self.keep(Sender(**options))
         for id, address in enumerate(addresses):
             assert sender.connect_receiver(address, id) is True
-        assert sender.connect_receiver_finalize(10, HANG_TIMEOUT) is True
+        assert sender.connect_receiver_finalize(10, WAIT_LIMIT) is True
         return sender
 
     def pair(self, **options):

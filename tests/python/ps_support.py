@@ -13,7 +13,7 @@ import numpy as np
 
 import rankcall
 from rankcall import ps
-from support import ANY_PORT, HANG_TIMEOUT
+from support import ANY_PORT, WAIT_LIMIT
 
 DENSE, SPARSE, CTR, GEO, BARRIER, STEP = range(6)
 DECLARED = [
@@ -116,7 +116,7 @@ class Job:
         return server
 
     def _address(self, server):
-        assert select.select([server.stderr], [], [], HANG_TIMEOUT)[0], "the server said nothing"
+        assert select.select([server.stderr], [], [], WAIT_LIMIT)[0], "the server said nothing"
         line = server.stderr.readline()
         assert "listening" in line, line
         return re.search(r"127\.0\.0\.1:\d+", line)[0]

@@ -18,12 +18,12 @@ BASE_HEADER = (ROOT / "include/rankcall/base.h").read_text()
 VERSION = ".".join(re.findall(r"#define RANKCALL_VERSION_\w+ (\d+)", BASE_HEADER))
 
 ANY_PORT = "127.0.0.1:0"
-HANG_TIMEOUT = 30  # For what must happen. No test that passes waits this long.
+WAIT_LIMIT = 30  # For what must happen. No test that passes waits this long.
 
 
 def until(condition):
     """Waits for a true value, and returns it."""
-    deadline = time.monotonic() + HANG_TIMEOUT
+    deadline = time.monotonic() + WAIT_LIMIT
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)
@@ -44,7 +44,7 @@ def in_background(function, *arguments, **options):
 
 
 def next_event(controller, kind):
-    while event := controller.next_event(HANG_TIMEOUT):
+    while event := controller.next_event(WAIT_LIMIT):
         if event.kind == kind:
             return event
     raise AssertionError(f"no {kind} event came")
@@ -80,9 +80,9 @@ class Python(subprocess.Popen):
         )
 
     def line(self):
-        assert select.select([self.stdout], [], [], HANG_TIMEOUT)[0], "the program said nothing"
+        assert select.select([self.stdout], [], [], WAIT_LIMIT)[0], "the program said nothing"
         line = self.stdout.readline().decode()
-        assert line, self.communicate(timeout=HANG_TIMEOUT)[1].decode()
+        assert line, self.communicate(timeout=WAIT_LIMIT)[1].decode()
         return line.rstrip("\n")
 
     def tell(self, line=""):
@@ -90,7 +90,7 @@ class Python(subprocess.Popen):
 
     def finish(self):
         """Its status, and the rest of its output and errors."""
-        output, errors = self.communicate(timeout=HANG_TIMEOUT)
+        output, errors = self.communicate(timeout=WAIT_LIMIT)
         return self.returncode, output.decode(), errors.decode()
 
     def output(self):

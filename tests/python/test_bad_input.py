@@ -7,7 +7,7 @@ import pytest
 
 import rankcall
 from rankcall import ArgumentError, _abi, _version
-from support import ANY_PORT, HANG_TIMEOUT, VERSION, in_background
+from support import ANY_PORT, VERSION, WAIT_LIMIT, in_background
 
 GOOD = {
     rankcall.Controller: {"world_size": 1, "listen": ANY_PORT},
@@ -159,7 +159,7 @@ def test_close_ends_the_waits_of_other_threads(new_controller):
     waits = [in_background(controller.wait_for_world), in_background(controller.next_event)]
     controller.next_event(0.1)
     controller.close()
-    assert [type(wait.exception(HANG_TIMEOUT)) for wait in waits] == [rankcall.ClosedError] * 2
+    assert [type(wait.exception(WAIT_LIMIT)) for wait in waits] == [rankcall.ClosedError] * 2
 
 
 @pytest.mark.parametrize("duplicate", [pickle.dumps, copy.copy])

@@ -10,7 +10,7 @@ import rankcall
 from brpc_support import failure, together
 from rankcall import Transport
 from rankcall.bus import SINK_ID, Message, MessageBus, MessageType, Tensor
-from support import ANY_PORT, HANG_TIMEOUT, in_background, until
+from support import ANY_PORT, WAIT_LIMIT, in_background, until
 from test_tls import GOOD
 
 SMALL = Transport(max_body_size=4096, queue_size=1 << 14)
@@ -41,18 +41,18 @@ def reflected(cluster):
 
     def reflect(**fields):
         bus.send(1, Message(dst_id=1, **fields))
-        return bus.recv(0, HANG_TIMEOUT)
+        return bus.recv(0, WAIT_LIMIT)
 
     yield reflect
     bus.send(1, Message(dst_id=1, type=MessageType.STOP))
-    bus.barrier(HANG_TIMEOUT)
+    bus.barrier(WAIT_LIMIT)
     assert peer.output() == ""
 
 
 def stuck_send(bus):
     """Fills the queue of interceptor 1 at rank 1, and returns the future of a send that has no room."""
     for _ in range(4):
-        bus.send(1, FILLER, HANG_TIMEOUT)
+        bus.send(1, FILLER, WAIT_LIMIT)
     return bus.start_send(1, FILLER)
 
 
@@ -127,8 +127,8 @@ def test_started_sends_keep_their_order(cluster):
         bus.barrier()
     """
     peer = ranks.process(1, program)
-    assert [future.result(HANG_TIMEOUT) for future in futures] == [None] * 150
-    bus.barrier(HANG_TIMEOUT)
+    assert [future.result(WAIT_LIMIT) for future in futures] == [None] * 150
+    bus.barrier(WAIT_LIMIT)
     assert peer.output() == f"{list(range(300))}\n"
 
 
@@ -142,7 +142,7 @@ def test_dispatch_recv_and_fileno(alone):
     assert readable()
     assert [alone.recv(0).scope_idx, alone.recv().scope_idx, alone.recv().scope_idx] == [1, 0, 2]
     assert not readable()
-    alone.barrier(HANG_TIMEOUT)
+    alone.barrier(WAIT_LIMIT)
 
 
 def test_init(cluster, cleanup):
@@ -191,7 +191,7 @@ def test_cancel(cluster):
     future = cluster(2).bus(0).start_send(1, Message())
     waits = [in_background(failure, rankcall.Cancelled, future.result) for _ in range(4)]
     future.cancel()
-    assert [wait.result(HANG_TIMEOUT) for wait in waits] == [([1], 125)] * 4
+    assert [wait.result(WAIT_LIMIT) for wait in waits] == [([1], 125)] * 4
 
 
 def test_close_ends_all_waits(cluster):
@@ -201,7 +201,7 @@ def test_close_ends_all_waits(cluster):
     assert bus.recv(timeout=0.05) is None
     bus.close()
     for wait in waits:
-        wait.result(HANG_TIMEOUT)
+        wait.result(WAIT_LIMIT)
     failure(rankcall.ClosedError, bus.is_init)
 
 
@@ -222,8 +222,8 @@ def test_barrier_names_the_missing_and_is_taken_up_again(cluster):
     assert peers[0].line() == "[2, 3]"
     assert failure(rankcall.MissingRanks, bus.barrier, 0.01) == ([2, 3], 0)
     peers += [ranks.process(rank, program) for rank in (2, 3)]
-    bus.barrier(HANG_TIMEOUT)
-    bus.barrier(HANG_TIMEOUT)
+    bus.barrier(WAIT_LIMIT)
+    bus.barrier(WAIT_LIMIT)
     assert [peer.output() for peer in peers] == [""] * 3
 
 
@@ -241,18 +241,18 @@ def test_arrivals_as_paddle_makes_them_count_once(cluster):
     assert failure(rankcall.MissingRanks, bus.barrier, 0.05) == ([2], 0)
     ranks.bus(2)  # It only takes the release.
     bus.increase_barrier_count(2)
-    bus.barrier(HANG_TIMEOUT)
+    bus.barrier(WAIT_LIMIT)
 
 
 def test_rank_killed_during_a_send(cluster):
     ranks = cluster(2)
     victim = ranks.process(1, IDLE.format(dict(max_body_size=4096, queue_size=SMALL.queue_size)))
     bus = ranks.bus(0, transport=SMALL)
-    bus.barrier(HANG_TIMEOUT)
+    bus.barrier(WAIT_LIMIT)
     future = stuck_send(bus)
     assert not future.done()
     victim.kill()
-    assert failure(rankcall.PeerError, future.result, HANG_TIMEOUT, match="rank 1") == ([1], 1009)
+    assert failure(rankcall.PeerError, future.result, WAIT_LIMIT, match="rank 1") == ([1], 1009)
 
 
 @pytest.mark.parametrize("dead", [0, 2])
@@ -263,7 +263,7 @@ def test_rank_killed_during_a_barrier(cluster, dead):
     together(*(bus.barrier for bus in buses))
     waits = [in_background(failure, rankcall.PeerError, bus.barrier, match=f"rank {dead}") for bus in buses]
     victim.kill()
-    assert [wait.result(HANG_TIMEOUT)[0] for wait in waits] == [[dead]] * 2
+    assert [wait.result(WAIT_LIMIT)[0] for wait in waits] == [[dead]] * 2
 
 
 @pytest.mark.parametrize("compression", ["snappy", "gzip", "zlib"])

@@ -7,7 +7,7 @@ import pytest
 
 import rankcall
 from rankcall import _abi
-from support import ANY_PORT, HANG_TIMEOUT, PROGRAMS, in_background, next_event, states, until
+from support import ANY_PORT, PROGRAMS, WAIT_LIMIT, in_background, next_event, states, until
 
 
 def test_call_gathers_every_answer(new_job):
@@ -56,7 +56,7 @@ def test_wait_for_world_names_the_missing(new_controller, new_worker):
 
 def test_waits_of_zero_see_what_has_happened(new_job):
     controller, (worker,) = new_job()
-    worker.wait_joined(HANG_TIMEOUT)
+    worker.wait_joined(WAIT_LIMIT)
     for _ in range(100):
         controller.wait_for_world(0)
         worker.wait_joined(0)
@@ -97,7 +97,7 @@ def test_running_action_can_be_read_and_cancelled(new_job, hang):
         controller.call("echo")
 
     controller.cancel()
-    assert call.result(HANG_TIMEOUT).result == controller.report().result == "cancelled"
+    assert call.result(WAIT_LIMIT).result == controller.report().result == "cancelled"
     assert controller.call("echo", ranks=[0]).ok
 
 
@@ -108,7 +108,7 @@ def test_cancel_touches_neither_waits_nor_later_actions(new_controller, new_work
         controller.cancel()
     assert not wait.done()
     new_worker(controller).start()
-    wait.result(HANG_TIMEOUT)
+    wait.result(WAIT_LIMIT)
     assert controller.stacks().report.ok
 
 
@@ -116,9 +116,9 @@ def test_close_ends_a_running_call(new_job, hang):
     controller, (worker,) = new_job()
     worker.on("hang")(hang)
     call = in_background(controller.call, "hang")
-    assert hang.entered.wait(HANG_TIMEOUT)
+    assert hang.entered.wait(WAIT_LIMIT)
     controller.close()
-    assert call.result(HANG_TIMEOUT).result == "cancelled"
+    assert call.result(WAIT_LIMIT).result == "cancelled"
 
 
 def test_close_frees_the_port():
@@ -132,7 +132,7 @@ def test_close_frees_the_port():
 def test_killed_rank_is_lost_and_may_return(new_controller, python):
     controller = new_controller(2)
     ranks = [python(PROGRAMS / "rank.py", RANK=rank, RANKCALL_CONNECT=controller.address) for rank in (0, 1)]
-    controller.wait_for_world(HANG_TIMEOUT)
+    controller.wait_for_world(WAIT_LIMIT)
     assert {controller.next_event(0)[:2] for _ in ranks} == {("joined", 0), ("joined", 1)}
 
     ranks[1].send_signal(signal.SIGKILL)
@@ -148,7 +148,7 @@ def test_killed_rank_is_lost_and_may_return(new_controller, python):
 def test_rank_that_dies_in_its_handler_is_lost(new_controller, python):
     controller = new_controller()
     python(PROGRAMS / "rank.py", RANK=0, RANKCALL_CONNECT=controller.address)
-    controller.wait_for_world(HANG_TIMEOUT)
+    controller.wait_for_world(WAIT_LIMIT)
     assert states(controller.call("die")) == {0: "lost"}
 
 
@@ -177,7 +177,7 @@ def test_stall_names_the_ranks_behind(new_controller, new_worker):
 def test_status_is_what_the_server_gives(new_job):
     controller, _ = new_job(100, status_listen=ANY_PORT)
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"http://{controller.status_address}/status", timeout=HANG_TIMEOUT) as response:
+    with direct.open(f"http://{controller.status_address}/status", timeout=WAIT_LIMIT) as response:
         served = json.load(response)
     for status in (served, controller.status()):
         assert [rank["state"] for rank in status["ranks"]] == ["connected"] * 100

@@ -14,7 +14,7 @@ import rankcall
 from dgl_support import ANY_PORT, STUCK_SIZE, frame
 from rankcall import dgl
 from rankcall.dgl import Receiver, RPCMessage, Sender, Tensor
-from support import HANG_TIMEOUT, in_background, until
+from support import WAIT_LIMIT, in_background, until
 
 CAPTURED_START = "c47e0000 1700000000000000 00000000 01000000 0300000000000000 616263"
 CAPTURED = [
@@ -42,7 +42,7 @@ def test_frames_are_those_captured_from_dgl(network, tensors, frames):
     sender, receiver = network.pair()
     sender.send(RPCMessage(32452, 23, 0, 1, b"abc", tensors, group_id=5), 0)
     expected = [bytes.fromhex(each) for each in (CAPTURED_START + frames[0], *frames[1:])]
-    assert [receiver.recv_from(0, HANG_TIMEOUT) for _ in frames] == expected
+    assert [receiver.recv_from(0, WAIT_LIMIT) for _ in frames] == expected
 
 
 def test_three_senders_and_three_receivers_as_in_dgls_own_test(network):
@@ -53,11 +53,11 @@ def test_three_senders_and_three_receivers_as_in_dgls_own_test(network):
         ) as sender:
             assert {sender.send(b"123456789", id) for id in range(3) for _ in range(20)} == {3400}
     for receiver in receivers:
-        assert receiver.wait(ANY_PORT, 3, HANG_TIMEOUT) is True
-        assert {receiver.recv_from(id, HANG_TIMEOUT) for id in range(3) for _ in range(10)} == {b"123456789"}
-        rest = collections.Counter(receiver.recv(HANG_TIMEOUT) for _ in range(30))
+        assert receiver.wait(ANY_PORT, 3, WAIT_LIMIT) is True
+        assert {receiver.recv_from(id, WAIT_LIMIT) for id in range(3) for _ in range(10)} == {b"123456789"}
+        rest = collections.Counter(receiver.recv(WAIT_LIMIT) for _ in range(30))
         assert rest == {(b"123456789", id): 10 for id in range(3)}
-        assert receiver.finalize(HANG_TIMEOUT) is True
+        assert receiver.finalize(WAIT_LIMIT) is True
     assert Sender.net_type == Receiver.net_type == "socket"
 
 
@@ -69,15 +69,15 @@ def test_any_buffer_is_bytes(network, data):
     sender, receiver = network.pair()
     sender.send(data, 0)
     sender.send(RPCMessage(1, data=data), 0)
-    assert receiver.recv(HANG_TIMEOUT) == (b"ace", 0)
-    assert receiver.recv_message(HANG_TIMEOUT) == (RPCMessage(1, data=b"ace"), 0)
+    assert receiver.recv(WAIT_LIMIT) == (b"ace", 0)
+    assert receiver.recv_message(WAIT_LIMIT) == (RPCMessage(1, data=b"ace"), 0)
 
 
 def test_fields_keep_their_extremes(network):
     sender, receiver = network.pair()
     message = RPCMessage(2**31 - 1, -(2**63), -1, -(2**31), b"", (), 7)
     sender.send(message, 0)
-    assert receiver.recv_message_from(0, HANG_TIMEOUT) == message
+    assert receiver.recv_message_from(0, WAIT_LIMIT) == message
 
 
 @pytest.mark.parametrize("timeout", [0, 0.01, 0.12])
@@ -95,7 +95,7 @@ def test_wait_that_times_out_goes_on_listening(network):
     with pytest.raises(rankcall.Timeout, match="0 of 1 senders"):
         receiver.wait(ANY_PORT, 1, 0.06)
     network.sender(receiver.address.replace("127.0.0.1", "localhost"))
-    assert receiver.wait(ANY_PORT, 1, HANG_TIMEOUT)
+    assert receiver.wait(ANY_PORT, 1, WAIT_LIMIT)
 
 
 @pytest.mark.parametrize("tries, timeout", [(1, None), (1000, 0.1)])
@@ -116,9 +116,9 @@ def test_statuses(network):
     assert (sender.send(b"12345", 0), status(b"123456"), status(b"")) == (3400, 3401, 3402)
     sender.finalize()
     assert status(b"1") == 3403
-    assert receiver.recv(HANG_TIMEOUT) == (b"12345", 0)
+    assert receiver.recv(WAIT_LIMIT) == (b"12345", 0)
     with pytest.raises(dgl.QueueClosed, match="every sender"):
-        receiver.recv(HANG_TIMEOUT)
+        receiver.recv(WAIT_LIMIT)
 
 
 def test_full_queue_and_finalize_both_end(network):
@@ -143,7 +143,7 @@ def test_an_exception_in_a_with_block_is_not_replaced(network, caplog):
 def test_receiver_closes_though_its_sender_has_not_ended(network):
     sender, receiver = network.pair()
     sender.send(b"1", 0)
-    receiver.recv(HANG_TIMEOUT)
+    receiver.recv(WAIT_LIMIT)
     assert receiver.finalize(0.01) is False
     with pytest.raises(rankcall.ClosedError):
         receiver.recv()
@@ -157,17 +157,17 @@ def test_dead_sender_is_named_after_what_it_sent(network):
     healthy = network.sender(receiver.address)
     with network.raw_sender(receiver) as dying:
         dying.sendall(frame(b"last words") + frame(b"cut")[:-1])
-    assert receiver.recv(HANG_TIMEOUT) == (b"last words", 1)
+    assert receiver.recv(WAIT_LIMIT) == (b"last words", 1)
     with pytest.raises(dgl.PeerError, match=r"sender 1 .* cut") as caught:
-        receiver.recv(HANG_TIMEOUT)
+        receiver.recv(WAIT_LIMIT)
     assert caught.value.peer == 1
     healthy.send(b"still here", 0)
-    assert receiver.recv(HANG_TIMEOUT) == (b"still here", 0)
+    assert receiver.recv(WAIT_LIMIT) == (b"still here", 0)
 
 
 def test_descriptor_says_when_to_look(network):
     sender, receiver = network.pair()
-    receiver.wait(ANY_PORT, 1, HANG_TIMEOUT)
+    receiver.wait(ANY_PORT, 1, WAIT_LIMIT)
     until(lambda: receiver.recv(0) is None and not select.select([receiver], [], [], 0)[0])
     sender.send(b"news", 0)
     assert until(lambda: select.select([receiver], [], [], 0)[0] and receiver.recv(0)) == (b"news", 0)
@@ -201,7 +201,7 @@ def test_cancel_ends_a_wait(blocked):
 def test_close_ends_a_wait(blocked):
     end, waiting = blocked
     end.close()
-    assert isinstance(waiting.exception(HANG_TIMEOUT), rankcall.ClosedError)
+    assert isinstance(waiting.exception(WAIT_LIMIT), rankcall.ClosedError)
 
 
 def test_cancel_does_not_outlast_itself(network):
@@ -217,13 +217,13 @@ def test_threads_never_split_a_message(network):
             sender.send(RPCMessage(thread, serial, tensors=[tensor, tensor]), 0)
 
     def receive():
-        return [receiver.recv_message(HANG_TIMEOUT)[0] for _ in range(200)]
+        return [receiver.recv_message(WAIT_LIMIT)[0] for _ in range(200)]
 
     sender, receiver = network.pair(queue_size=1000)
     takers = [in_background(receive) for _ in range(4)]
     for each in [in_background(send, thread) for thread in range(4)]:
-        each.result(HANG_TIMEOUT)
-    messages = [message for taker in takers for message in taker.result(HANG_TIMEOUT)]
+        each.result(WAIT_LIMIT)
+    messages = [message for taker in takers for message in taker.result(WAIT_LIMIT)]
     assert len({message[:2] for message in messages}) == 800
     for message in messages:
         assert [bytes(tensor.data) for tensor in message.tensors] == [struct.pack("2q", *message[:2])] * 2
@@ -244,7 +244,7 @@ def test_threads_never_split_a_message(network):
 def test_what_numpy_cannot_hold_arrives_as_a_tensor(network, tensor):
     sender, receiver = network.pair()
     sender.send(RPCMessage(1, tensors=[tensor]), 0)
-    (received,) = receiver.recv_message_from(0, HANG_TIMEOUT).tensors
+    (received,) = receiver.recv_message_from(0, WAIT_LIMIT).tensors
     receiver.close()
     assert received == tensor == pickle.loads(pickle.dumps(received))
 
@@ -311,7 +311,7 @@ def test_bad_argument_is_refused_and_harms_nothing(network, call, error, words):
     with pytest.raises(error, match=words):
         call(sender, receiver)
     sender.send(b"fine", 0)
-    assert receiver.recv(HANG_TIMEOUT) == (b"fine", 0)
+    assert receiver.recv(WAIT_LIMIT) == (b"fine", 0)
 
 
 def test_port_in_use(network):

@@ -3,7 +3,7 @@
 import pytest
 
 from rankcall import dgl
-from support import HANG_TIMEOUT, PROGRAMS
+from support import PROGRAMS, WAIT_LIMIT
 
 PAIR = """
 from rankcall import dgl
@@ -31,9 +31,9 @@ sender.connect_receiver_finalize(1)
 sender.send(b"goodbye", 0)
 """
     assert python("-c", program).output() == ""
-    assert receiver.recv(HANG_TIMEOUT) == (b"goodbye", 0)
+    assert receiver.recv(WAIT_LIMIT) == (b"goodbye", 0)
     with pytest.raises(dgl.QueueClosed):  # Without the end signal it would be a PeerError.
-        receiver.recv(HANG_TIMEOUT)
+        receiver.recv(WAIT_LIMIT)
 
 
 def test_what_was_received_is_freed_without_the_collector(python):

@@ -7,7 +7,7 @@ import pytest
 
 import rankcall
 from rankcall.dgl import RPCMessage
-from support import HANG_TIMEOUT
+from support import WAIT_LIMIT
 
 np = pytest.importorskip("numpy")
 
@@ -32,7 +32,7 @@ def carry(network):
 
     def there(*tensors):
         sender.send(RPCMessage(1, tensors=tensors), 0)
-        return receiver.recv_message_from(0, HANG_TIMEOUT).tensors
+        return receiver.recv_message_from(0, WAIT_LIMIT).tensors
 
     return there
 

@@ -9,7 +9,7 @@ import rankcall
 from dgl_support import frame
 from rankcall import dgl
 from rankcall.dgl import Client, RPCMessage, Server, Tensor, _services
-from support import HANG_TIMEOUT, in_background, until
+from support import WAIT_LIMIT, in_background, until
 
 HELLO, NOTE, SLOW = 901231, 1, 2
 
@@ -35,16 +35,15 @@ class Job:
             server.on(HELLO)(lambda *state: state)
         self.serving = [in_background(server.serve) for server in self.servers]
         joining = [
-            in_background(Client, path, num_servers, timeout=HANG_TIMEOUT, plain=False)
-            for _ in range(clients)
+            in_background(Client, path, num_servers, timeout=WAIT_LIMIT, plain=False) for _ in range(clients)
         ]
         self.clients = sorted(
             (network.keep(each.result()) for each in joining), key=lambda each: each.client_id
         )
 
     def end(self):
-        for each in [in_background(client.finalize, HANG_TIMEOUT) for client in self.clients] + self.serving:
-            each.result(HANG_TIMEOUT)
+        for each in [in_background(client.finalize, WAIT_LIMIT) for client in self.clients] + self.serving:
+            each.result(WAIT_LIMIT)
 
 
 @pytest.fixture
@@ -61,7 +60,7 @@ def test_twenty_clients_get_their_hello_back_as_in_dgls_own_test(new_job):
         (id, 20) for id in range(20)
     ]
     for client in job.clients:
-        text, number, tensor = client.call(0, HELLO, "hello world!", 2, zeros, timeout=HANG_TIMEOUT)
+        text, number, tensor = client.call(0, HELLO, "hello world!", 2, zeros, timeout=WAIT_LIMIT)
         assert (text, number, tensor.shape, str(tensor.dtype)) == ("hello world!", 2, (1000, 1000), "int64")
         assert bytes(tensor.data) == bytes(zeros.data)
     job.end()
@@ -73,21 +72,21 @@ def test_every_server_agrees_on_the_ids(new_job):
     for server in job.servers:
         server.on(NOTE)(lambda server=server: server.server_id)
         for client in job.clients:
-            assert client.call(server.server_id, NOTE, timeout=HANG_TIMEOUT) == (server.server_id,)
+            assert client.call(server.server_id, NOTE, timeout=WAIT_LIMIT) == (server.server_id,)
     job.end()
 
 
 def test_a_late_response_comes_to_the_next_receive(new_job):
     job, released = new_job(), threading.Event()
-    job.servers[0].on(SLOW)(lambda word: released.wait(HANG_TIMEOUT) and word)
+    job.servers[0].on(SLOW)(lambda word: released.wait(WAIT_LIMIT) and word)
     (client,) = job.clients
     serial = client.send_request(0, SLOW, "wanted")
     assert client.recv_response(0.1) is None
     with pytest.raises(rankcall.Timeout, match="server 0 has not answered"):
         client.call(0, SLOW, "given up", timeout=0.01)
     released.set()
-    assert client.call(0, SLOW, "third", timeout=HANG_TIMEOUT) == ("third",)
-    assert client.recv_response(HANG_TIMEOUT) == (0, SLOW, serial, ("wanted",))
+    assert client.call(0, SLOW, "third", timeout=WAIT_LIMIT) == ("third",)
+    assert client.recv_response(WAIT_LIMIT) == (0, SLOW, serial, ("wanted",))
     assert client.recv_response(0) is None
 
 
@@ -97,8 +96,8 @@ def test_one_client_cannot_pass_a_barrier_by_coming_twice(new_job):
     for _ in range(2):
         with pytest.raises(rankcall.Timeout):
             early.barrier(0.06)
-    late.barrier(HANG_TIMEOUT)
-    early.barrier(HANG_TIMEOUT)
+    late.barrier(WAIT_LIMIT)
+    early.barrier(WAIT_LIMIT)
     with pytest.raises(rankcall.Timeout):
         early.barrier(0.06)
 
@@ -129,7 +128,7 @@ def test_server_says_that_a_client_is_missing_or_gave_up(network, new_file):
     until(lambda: progress() == "1 of 2 clients have registered")
     client.finalize()
     with pytest.raises(dgl.PeerError, match="has no id yet: it left"):
-        server.serve(HANG_TIMEOUT)
+        server.serve(WAIT_LIMIT)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +137,7 @@ def test_server_says_that_a_client_is_missing_or_gave_up(network, new_file):
 def test_bad_request_is_logged_and_dropped(new_job, caplog, service, state, words):
     job = new_job()
     job.clients[0].send_request(0, service, *state)
-    assert job.clients[0].call(0, HELLO, 1, timeout=HANG_TIMEOUT) == (1,)
+    assert job.clients[0].call(0, HELLO, 1, timeout=WAIT_LIMIT) == (1,)
     assert words in caplog.text
     assert job.clients[0].recv_response(0) is None
 
@@ -173,9 +172,9 @@ def test_serving_goes_on_after_a_handlers_exception(new_job):
     job = new_job()
     job.servers[0].on(NOTE)(lambda: 1 / 0)
     job.clients[0].send_request(0, NOTE)
-    assert isinstance(job.serving[0].exception(HANG_TIMEOUT), ZeroDivisionError)
+    assert isinstance(job.serving[0].exception(WAIT_LIMIT), ZeroDivisionError)
     job.serving = [in_background(job.servers[0].serve)]
-    assert job.clients[0].call(0, HELLO, timeout=HANG_TIMEOUT) == ()
+    assert job.clients[0].call(0, HELLO, timeout=WAIT_LIMIT) == ()
     job.end()
 
 
@@ -185,19 +184,19 @@ def test_dead_client_is_named(network, new_file):
     sender, wire = network.pair()
     sender.send(RPCMessage(_services.REGISTER, 0, -1, 0, *_services.encode((own.address[6:],))), 0)
     with network.raw_sender(server) as client:
-        client.sendall(frame(wire.recv_from(0, HANG_TIMEOUT)))
-        assert _services.decode(own.recv_message_from(0, HANG_TIMEOUT)) == (0,)
+        client.sendall(frame(wire.recv_from(0, WAIT_LIMIT)))
+        assert _services.decode(own.recv_message_from(0, WAIT_LIMIT)) == (0,)
     with pytest.raises(dgl.PeerError, match=r"client 0: .* without the end signal"):
-        serving.result(HANG_TIMEOUT)
+        serving.result(WAIT_LIMIT)
 
 
 def test_a_call_ends_when_its_server_does(new_job):
     job = new_job(num_servers=2)
     job.servers[1].on(NOTE)(job.servers[1].close)
-    job.clients[0].call(1, HELLO, timeout=HANG_TIMEOUT)
+    job.clients[0].call(1, HELLO, timeout=WAIT_LIMIT)
     with pytest.raises(dgl.PeerError, match="server 1: it has stopped"):
-        job.clients[0].call(1, NOTE, timeout=HANG_TIMEOUT)
-    assert job.clients[0].call(0, HELLO, timeout=HANG_TIMEOUT) == ()
+        job.clients[0].call(1, NOTE, timeout=WAIT_LIMIT)
+    assert job.clients[0].call(0, HELLO, timeout=WAIT_LIMIT) == ()
 
 
 def test_a_client_that_leaves_early_hangs_nobody(new_job):
@@ -205,10 +204,10 @@ def test_a_client_that_leaves_early_hangs_nobody(new_job):
     with pytest.raises(KeyError), job.clients[1]:
         raise KeyError
     leaving = in_background(job.clients[0].finalize)
-    assert str(job.serving[0].exception(HANG_TIMEOUT)) == "client 1: it left without the exit step"
+    assert str(job.serving[0].exception(WAIT_LIMIT)) == "client 1: it left without the exit step"
     job.servers[0].close()
-    assert leaving.exception(HANG_TIMEOUT).peer == 0
-    assert job.serving[1].exception(HANG_TIMEOUT).peer == 0
+    assert leaving.exception(WAIT_LIMIT).peer == 0
+    assert job.serving[1].exception(WAIT_LIMIT).peer == 0
 
 
 def test_dgls_own_services_cannot_be_replaced(new_job):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from support import HANG_TIMEOUT, PROGRAMS, assert_demo_output, next_event, states
+from support import PROGRAMS, WAIT_LIMIT, assert_demo_output, next_event, states
 
 BLOCKING_CALLS = ["call", "wait_for_world", "next_event", "wait_joined", "engine", "hung_send"]
 
@@ -29,7 +29,7 @@ def test_busy_gil_does_not_stop_heartbeats(new_controller, python):
     busy, stopped = (
         python(PROGRAMS / "rank.py", RANK=rank, RANKCALL_CONNECT=controller.address) for rank in (0, 1)
     )
-    controller.wait_for_world(HANG_TIMEOUT)
+    controller.wait_for_world(WAIT_LIMIT)
     busy.tell("hold_the_gil")
     assert busy.line() == "holding"
     assert states(controller.call("pid", ranks=[0], timeout=0.5)) == {0: "silent"}
@@ -90,9 +90,9 @@ else:
 
 
 def test_forked_child_does_not_hide_a_death(new_controller, python):
-    controller = new_controller(heartbeat_timeout=10 * HANG_TIMEOUT)
+    controller = new_controller(heartbeat_timeout=10 * WAIT_LIMIT)
     rank = python(PROGRAMS / "rank.py", RANK=0, RANKCALL_CONNECT=controller.address)
-    controller.wait_for_world(HANG_TIMEOUT)
+    controller.wait_for_world(WAIT_LIMIT)
     rank.tell("fork")
     assert rank.line() == "forked"
     rank.kill()

@@ -5,7 +5,7 @@ import pytest
 
 import rankcall
 from rankcall import _lifetime
-from support import HANG_TIMEOUT, in_background, states, until
+from support import WAIT_LIMIT, in_background, states, until
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def test_messages_and_replies_from_another_thread(new_engine, outbox):
     engine = new_engine(3, lambda _, message: outbox.put(message))
     assert engine.report() is None
     call = in_background(engine.call, "save", b"step")
-    messages = [outbox.get(timeout=HANG_TIMEOUT) for _ in range(3)]
+    messages = [outbox.get(timeout=WAIT_LIMIT) for _ in range(3)]
     serial = messages[0].serial
     assert messages == [rankcall.Message(rank, serial, "save", b"step") for rank in range(3)]
     assert (engine.report().name, engine.report().result) == ("save", "running")
@@ -42,7 +42,7 @@ def test_messages_and_replies_from_another_thread(new_engine, outbox):
     assert engine.reply(0, serial, b"a\0b")
     assert engine.reply(1, serial, status=7)
     assert engine.reply(2, serial, error="disk full")
-    report = call.result(HANG_TIMEOUT)
+    report = call.result(WAIT_LIMIT)
     assert (report.name, report.result) == ("save", "failed")
     assert [(each.status, each.data, each.error) for each in report] == [
         (0, b"a\0b", ""),
@@ -64,11 +64,11 @@ def test_the_default_policy_is_isolate(new_engine):
 def test_a_rank_with_a_new_link_is_sent_the_action_again(new_engine, outbox):
     engine = new_engine(1, lambda _, message: outbox.put(message))
     call = in_background(engine.call, "save", b"step")
-    first = outbox.get(timeout=HANG_TIMEOUT)
+    first = outbox.get(timeout=WAIT_LIMIT)
     engine.link_up(0)
-    assert outbox.get(timeout=HANG_TIMEOUT) == first
+    assert outbox.get(timeout=WAIT_LIMIT) == first
     assert engine.reply(0, first.serial)
-    assert states(call.result(HANG_TIMEOUT)) == {0: "ok"}
+    assert states(call.result(WAIT_LIMIT)) == {0: "ok"}
 
 
 @pytest.mark.parametrize(("evidence", "grace"), [("certain", None), ("unknown", 0.01)])
@@ -79,8 +79,8 @@ def test_a_rank_whose_link_stays_down_is_lost(new_engine, outbox, evidence, grac
         outbox.put(message)
         engine.link_down(message.rank, evidence)
 
-    engine = new_engine(1, send, link_grace=grace, timeout=10 * HANG_TIMEOUT)
-    assert states(in_background(engine.call, "save").result(HANG_TIMEOUT)) == {0: "lost"}
+    engine = new_engine(1, send, link_grace=grace, timeout=10 * WAIT_LIMIT)
+    assert states(in_background(engine.call, "save").result(WAIT_LIMIT)) == {0: "lost"}
     with pytest.raises(rankcall.ArgumentError, match="'likely'"):
         engine.link_down(0, True)
 
@@ -97,11 +97,11 @@ def test_late_reply_is_not_taken_for_a_later_action(new_engine, outbox):
     assert not engine.reply(0, late.serial)
 
     call = in_background(engine.call, "second")
-    current = outbox.get(timeout=HANG_TIMEOUT)
+    current = outbox.get(timeout=WAIT_LIMIT)
     assert not engine.reply(0, late.serial, b"late")
     assert not engine.reply(0, current.serial + 2**16, b"the same in 16 bits")
     assert engine.reply(0, current.serial, b"in time")
-    assert call.result(HANG_TIMEOUT)[0].data == b"in time"
+    assert call.result(WAIT_LIMIT)[0].data == b"in time"
 
 
 def test_silent_ranks_are_retried(new_engine):
@@ -143,9 +143,9 @@ def test_confirmations(new_engine):
 def test_lost_rank_is_not_awaited_until_it_is_back(new_engine, outbox):
     engine = new_engine(1, lambda _, message: outbox.put(message))
     call = in_background(engine.call, "save")
-    outbox.get(timeout=HANG_TIMEOUT)
+    outbox.get(timeout=WAIT_LIMIT)
     engine.declare_lost(0)
-    assert states(call.result(HANG_TIMEOUT)) == states(engine.call("save")) == {0: "lost"}
+    assert states(call.result(WAIT_LIMIT)) == states(engine.call("save")) == {0: "lost"}
     assert outbox.empty()
     engine.declare_back(0)
     assert engine.call("save", reply=False).ok
@@ -155,9 +155,9 @@ def test_lost_rank_is_not_awaited_until_it_is_back(new_engine, outbox):
 def test_another_thread_ends_the_action(new_engine, outbox, end):
     engine = new_engine(1, lambda _, message: outbox.put(message))
     call = in_background(engine.call, "save")
-    outbox.get(timeout=HANG_TIMEOUT)
+    outbox.get(timeout=WAIT_LIMIT)
     end(engine)
-    assert call.result(HANG_TIMEOUT).result == "cancelled"
+    assert call.result(WAIT_LIMIT).result == "cancelled"
 
 
 @pytest.mark.parametrize("end", [rankcall.Engine.cancel, rankcall.Engine.close])
@@ -190,8 +190,8 @@ def test_send_cannot_start_an_action(new_engine, outbox):
 def test_close_does_not_wait_for_a_hung_send(new_engine, hang):
     engine = new_engine(1, lambda _, message: hang(message))
     call = in_background(engine.call, "save")
-    assert hang.entered.wait(HANG_TIMEOUT)
+    assert hang.entered.wait(WAIT_LIMIT)
     engine.close()
     hang.release()
-    assert call.result(HANG_TIMEOUT).result == "cancelled"
+    assert call.result(WAIT_LIMIT).result == "cancelled"
     until(lambda: engine not in _lifetime._open)

@@ -2,7 +2,7 @@ import pytest
 
 import rankcall
 from rankcall import _environment
-from support import HANG_TIMEOUT
+from support import WAIT_LIMIT
 
 
 @pytest.fixture
@@ -25,14 +25,14 @@ def test_rank(environment, new_controller, variables, rank):
     controller = new_controller(3, job="job")
     environment({**variables, "RANKCALL_CONNECT": controller.address})
     with rankcall.Worker.from_env(job="job").start() as worker:
-        assert worker.rank == controller.next_event(HANG_TIMEOUT).rank == rank
+        assert worker.rank == controller.next_event(WAIT_LIMIT).rank == rank
 
 
 def test_argument_beats_the_environment(environment, new_controller):
     named, given = new_controller(), new_controller()
     environment({"RANK": "0", "RANKCALL_CONNECT": named.address})
     with rankcall.Worker.from_env(given.address).start():
-        assert given.next_event(HANG_TIMEOUT).kind == "joined"
+        assert given.next_event(WAIT_LIMIT).kind == "joined"
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import time
 import pytest
 
 import rankcall
-from support import HANG_TIMEOUT
+from support import WAIT_LIMIT
 
 
 @pytest.fixture
@@ -28,19 +28,19 @@ def test_a_standby_finishes_the_action(new_controller, join, hang):
 
     join(0, [first, standby], save)
     victim = join(1, [first, standby], lambda _: b"before")
-    first.wait_for_world(HANG_TIMEOUT)
+    first.wait_for_world(WAIT_LIMIT)
     with pytest.raises(rankcall.Timeout):
         standby.wait_for_command(0)
     interrupted = threading.Thread(target=first.call, args=("save", b"x"), kwargs={"id": "a"})
     interrupted.start()
-    assert hang.entered.wait(HANG_TIMEOUT)
+    assert hang.entered.wait(WAIT_LIMIT)
     first.cancel()
     interrupted.join()
     victim.close()
     first.close()
     join(1, [standby], lambda _: b"after")
 
-    standby.wait_for_command(HANG_TIMEOUT)
+    standby.wait_for_command(WAIT_LIMIT)
     assert standby.recent() == [rankcall.Recent("a", "save", ok=[], failed=[], running=[0])]
     with pytest.raises(rankcall.ArgumentError, match="another payload"):
         standby.call("save", b"y", id="a")
@@ -58,18 +58,18 @@ def test_a_standby_finishes_the_action(new_controller, join, hang):
 
 def test_the_older_controller_is_told(new_controller, join):
     older, newer = new_controller(2), new_controller(2)
-    join(1, [newer], bytes).wait_joined(HANG_TIMEOUT)
+    join(1, [newer], bytes).wait_joined(WAIT_LIMIT)
     join(0, [older, newer], bytes)
-    assert older.next_event(HANG_TIMEOUT).kind == "joined"
+    assert older.next_event(WAIT_LIMIT).kind == "joined"
     older.call("save", ranks=[0]).check()
     time.sleep(0.002)  # No worker has joined both controllers yet, so their clocks decide which is newer.
     newer.call("save", ranks=[1]).check()
 
-    while older.next_event(HANG_TIMEOUT).kind != "superseded":
+    while older.next_event(WAIT_LIMIT).kind != "superseded":
         pass
     with pytest.raises(rankcall.Superseded):
         older.call("save")
-    newer.wait_for_world(HANG_TIMEOUT)
+    newer.wait_for_world(WAIT_LIMIT)
 
 
 @pytest.mark.parametrize(

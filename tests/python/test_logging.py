@@ -1,6 +1,6 @@
 import logging
 
-from support import HANG_TIMEOUT, next_event, until
+from support import WAIT_LIMIT, next_event, until
 
 
 def test_library_logs_while_nobody_calls_it(new_job, caplog):
@@ -33,6 +33,6 @@ def test_slow_log_handler_holds_up_no_action(new_job, hang, cleanup):
     logger.addFilter(hang)
     cleanup.callback(logger.removeFilter, hang)
     workers[1].raise_fault("loss is NaN")
-    assert hang.entered.wait(HANG_TIMEOUT)
+    assert hang.entered.wait(WAIT_LIMIT)
     assert next_event(controller, "fault").rank == 1
     assert controller.call("echo").ok

@@ -13,7 +13,7 @@ import rankcall  # noqa: E402
 from brpc_support import failure  # noqa: E402
 from ps_support import BARRIER, CTR, DECLARED, DENSE, GEO, SPARSE, STEP, TEXT, ctr_rows  # noqa: E402
 from rankcall import ps  # noqa: E402
-from support import ANY_PORT, HANG_TIMEOUT, in_background, until  # noqa: E402
+from support import ANY_PORT, WAIT_LIMIT, in_background, until  # noqa: E402
 
 KEYS = np.arange(10)
 
@@ -155,7 +155,7 @@ def test_recv_and_save_table(ps_job, client, tmp_path):
 
 def test_stop_server(ps_job, client):
     client.stop_server().result()
-    assert [server.wait(HANG_TIMEOUT) for server in ps_job.servers] == [0, 0]
+    assert [server.wait(WAIT_LIMIT) for server in ps_job.servers] == [0, 0]
 
 
 def test_wait_of_a_server_ends_with_a_stop_or_a_close():
@@ -165,7 +165,7 @@ def test_wait_of_a_server_ends_with_a_stop_or_a_close():
         with ps.Client(DECLARED, [stopped.address]) as client:
             client.stop_server().result()
         closed.close()
-        assert [wait.result(HANG_TIMEOUT) for wait in waits] == [True, True]
+        assert [wait.result(WAIT_LIMIT) for wait in waits] == [True, True]
 
 
 def test_barrier_waits_for_the_trainers_that_have_not_left(ps_job, client):
@@ -193,7 +193,7 @@ def test_killed_trainer_does_not_hold_a_barrier(ps_job, client):
     trainer.line()
     barrier = client.barrier(BARRIER)
     trainer.kill()
-    assert failure(rankcall.PeerError, barrier.result, HANG_TIMEOUT, match="gone without leaving")[0] == [1]
+    assert failure(rankcall.PeerError, barrier.result, WAIT_LIMIT, match="gone without leaving")[0] == [1]
 
 
 def test_synchronous_table_and_a_late_trainer(cleanup):
@@ -273,7 +273,7 @@ def test_messages_between_clients(ps_job):
             input()
     """)
     packed = [int(other.line()), ps.pack_address(client.address, 0)]
-    client.connect_clients(packed, call_timeout=HANG_TIMEOUT, connect_timeout=None, max_retry=0)
+    client.connect_clients(packed, call_timeout=WAIT_LIMIT, connect_timeout=None, max_retry=0)
     other.tell(client.address)
     other.line()
     for sent in [client.send_to_client(1, 100 + i, bytearray([i, 0])) for i in range(20)]:
@@ -286,7 +286,7 @@ def test_messages_between_clients(ps_job):
 
 def test_slow_handler_holds_up_no_other_sender(ps_job):
     both = threading.Barrier(2)
-    receiver = ps_job.client(listen=ANY_PORT, handler=lambda _: both.wait(HANG_TIMEOUT))
+    receiver = ps_job.client(listen=ANY_PORT, handler=lambda _: both.wait(WAIT_LIMIT))
     senders = [ps_job.client(id=id) for id in (1, 2)]
     for sender in senders:
         sender.connect_clients([receiver.address])

@@ -10,7 +10,7 @@ import rankcall  # noqa: E402
 from brpc_support import failure  # noqa: E402
 from ps_support import DECLARED, DENSE, GEO, SMALL_QUEUE, frozen  # noqa: E402
 from rankcall import ps  # noqa: E402
-from support import HANG_TIMEOUT, PROGRAMS, in_background  # noqa: E402
+from support import PROGRAMS, WAIT_LIMIT, in_background  # noqa: E402
 
 
 def test_calls_wait_for_room_and_an_earlier_failure_is_kept(ps_job):
@@ -21,7 +21,7 @@ def test_calls_wait_for_room_and_an_earlier_failure_is_kept(ps_job):
         client.push_sparse(GEO, keys, ones)
         failure(rankcall.Timeout, client.push_sparse, GEO, keys, ones, timeout=0.01, match="server 0")
         loop = in_background(lambda: [client.push_sparse(GEO, keys, ones) for _ in range(99)])
-    loop.result(HANG_TIMEOUT)
+    loop.result(WAIT_LIMIT)
     assert client.pull_sparse(GEO, [0]).result().tolist() == [[100 * 200] * 2]
     failure(rankcall.RefusedError, client.flush().result, match="no table 9")
 
@@ -122,7 +122,7 @@ def test_worker_beside_a_loaded_server_keeps_up_its_heartbeats(new_controller, p
     program, controller = PROGRAMS / "ps_load.py", new_controller(heartbeat_timeout=1)
     server = python(program, "serve", controller.address, tmp_path)
     address = server.line()
-    controller.wait_for_world(HANG_TIMEOUT)
+    controller.wait_for_world(WAIT_LIMIT)
     clients = [python(program, role, address) for role in ("dense", "sparse", "sparse", "save")]
     for client in clients:
         assert client.line() == "working"
@@ -132,4 +132,4 @@ def test_worker_beside_a_loaded_server_keeps_up_its_heartbeats(new_controller, p
     assert all(int(client.output()) > 0 for client in clients)
     events += iter(lambda: controller.next_event(0), None)
     assert [event.kind for event in events] == ["joined"]
-    assert controller.call("ping", timeout=HANG_TIMEOUT).ok
+    assert controller.call("ping", timeout=WAIT_LIMIT).ok

@@ -8,7 +8,7 @@ np = pytest.importorskip("numpy")
 
 import rankcall  # noqa: E402
 from ps_support import GEO, SMALL_QUEUE, SPARSE, STEP, frozen  # noqa: E402
-from support import ANY_PORT, HANG_TIMEOUT, in_background  # noqa: E402
+from support import ANY_PORT, WAIT_LIMIT, in_background  # noqa: E402
 
 
 def test_handler_that_closes_its_client_still_answers(ps_job):
@@ -32,4 +32,4 @@ def test_calls_of_several_steps_wait_for_room(ps_job, name):
         call = in_background(lambda: getattr(client, name)(SPARSE, ps_job.data_dir / "save").result())
         with pytest.raises(concurrent.futures.TimeoutError):
             call.result(0.1)
-    call.result(HANG_TIMEOUT)
+    call.result(WAIT_LIMIT)

@@ -9,7 +9,7 @@ import rankcall
 from brpc_support import echo, failure, together
 from rankcall import Transport
 from rankcall.rpc import RpcServer, global_rpc_server
-from support import HANG_TIMEOUT, in_background, until
+from support import WAIT_LIMIT, in_background, until
 from test_tls import GOOD
 
 HOLDER = """
@@ -24,7 +24,7 @@ class Held(queue.SimpleQueue):
     """Its `put` serves as a handler or a callback."""
 
     def take(self):
-        return self.get(timeout=HANG_TIMEOUT)
+        return self.get(timeout=WAIT_LIMIT)
 
 
 @pytest.fixture
@@ -128,19 +128,19 @@ def test_request_is_answered_once(cluster, held):
     request.reply(b"first")
     failure(rankcall.StateError, request.reply, b"second")
     failure(rankcall.StateError, request.fail, "third")
-    assert (request.service, bytes(future.result(HANG_TIMEOUT))) == (service, b"first")
+    assert (request.service, bytes(future.result(WAIT_LIMIT))) == (service, b"first")
 
 
 def test_call_is_outstanding_until_its_callback_returns(cluster, hang, caplog):
     server, service = cluster(1).serving(0, echo)
     service.send_request(0, callback=lambda response: (hang(response), 1 / 0))
-    assert hang.entered.wait(HANG_TIMEOUT)
+    assert hang.entered.wait(WAIT_LIMIT)
     assert service.outstanding == 1
     failure(rankcall.MissingRanks, server.remove_service, service, 0.02, match="1 outstanding")
     hang.release()
     until(lambda: service.outstanding == 0 and "ZeroDivisionError" in caplog.text)
     failure(rankcall.StateError, service.decrease_request)
-    server.remove_service(service, HANG_TIMEOUT)
+    server.remove_service(service, WAIT_LIMIT)
     failure(rankcall.ArgumentError, service.call, 0)
 
 
@@ -160,7 +160,7 @@ def test_handlers_are_limited_and_starve_no_callback(cluster, held, hang, size, 
     assert type(held.take().error) is rankcall.Timeout
     assert (len(entered), threads_named("handler")) == (limit, limit)
     hang.release()
-    assert [bytes(future.result(HANG_TIMEOUT)) for future in futures] == [bytes([k]) for k in range(10)]
+    assert [bytes(future.result(WAIT_LIMIT)) for future in futures] == [bytes([k]) for k in range(10)]
 
 
 def test_close_runs_each_callback_once(cluster, held):
@@ -173,7 +173,7 @@ def test_close_runs_each_callback_once(cluster, held):
     assert sorted(response.consumer_id for response in responses) == list(range(50))
     assert {type(response.error) for response in responses} == {rankcall.ClosedError}
     with pytest.raises((rankcall.ClosedError, rankcall.PeerError)):  # It is its own peer.
-        future.result(HANG_TIMEOUT)
+        future.result(WAIT_LIMIT)
     failure(rankcall.ClosedError, request.reply)
     failure(rankcall.ClosedError, service.send_request, 0, callback=responses.append)
     assert len(responses) == 50
@@ -185,11 +185,11 @@ def test_collective_calls_name_the_missing_and_are_taken_up_again(cluster, held)
     assert failure(rankcall.MissingRanks, first.initialize, 0.02) == ([1], 0)
     together(first.initialize, second.initialize)
     assert failure(rankcall.MissingRanks, second.add_service, held.put, timeout=0.02)[0] == [0]
-    service = first.add_service(echo, timeout=HANG_TIMEOUT)
+    service = first.add_service(echo, timeout=WAIT_LIMIT)
     future = service.start_call(1)
     held.take().reply(b"early")
-    assert bytes(future.result(HANG_TIMEOUT)) == b"early"
-    second.add_service(echo, timeout=HANG_TIMEOUT)
+    assert bytes(future.result(WAIT_LIMIT)) == b"early"
+    second.add_service(echo, timeout=WAIT_LIMIT)
     assert bytes(service.call(1, b"late")) == b"late"
     assert failure(rankcall.MissingRanks, first.finalize, 0.02)[0] == [1]
     assert first.closed
@@ -219,7 +219,7 @@ def test_finalize_waits_for_replies_that_are_owed(cluster, held):
     with pytest.raises(concurrent.futures.TimeoutError):
         finalized.result(0.05)
     request.reply(b"owed")
-    finalized.result(HANG_TIMEOUT)
+    finalized.result(WAIT_LIMIT)
     assert peer.output() == "b'owed'\n"
 
 
@@ -232,9 +232,9 @@ def test_rank_killed_during_a_call(cluster, held):
     call = in_background(failure, rankcall.PeerError, service.call, 1, match="rank 1")
     assert victim.line() == "held"
     victim.kill()
-    assert call.result(HANG_TIMEOUT) == ([1], 1009)
+    assert call.result(WAIT_LIMIT) == ([1], 1009)
     assert failure(rankcall.PeerError, lambda: held.take().archive, match="rank 1") == ([1], 1009)
-    assert failure(rankcall.PeerError, server.finalize, HANG_TIMEOUT, match="rank 1")[0] == [1]
+    assert failure(rankcall.PeerError, server.finalize, WAIT_LIMIT, match="rank 1")[0] == [1]
 
 
 def test_tls(cluster):
@@ -244,7 +244,7 @@ def test_tls(cluster):
     ranks = cluster(2)
     ranks.bus(0)  # It listens without TLS.
     tls_server = ranks.server(1, transport=Transport(tls=GOOD, connect_timeout=0.1))
-    assert failure(rankcall.NetworkError, tls_server.initialize, HANG_TIMEOUT)[0] == [0]
+    assert failure(rankcall.NetworkError, tls_server.initialize, WAIT_LIMIT)[0] == [0]
 
 
 def test_global_server(cluster, cleanup, monkeypatch):

@@ -1,6 +1,6 @@
 import pytest
 
-from support import HANG_TIMEOUT, PROGRAMS, until
+from support import PROGRAMS, WAIT_LIMIT, until
 
 
 def test_odd_rank_comes_first(new_controller, python):
@@ -12,7 +12,7 @@ def test_odd_rank_comes_first(new_controller, python):
         ranks[rank].tell("wait_in_a_collective")
 
     def settled():
-        stacks = controller.stacks(timeout=HANG_TIMEOUT)
+        stacks = controller.stacks(timeout=WAIT_LIMIT)
         places = [(group.ranks, group.frames[-1].function) for group in stacks.groups]
         return places == [([2], "<module>"), ([0, 1, 3], "wait_in_a_collective")] and stacks
 
@@ -34,8 +34,8 @@ def test_hung_handler_is_shown(new_job, hang):
     controller, workers = new_job(2)
     workers[1].on("hang")(hang)
     controller.call("hang", ranks=[1], timeout=0.01)
-    assert hang.entered.wait(HANG_TIMEOUT)
-    groups = controller.stacks(ranks=[1], timeout=HANG_TIMEOUT).groups
+    assert hang.entered.wait(WAIT_LIMIT)
+    groups = controller.stacks(ranks=[1], timeout=WAIT_LIMIT).groups
     (hung,) = [group for group in groups if group.thread.startswith("rankcall")]
     assert (hung.ranks, hung.main) == ([1], False)
     assert hang.__name__ in [frame.function for frame in hung.frames]
@@ -49,6 +49,6 @@ def test_hung_handler_is_shown(new_job, hang):
 def test_answer_of_another_kind_of_worker(new_job, answer):
     controller, workers = new_job(2)
     workers[1].on("dump_stacks")(lambda _: answer)
-    stacks = controller.stacks(timeout=HANG_TIMEOUT)
+    stacks = controller.stacks(timeout=WAIT_LIMIT)
     assert stacks.missing == {1: "its answer is not a list of Python stacks"}
     assert stacks.groups[0].ranks == [0]

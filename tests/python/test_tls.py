@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 import rankcall
-from support import ANY_PORT, HANG_TIMEOUT, ROOT, until
+from support import ANY_PORT, ROOT, WAIT_LIMIT, until
 
 FILES = ROOT / "engine/mtls/testdata/openssl"
 GOOD = rankcall.TLS(FILES / "good.pem", FILES / "good-pkcs8.key", FILES / "ca.pem", key_password="secret")
@@ -20,7 +20,7 @@ def test_action(new_controller, new_worker, tls):
     worker = new_worker(controller, tls=tls)
     worker.on("echo")(lambda payload: payload)
     worker.start()
-    controller.wait_for_world(HANG_TIMEOUT)
+    controller.wait_for_world(WAIT_LIMIT)
     assert controller.call("echo", b"private")[0].data == b"private"
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import rankcall
 from rankcall import _abi
-from support import HANG_TIMEOUT, in_background, next_event, until
+from support import WAIT_LIMIT, in_background, next_event, until
 
 
 class Unprintable(Exception):
@@ -97,7 +97,7 @@ def test_poll_runs_handlers_on_the_polling_thread(new_job):
     assert worker.poll() == 0
     call = in_background(controller.call, "save")
     assert until(worker.poll) == 1
-    assert call.result(HANG_TIMEOUT)[0].data == b"MainThread"
+    assert call.result(WAIT_LIMIT)[0].data == b"MainThread"
 
 
 def test_handlers_wait_for_the_poll_in_order(new_job):
@@ -117,7 +117,7 @@ def test_exception_at_poll_goes_to_the_report_alone(new_job):
     worker.on("save", at_poll=True)(raises(OSError("disk full")))
     call = in_background(controller.call, "save")
     until(worker.poll)
-    assert call.result(HANG_TIMEOUT)[0].error == "OSError: disk full"
+    assert call.result(WAIT_LIMIT)[0].error == "OSError: disk full"
 
 
 @pytest.mark.parametrize("kind", [SystemExit, KeyboardInterrupt])
@@ -127,7 +127,7 @@ def test_exit_at_poll_also_reaches_the_loop(new_job, kind):
     call = in_background(controller.call, "stop")
     with pytest.raises(kind):
         until(worker.poll)
-    assert call.result(HANG_TIMEOUT)[0].error == kind.__name__
+    assert call.result(WAIT_LIMIT)[0].error == kind.__name__
 
 
 def test_idle_poll_calls_nothing(new_job):
@@ -149,7 +149,7 @@ def test_handler_may_close_its_worker_and_still_answer(new_job, at_poll):
     call = in_background(controller.call, "stop")
     if at_poll:
         until(worker.poll)
-    assert call.result(HANG_TIMEOUT)[0].data == b"bye"
+    assert call.result(WAIT_LIMIT)[0].data == b"bye"
     assert next_event(controller, "lost").rank == 0
 
 
@@ -157,9 +157,9 @@ def test_close_does_not_wait_for_a_hung_handler(new_job, hang):
     controller, (worker,) = new_job()
     worker.on("hang")(hang)
     call = in_background(controller.call, "hang")
-    assert hang.entered.wait(HANG_TIMEOUT)
+    assert hang.entered.wait(WAIT_LIMIT)
     worker.close()
-    assert call.result(HANG_TIMEOUT)[0].state in ("lost", "failed")
+    assert call.result(WAIT_LIMIT)[0].state in ("lost", "failed")
 
 
 def test_worker_needs_no_reference(new_controller):
@@ -172,7 +172,7 @@ def test_worker_needs_no_reference(new_controller):
 
     start()
     gc.collect()
-    controller.wait_for_world(HANG_TIMEOUT)
+    controller.wait_for_world(WAIT_LIMIT)
     assert controller.call("stop").ok and stop.is_set()
 
 
@@ -181,8 +181,8 @@ def test_worker_outlasts_its_controller(new_job, cleanup):
     assert first.call("echo", b"1")[0].data == b"1"
     first.close()
     second = cleanup.enter_context(rankcall.Controller(1, first.address))
-    second.wait_for_world(HANG_TIMEOUT)
-    worker.wait_joined(HANG_TIMEOUT)
+    second.wait_for_world(WAIT_LIMIT)
+    worker.wait_joined(WAIT_LIMIT)
     assert second.call("echo", b"2")[0].data == b"2"
 
 
@@ -196,8 +196,8 @@ def test_wait_joined_runs_out(new_job, new_worker):
 def test_refusal(new_controller, new_worker, job):
     controller = new_controller(job="new")
     with pytest.raises(rankcall.RefusedError, match="job"):
-        new_worker(controller, job=job).start().wait_joined(HANG_TIMEOUT)
-    new_worker(controller, job="new").start().wait_joined(HANG_TIMEOUT)
+        new_worker(controller, job=job).start().wait_joined(WAIT_LIMIT)
+    new_worker(controller, job="new").start().wait_joined(WAIT_LIMIT)
 
 
 def test_calls_out_of_order(new_controller, new_worker):

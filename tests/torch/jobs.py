@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import torch
 from digests import digest
-from processes import HANG_TIMEOUT, controllers, until
+from processes import WAIT_LIMIT, controllers, until
 
 RANKS = range(4)
 
@@ -89,7 +89,7 @@ class Job:
 
     def finish(self):
         """Waits for the launchers, and for the controllers to end by themselves. Returns exit statuses."""
-        statuses = [launcher.wait(HANG_TIMEOUT) for launcher in self.launchers]
+        statuses = [launcher.wait(WAIT_LIMIT) for launcher in self.launchers]
         until(lambda: not controllers(), "the controllers to end")
         return statuses
 

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-HANG_TIMEOUT = 180  # Only a failing test waits this long.
+WAIT_LIMIT = 180  # Only a failing test waits this long.
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -54,7 +54,7 @@ def end_descendants():
 
 
 def until(condition, what):
-    deadline = time.monotonic() + HANG_TIMEOUT
+    deadline = time.monotonic() + WAIT_LIMIT
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.01)

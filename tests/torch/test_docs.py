@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import torch
-from processes import HANG_TIMEOUT
+from processes import WAIT_LIMIT
 
 from manual import ROOT, blocks
 
@@ -41,7 +41,7 @@ def torchrun(directory, program):
             env={**os.environ, **variables},
             stdout=output,
             stderr=output,
-            timeout=3 * HANG_TIMEOUT,
+            timeout=3 * WAIT_LIMIT,
         )
     assert status == 0, log.read_text()
     return log.read_text()

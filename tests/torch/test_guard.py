@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import torch
 from digests import digest
-from processes import HANG_TIMEOUT, controllers, until
+from processes import WAIT_LIMIT, controllers, until
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import init_device_mesh
@@ -113,7 +113,7 @@ def test_a_signal_stops_the_job_although_the_wakeup_descriptor_was_taken(tmp_pat
     with pytest.raises(Stopped), Guard(tmp_path, state) as guard:
         signal.set_wakeup_fd(-1)
         signal.raise_signal(signal.SIGTERM)
-        deadline = time.monotonic() + HANG_TIMEOUT
+        deadline = time.monotonic() + WAIT_LIMIT
         while time.monotonic() < deadline:
             train(guard, state)
 
@@ -189,7 +189,7 @@ def test_a_loaders_alarm_waits_for_the_end_of_the_update(tmp_path, state):
 
 def test_a_forked_child_dies_of_sigterm_without_stopping_its_parent(tmp_path, state):
     with Guard(tmp_path, state) as guard:
-        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[HANG_TIMEOUT])
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[WAIT_LIMIT])
         child.start()
         child.terminate()
         child.join()

@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from processes import HANG_TIMEOUT, until
+from processes import WAIT_LIMIT, until
 
 from rankcall.torch._replica import Replica
 from rankcall.torch._rescue import Condition, Order, Outcome
@@ -19,7 +19,7 @@ def settled(replica):
 
 def test_an_update_in_progress_finishes_unread_and_is_the_last():
     written = []
-    replica = Replica(0, 7, written.append, HANG_TIMEOUT)
+    replica = Replica(0, 7, written.append, WAIT_LIMIT)
     assert replica.begin_update()
     assert replica.handle_order(WRITE).condition is Condition.UPDATING
     replica.finish_update()
@@ -30,7 +30,7 @@ def test_an_update_in_progress_finishes_unread_and_is_the_last():
 
 
 def test_a_torn_rank_does_not_write_even_if_told_to():
-    replica = Replica(0, 7, lambda _: None, HANG_TIMEOUT)
+    replica = Replica(0, 7, lambda _: None, WAIT_LIMIT)
     replica.begin_update()
     replica.abandon_update()
     assert replica.handle_order(WRITE).condition is Condition.TORN
@@ -40,7 +40,7 @@ def test_a_failed_write_says_why():
     def write(_):
         raise OSError("disk full")
 
-    assert settled(Replica(0, 7, write, HANG_TIMEOUT)) == (Condition.FAILED, 7, "OSError: disk full")
+    assert settled(Replica(0, 7, write, WAIT_LIMIT)) == (Condition.FAILED, 7, "OSError: disk full")
 
 
 def test_a_write_that_hangs_is_given_up():
@@ -52,7 +52,7 @@ def test_a_write_that_hangs_is_given_up():
 
 def test_a_writer_outstays_an_outcome_until_its_write_ends():
     release, outcome = threading.Event(), Outcome(7, "another rank saved")
-    replica = Replica(0, 7, lambda _: release.wait(HANG_TIMEOUT), HANG_TIMEOUT)
+    replica = Replica(0, 7, lambda _: release.wait(WAIT_LIMIT), WAIT_LIMIT)
     replica.handle_order(WRITE)
     with ThreadPoolExecutor() as pool:
         leaving = pool.submit(replica.await_outcome)
@@ -64,7 +64,7 @@ def test_a_writer_outstays_an_outcome_until_its_write_ends():
 
 @pytest.mark.parametrize("stopped_first", [False, True])
 def test_a_rank_either_retires_or_stops(stopped_first):
-    replica = Replica(0, 7, lambda _: None, HANG_TIMEOUT)
+    replica = Replica(0, 7, lambda _: None, WAIT_LIMIT)
     if stopped_first:
         assert replica.stop("first")
     assert replica.retire() is not stopped_first

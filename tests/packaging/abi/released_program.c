@@ -9,7 +9,7 @@
 
 #include "rankcall.h"
 
-enum { PATIENCE_MS = 60000, ADDRESS_SIZE = 64 };
+enum { WAIT_LIMIT_MS = 60000, ADDRESS_SIZE = 64 };
 
 static rankcall_error error;
 
@@ -61,7 +61,7 @@ static void use_engine(void) {
     uint16_t sn = 7;
     GUARDED(rankcall_op, ops, 2);
     ops[0].limit_ms = 1;
-    ops[1].limit_ms = PATIENCE_MS;
+    ops[1].limit_ms = WAIT_LIMIT_MS;
     GUARDED(rankcall_protocol, protocol, 1);
     protocol->ops = ops;
     protocol->op_count = 2;
@@ -94,7 +94,7 @@ static void use_engine(void) {
     GUARDED(rankcall_summary, summary, 1);
     OK(rankcall_report_summary(report, summary, &error));
     EXPECT(summary->struct_size == sizeof *summary);
-    EXPECT(summary->limit_ms == PATIENCE_MS && summary->counts[RANKCALL_RANK_OK] == 2);
+    EXPECT(summary->limit_ms == WAIT_LIMIT_MS && summary->counts[RANKCALL_RANK_OK] == 2);
     GUARDED(rankcall_rank_report, rank, 1);
     rank->restarted = -1;
     OK(rankcall_report_rank(report, 1, rank, &error));
@@ -117,7 +117,7 @@ static const rankcall_request *deliver(rankcall_controller *controller, rankcall
     OK(rankcall_controller_begin(controller, call, &error));
     EXPECT(rankcall_controller_call(controller, call, NULL, &error) == RANKCALL_ERR_BUSY);
     GUARDED(rankcall_request, request, 1);
-    OK(rankcall_worker_next_request(worker, PATIENCE_MS, request, &error));
+    OK(rankcall_worker_next_request(worker, WAIT_LIMIT_MS, request, &error));
     EXPECT(request->mindio->struct_size == sizeof *mindio && request->mindio->step == mindio->step);
     return request;
 }
@@ -125,7 +125,7 @@ static const rankcall_request *deliver(rankcall_controller *controller, rankcall
 static void answer(rankcall_controller *controller, rankcall_worker *worker,
                    const rankcall_request *request) {
     OK(rankcall_worker_reply(worker, request->id, 0, NULL, 0, &error));
-    OK(rankcall_controller_finish(controller, PATIENCE_MS, NULL, &error));
+    OK(rankcall_controller_finish(controller, WAIT_LIMIT_MS, NULL, &error));
 }
 
 static void use_mindio_bodies(rankcall_controller *controller, rankcall_worker *worker) {
@@ -196,7 +196,7 @@ static void use_control(void) {
     OK(rankcall_worker_start(worker, &error));
 
     GUARDED(rankcall_event, event, 1);
-    OK(rankcall_controller_next_event(controller, PATIENCE_MS, event, NULL, 0, &error));
+    OK(rankcall_controller_next_event(controller, WAIT_LIMIT_MS, event, NULL, 0, &error));
     EXPECT(event->kind == RANKCALL_EVENT_JOINED && event->rank == 0);
     use_mindio_bodies(controller, worker);
     OK(rankcall_worker_destroy(worker, &error));
@@ -216,8 +216,8 @@ static void use_dgl(void) {
         OK(rankcall_dgl_receiver_address(receiver, address, sizeof address, NULL, &error));
     }
     OK(rankcall_dgl_sender_connect_receiver(sender, address, 0, &error));
-    OK(rankcall_dgl_sender_connect_receiver_finalize(sender, 1, PATIENCE_MS, &error));
-    OK(rankcall_dgl_receiver_wait(receiver, "tcp://127.0.0.1:0", 1, PATIENCE_MS, &error));
+    OK(rankcall_dgl_sender_connect_receiver_finalize(sender, 1, WAIT_LIMIT_MS, &error));
+    OK(rankcall_dgl_receiver_wait(receiver, "tcp://127.0.0.1:0", 1, WAIT_LIMIT_MS, &error));
 
     char bytes[] = "abc";
     const int64_t shapes[] = {1, 2, 3};
@@ -232,9 +232,9 @@ static void use_dgl(void) {
     GUARDED(rankcall_dgl_message, sent, 1);
     sent->tensors = tensors;
     sent->tensor_count = 3;
-    OK(rankcall_dgl_sender_send_message(sender, sent, 0, PATIENCE_MS, &error));
+    OK(rankcall_dgl_sender_send_message(sender, sent, 0, WAIT_LIMIT_MS, &error));
     GUARDED(rankcall_dgl_message, got, 1);
-    OK(rankcall_dgl_receiver_recv_message(receiver, 0, PATIENCE_MS, got, NULL, &error));
+    OK(rankcall_dgl_receiver_recv_message(receiver, 0, WAIT_LIMIT_MS, got, NULL, &error));
     EXPECT(got->tensor_count == 3);
     for (size_t i = 0; i < 3; i++) {
         const rankcall_dgl_tensor *tensor = &got->tensors[i];
@@ -279,10 +279,10 @@ static void use_bus(void) {
     sent->vars = vars;
     sent->var_count = 3;
     OK(rankcall_bus_dispatch(bus, sent, &error));
-    OK(rankcall_bus_send(bus, 0, sent, PATIENCE_MS, NULL, &error));
+    OK(rankcall_bus_send(bus, 0, sent, WAIT_LIMIT_MS, NULL, &error));
     GUARDED(rankcall_bus_message, got, 1);
     for (int message = 0; message < 2; message++) {
-        OK(rankcall_bus_recv(bus, NULL, PATIENCE_MS, got, &error));
+        OK(rankcall_bus_recv(bus, NULL, WAIT_LIMIT_MS, got, &error));
         EXPECT(got->dst_id == 4 && got->var_count == 3);
         for (int i = 0; i < 3; i++) {
             EXPECT(got->vars[i].struct_size == sizeof *vars && strcmp(got->vars[i].name, names[i]) == 0);
@@ -303,25 +303,25 @@ static void use_rpc(void) {
     config->transport = transport;
     rankcall_rpc *rpc;
     OK(rankcall_rpc_create(config, &rpc, &error));
-    OK(rankcall_rpc_initialize(rpc, PATIENCE_MS, NULL, &error));
+    OK(rankcall_rpc_initialize(rpc, WAIT_LIMIT_MS, NULL, &error));
     GUARDED(rankcall_rpc_request, request, 1);
-    OK(rankcall_rpc_add_service(rpc, &request->service, PATIENCE_MS, NULL, &error));
+    OK(rankcall_rpc_add_service(rpc, &request->service, WAIT_LIMIT_MS, NULL, &error));
 
     request->consumer_id = 9;
     rankcall_future *future;
-    OK(rankcall_rpc_call(rpc, request, PATIENCE_MS, &future, &error));
+    OK(rankcall_rpc_call(rpc, request, WAIT_LIMIT_MS, &future, &error));
     GUARDED(rankcall_rpc_message, message, 1);
-    OK(rankcall_rpc_next(rpc, PATIENCE_MS, message, &error));
+    OK(rankcall_rpc_next(rpc, WAIT_LIMIT_MS, message, &error));
     EXPECT(message->consumer_id == 9);
     OK(rankcall_rpc_reply(rpc, message->id, &(rankcall_rpc_part){"pong", 4}, 1, &error));
     GUARDED(rankcall_outcome, outcome, 1);
-    OK(rankcall_future_wait(future, PATIENCE_MS, outcome, &error));
+    OK(rankcall_future_wait(future, WAIT_LIMIT_MS, outcome, &error));
     EXPECT(outcome->size == 4 && memcmp(outcome->data, "pong", 4) == 0);
     OK(rankcall_future_free(future, &error));
 
     request->consumer_id = 10;
-    OK(rankcall_rpc_send_request(rpc, request, PATIENCE_MS, &error));
-    OK(rankcall_rpc_next(rpc, PATIENCE_MS, message, &error));
+    OK(rankcall_rpc_send_request(rpc, request, WAIT_LIMIT_MS, &error));
+    OK(rankcall_rpc_next(rpc, WAIT_LIMIT_MS, message, &error));
     EXPECT(message->consumer_id == 10);
     OK(rankcall_rpc_destroy(rpc, &error));
 }
@@ -362,12 +362,12 @@ static void use_parameter_server(void) {
     OK(rankcall_ps_client_address(client, address, sizeof address, NULL, &error));
     OK(rankcall_ps_client_connect_clients(client, &addresses, 1, 0, 0, 0, &error));
     rankcall_future *future;
-    OK(rankcall_ps_client_send_to_client(client, 0, 8, "hi", 2, PATIENCE_MS, &future, &error));
+    OK(rankcall_ps_client_send_to_client(client, 0, 8, "hi", 2, WAIT_LIMIT_MS, &future, &error));
     GUARDED(rankcall_ps_message, message, 1);
-    OK(rankcall_ps_client_next_message(client, PATIENCE_MS, message, &error));
+    OK(rankcall_ps_client_next_message(client, WAIT_LIMIT_MS, message, &error));
     EXPECT(message->type == 8 && message->size == 2);
     OK(rankcall_ps_client_answer(client, message->id, NULL, &error));
-    OK(rankcall_future_wait(future, PATIENCE_MS, NULL, &error));
+    OK(rankcall_future_wait(future, WAIT_LIMIT_MS, NULL, &error));
     OK(rankcall_future_free(future, &error));
     OK(rankcall_ps_client_destroy(client, &error));
     OK(rankcall_ps_server_destroy(server, &error));
