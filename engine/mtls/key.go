@@ -64,6 +64,7 @@ func decryptPKCS8(der []byte, password string) (key any, err error) {
 		}
 	}()
 	key, err = pkcs8.ParsePKCS8PrivateKey(der, []byte(password))
+	// The library has no type or value for this error, only its text.
 	if err != nil && strings.Contains(err.Error(), "incorrect password") {
 		return nil, errWrongPassword
 	}

@@ -5,7 +5,6 @@ package ps
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -125,7 +124,7 @@ func (t *Tables) checkFit(servers int, settings *brpc.Settings) error {
 			continue
 		}
 		if err := settings.CheckSize(4*spec.Stride(servers) + envelopeSize); err != nil {
-			return fmt.Errorf("table %d needs more than %d servers, or a larger body size: %w", spec.ID, servers, err)
+			return errs.Wrap(err, "table %d needs more than %d servers, or a larger body size", spec.ID, servers)
 		}
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 	"rankcall/engine/action"
 	"rankcall/engine/control"
 	"rankcall/engine/control/mindio"
+	"rankcall/engine/internal/errs"
 )
 
 // callLine is one line of the controller's input.
@@ -180,7 +181,7 @@ func (m *message) request(op action.Op, world int) (*mindio.Request, error) {
 	// The controller would refuse it too, but in terms of Go's fields.
 	_, err := request.Encode(0, world)
 	if err != nil {
-		return nil, errors.New(opRanksKey.Replace(err.Error()))
+		return nil, errors.New(opRanksKey.Replace(errs.Reason(err)))
 	}
 	return &request, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/control"
+	"rankcall/engine/internal/errs"
 )
 
 const controllerHelp = `Usage: rankcall controller --listen ADDR --world N [flags]
@@ -84,7 +85,7 @@ func parseControllerFlags(args []string, out io.Writer) (config control.Controll
 		return config, join, err
 	}
 	if config.Policy, err = action.ParsePolicy(*policy); err != nil {
-		return config, join, usageError("--policy: %w", err)
+		return config, join, errs.Wrap(err, "--policy")
 	}
 	if join.minRanks < 0 || join.minRanks > max(config.WorldSize, 0) {
 		return config, join, usageError("--min-ranks must be from 1 to the world's %d, not %d", config.WorldSize, join.minRanks)
@@ -195,7 +196,7 @@ func runLine(ctx context.Context, controller *control.Controller, world int, lin
 	if report != nil {
 		return report, err
 	}
-	return errorLine{Error: fmt.Sprintf("line %d: %s", line.number, explain(err))}, err
+	return errorLine{Error: fmt.Sprintf("line %d: %s", line.number, errs.Reason(err))}, err
 }
 
 func writeJSONLine(w io.Writer, value any) error {

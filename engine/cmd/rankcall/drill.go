@@ -13,6 +13,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/control"
+	"rankcall/engine/internal/errs"
 )
 
 // echoBudget bounds the bytes that a process's ranks echo for one action, all of which end up in one report.
@@ -133,7 +134,7 @@ func (d *drill) equip(worker *control.Worker, rank int32, log *zap.Logger) error
 	}
 	for _, name := range d.names {
 		if err := worker.Handle(strings.TrimSpace(name), handler); err != nil {
-			return usageError("--names: %w", err)
+			return errs.Wrap(err, "--names")
 		}
 	}
 	return nil

@@ -4,17 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
-	"rankcall/engine/action"
+	"rankcall/engine/internal/errs"
 )
 
 // usageError makes the command exit with 2, as the library's own refusals of an argument do.
 func usageError(format string, args ...any) error {
-	return fmt.Errorf("%w: %w", action.ErrArgument, fmt.Errorf(format, args...))
+	return errs.Argument(format, args...)
 }
 
 type flagSet struct {
@@ -31,11 +30,13 @@ func newFlagSet(help string) flagSet {
 
 // parse prints the help if that is asked for, and then returns [pflag.ErrHelp].
 func (f flagSet) parse(args []string, out io.Writer, required ...string) error {
-	switch err := f.Parse(args); {
+	err := f.Parse(args)
+	unknown, isUnknown := errors.AsType[*pflag.NotExistError](err)
+	switch {
 	case errors.Is(err, pflag.ErrHelp):
 		fmt.Fprintf(out, "%s\nFlags:\n%s", f.help, f.FlagUsagesWrapped(110))
 		return err
-	case err != nil && strings.HasPrefix(err.Error(), "unknown shorthand"):
+	case isUnknown && unknown.GetSpecifiedShortnames() != "":
 		return usageError("%w; flags begin with two dashes", err)
 	case err != nil:
 		return usageError("%w", err)

@@ -8,11 +8,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 
 	"github.com/spf13/pflag"
 
 	"rankcall/engine/action"
+	"rankcall/engine/internal/errs"
 )
 
 // version is set by the build, with -ldflags "-X main.version=...".
@@ -73,7 +73,7 @@ func run(ctx context.Context, args []string, std streams) int {
 	if err == nil || errors.Is(err, pflag.ErrHelp) {
 		return 0
 	}
-	fmt.Fprintf(std.err, "rankcall %s: %s\n", name, escapeText(explain(err)))
+	fmt.Fprintf(std.err, "rankcall %s: %s\n", name, escapeText(errs.Reason(err)))
 	if stop, ok := errors.AsType[interruption](err); ok {
 		return stop.exitCode()
 	}
@@ -82,9 +82,4 @@ func run(ctx context.Context, args []string, std streams) int {
 		return 2
 	}
 	return 1
-}
-
-// explain words a library's error for a user of the command.
-func explain(err error) string {
-	return strings.NewReplacer(action.ErrArgument.Error()+": ", "", "the insecure option", "--insecure").Replace(err.Error())
 }

@@ -2,12 +2,12 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"time"
 
 	"go.uber.org/zap"
 
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/ps"
 	"rankcall/engine/transport"
 )
@@ -67,7 +67,7 @@ func parsePSServerFlags(args []string, out io.Writer) (config ps.ServerConfig, e
 		return config, usageError("--config: %w", err)
 	}
 	if config.Tables, err = ps.NewTables(text); err != nil {
-		return config, fmt.Errorf("%s: %w", *path, err)
+		return config, errs.Wrap(err, "%s", *path)
 	}
 	config.TLS, err = tls.config()
 	return config, err

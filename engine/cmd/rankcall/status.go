@@ -13,6 +13,7 @@ import (
 
 	"rankcall/engine/control"
 	"rankcall/engine/internal/endpoint"
+	"rankcall/engine/internal/errs"
 )
 
 const statusHelp = `Usage: rankcall status --connect ADDR [flags]
@@ -51,7 +52,7 @@ func runStatus(ctx context.Context, args []string, std streams) error {
 	}
 	address := strings.TrimSuffix(strings.TrimSuffix(strings.TrimPrefix(*connect, "http://"), "/"), "/status")
 	if err := endpoint.Check(address, true); err != nil {
-		return usageError("--connect: %w", err)
+		return errs.Wrap(err, "--connect")
 	}
 
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %v", timeout))

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"sync"
@@ -14,6 +13,7 @@ import (
 	"rankcall/engine/action"
 	"rankcall/engine/control"
 	"rankcall/engine/internal/endpoint"
+	"rankcall/engine/internal/errs"
 )
 
 const workerHelp = `Usage: rankcall worker --connect ADDR --ranks 0-1023 [flags]
@@ -68,7 +68,7 @@ func runRanks(ctx context.Context, options workerOptions, log *zap.Logger) error
 		joining <- struct{}{}
 		ranks.Go(func() {
 			if err := standIn(ctx, workers[rank], func() { <-joining }); err != nil {
-				stop(fmt.Errorf("rank %d: %w", rank, err))
+				stop(errs.Wrap(err, "rank %d", rank))
 			}
 		})
 	}
@@ -144,7 +144,7 @@ func (o *workerOptions) newWorkers(ctx context.Context) (map[int32]*control.Work
 		}
 		worker, err := control.NewWorker(config)
 		if err != nil && len(workers) > 0 {
-			return nil, fmt.Errorf("%w (each rank reads the TLS files anew, so none can be a pipe)", err)
+			return nil, usageError("%s (each rank reads the TLS files anew, so none can be a pipe)", errs.Reason(err))
 		} else if err != nil {
 			return nil, err
 		}

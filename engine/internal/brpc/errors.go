@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"rankcall/engine/action"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/transport"
 )
 
@@ -48,6 +48,6 @@ func PeerText(text string) error {
 
 // TextOf is what a peer is told of an error.
 func TextOf(cause error) string {
-	text := strings.TrimPrefix(cause.Error(), action.ErrArgument.Error()+": ") // The code says as much.
+	text := errs.Reason(cause) // The reply's code gives the kind.
 	return strings.ToValidUTF8(text[:min(len(text), maxText)], "\uFFFD")
 }

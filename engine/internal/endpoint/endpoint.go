@@ -5,7 +5,6 @@ package endpoint
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"strconv"
@@ -17,14 +16,13 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
-	"rankcall/engine/action"
 	"rankcall/engine/guest"
 	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/monitor"
 )
 
 // ErrExposed is wrapped by the error for an address that is off loopback and may not be.
-var ErrExposed = errors.New("is not a loopback address: use TLS, or allow it with the insecure option")
+var ErrExposed = errors.New("is not a loopback address: use TLS, or allow it with --insecure (in the library, the insecure option)")
 
 // Check refuses an address that is not HOST:PORT, or is plainly exposed when it may not be. Names are looked
 // up later.
@@ -49,7 +47,7 @@ func checkExposure(ip netip.Addr, mayExpose bool) error {
 	if mayExpose || ip.Unmap().IsLoopback() {
 		return nil
 	}
-	return fmt.Errorf("%w: %v %w", action.ErrArgument, ip.Unmap(), ErrExposed)
+	return errs.Argument("%v %w", ip.Unmap(), ErrExposed)
 }
 
 // Listener is a TCP listener that a forked child closes.

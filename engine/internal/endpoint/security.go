@@ -2,11 +2,10 @@ package endpoint
 
 import (
 	"crypto/tls"
-	"fmt"
 
 	"go.uber.org/zap"
 
-	"rankcall/engine/action"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/mtls"
 )
 
@@ -24,7 +23,7 @@ func NewSecurity(config *mtls.Config, insecure bool, log *zap.Logger) (Security,
 	}
 	source, err := mtls.Load(*config, log)
 	if err != nil {
-		return Security{}, fmt.Errorf("%w: %w", action.ErrArgument, err)
+		return Security{}, errs.Argument("%w", err)
 	}
 	return Security{MayExpose: true, source: source}, nil
 }
