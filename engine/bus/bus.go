@@ -68,7 +68,8 @@ func (b *Bus) Init(rank int, table []string, address string) error {
 	if err != nil {
 		return err
 	}
-	if address = strings.TrimSpace(address); address != "" && address != m.Table[rank] {
+	address = strings.TrimSpace(address)
+	if address != "" && address != m.Table[rank] {
 		return errs.Argument("the address is %q, but the table has %q for rank %d", address, m.Table[rank], rank)
 	}
 	if err := m.Listen(map[brpc.Method]brpc.Handler{messageMethod: b.carrier.serve}); err != nil {

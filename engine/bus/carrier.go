@@ -119,7 +119,8 @@ func (c *carrier) take(ctx context.Context, choose func() *queue) (*Message, err
 	first := q.entries[0]
 	q.entries[0], q.entries = entry{}, q.entries[1:]
 	q.accepted, q.acceptedBytes = q.accepted-1, q.acceptedBytes-first.size
-	if q.accept(c.limit); len(q.entries) == 0 {
+	q.accept(c.limit)
+	if len(q.entries) == 0 {
 		delete(c.filled, first.message.DstID)
 	}
 	return first.message, nil
@@ -166,7 +167,8 @@ func (c *carrier) serve(r *brpc.Request) {
 	message, err := parseMessage(r.Body.Message)
 	size := len(r.Body.Message)
 	r.Body.Release()
-	if r.Body = nil; err == nil {
+	r.Body = nil
+	if err == nil {
 		err = c.put(message, size, r)
 	}
 	switch {

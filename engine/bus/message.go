@@ -104,7 +104,8 @@ func (m *Message) marshal(settings *brpc.Settings) (*brpc.Body, error) {
 		if err := head.Check(len(v.Data)); err != nil {
 			return nil, errs.Argument("the variable %q: %v", v.Name, err)
 		}
-		if size += len(v.Data); size > settings.MaxBodySize {
+		size += len(v.Data)
+		if size > settings.MaxBodySize {
 			return nil, settings.CheckSize(size)
 		}
 		out.Variables = append(out.Variables, &pb.BusVariable{Name: &v.Name, Tensor: append(head.Append(nil), v.Data...)})
@@ -150,7 +151,8 @@ func countVars(message []byte) (count int) {
 		if size < 0 {
 			break
 		}
-		if message = message[size:]; field == variablesField {
+		message = message[size:]
+		if field == variablesField {
 			count++
 		}
 	}

@@ -54,7 +54,8 @@ func TestBadBytesEndOnlyTheirConnection(t *testing.T) {
 			memory := counted(t)
 			r := listen(t, Config{QueueSize: 200, Memory: memory}, 2)
 			culprit, bystander := dialBare(t, r), dialBare(t, r)
-			if write(t, culprit, append(framed(plain), bad.wire...)); bad.hangsUp {
+			write(t, culprit, append(framed(plain), bad.wire...))
+			if bad.hangsUp {
 				require.NoError(t, culprit.Close())
 			}
 			first, _, err := r.RecvMessage(testnet.Patiently(t))
@@ -111,7 +112,8 @@ type scarceMemory struct {
 }
 
 func (m *scarceMemory) Grow(old []byte, size int, backlog int64) []byte {
-	if m.left--; m.left < 0 {
+	m.left--
+	if m.left < 0 {
 		return nil
 	}
 	return m.countedMemory.Grow(old, size, backlog)

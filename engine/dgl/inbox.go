@@ -35,7 +35,8 @@ func (in *inbox) pop(wanted []byte) (own []byte, err error) {
 	case len(wanted) == 0:
 		own = []byte{}
 	default:
-		if own = in.memory.Grow(nil, len(wanted), 0); own == nil {
+		own = in.memory.Grow(nil, len(wanted), 0)
+		if own == nil {
 			return nil, noMemory(len(frame))
 		}
 		copy(own, wanted)
@@ -87,7 +88,8 @@ func (in *inbox) popMessage(limit int64) (m *Message, frame []byte, err error) {
 
 func (in *inbox) popWhole(h *header) (m *Message, frame []byte, err error) {
 	spooled := isSmall(len(in.frames[0]))
-	if frame, err = in.pop(h.Data); spooled {
+	frame, err = in.pop(h.Data)
+	if spooled {
 		h.Data = frame
 	}
 	for i := 0; i < len(h.awaited) && err == nil; i++ {
@@ -105,7 +107,8 @@ func (in *inbox) popWhole(h *header) (m *Message, frame []byte, err error) {
 
 // end keeps the first cause. The frames that have come stay.
 func (in *inbox) end(cause error) {
-	if in.ended = true; cause != nil && in.err == nil {
+	in.ended = true
+	if cause != nil && in.err == nil {
 		in.err = &PeerError{Role: "sender", ID: in.id, Address: in.conn.RemoteAddr().String(), Cause: cause}
 	}
 	_ = in.conn.SetDeadline(time.Now())

@@ -98,7 +98,8 @@ func (t *intake) readSmall(source *bufio.Reader, size int) (more bool, err error
 	frame, err := source.Peek(size)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.in.coming = 0; err != nil {
+	t.in.coming = 0
+	if err != nil {
 		return false, cutShort("a frame", len(frame), size, err)
 	}
 	if t.in.ended {
@@ -116,7 +117,8 @@ func (t *intake) readLarge(source io.Reader, size int) (more bool, err error) {
 	frame, err := t.readBody(source, size)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.in.coming = 0; err != nil || t.in.ended {
+	t.in.coming = 0
+	if err != nil || t.in.ended {
 		t.in.memory.Free(frame)
 		return false, err
 	}
@@ -136,11 +138,13 @@ func (t *intake) reserve(size int64) bool {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if in.coming = size; full() {
+	in.coming = size
+	if full() {
 		t.mu.Unlock()
 		t.news = true // This length may show that the message in front is malformed.
 		t.announceNews()
-		for t.mu.Lock(); full(); {
+		t.mu.Lock()
+		for full() {
 			in.room.Wait()
 		}
 	}

@@ -63,7 +63,8 @@ func (t *Tensor) size() (int64, error) {
 	size := uint64(t.Bits / 8)
 	for _, n := range t.Shape {
 		var high uint64
-		if high, size = bits.Mul64(size, uint64(n)); high != 0 || size >= 1<<50 {
+		high, size = bits.Mul64(size, uint64(n))
+		if high != 0 || size >= 1<<50 {
 			return 0, fmt.Errorf("its shape %v is too large", t.Shape)
 		}
 	}
@@ -107,7 +108,8 @@ func (m *Message) frames() ([]frame, error) {
 		for _, n := range t.Shape {
 			b = le.AppendUint64(b, uint64(n))
 		}
-		if b = append(b, 0); size > 0 {
+		b = append(b, 0)
+		if size > 0 {
 			frames = append(frames, frame{t.Data})
 		}
 	}
@@ -141,7 +143,8 @@ func decodeHeader(frame []byte) (*header, error) {
 		if err != nil {
 			return nil, fmt.Errorf("tensor %d: %w", i, err)
 		}
-		if h.Tensors = append(h.Tensors, t); size > 0 {
+		h.Tensors = append(h.Tensors, t)
+		if size > 0 {
 			h.awaited, h.bytes = append(h.awaited, awaitedTensor{i, size}), h.bytes+size
 		}
 	}

@@ -108,10 +108,12 @@ func (o *outbox) sendDirectly(pause time.Duration) (sent int) {
 		rest := o.pieces
 		for {
 			n, err := unix.SendmsgBuffers(int(fd), rest[:min(len(rest), maxPieces)], nil, nil, unix.MSG_NOSIGNAL)
-			if sent += max(n, 0); pause == 0 || err != nil && err != unix.EAGAIN {
+			sent += max(n, 0)
+			if pause == 0 || err != nil && err != unix.EAGAIN {
 				return true
 			}
-			if rest = after(rest, max(n, 0)); len(rest) == 0 {
+			rest = after(rest, max(n, 0))
+			if len(rest) == 0 {
 				return true
 			}
 			if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, int(pause.Milliseconds())); ready <= 0 {
@@ -171,7 +173,8 @@ func (o *outbox) enqueue(bytes []byte, isPayload bool) {
 
 func (o *outbox) count(b *block, added int, isPayload bool) {
 	o.unsent += int64(added)
-	if o.budget.wire += int64(added); isPayload {
+	o.budget.wire += int64(added)
+	if isPayload {
 		b.payload += int64(added)
 		o.budget.payload += int64(added)
 	}
@@ -211,7 +214,8 @@ func (o *outbox) fail(cause error) {
 	if o.ending {
 		missed -= lengthSize
 	}
-	if o.lost = missed > 0 || errors.Is(cause, syscall.ECONNRESET); missed > 0 {
+	o.lost = missed > 0 || errors.Is(cause, syscall.ECONNRESET)
+	if missed > 0 {
 		cause = fmt.Errorf("%w, with %d bytes not delivered", cause, missed)
 	}
 	o.err = &PeerError{Role: "receiver", ID: o.id, Address: o.address, Cause: cause}
@@ -242,10 +246,12 @@ func (s *Sender) write(o *outbox) {
 		_, err := consumed.WriteTo(o.conn.TCPConn)
 
 		s.mu.Change(func() {
-			if o.writing = false; err != nil {
+			o.writing = false
+			if err != nil {
 				o.fail(cmp.Or(o.gone, bare(err)))
 			}
-			if o.release(taken); o.gone != nil {
+			o.release(taken)
+			if o.gone != nil {
 				o.fail(o.gone)
 			}
 			written = o.err != nil || o.ending && o.unsent == 0

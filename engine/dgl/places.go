@@ -127,13 +127,15 @@ func (r *Receiver) accept() {
 
 // stopAccepting is called with the lock.
 func (r *Receiver) stopAccepting() {
-	if r.endAccepting(); r.listener != nil {
+	r.endAccepting()
+	if r.listener != nil {
 		_ = r.listener.Close()
 	}
 }
 
 func (r *Receiver) settle() {
-	if r.settled++; r.settled == len(r.inboxes) {
+	r.settled++
+	if r.settled == len(r.inboxes) {
 		r.stopAccepting()
 	}
 }

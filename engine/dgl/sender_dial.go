@@ -97,7 +97,8 @@ func (s *Sender) dial(o *outbox, patience time.Duration) {
 	}))
 	s.mu.Change(func() {
 		o.dialling = false
-		if s.dialling--; err != nil {
+		s.dialling--
+		if err != nil {
 			o.err = fmt.Errorf("receiver %d cannot be reached: %w", o.id, err)
 			return
 		}

@@ -30,10 +30,12 @@ func (s *spool) add(frame []byte) ([]byte, error) {
 // drop takes the oldest frame.
 func (s *spool) drop(frame []byte) {
 	first := s.blocks[0]
-	if first.payload -= int64(len(frame)); first.payload > 0 {
+	first.payload -= int64(len(frame))
+	if first.payload > 0 {
 		return
 	}
-	if s.blocks[0], s.blocks = nil, s.blocks[1:]; len(s.blocks) > 0 {
+	s.blocks[0], s.blocks = nil, s.blocks[1:]
+	if len(s.blocks) > 0 {
 		s.gaps -= int64(first.room())
 	}
 	first.free()

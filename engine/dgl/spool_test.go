@@ -21,7 +21,8 @@ func TestASpoolKeepsItsFramesAndCountsItsGaps(t *testing.T) {
 			frame := bytes.Repeat([]byte{byte(i)}, largeMessage-short)
 			copied, err := s.add(frame)
 			require.NoError(t, err)
-			if kept, want = append(kept, copied), append(want, frame); short%3 == 0 {
+			kept, want = append(kept, copied), append(want, frame)
+			if short%3 == 0 {
 				drop()
 			}
 			gaps := 0

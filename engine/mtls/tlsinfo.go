@@ -61,7 +61,8 @@ func splitItems(text string) (items infoItems, skipped []int) {
 	text = itemStart().ReplaceAllString(strings.TrimPrefix(text, "\ufeff"), ";$0")
 	position := 0
 	for item := range strings.SplitSeq(text, ";") {
-		if item = strings.TrimSpace(item); item == "" {
+		item = strings.TrimSpace(item)
+		if item == "" {
 			continue
 		}
 		position++
@@ -78,7 +79,8 @@ func (items infoItems) get(key string) string { return items[strings.ToLower(key
 
 func (items infoItems) paths(directoryKey, namesKey string) (paths []string) {
 	for name := range strings.SplitSeq(items.get(namesKey), ",") {
-		if name = strings.TrimSpace(name); name != "" {
+		name = strings.TrimSpace(name)
+		if name != "" {
 			paths = append(paths, filepath.Join("/", items.get(directoryKey), name))
 		}
 	}

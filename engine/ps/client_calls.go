@@ -80,7 +80,8 @@ func gather(ctx context.Context, options brpc.Call, calls []call, end func(error
 	for i, each := range calls {
 		started := options
 		started.Body, started.Done = each.body, func(reply *brpc.Body, err error) {
-			if failures[i] = err; err == nil {
+			failures[i] = err
+			if err == nil {
 				failures[i] = each.read(reply)
 			}
 			finish()
@@ -126,7 +127,8 @@ type taker func(server int, reply *pb.PsReply, attachment []byte) error
 func (c *Client) tell(ctx context.Context, servers []*brpc.Client, request *pb.PsRequest, take taker) *Future {
 	calls := make([]call, len(servers))
 	for i, server := range servers {
-		if calls[i] = (call{to: server, body: brpc.Marshal(request, 0)}); take != nil {
+		calls[i] = call{to: server, body: brpc.Marshal(request, 0)}
+		if take != nil {
 			calls[i].take = func(reply *pb.PsReply, attachment []byte) error { return take(server.ID, reply, attachment) }
 		}
 	}

@@ -74,7 +74,8 @@ func (c *Client) writeDense(ctx context.Context, cmd command, id uint32, all reg
 	stride, calls := spec.Stride(len(c.servers)), make([]call, len(c.servers))
 	for i, server := range c.servers {
 		var counted []byte
-		if calls[i].to = server; cmd == pushDense {
+		calls[i].to = server
+		if cmd == pushDense {
 			calls[i].body, counted = marshalRequest(c.request(cmd, id), 4+4*stride, 0)
 		} else {
 			calls[i].body, _ = marshalRequest(c.request(cmd, id), 0, 4+4*stride)

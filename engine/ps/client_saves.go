@@ -98,7 +98,8 @@ func (f filing) tellApart(err error) (ours, paddles []*brpc.Client, _ error) {
 			left = append(left, failure)
 		}
 	}
-	if ours = slices.DeleteFunc(ours, func(server *brpc.Client) bool { return server == nil }); len(left) == 0 {
+	ours = slices.DeleteFunc(ours, func(server *brpc.Client) bool { return server == nil })
+	if len(left) == 0 {
 		return ours, paddles, nil
 	}
 	return ours, paddles, left
@@ -174,7 +175,8 @@ func sameSaves(servers []*brpc.Client, found [][]string, path string) (ids []str
 			if table == len(ids) {
 				ids = append(ids, save)
 			}
-			if ids[table] = cmp.Or(ids[table], save); save != "" && save != ids[table] {
+			ids[table] = cmp.Or(ids[table], save)
+			if save != "" && save != ids[table] {
 				return nil, server.Error(transport.ErrRefused, fmt.Errorf("its files in %q are from another save than those of the servers before it", path))
 			}
 		}

@@ -190,7 +190,8 @@ func TestTrainersSideBySideLoseNothing(t *testing.T) {
 			c := clients[id]
 			c.PushDense(ctx, 0, repeat(1, 3))
 			c.PushSparse(ctx, 1, keys, repeat(1, 5*len(keys)))
-			if err = errors.Join(err, c.PullSparse(ctx, 1, keys, repeat(0, 4*len(keys))).Wait()); round == rounds/2 {
+			err = errors.Join(err, c.PullSparse(ctx, 1, keys, repeat(0, 4*len(keys))).Wait())
+			if round == rounds/2 {
 				err = errors.Join(err, c.Save(ctx, AllTables, fmt.Sprint(id), Delta).Wait())
 			}
 		}
@@ -272,7 +273,8 @@ func TestStopServerStopsAll(t *testing.T) {
 func TestClientsSendEachOtherMessages(t *testing.T) {
 	j, messages := pair(t, everyKind(t)), make(chan Message, 3)
 	receiver := j.connect(ClientConfig{ID: 0, Listen: "127.0.0.1:0", Handler: func(m Message) error {
-		if messages <- m; m.Type == 9 {
+		messages <- m
+		if m.Type == 9 {
 			return errors.New("no such type")
 		}
 		return nil

@@ -58,7 +58,8 @@ func (t Table) config() (*pb.PsTable, error) {
 	if t.Sync && t.Kind != Dense {
 		return nil, fmt.Errorf("only a dense table can be synchronous")
 	}
-	if t.Rule = cmp.Or(t.Rule, "sgd"); t.Rule == "adam" || t.Rule == "adam_d2sum" {
+	t.Rule = cmp.Or(t.Rule, "sgd")
+	if t.Rule == "adam" || t.Rule == "adam_d2sum" {
 		t.LearningRate = cmp.Or(t.LearningRate, 0.001)
 	}
 	t.LearningRate = cmp.Or(t.LearningRate, 0.05)
@@ -116,7 +117,8 @@ func (t Table) declareSparse(accessor *pb.PsAccessor) error {
 		Adam:    &pb.PsAdam{LearningRate: rate, InitialRange: initial},
 	}
 	accessor.EmbedSgdParam, accessor.EmbedxSgdParam, accessor.EmbedxThreshold = rule, rule, new(uint32(t.EmbedxThreshold))
-	if accessor.AccessorClass = new(table.PlainAccessor); t.Kind == CTR {
+	accessor.AccessorClass = new(table.PlainAccessor)
+	if t.Kind == CTR {
 		*accessor.AccessorClass = table.CTRAccessor
 	}
 	return nil

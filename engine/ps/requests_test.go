@@ -173,7 +173,8 @@ func FuzzRequest(f *testing.F) {
 		before := j.content()
 		code, reply, _ := exchange(t, testnet.Dial(t, j.addresses[0]), message, attachment)
 		require.Equal(t, proto.Unmarshal(message, new(pb.PsRequest)) == nil, code == 0, "the code is %d", code)
-		if after := j.content(); code != 0 || reply.GetCode() < 0 {
+		after := j.content()
+		if code != 0 || reply.GetCode() < 0 {
 			require.Equal(t, before, after)
 		}
 	})

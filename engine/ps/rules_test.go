@@ -104,10 +104,12 @@ func TestSparseRulesFollowTheirFormulas(t *testing.T) {
 					pushed = append(pushed, float32(random.NormFloat64()))
 					g[i] = float64(pushed[3+i])
 				}
-				if shows += show; !accessor.scales {
+				shows += show
+				if !accessor.scales {
 					show = 1
 				}
-				if formula(model[:1], g, show, float64(step+1)); step > 0 { // The first push only makes embedx.
+				formula(model[:1], g, show, float64(step+1))
+				if step > 0 { // The first push only makes embedx.
 					formula(model[1:], g[1:], show, float64(step))
 				}
 				var want []float64

@@ -84,7 +84,8 @@ var layouts = map[string]func(testing.TB, int) []string{"shared": shared, "apart
 
 func (j *job) connect(config ClientConfig) *Client {
 	j.t.Helper()
-	if config.Tables = cmp.Or(config.Tables, j.running[0].specs); config.Servers == nil {
+	config.Tables = cmp.Or(config.Tables, j.running[0].specs)
+	if config.Servers == nil {
 		config.Servers = j.addresses
 	}
 	client, err := NewClient(config)

@@ -132,7 +132,8 @@ func (s *Server) AddService(ctx context.Context, handler Handler, simplex bool) 
 	err = s.collectively("add_service", func() error {
 		handle := s.added + 1
 		s.mu.Change(func() { // Before the barrier, which others may leave sooner.
-			if service = s.services[handle]; service == nil {
+			service = s.services[handle]
+			if service == nil {
 				service = &Service{server: s, handle: handle}
 				s.services[handle] = service
 			}

@@ -82,7 +82,8 @@ func (l *link) pump(to io.Writer, from io.Reader, pass func(total int) bool) {
 	buffer := make([]byte, 64<<10)
 	for total := 0; ; {
 		n, err := from.Read(buffer)
-		if total += n; err == nil && pass(total) {
+		total += n
+		if err == nil && pass(total) {
 			_, err = to.Write(buffer[:n])
 		}
 		if err != nil {

@@ -48,7 +48,8 @@ func parseCall(text []byte, world int) (call control.Call, err error) {
 	}
 	call.Name = line.Name
 	if line.ID != nil {
-		if call.ID = *line.ID; call.ID == "" {
+		call.ID = *line.ID
+		if call.ID == "" {
 			return call, errors.New(`"id" is empty`)
 		}
 	}

@@ -72,7 +72,8 @@ func (d *durationFlag) String() string {
 }
 
 func (d *durationFlag) Set(text string) (err error) {
-	switch *d.value, err = time.ParseDuration(text); {
+	*d.value, err = time.ParseDuration(text)
+	switch {
 	case err != nil:
 		return errors.New("give a number and a unit, such as 250ms, 30s or 5m")
 	case *d.value < 0:

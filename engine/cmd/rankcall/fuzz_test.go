@@ -120,7 +120,8 @@ func FuzzReadLines(f *testing.F) {
 		}
 		var want []inputLine
 		for i, text := range bytes.Split(bytes.TrimPrefix(input, []byte("\uFEFF")), []byte("\n")) {
-			if text = bytes.TrimSpace(text); len(text) > 0 {
+			text = bytes.TrimSpace(text)
+			if len(text) > 0 {
 				want = append(want, inputLine{number: i + 1, text: text})
 			}
 		}

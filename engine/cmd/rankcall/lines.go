@@ -62,7 +62,8 @@ func readLine(reader *bufio.Reader) (text []byte, tooLong bool, err error) {
 	for size, more := 0, true; more; {
 		var part []byte
 		part, more, err = reader.ReadLine()
-		if size += len(part); size > maxLine {
+		size += len(part)
+		if size > maxLine {
 			parts, tooLong = nil, true
 		} else {
 			parts = append(parts, bytes.Clone(part))

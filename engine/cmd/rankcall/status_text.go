@@ -101,7 +101,8 @@ func (s *status) hostsOf(ranks []int32) string {
 		}
 	}
 	slices.Sort(hosts)
-	if hosts = slices.Compact(hosts); len(hosts) > maxHosts {
+	hosts = slices.Compact(hosts)
+	if len(hosts) > maxHosts {
 		return fmt.Sprintf("%s and %d more", strings.Join(hosts[:maxHosts], ", "), len(hosts)-maxHosts)
 	}
 	return strings.Join(hosts, ", ")

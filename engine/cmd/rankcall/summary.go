@@ -60,7 +60,8 @@ func (s *summary) add(entry zapcore.Entry, fields []zap.Field) {
 		folded = &foldedEntry{entry: entry, fields: others, ranks: map[int32]bool{}}
 		s.folded[key], s.inOrder = folded, append(s.inOrder, folded)
 	}
-	if folded.count++; rank >= 0 {
+	folded.count++
+	if rank >= 0 {
 		folded.ranks[rank] = true
 	}
 }

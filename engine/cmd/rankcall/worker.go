@@ -139,7 +139,8 @@ func (o *workerOptions) newWorkers(ctx context.Context) (map[int32]*control.Work
 			return nil, context.Cause(ctx)
 		}
 		config := o.config
-		if config.Rank = rank; o.drill.mindIOWorld > 0 {
+		config.Rank = rank
+		if o.drill.mindIOWorld > 0 {
 			config.Replicas = replicaReport(int(rank), o.drill.mindIOWorld)
 		}
 		worker, err := control.NewWorker(config)

@@ -150,7 +150,8 @@ func (c *Caller) repeat(second *Request) error {
 	case first.link == second.link:
 		return fmt.Errorf("%w: call %d came twice on one connection", errProtocol, second.id)
 	default:
-		if first.link = second.link; first.answered {
+		first.link = second.link
+		if first.answered {
 			first.sendReply()
 			c.unread = append(c.unread, first)
 		}

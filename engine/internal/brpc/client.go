@@ -69,7 +69,8 @@ func (c *Client) Start(ctx context.Context, call *Call) error {
 	if err := c.admits(ctx, call.size, call.Urgent); err != nil {
 		return err
 	}
-	if call.compression = kind; kind != transport.Uncompressed {
+	call.compression = kind
+	if kind != transport.Uncompressed {
 		call.Body.Message = packed
 	}
 	c.lastID++
@@ -239,7 +240,8 @@ func (c *Client) send(call *Call) {
 // deliver ends the call that a frame answers. One that was abandoned has none.
 func (c *Client) deliver(f *frame) {
 	c.mu.Lock()
-	if c.repliesRead++; f.meta.GetWelcome() {
+	c.repliesRead++
+	if f.meta.GetWelcome() {
 		c.ours, c.welcomed, c.leader = true, true, nil
 		c.sendUnsent()
 	}

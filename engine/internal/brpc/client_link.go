@@ -218,7 +218,8 @@ func (c *Client) goOnAfter(cause error, linked bool) (again bool) {
 			err = c.Error(transport.ErrBroken, fmt.Errorf("its connection broke %d times: %w", c.settings.MaxRetry+1, cause))
 			hopeless = func(call *Call) bool { return call.sends > c.settings.MaxRetry }
 		default:
-			if err = c.undialled(cause); !c.met && errors.Is(cause, context.DeadlineExceeded) {
+			err = c.undialled(cause)
+			if !c.met && errors.Is(cause, context.DeadlineExceeded) {
 				hopeless = func(call *Call) bool { return time.Since(call.began) >= c.settings.ConnectTimeout }
 			}
 		}

@@ -31,7 +31,8 @@ func (c *Caller) kept() (calls, bytes, owed int) {
 
 func drawCut(t *rapid.T) testnet.Cut {
 	cut := testnet.Cut{Up: testnet.Whole, Down: testnet.Whole, Unnoticed: rapid.Bool().Draw(t, "unnoticed")}
-	if at := rapid.Int64Range(0, 30_000).Draw(t, "at"); rapid.Bool().Draw(t, "up") {
+	at := rapid.Int64Range(0, 30_000).Draw(t, "at")
+	if rapid.Bool().Draw(t, "up") {
 		cut.Up = at
 	} else {
 		cut.Down = at
@@ -53,7 +54,8 @@ func TestEveryCallRunsOnceAndInOrderThroughCuts(t *testing.T) {
 		defer replying.Wait()
 		s, err := Listen("127.0.0.1:0", settings, map[Method]Handler{echo: func(r *Request) {
 			caller.Store(r.Caller)
-			if ran <- string(r.Body.Message); late {
+			ran <- string(r.Body.Message)
+			if late {
 				replying.Go(func() { _ = r.Reply(r.Body) })
 			} else {
 				_ = r.Reply(r.Body)

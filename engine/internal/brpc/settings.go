@@ -69,7 +69,8 @@ func (s *Settings) CheckTable(role string, addresses []string) ([]string, error)
 	}
 	table, owners := make([]string, len(addresses)), map[string]int{}
 	for id, address := range addresses {
-		if table[id] = strings.TrimSpace(address); table[id] == "" {
+		table[id] = strings.TrimSpace(address)
+		if table[id] == "" {
 			continue
 		}
 		if err := s.CheckAddress(table[id]); err != nil {

@@ -87,7 +87,8 @@ func (b *barrier) releaseIfAllCame() {
 		}
 		b.releasing++
 		b.tell(rank, nil, func(_ *pb.BusReply, err error) {
-			if b.releasing--; err != nil {
+			b.releasing--
+			if err != nil {
 				b.stage = outside
 				b.breakFor(err, int32(rank))
 			}

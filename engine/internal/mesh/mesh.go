@@ -84,7 +84,8 @@ func (m *Mesh) Client(rank, lane int) (*brpc.Client, error) {
 	client := m.clients[route{rank, lane}]
 	if client == nil {
 		client = brpc.NewClient(brpc.Peer{Role: "rank", ID: rank, Address: m.Table[rank]}, m.settings)
-		if m.clients[route{rank, lane}] = client; m.allMet {
+		m.clients[route{rank, lane}] = client
+		if m.allMet {
 			client.Met()
 		}
 	}

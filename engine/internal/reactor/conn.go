@@ -71,7 +71,8 @@ func (c *Conn) Send(head, body []byte) (queued bool, err error) {
 func (c *Conn) sendAtOnce(head, body []byte) (err error) {
 	s := c.server
 	s.outbound = append(append(s.outbound[:0], head...), body...)
-	if c.wire = s.outbound; c.secure != nil {
+	c.wire = s.outbound
+	if c.secure != nil {
 		c.wire = s.sealed[:0]
 		_, err = c.secure.tls.Write(s.outbound)
 		s.sealed = c.wire

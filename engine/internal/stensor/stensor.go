@@ -41,7 +41,8 @@ func (h Head) Check(dataSize int) error {
 	}
 	for _, length := range h.Shape {
 		var overflow uint64
-		if overflow, size = bits.Mul64(size, uint64(length)); length < 0 || overflow != 0 {
+		overflow, size = bits.Mul64(size, uint64(length))
+		if length < 0 || overflow != 0 {
 			return fmt.Errorf("%v is not a shape", h.Shape)
 		}
 	}

@@ -59,7 +59,8 @@ func (p *Proxy) accept(target string, cuts []Cut) {
 		}
 		carry := func(to, from net.Conn, bytes int64) {
 			_, _ = io.CopyN(struct{ io.Writer }{to}, from, bytes) // Not by splice, which keeps pipes in a pool.
-			if _ = client.Close(); !cut.Unnoticed {
+			_ = client.Close()
+			if !cut.Unnoticed {
 				_ = server.Close()
 			}
 		}

@@ -49,7 +49,8 @@ func (s *Striker) Interrupt(c *Controller, strike func()) Action {
 	s.t.Helper()
 	a := s.newAction()
 	// Waiting for the handlers, not only for the clock, spreads the strikes however busy the machine is.
-	switch jitter := s.Float64(); s.IntN(7) {
+	jitter := s.Float64()
+	switch s.IntN(7) {
 	case 0: // The line is in the pipe, or barely out of it.
 		c.Send(a.Line)
 	case 1, 2:

@@ -154,7 +154,8 @@ func (p *part) vacate(entry uint32) {
 		*slot = entryFor(Hash(key), which, number)
 	}
 	const trimEvery = 1 << 12
-	if s.count--; s.count > 0 && s.count%trimEvery == 0 {
+	s.count--
+	if s.count > 0 && s.count%trimEvery == 0 {
 		s.memory.trim(s.count*s.stride + 2<<20)
 	}
 }

@@ -26,7 +26,8 @@ func (r *region) reserve(size int) (err error) {
 	if err != nil {
 		return fmt.Errorf("taking %d bytes for rows: %w", size, err)
 	}
-	if *r = grown; size >= hugeFrom {
+	*r = grown
+	if size >= hugeFrom {
 		_ = unix.Madvise(grown, unix.MADV_HUGEPAGE) // Rows are read at random.
 	}
 	return nil

@@ -123,7 +123,8 @@ func (c *Cursor) Resize(width int) []float32 {
 	if width == c.short {
 		which = 0
 	}
-	if c.Row = c.part.add(c.slot, c.key, c.hash, which); old != nil {
+	c.Row = c.part.add(c.slot, c.key, c.hash, which)
+	if old != nil {
 		copy(c.Row, old)
 		c.part.vacate(entry)
 	}

@@ -48,7 +48,8 @@ func (w twin) retain(modulus int) {
 func (w twin) check(t require.TestingT) {
 	keys, long, visits := append(slices.Collect(maps.Keys(w.model)), 0, 1, 1<<64-1), 0, 0
 	w.Read(keys, func(i int, row []float32) {
-		if visits++; !slices.Equal(w.model[keys[i]], row) {
+		visits++
+		if !slices.Equal(w.model[keys[i]], row) {
 			require.Equal(t, w.model[keys[i]], row, "key %d", keys[i])
 		}
 	})

@@ -20,7 +20,8 @@ type denseSpec struct {
 func (s *Spec) readDense(accessor *pb.PsAccessor, common *pb.PsCommon) error {
 	d := &s.dense
 	*d = denseSpec{ruleName: common.GetName(), rule: DenseRules[common.GetName()], sync: common.GetSync(), names: common.GetParams()}
-	switch s.Size = int(accessor.GetFeaDim()); {
+	s.Size = int(accessor.GetFeaDim())
+	switch {
 	case accessor == nil || accessor.FeaDim == nil || s.Size == 0:
 		return fmt.Errorf("a dense table needs its length in fea_dim")
 	case accessor.EmbedxDim != nil && accessor.GetEmbedxDim() != 1:
@@ -66,7 +67,8 @@ func newDense(spec *Spec, share Share) *Dense {
 	t := &Dense{denseSpec: &spec.dense, spec: spec, share: share, variables: map[string][]float32{}}
 	t.begin, t.end = spec.Span(share)
 	for _, name := range t.names {
-		if t.variables[name] = make([]float32, 1); t.isArray(name) {
+		t.variables[name] = make([]float32, 1)
+		if t.isArray(name) {
 			t.variables[name] = make([]float32, t.end-t.begin)
 		}
 	}

@@ -54,7 +54,8 @@ func readRows(into *rows.Map, saved *saves.Saved, part saves.Part, short, long i
 		if width := len(values) - ends[len(keys)]; width != short && width != long {
 			return fmt.Errorf("a row has %d floats, and those of this table have %s", width, widths(short, long))
 		}
-		if keys, ends = append(keys, key), append(ends, len(values)); len(keys) == fileBatch {
+		keys, ends = append(keys, key), append(ends, len(values))
+		if len(keys) == fileBatch {
 			return flush()
 		}
 		return nil

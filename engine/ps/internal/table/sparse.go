@@ -65,7 +65,8 @@ func (s *Spec) readSparse(accessor *pb.PsAccessor) (err error) {
 	}
 	r.shortWidth = weight + r.embed.size()
 	r.longWidth = r.shortWidth + r.embedx.size()
-	if s.PushWidth, s.PullWidth = pushedGradient+1+width, 1+width; r.ctr {
+	s.PushWidth, s.PullWidth = pushedGradient+1+width, 1+width
+	if r.ctr {
 		s.PullWidth += 2
 	}
 	return nil
@@ -141,7 +142,8 @@ func (t *Sparse) Pull(keys []uint64, out []float32) error {
 		if t.ctr {
 			pulled[0], pulled[1], pulled = row[show], row[click], pulled[2:]
 		}
-		if pulled[0] = row[weight]; len(row) == t.longWidth {
+		pulled[0] = row[weight]
+		if len(row) == t.longWidth {
 			copy(pulled[1:], row[t.shortWidth:])
 		} else {
 			clear(pulled[1:])

@@ -36,14 +36,17 @@ func readRule(config *pb.PsRule, width int) (*rule, error) {
 		GetInitialRange() float64
 		GetWeightBounds() []float32
 	}
-	switch adagrad, adam := config.GetAdagrad(), config.GetAdam(); r.name {
+	adagrad, adam := config.GetAdagrad(), config.GetAdam()
+	switch r.name {
 	case Naive:
 		common, r.step = config.GetNaive(), (*rule).naive
 	case AdaGrad, StdAdaGrad:
-		if common, r.step, r.state = adagrad, (*rule).adaGrad, 1; r.name == StdAdaGrad {
+		common, r.step, r.state = adagrad, (*rule).adaGrad, 1
+		if r.name == StdAdaGrad {
 			r.step, r.state = (*rule).stdAdaGrad, width
 		}
-		if r.initialSquares = float32(adagrad.GetInitialG2Sum()); !(r.initialSquares > 0 && finite(r.initialSquares)) {
+		r.initialSquares = float32(adagrad.GetInitialG2Sum())
+		if !(r.initialSquares > 0 && finite(r.initialSquares)) {
 			return nil, fmt.Errorf("initial_g2sum must be above 0, not %v", r.initialSquares)
 		}
 	case Adam:

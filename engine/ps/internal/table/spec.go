@@ -91,13 +91,15 @@ func (s *Spec) read(config *pb.PsTable) error {
 	case DenseKind:
 		return s.readDense(accessor, config.GetCommon())
 	case SparseKind:
-		if s.shards = config.GetShardNum(); s.shards < 1 || s.shards > MaxShards {
+		s.shards = config.GetShardNum()
+		if s.shards < 1 || s.shards > MaxShards {
 			return fmt.Errorf("shard_num is from 1 to %d, not %d", MaxShards, s.shards)
 		}
 		return s.readSparse(accessor)
 	case GeoKind:
 		s.PullWidth = int(accessor.GetEmbedxDim())
-		if s.PushWidth = s.PullWidth; s.PullWidth < 1 || s.PullWidth > MaxWidth {
+		s.PushWidth = s.PullWidth
+		if s.PullWidth < 1 || s.PullWidth > MaxWidth {
 			return fmt.Errorf("embedx_dim is from 1 to %d, not %d", MaxWidth, s.PullWidth)
 		}
 	case BarrierKind, StepKind:

@@ -48,7 +48,8 @@ func inParallel(count int, job func(index int) error) error {
 	for range min(count, runtime.GOMAXPROCS(0)) {
 		workers.Go(func() {
 			for i := int(next.Add(1) - 1); i < count; i = int(next.Add(1) - 1) {
-				if failures[i] = job(i); failures[i] != nil {
+				failures[i] = job(i)
+				if failures[i] != nil {
 					next.Store(int64(count))
 				}
 			}
