@@ -42,9 +42,9 @@ type Bus struct {
 
 // New makes a bus that does not listen yet, so that its interceptors can be there before the first message.
 func New(config Config) (*Bus, error) {
-	const patience = 100 * time.Second
-	config.ConnectTimeout, config.CallTimeout = cmp.Or(config.ConnectTimeout, patience), cmp.Or(config.CallTimeout, patience)
-	settings, err := brpc.Settle(config.Options)
+	const defaultTimeout = 100 * time.Second
+	config.ConnectTimeout, config.CallTimeout = cmp.Or(config.ConnectTimeout, defaultTimeout), cmp.Or(config.CallTimeout, defaultTimeout)
+	settings, err := brpc.NewSettings(config.Options)
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +116,7 @@ func (b *Bus) StartSend(ctx context.Context, rank int, message *Message, done fu
 	if err != nil {
 		return err
 	}
-	call := &brpc.Call{Method: messageMethod, Leads: true, Done: func(reply *brpc.Body, err error) {
+	call := &brpc.Call{Method: messageMethod, Ordered: true, Done: func(reply *brpc.Body, err error) {
 		_, err = mesh.ReadReply(client.Peer, reply, err)
 		done(err)
 	}}

@@ -16,17 +16,17 @@ import (
 // entryOverhead is what a message, and each of its variables, counts for in a queue besides its bytes.
 const entryOverhead = 192
 
-var errNothing = errors.New("no message has come")
+var errNoMessage = errors.New("no message has come")
 
 // carrier has the queues of a rank's interceptors.
 type carrier struct {
 	limit int
 
-	mu      monitor.Monitor
-	queues  map[int64]*queue
-	filled  map[int64]*queue // Those that are not empty.
-	arrived uint64
-	closed  bool
+	mu       monitor.Monitor
+	queues   map[int64]*queue
+	nonEmpty map[int64]*queue // Those that are not empty.
+	arrived  uint64
+	closed   bool
 }
 
 // queue keeps a sender waiting for its reply while its message lies beyond the limit.
@@ -44,7 +44,7 @@ type entry struct {
 }
 
 func (c *carrier) init(limit int, changed func()) {
-	c.limit, c.mu.Hook, c.queues, c.filled = limit, changed, map[int64]*queue{}, map[int64]*queue{}
+	c.limit, c.mu.Hook, c.queues, c.nonEmpty = limit, changed, map[int64]*queue{}, map[int64]*queue{}
 }
 
 // AddInterceptor makes a queue for the messages with this DstID.
@@ -70,7 +70,7 @@ func (b *Bus) Recv(ctx context.Context, interceptor int64) (*Message, error) {
 	if _, err := c.find(interceptor); err != nil {
 		return nil, err
 	}
-	return c.take(ctx, func() *queue { return c.filled[interceptor] })
+	return c.take(ctx, func() *queue { return c.nonEmpty[interceptor] })
 }
 
 // RecvAny takes the oldest message of any interceptor.
@@ -79,7 +79,7 @@ func (b *Bus) RecvAny(ctx context.Context) (*Message, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.take(ctx, func() (oldest *queue) {
-		for _, q := range c.filled {
+		for _, q := range c.nonEmpty {
 			if oldest == nil || q.entries[0].number < oldest.entries[0].number {
 				oldest = q
 			}
@@ -93,7 +93,7 @@ func (b *Bus) HasMessages() bool {
 	c := &b.carrier
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return len(c.filled) > 0
+	return len(c.nonEmpty) > 0
 }
 
 // find is called with the lock.
@@ -111,7 +111,7 @@ func (c *carrier) find(interceptor int64) (*queue, error) {
 func (c *carrier) take(ctx context.Context, choose func() *queue) (*Message, error) {
 	var q *queue
 	if !c.mu.Await(ctx, func() bool { q = choose(); return q != nil || c.closed }) {
-		return nil, monitor.Unfinished(ctx, errNothing)
+		return nil, monitor.Unfinished(ctx, errNoMessage)
 	}
 	if c.closed {
 		return nil, action.ErrClosed
@@ -121,7 +121,7 @@ func (c *carrier) take(ctx context.Context, choose func() *queue) (*Message, err
 	q.accepted, q.acceptedBytes = q.accepted-1, q.acceptedBytes-first.size
 	q.accept(c.limit)
 	if len(q.entries) == 0 {
-		delete(c.filled, first.message.DstID)
+		delete(c.nonEmpty, first.message.DstID)
 	}
 	return first.message, nil
 }
@@ -157,7 +157,7 @@ func (c *carrier) put(message *Message, size int, request *brpc.Request) (err er
 			return
 		}
 		c.arrived++
-		q.entries, c.filled[message.DstID] = append(q.entries, entry{message, c.arrived, size, request}), q
+		q.entries, c.nonEmpty[message.DstID] = append(q.entries, entry{message, c.arrived, size, request}), q
 		q.accept(c.limit)
 	})
 	return err
@@ -183,11 +183,11 @@ var errClosing = errors.New("its bus is closing")
 
 func (c *carrier) close() {
 	c.mu.Change(func() {
-		for _, q := range c.filled {
+		for _, q := range c.nonEmpty {
 			for _, held := range q.entries[q.accepted:] {
 				held.request.Fail(transport.ErrStopping, errClosing)
 			}
 		}
-		c.closed, c.queues, c.filled = true, nil, nil
+		c.closed, c.queues, c.nonEmpty = true, nil, nil
 	})
 }

@@ -90,7 +90,7 @@ func TestMemoryFollowsTheBytesAndNotTheClaim(t *testing.T) {
 	require.NoError(t, conn.Close())
 	_, _, err := r.Recv(testnet.Patiently(t))
 	assert.ErrorContains(t, err, "cut after 1000 of")
-	assert.Equal(t, firstGrant, memory.peak)
+	assert.Equal(t, initialAllocation, memory.peak)
 }
 
 func TestAddressesAsPeopleTypeThem(t *testing.T) {
@@ -147,7 +147,9 @@ func FuzzStream(f *testing.F) {
 		r := listen(t, Config{QueueSize: queueSize, Memory: memory}, 1)
 		in := &r.inboxes[0]
 		r.mu.Change(func() { in.conn = spare })
-		r.running.Go(func() { (&intake{Receiver: r, in: in, conn: spare}).readAll(bufio.NewReader(bytes.NewReader(stream))) })
+		r.running.Go(func() {
+			(&connReader{Receiver: r, in: in, conn: spare}).readAll(bufio.NewReader(bytes.NewReader(stream)))
+		})
 		for i := 0; ; i++ {
 			d := r.receive(testnet.Patiently(t), anySender, asMessages>>(i%8)&1 == 1)
 			if d.err != nil {

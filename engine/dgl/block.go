@@ -11,13 +11,13 @@ type block struct {
 	payload int64 // How many of them are not lengths.
 }
 
-// spareBlocks save a busy connection its page faults.
-var spareBlocks = make(chan *block, 32)
+// freeBlocks save a busy connection its page faults.
+var freeBlocks = make(chan *block, 32)
 
 // newBlock is told whether one lies ahead of it. It is then likely to fill, and its pages cost less all at once.
 func newBlock(behindAnother bool) (*block, error) {
 	select {
-	case b := <-spareBlocks:
+	case b := <-freeBlocks:
 		return b, nil
 	default:
 		flags := unix.MAP_PRIVATE | unix.MAP_ANONYMOUS
@@ -34,7 +34,7 @@ func (b *block) room() int { return blockSize - len(b.bytes) }
 func (b *block) free() {
 	*b = block{bytes: b.bytes[:0]}
 	select {
-	case spareBlocks <- b:
+	case freeBlocks <- b:
 	default:
 		_ = unix.Munmap(b.bytes[:blockSize])
 	}

@@ -210,7 +210,7 @@ func TestTinyFramesCannotOutgrowAQueue(t *testing.T) {
 	r := listen(t, Config{QueueSize: queueSize}, 1)
 	write(t, dialBare(t, r), bytes.Repeat(framed([]byte("x")), 40_000))
 	in := &r.inboxes[0]
-	until(t, &r.mu, func() bool { return in.coming > 0 && len(in.frames)*(frameOverhead+1) >= queueSize+queueSlack })
+	until(t, &r.mu, func() bool { return in.incomingSize > 0 && len(in.frames)*(frameOverhead+1) >= queueSize+queueSlack })
 	time.Sleep(20 * time.Millisecond)
 	until(t, &r.mu, func() bool { return len(in.frames) < 33_000 })
 }
@@ -245,9 +245,9 @@ func TestAReceiverThatDiesIsNamed(t *testing.T) {
 	address, accept := listenBare(t)
 	healthy := listen(t, Config{}, 1)
 	s := connect(t, Config{QueueSize: beyondKernel}, healthy.Address(), address)
-	doomed := accept()
+	closing := accept()
 	require.NoError(t, s.Send(testnet.AtOnce(t), make([]byte, beyondKernel), 1))
-	time.AfterFunc(10*time.Millisecond, func() { _ = doomed.Close() })
+	time.AfterFunc(10*time.Millisecond, func() { _ = closing.Close() })
 	err := s.Send(testnet.Patiently(t), make([]byte, beyondKernel), 1)
 	assert.ErrorContains(t, err, "receiver 1 at "+strings.TrimPrefix(address, scheme))
 	require.NoError(t, s.Send(testnet.Patiently(t), []byte("x"), 0))

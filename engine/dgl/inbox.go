@@ -14,12 +14,12 @@ type inbox struct {
 	conn *endpoint.Conn // Nil while the place is free.
 	room sync.Cond      // Wakes its reader.
 
-	memory Memory
-	spool  spool
-	frames [][]byte // The small ones lie in the spool, and the others in memory.
-	bytes  int64    // Of the frames, and of the one that is being read.
-	coming int64    // The length of that one, from before it has room.
-	header *header  // Of frames[0], once that has been asked for as a message.
+	memory       Memory
+	small        frameBuffer
+	frames       [][]byte // The small ones lie in the spool, and the others in memory.
+	bytes        int64    // Of the frames, and of the one that is being read.
+	incomingSize int64    // The length of that one, from before it has room.
+	header       *header  // Of frames[0], once that has been asked for as a message.
 
 	ended    bool
 	err      error // Why, unless by the end signal.
@@ -48,7 +48,7 @@ func (in *inbox) pop(wanted []byte) (own []byte, err error) {
 func (in *inbox) advance() {
 	frame := in.frames[0]
 	if isSmall(len(frame)) {
-		in.spool.drop(frame)
+		in.small.drop(frame)
 	}
 	in.frames[0], in.frames, in.header = nil, in.frames[1:], nil
 	in.bytes -= int64(len(frame))
@@ -70,7 +70,7 @@ func (in *inbox) popMessage(limit int64) (m *Message, frame []byte, err error) {
 		return nil, nil, fmt.Errorf("a message has %d bytes, and the queue %d", h.bytes, limit)
 	}
 	for i, awaited := range h.awaited {
-		size := in.coming
+		size := in.incomingSize
 		if i < len(following) {
 			size = int64(len(following[i]))
 		}
@@ -87,9 +87,9 @@ func (in *inbox) popMessage(limit int64) (m *Message, frame []byte, err error) {
 }
 
 func (in *inbox) popWhole(h *header) (m *Message, frame []byte, err error) {
-	spooled := isSmall(len(in.frames[0]))
+	buffered := isSmall(len(in.frames[0]))
 	frame, err = in.pop(h.Data)
-	if spooled {
+	if buffered {
 		h.Data = frame
 	}
 	for i := 0; i < len(h.awaited) && err == nil; i++ {
@@ -117,7 +117,7 @@ func (in *inbox) end(cause error) {
 
 // discard resets the connection if that loses anything, so that the sender learns of it.
 func (in *inbox) discard() {
-	if len(in.frames) > 0 || in.coming > 0 {
+	if len(in.frames) > 0 || in.incomingSize > 0 {
 		in.conn.Abort()
 	}
 	for len(in.frames) > 0 {

@@ -24,26 +24,26 @@ const (
 	streamGap = 20 * time.Microsecond
 	// A message of largeMessage bytes is worth a system call of its own even in a stream.
 	largeMessage = 32 << 10
-	// A receiver that makes room within keepingUp takes a large message sooner than it could be copied.
-	keepingUp = 5 * time.Millisecond
+	// A receiver that makes room within directWriteTimeout takes a large message sooner than it could be copied.
+	directWriteTimeout = 5 * time.Millisecond
 	// maxPieces is well within what one system call takes.
 	maxPieces = 256
 )
 
-// began lets a send read only the monotonic clock, which halves the cost.
-var began = time.Now()
+// clockBase lets a send read only the monotonic clock, which halves the cost.
+var clockBase = time.Now()
 
-// budget is the use of one queue, which several outboxes may share.
-type budget struct {
+// queueUsage is the use of one queue, which several outboxes may share.
+type queueUsage struct {
 	payload, wire int64
-	promised      int64 // To messages that are being put.
+	reserved      int64 // To messages that are being put.
 }
 
 // outbox is the way to one receiver. Its sender's lock guards it.
 type outbox struct {
 	id      int
 	address string
-	budget  *budget
+	usage   *queueUsage
 
 	dialling bool
 	conn     *endpoint.Conn // Nil until it has been dialled.
@@ -57,7 +57,7 @@ type outbox struct {
 	lengths  []byte        // Likewise.
 
 	writing  bool  // Its writer has blocks in hand, which may or may not have left.
-	gone     error // What watch saw meanwhile.
+	readErr  error // What watch saw meanwhile.
 	filling  bool  // A message is being put, at times without the lock.
 	ending   bool  // The end signal is queued.
 	finished bool  // Its writer has returned.
@@ -81,9 +81,9 @@ func (o *outbox) put(frames []frame, payload int64) {
 	case o.unsent > 0:
 	case payload >= blockSize:
 		o.work.L.Unlock()
-		sent = o.sendDirectly(keepingUp)
+		sent = o.sendDirectly(directWriteTimeout)
 		o.work.L.Lock()
-	case payload >= largeMessage || time.Since(began)-o.lastSend > streamGap:
+	case payload >= largeMessage || time.Since(clockBase)-o.lastSend > streamGap:
 		sent = o.sendDirectly(0)
 	}
 	pieces := o.pieces
@@ -98,7 +98,7 @@ func (o *outbox) put(frames []frame, payload int64) {
 	if o.unsent > 0 {
 		o.work.Signal()
 	}
-	o.lastSend = time.Since(began)
+	o.lastSend = time.Since(clockBase)
 }
 
 // sendDirectly writes the pieces for as long as the socket has room again within a pause. It leaves errors for the
@@ -112,7 +112,7 @@ func (o *outbox) sendDirectly(pause time.Duration) (sent int) {
 			if pause == 0 || err != nil && err != unix.EAGAIN {
 				return true
 			}
-			rest = after(rest, max(n, 0))
+			rest = skipBytes(rest, max(n, 0))
 			if len(rest) == 0 {
 				return true
 			}
@@ -124,8 +124,8 @@ func (o *outbox) sendDirectly(pause time.Duration) (sent int) {
 	return sent
 }
 
-// after is what follows the first n bytes of some pieces.
-func after(pieces [][]byte, n int) [][]byte {
+// skipBytes is what follows the first n bytes of some pieces.
+func skipBytes(pieces [][]byte, n int) [][]byte {
 	for len(pieces) > 0 && n >= len(pieces[0]) {
 		n, pieces = n-len(pieces[0]), pieces[1:]
 	}
@@ -173,18 +173,18 @@ func (o *outbox) enqueue(bytes []byte, isPayload bool) {
 
 func (o *outbox) count(b *block, added int, isPayload bool) {
 	o.unsent += int64(added)
-	o.budget.wire += int64(added)
+	o.usage.wire += int64(added)
 	if isPayload {
 		b.payload += int64(added)
-		o.budget.payload += int64(added)
+		o.usage.payload += int64(added)
 	}
 }
 
 func (o *outbox) release(done []*block) {
 	for i, b := range done {
 		o.unsent -= int64(len(b.bytes))
-		o.budget.wire -= int64(len(b.bytes))
-		o.budget.payload -= b.payload
+		o.usage.wire -= int64(len(b.bytes))
+		o.usage.payload -= b.payload
 		done[i] = nil
 		b.free()
 	}
@@ -248,11 +248,11 @@ func (s *Sender) write(o *outbox) {
 		s.mu.Change(func() {
 			o.writing = false
 			if err != nil {
-				o.fail(cmp.Or(o.gone, bare(err)))
+				o.fail(cmp.Or(o.readErr, withoutAddresses(err)))
 			}
 			o.release(taken)
-			if o.gone != nil {
-				o.fail(o.gone)
+			if o.readErr != nil {
+				o.fail(o.readErr)
 			}
 			written = o.err != nil || o.ending && o.unsent == 0
 		})
@@ -265,9 +265,9 @@ func (s *Sender) write(o *outbox) {
 func (s *Sender) awaitAcknowledgement(o *outbox) {
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		s.mu.Lock()
-		over := o.err != nil || o.unacknowledged() == 0
+		done := o.err != nil || o.unacknowledged() == 0
 		s.mu.Unlock()
-		if over {
+		if done {
 			return
 		}
 		time.Sleep(pause)
@@ -287,17 +287,17 @@ func (s *Sender) watch(o *outbox) {
 	}
 	s.mu.Change(func() {
 		if !o.writing {
-			o.fail(bare(err))
+			o.fail(withoutAddresses(err))
 			return
 		}
 		// The receiver may have closed because it has read the end signal. Only the writer can tell.
-		o.gone = bare(err)
+		o.readErr = withoutAddresses(err)
 		_ = o.conn.SetDeadline(time.Now())
 	})
 }
 
-// bare leaves out the addresses, which a PeerError has.
-func bare(err error) error {
+// withoutAddresses leaves out the addresses, which a PeerError has.
+func withoutAddresses(err error) error {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		return op.Err
 	}

@@ -25,17 +25,17 @@ type Receiver struct {
 	running      sync.WaitGroup
 	binding      sync.Mutex // Held by Listen, whose look-up of a name must hold up nothing else.
 
-	mu         monitor.Monitor
-	listener   *endpoint.Listener
-	asked      string // The address as it was given.
-	inboxes    []inbox
-	free       []int // Ids of places, in order.
-	settled    int   // Places whose sender has sent a byte.
-	lastAccept time.Time
-	turn       int // The sender that is asked first.
-	ending     bool
-	drained    bool
-	closed     bool
+	mu               monitor.Monitor
+	listener         *endpoint.Listener
+	requestedAddress string // The address as it was given.
+	inboxes          []inbox
+	free             []int // Ids of places, in order.
+	confirmed        int   // Places whose sender has sent a byte.
+	lastAccept       time.Time
+	nextSender       int // The sender that is asked first.
+	ending           bool
+	drained          bool
+	closed           bool
 }
 
 func NewReceiver(config Config) (*Receiver, error) {
@@ -90,7 +90,7 @@ func (d *delivery) ready() bool { return d.frame != nil || d.err != nil }
 func (r *Receiver) receive(ctx context.Context, from *int, asMessage bool) (d delivery) {
 	r.mu.Lock()
 	ready := r.mu.Await(ctx, func() bool {
-		d = r.look(from, asMessage)
+		d = r.tryReceive(from, asMessage)
 		return d.ready()
 	})
 	r.mu.Unlock()
@@ -106,50 +106,50 @@ func (r *Receiver) receive(ctx context.Context, from *int, asMessage bool) (d de
 	return d
 }
 
-func (in *inbox) spent() bool { return in.ended && len(in.frames) == 0 }
+func (in *inbox) exhausted() bool { return in.ended && len(in.frames) == 0 }
 
-func (r *Receiver) look(from *int, asMessage bool) delivery {
+func (r *Receiver) tryReceive(from *int, asMessage bool) delivery {
 	switch {
 	case r.closed:
 		return delivery{sender: -1, err: ErrClosed}
 	case r.listener == nil:
 		return delivery{sender: -1, err: errs.State("the receiver is not listening")}
 	case from == anySender:
-		return r.lookAtAll(asMessage)
+		return r.tryReceiveAny(asMessage)
 	case *from < 0 || *from >= len(r.inboxes):
 		return delivery{sender: -1, err: errs.Argument("sender %d is not one of the %d", *from, len(r.inboxes))}
 	}
 	in := &r.inboxes[*from]
-	d := r.lookAt(in, asMessage)
-	if !d.ready() && r.over(in) {
+	d := r.tryReceiveFrom(in, asMessage)
+	if !d.ready() && r.isFinished(in) {
 		d.err = fmt.Errorf("sender %d has %w", in.id, ErrClosed)
 	}
 	return d
 }
 
-// over says that nothing is left of a place, and nothing will come.
-func (r *Receiver) over(in *inbox) bool { return in.spent() || in.conn == nil && r.ending }
+// isFinished says that nothing is left of a place, and nothing will come.
+func (r *Receiver) isFinished(in *inbox) bool { return in.exhausted() || in.conn == nil && r.ending }
 
-func (r *Receiver) lookAtAll(asMessage bool) delivery {
-	over := 0
+func (r *Receiver) tryReceiveAny(asMessage bool) delivery {
+	finished := 0
 	for range r.inboxes {
-		in := &r.inboxes[r.turn]
-		r.turn = (r.turn + 1) % len(r.inboxes)
-		if d := r.lookAt(in, asMessage); d.ready() && !in.reported {
+		in := &r.inboxes[r.nextSender]
+		r.nextSender = (r.nextSender + 1) % len(r.inboxes)
+		if d := r.tryReceiveFrom(in, asMessage); d.ready() && !in.reported {
 			in.reported = d.err != nil
 			return d
 		}
-		if r.over(in) {
-			over++
+		if r.isFinished(in) {
+			finished++
 		}
 	}
-	if over == len(r.inboxes) {
+	if finished == len(r.inboxes) {
 		return delivery{sender: -1, err: fmt.Errorf("every sender has %w", ErrClosed)}
 	}
 	return delivery{sender: -1}
 }
 
-func (r *Receiver) lookAt(in *inbox, asMessage bool) delivery {
+func (r *Receiver) tryReceiveFrom(in *inbox, asMessage bool) delivery {
 	d, hadFrames := delivery{sender: in.id}, len(in.frames) > 0
 	var fatal error
 	switch {
@@ -168,7 +168,7 @@ func (r *Receiver) lookAt(in *inbox, asMessage bool) delivery {
 		in.discard()
 		d.err = in.err
 	}
-	in.seen, d.changed = in.seen || d.err != nil, hadFrames && in.spent()
+	in.seen, d.changed = in.seen || d.err != nil, hadFrames && in.exhausted()
 	return d
 }
 
@@ -188,7 +188,7 @@ func (r *Receiver) Drain(ctx context.Context) error {
 	drained := r.mu.Await(ctx, func() bool {
 		open = open[:0]
 		for id := range r.inboxes {
-			if !r.closed && !r.over(&r.inboxes[id]) {
+			if !r.closed && !r.isFinished(&r.inboxes[id]) {
 				open = append(open, int32(id))
 			}
 		}

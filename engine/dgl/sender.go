@@ -22,7 +22,7 @@ type Sender struct {
 
 	mu       monitor.Monitor
 	outboxes map[int]*outbox
-	budgets  map[int]*budget
+	queues   map[int]*queueUsage
 	dialling int
 	// tries is that of the last round of dials, until its result has been returned.
 	tries  int
@@ -34,17 +34,17 @@ func NewSender(config Config) (*Sender, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sender{config: config, outboxes: map[int]*outbox{}, budgets: map[int]*budget{}}
+	s := &Sender{config: config, outboxes: map[int]*outbox{}, queues: map[int]*queueUsage{}}
 	s.mu.Hook = config.Changed
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	return s, nil
 }
 
 // ids names the receivers of which something is true.
-func (s *Sender) ids(such func(*outbox) bool) string {
+func (s *Sender) ids(matches func(*outbox) bool) string {
 	var ids []int32
 	for id, o := range s.outboxes {
-		if such(o) {
+		if matches(o) {
 			ids = append(ids, int32(id))
 		}
 	}
@@ -109,7 +109,7 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 		return errs.State("receiver %d is not connected", id)
 	}
 	hasRoom := s.mu.Await(ctx, func() bool {
-		b, wanted := o.budget, o.budget.promised+size
+		b, wanted := o.usage, o.usage.reserved+size
 		return s.ending || o.err != nil || !o.filling && b.payload+wanted <= limit && b.wire+wanted <= limit+queueSlack
 	})
 	switch {
@@ -120,12 +120,12 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 	case o.err != nil:
 		return o.err
 	}
-	o.filling, o.budget.promised = true, o.budget.promised+size
+	o.filling, o.usage.reserved = true, o.usage.reserved+size
 	if size >= blockSize && o.unsent > 0 && o.unsent <= batchBlocks*blockSize {
-		s.letEmpty(o)
+		s.awaitEmptyQueue(o)
 	}
 	o.put(frames, size)
-	o.filling, o.budget.promised, wasPut = false, o.budget.promised-size, true
+	o.filling, o.usage.reserved, wasPut = false, o.usage.reserved-size, true
 	if s.ending {
 		o.end()
 	}
@@ -135,9 +135,9 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 	return o.err
 }
 
-// letEmpty gives a short queue a moment, since all that is put behind it must be copied too.
-func (s *Sender) letEmpty(o *outbox) {
-	ctx, cancel := context.WithTimeout(s.ctx, keepingUp)
+// awaitEmptyQueue gives a short queue a moment, since all that is put behind it must be copied too.
+func (s *Sender) awaitEmptyQueue(o *outbox) {
+	ctx, cancel := context.WithTimeout(s.ctx, directWriteTimeout)
 	defer cancel()
 	s.mu.Await(ctx, func() bool { return o.unsent == 0 })
 }
@@ -161,7 +161,7 @@ func (s *Sender) Drain(ctx context.Context) error {
 	sending := func(o *outbox) bool { return o.conn != nil && !o.finished }
 	if !s.mu.Await(ctx, func() bool { return !slices.ContainsFunc(slices.Collect(maps.Values(s.outboxes)), sending) }) {
 		var unsent int64
-		for _, b := range s.budgets {
+		for _, b := range s.queues {
 			unsent += b.payload
 		}
 		return monitor.Unfinished(ctx, fmt.Errorf("receivers %s have yet to take %d bytes", s.ids(sending), unsent))

@@ -17,7 +17,7 @@ const (
 	// tryInterval is DGL's pause between two tries. We try more often, for as long as it would.
 	tryInterval = 3 * time.Second
 	dialPause   = time.Second / 4
-	dialLimit   = 10 * time.Second
+	dialTimeout = 10 * time.Second
 )
 
 // ConnectReceiver records "tcp://HOST:PORT" under an id. The same id again overwrites, until it is dialled.
@@ -44,10 +44,10 @@ func (s *Sender) ConnectReceiver(address string, id int) error {
 	if threads := s.config.MaxThreadCount; threads > 0 {
 		queue %= threads
 	}
-	if s.budgets[queue] == nil {
-		s.budgets[queue] = &budget{}
+	if s.queues[queue] == nil {
+		s.queues[queue] = &queueUsage{}
 	}
-	s.outboxes[id] = &outbox{id: id, address: hostPort, budget: s.budgets[queue], work: sync.Cond{L: &s.mu}}
+	s.outboxes[id] = &outbox{id: id, address: hostPort, usage: s.queues[queue], work: sync.Cond{L: &s.mu}}
 	return nil
 }
 
@@ -83,13 +83,13 @@ func (s *Sender) ConnectReceiverFinalize(ctx context.Context, tries int) error {
 	return s.failure(func(o *outbox) bool { return o.conn == nil && o.err != nil })
 }
 
-func (s *Sender) dial(o *outbox, patience time.Duration) {
-	limit := backoff.WithMaxElapsedTime(patience + 2*dialPause) // So that the last try is no earlier than DGL's.
-	if patience == 0 {
+func (s *Sender) dial(o *outbox, retryFor time.Duration) {
+	limit := backoff.WithMaxElapsedTime(retryFor + 2*dialPause) // So that the last try is no earlier than DGL's.
+	if retryFor == 0 {
 		limit = backoff.WithMaxTries(1)
 	}
 	conn, err := backoff.Retry(s.ctx, func() (*endpoint.Conn, error) {
-		ctx, cancel := context.WithTimeout(s.ctx, dialLimit)
+		ctx, cancel := context.WithTimeout(s.ctx, dialTimeout)
 		defer cancel()
 		return endpoint.Dial(ctx, o.address, true, 0) // A receiver may be slow for as long as it likes.
 	}, limit, backoff.WithBackOff(&backoff.ExponentialBackOff{

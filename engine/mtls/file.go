@@ -23,8 +23,8 @@ type file struct {
 	err        error
 	// fixed content is never read again: it came as text, or from a pipe.
 	fixed bool
-	// settled, unless nil, is what stat says for as long as data is current.
-	settled fs.FileInfo
+	// stableInfo, unless nil, is what stat says for as long as data is current.
+	stableInfo fs.FileInfo
 }
 
 func openFile(role, path string) *file {
@@ -43,10 +43,10 @@ func (f *file) refresh() (changed bool) {
 		return false
 	}
 	info, err := os.Stat(f.path)
-	if err == nil && f.settled != nil && sameVersion(info, f.settled) {
+	if err == nil && f.stableInfo != nil && sameVersion(info, f.stableInfo) {
 		return false
 	}
-	f.settled = nil
+	f.stableInfo = nil
 	var data []byte
 	if err == nil && !info.Mode().IsRegular() {
 		err = errors.New("not a regular file")
@@ -54,7 +54,7 @@ func (f *file) refresh() (changed bool) {
 	if err == nil {
 		atRest := time.Since(info.ModTime()) > coarsestTick
 		if data, err = readLimited(f.path); err == nil && atRest {
-			f.settled = info
+			f.stableInfo = info
 		}
 	}
 	changed = !bytes.Equal(data, f.data) || (err == nil) != (f.err == nil)
@@ -79,8 +79,8 @@ func readLimited(path string) ([]byte, error) {
 	return data, err
 }
 
-// blame puts the file's role and name before err.
-func (f *file) blame(err error) error {
+// wrapError puts the file's role and name before err.
+func (f *file) wrapError(err error) error {
 	if pathErr, ok := err.(*fs.PathError); ok {
 		err = pathErr.Err
 	}

@@ -30,14 +30,14 @@ func parseRevocations(files []*file, authorities []*x509.Certificate) (*revocati
 	for _, f := range files {
 		lists, err := f.revocationLists()
 		if err != nil {
-			return nil, f.blame(err)
+			return nil, f.wrapError(err)
 		}
 		r.lists = append(r.lists, lists...)
 	}
 	for _, list := range r.lists {
 		// The list of an intermediate that only peers have can be checked no sooner than at a handshake.
 		if slices.ContainsFunc(authorities, list.names) && !slices.ContainsFunc(authorities, list.isFrom) {
-			return nil, list.file.blame(fmt.Errorf("is not signed by the CA %q that it names", list.issuer))
+			return nil, list.file.wrapError(fmt.Errorf("is not signed by the CA %q that it names", list.issuer))
 		}
 		if !slices.ContainsFunc(r.lists, func(l *revocationList) bool { return l.issuer == list.issuer && l.inDate() }) {
 			return nil, list.outOfDate()
@@ -121,5 +121,5 @@ func (l *revocationList) inDate() bool {
 }
 
 func (l *revocationList) outOfDate() error {
-	return l.file.blame(fmt.Errorf("expired at %s", stamp(l.signed.TBSCertList.NextUpdate)))
+	return l.file.wrapError(fmt.Errorf("expired at %s", formatTime(l.signed.TBSCertList.NextUpdate)))
 }

@@ -25,7 +25,7 @@ type Source struct {
 	mu        sync.Mutex
 	cert, key *file
 	cas, crls []*file
-	good      *credentials
+	lastGood  *credentials
 	// refusal is why the files on disk are not the ones in use, if they are not.
 	refusal   string
 	refusedAt time.Time
@@ -61,7 +61,7 @@ func Load(c Config, log *zap.Logger) (*Source, error) {
 	for _, path := range c.CRLFiles {
 		s.crls = append(s.crls, openFile("revocation list", path))
 	}
-	if err := s.adoptFiles(); err != nil {
+	if err := s.loadFiles(); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -120,21 +120,21 @@ func (s *Source) current() *credentials {
 		due = f.refresh() || due
 	}
 	if !due {
-		return s.good
+		return s.lastGood
 	}
-	if err := s.adoptFiles(); err != nil {
+	if err := s.loadFiles(); err != nil {
 		if err.Error() != s.refusal {
 			s.log.Warn("the changed TLS files are unusable; keeping the last good ones", zap.Error(err))
 		}
 		s.refusal, s.refusedAt = err.Error(), time.Now()
 	} else {
 		s.refusal = ""
-		s.log.Info("loaded the changed TLS files", zap.Time("expires", s.good.own.chain[0].NotAfter))
+		s.log.Info("loaded the changed TLS files", zap.Time("expires", s.lastGood.own.chain[0].NotAfter))
 	}
-	return s.good
+	return s.lastGood
 }
 
-func (s *Source) adoptFiles() error {
+func (s *Source) loadFiles() error {
 	own, err := parseIdentity(s.cert, s.key, s.password)
 	if err != nil {
 		return err
@@ -143,7 +143,7 @@ func (s *Source) adoptFiles() error {
 	if err != nil {
 		return err
 	}
-	s.good = &credentials{own: own, peers: peers}
+	s.lastGood = &credentials{own: own, peers: peers}
 	// Only a warning: refusing a list that names this end would drop its other entries too. And the two ends may
 	// well have different CAs.
 	if err := peers.verify(own.chain, x509.ExtKeyUsageAny); err != nil && !errors.Is(err, errUnknownAuthority) {
@@ -153,5 +153,5 @@ func (s *Source) adoptFiles() error {
 }
 
 func (s *Source) warnOfOwnCertificate(err error) {
-	s.log.Warn("peers are likely to refuse the own TLS certificate", zap.Error(s.cert.blame(err)))
+	s.log.Warn("peers are likely to refuse the own TLS certificate", zap.Error(s.cert.wrapError(err)))
 }

@@ -42,12 +42,12 @@ func parseAuthorities(files []*file) (authorities []*x509.Certificate, err error
 	for _, f := range files {
 		certificates, err := f.certificates()
 		if err != nil {
-			return nil, f.blame(err)
+			return nil, f.wrapError(err)
 		}
 		authorities = append(authorities, certificates...)
 	}
 	if !slices.ContainsFunc(authorities, func(ca *x509.Certificate) bool { return checkDates(ca) == nil }) {
-		return nil, files[0].blame(fmt.Errorf("no CA is in date: %w", checkDates(authorities[0])))
+		return nil, files[0].wrapError(fmt.Errorf("no CA is in date: %w", checkDates(authorities[0])))
 	}
 	return authorities, nil
 }

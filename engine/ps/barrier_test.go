@@ -105,7 +105,7 @@ func TestATrainerLivesWhileAnyOfItsClientsDoes(t *testing.T) {
 	testnet.Until(t, func() bool {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		return len(b.attending[1]) == 2
+		return len(b.presence[1]) == 2
 	})
 	ok(t, held(t, j.trainer(1)), j.trainer(2).Barrier(ctx, barrierID, SendBarrier), waiting)
 }

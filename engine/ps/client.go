@@ -42,8 +42,8 @@ type Client struct {
 	settings *brpc.Settings
 	servers  []*brpc.Client
 	peers    peers
-	// attending is nil unless there is a barrier table. It says of each server that an attend call is open or useless.
-	attending []atomic.Bool
+	// presence is nil unless there is a barrier table. It says of each server that an attend call is open or useless.
+	presence []atomic.Bool
 
 	starting sync.Mutex // Keeps calls whole, and in one order on all servers.
 
@@ -64,17 +64,17 @@ func NewClient(config ClientConfig) (c *Client, err error) {
 	}
 	c = &Client{tables: config.Tables, id: int32(config.ID), pushes: map[*Future]struct{}{}}
 	config.ConnectTimeout, config.CallTimeout = cmp.Or(config.ConnectTimeout, 10*time.Second), cmp.Or(config.CallTimeout, 500*time.Second)
-	if c.settings, err = brpc.Settle(config.Options); err != nil {
+	if c.settings, err = brpc.NewSettings(config.Options); err != nil {
 		return nil, err
 	}
 	if err := c.tables.checkFit(len(config.Servers), c.settings); err != nil {
 		return nil, err
 	}
-	if c.servers, err = dialAll("server", config.Servers, c.settings); err != nil {
+	if c.servers, err = newClients("server", config.Servers, c.settings); err != nil {
 		return nil, err
 	}
 	if c.tables.hasBarrier() {
-		c.attending = make([]atomic.Bool, len(c.servers))
+		c.presence = make([]atomic.Bool, len(c.servers))
 	}
 	if err := c.listen(config.Listen, config.Handler); err != nil {
 		closeAll(c.servers)
@@ -83,7 +83,7 @@ func NewClient(config ClientConfig) (c *Client, err error) {
 	return c, nil
 }
 
-func dialAll(role string, addresses []string, settings *brpc.Settings) (clients []*brpc.Client, err error) {
+func newClients(role string, addresses []string, settings *brpc.Settings) (clients []*brpc.Client, err error) {
 	if addresses, err = settings.CheckTable(role, addresses); err != nil {
 		return nil, err
 	}

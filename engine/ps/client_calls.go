@@ -30,8 +30,8 @@ func (c command) isPush() bool {
 
 func (c command) isPull() bool { return c == pullDense || c == pullSparse || c == pullGeoParam }
 
-// goesOn is whether it may be a later step of a save or a load, which a full queue must not leave half done.
-func (c command) goesOn() bool {
+// isFollowUp is whether it may be a later step of a save or a load, which a full queue must not leave half done.
+func (c command) isFollowUp() bool {
 	return c >= saveOne && c <= loadAll || c.method() == ownMethod && c != stageSave
 }
 
@@ -41,11 +41,11 @@ func (c *Client) start(ctx context.Context, cmd command, calls []call) *Future {
 	defer c.starting.Unlock()
 	if cmd.isPush() || cmd == barrier {
 		for _, server := range c.servers { // A barrier lasts until the last of them gives up.
-			c.attend(server)
+			c.showPresence(server)
 		}
 	}
 	for _, each := range calls {
-		if err := each.to.CheckRoom(ctx, each.body, cmd.goesOn()); err != nil {
+		if err := each.to.CheckRoom(ctx, each.body, cmd.isFollowUp()); err != nil {
 			return failed(err)
 		}
 	}
@@ -54,7 +54,7 @@ func (c *Client) start(ctx context.Context, cmd command, calls []call) *Future {
 	if cmd.isPush() {
 		end = c.track(f)
 	}
-	options := brpc.Call{Method: cmd.method(), Urgent: cmd.goesOn(), Repeatable: cmd == pullDense || cmd == pullSparse}
+	options := brpc.Call{Method: cmd.method(), Urgent: cmd.isFollowUp(), Repeatable: cmd == pullDense || cmd == pullSparse}
 	if !cmd.isPush() && !cmd.isPull() {
 		options.Timeout = brpc.Forever
 	}
@@ -105,14 +105,14 @@ func (c call) read(body *brpc.Body) error {
 	return nil
 }
 
-// attend keeps a call open at a server for as long as this trainer lives, so that no barrier waits for it afterwards.
-func (c *Client) attend(server *brpc.Client) {
-	if c.attending == nil || c.attending[server.ID].Swap(true) {
+// showPresence keeps a call open at a server for as long as this trainer lives, so that no barrier waits for it afterwards.
+func (c *Client) showPresence(server *brpc.Client) {
+	if c.presence == nil || c.presence[server.ID].Swap(true) {
 		return
 	}
-	ended := func(_ *brpc.Body, err error) { c.attending[server.ID].Store(isPaddle(err)) }
+	ended := func(_ *brpc.Body, err error) { c.presence[server.ID].Store(isPaddle(err)) }
 	if err := server.Start(context.Background(), &brpc.Call{
-		Method: ownMethod, Body: brpc.Marshal(c.request(attend, AllTables), 0), Repeatable: true, Urgent: true,
+		Method: ownMethod, Body: brpc.Marshal(c.request(showPresence, AllTables), 0), Repeatable: true, Urgent: true,
 		Timeout: brpc.Forever, Done: ended,
 	}); err != nil {
 		ended(nil, err)
@@ -122,9 +122,9 @@ func (c *Client) attend(server *brpc.Client) {
 // isPaddle takes the error of a call of ownMethod.
 func isPaddle(err error) bool { return errors.Is(err, transport.ErrNoMethod) }
 
-type taker func(server int, reply *pb.PsReply, attachment []byte) error
+type replyHandler func(server int, reply *pb.PsReply, attachment []byte) error
 
-func (c *Client) tell(ctx context.Context, servers []*brpc.Client, request *pb.PsRequest, take taker) *Future {
+func (c *Client) send(ctx context.Context, servers []*brpc.Client, request *pb.PsRequest, take replyHandler) *Future {
 	calls := make([]call, len(servers))
 	for i, server := range servers {
 		calls[i] = call{to: server, body: brpc.Marshal(request, 0)}
@@ -135,14 +135,14 @@ func (c *Client) tell(ctx context.Context, servers []*brpc.Client, request *pb.P
 	return c.start(ctx, command(request.GetCommand()), calls)
 }
 
-func (c *Client) tellAll(ctx context.Context, cmd command, id uint32, take taker, params ...[]byte) *Future {
-	return c.tell(ctx, c.servers, c.request(cmd, id, params...), take)
+func (c *Client) sendToAll(ctx context.Context, cmd command, id uint32, take replyHandler, params ...[]byte) *Future {
+	return c.send(ctx, c.servers, c.request(cmd, id, params...), take)
 }
 
-// tellTable refuses a table that is not of one of these kinds.
-func (c *Client) tellTable(ctx context.Context, request *pb.PsRequest, take taker, kinds ...table.Kind) *Future {
+// sendForTable refuses a table that is not of one of these kinds.
+func (c *Client) sendForTable(ctx context.Context, request *pb.PsRequest, take replyHandler, kinds ...table.Kind) *Future {
 	if _, err := c.tables.find(request.GetTable(), kinds...); err != nil {
 		return failed(err)
 	}
-	return c.tell(ctx, c.servers, request, take)
+	return c.send(ctx, c.servers, request, take)
 }

@@ -17,7 +17,7 @@ func (c *Client) Barrier(ctx context.Context, id uint32, kind BarrierType) *Futu
 	if kind < SendBarrier || kind > Leave {
 		return failed(errs.Argument("the type of a barrier is 0, 1 or 2, not %d", kind))
 	}
-	return c.tellTable(ctx, c.request(barrier, id, []byte(strconv.Itoa(int(kind)))), nil, table.BarrierKind)
+	return c.sendForTable(ctx, c.request(barrier, id, []byte(strconv.Itoa(int(kind)))), nil, table.BarrierKind)
 }
 
 // PushGlobalStep adds to the table's sum on every server.
@@ -27,20 +27,20 @@ func (c *Client) PushGlobalStep(ctx context.Context, id uint32, steps int64) *Fu
 	}
 	request := c.request(pushGlobalStep, id)
 	request.Data = append(countParam(1), fields.BytesOf([]uint64{uint64(steps)})...)
-	return c.tellTable(ctx, request, nil, table.StepKind)
+	return c.sendForTable(ctx, request, nil, table.StepKind)
 }
 
 // Shrink lets show and click of a sparse table's rows decay, and drops those that are rare or old.
 func (c *Client) Shrink(ctx context.Context, id uint32) *Future {
-	return c.tellTable(ctx, c.request(shrink, id, []byte("0")), nil, table.SparseKind) // Paddle wants a threshold, and ignores it.
+	return c.sendForTable(ctx, c.request(shrink, id, []byte("0")), nil, table.SparseKind) // Paddle wants a threshold, and ignores it.
 }
 
 // Clear leaves a table, or AllTables, as at the start. Paddle's servers do nothing.
 func (c *Client) Clear(ctx context.Context, id uint32) *Future {
 	if id == AllTables {
-		return c.tellAll(ctx, clearAll, id, nil)
+		return c.sendToAll(ctx, clearAll, id, nil)
 	}
-	return c.tellTable(ctx, c.request(clearOne, id), nil)
+	return c.sendForTable(ctx, c.request(clearOne, id), nil)
 }
 
 // Stat is of all servers together.
@@ -54,7 +54,7 @@ type Stat struct {
 // TableStat is Paddle's print_table_stat, without the printing.
 func (c *Client) TableStat(ctx context.Context, id uint32) *Result[Stat] {
 	each := make([]Stat, len(c.servers))
-	return resultOf(c.tellTable(ctx, c.request(tableStat, id), func(server int, reply *pb.PsReply, _ []byte) error {
+	return resultOf(c.sendForTable(ctx, c.request(tableStat, id), func(server int, reply *pb.PsReply, _ []byte) error {
 		r := fields.Reader{Rest: reply.Data}
 		each[server] = Stat{Rows: r.Int64(), Extended: r.Int64()}
 		return r.Err
@@ -72,5 +72,5 @@ func (c *Client) TableStat(ctx context.Context, id uint32) *Result[Stat] {
 
 // StopServer stops them all, whoever else is using them.
 func (c *Client) StopServer(ctx context.Context) *Future {
-	return c.tellAll(ctx, stopServer, AllTables, nil)
+	return c.sendToAll(ctx, stopServer, AllTables, nil)
 }

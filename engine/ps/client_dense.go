@@ -47,7 +47,7 @@ func (c *Client) PullDense(ctx context.Context, id uint32, into ...[]float32) *F
 		return failed(err)
 	}
 	all, stride := append(regions{}, into...), spec.Stride(len(c.servers))
-	return c.tellAll(ctx, pullDense, id, func(server int, _ *pb.PsReply, attachment []byte) error {
+	return c.sendToAll(ctx, pullDense, id, func(server int, _ *pb.PsReply, attachment []byte) error {
 		if len(attachment) != 4*stride {
 			return fmt.Errorf("%d bytes came for %d floats", len(attachment), stride)
 		}
@@ -92,10 +92,10 @@ func (c *Client) writeDense(ctx context.Context, cmd command, id uint32, all reg
 
 // fill copies and checks a stretch at a time, while that is in the cache, and pads with zeros.
 func fill(out []float32, all regions, begin, end int) (err error) {
-	const stretch = 16 << 10
+	const chunkSize = 16 << 10
 	all.overlap(begin, end, func(offset int, piece []float32) {
-		for done := 0; done < len(piece) && err == nil; done += stretch {
-			part := piece[done:min(done+stretch, len(piece))]
+		for done := 0; done < len(piece) && err == nil; done += chunkSize {
+			part := piece[done:min(done+chunkSize, len(piece))]
 			copy(out[offset+done:], part)
 			err = table.CheckDense(part, begin+offset+done)
 		}

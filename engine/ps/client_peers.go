@@ -68,7 +68,7 @@ type PeerOptions struct {
 // ConnectClients is Paddle's create_client2client_connection. It takes the address of every client in the order of their
 // ids, and fails the messages that are on their way under an earlier list.
 func (c *Client) ConnectClients(addresses []string, options PeerOptions) error {
-	clients, err := dialAll("client", addresses, c.settings.With(options.ConnectTimeout, options.CallTimeout, options.MaxRetry))
+	clients, err := newClients("client", addresses, c.settings.With(options.ConnectTimeout, options.CallTimeout, options.MaxRetry))
 	if err != nil {
 		return err
 	}

@@ -30,32 +30,32 @@ const (
 	EndOfDay
 )
 
-// filing is a save or a load in progress.
-type filing struct {
+// fileOperation is a save or a load in progress.
+type fileOperation struct {
 	*Client
 	id     uint32
 	params [][]byte
 }
 
-func (c *Client) file(id uint32, path string, mode SaveMode, start func(filing) *Future) *Future {
+func (c *Client) startFileOperation(id uint32, path string, mode SaveMode, start func(fileOperation) *Future) *Future {
 	if _, err := c.tables.find(id); err != nil && id != AllTables {
 		return failed(err)
 	}
 	if mode < Checkpoint || mode > EndOfDay {
 		return failed(errs.Argument("the mode is from %d to %d, not %d", Checkpoint, EndOfDay, mode))
 	}
-	return start(filing{c, id, [][]byte{[]byte(path), []byte(strconv.Itoa(int(mode)))}})
+	return start(fileOperation{c, id, [][]byte{[]byte(path), []byte(strconv.Itoa(int(mode)))}})
 }
 
 // step gives each server's list of saves.
-func (f filing) step(ctx context.Context, servers []*brpc.Client, cmd command, ids ...string) ([][]string, error) {
-	lists, step := f.begin(ctx, servers, cmd, ids...)
+func (f fileOperation) step(ctx context.Context, servers []*brpc.Client, cmd command, ids ...string) ([][]string, error) {
+	lists, step := f.startStep(ctx, servers, cmd, ids...)
 	return lists, step.Wait()
 }
 
-// first sends a step to all servers at once, so that no later call overtakes it, and goes on from its result.
-func (f filing) first(ctx context.Context, cmd command, ids []string, rest func(committed []string, err error) error) *Future {
-	lists, step := f.begin(ctx, f.servers, cmd, ids...)
+// firstStep sends a step to all servers at once, so that no later call overtakes it, and goes on from its result.
+func (f fileOperation) firstStep(ctx context.Context, cmd command, ids []string, rest func(committed []string, err error) error) *Future {
+	lists, step := f.startStep(ctx, f.servers, cmd, ids...)
 	if step.Refused() != nil {
 		return step
 	}
@@ -65,17 +65,17 @@ func (f filing) first(ctx context.Context, cmd command, ids []string, rest func(
 	})
 }
 
-func (f filing) begin(ctx context.Context, servers []*brpc.Client, cmd command, ids ...string) ([][]string, *Future) {
+func (f fileOperation) startStep(ctx context.Context, servers []*brpc.Client, cmd command, ids ...string) ([][]string, *Future) {
 	request, lists := f.request(cmd, f.id, f.params...), make([][]string, len(f.servers))
 	request.Saves = ids
-	return lists, f.tell(ctx, servers, request, func(server int, reply *pb.PsReply, _ []byte) error {
+	return lists, f.send(ctx, servers, request, func(server int, reply *pb.PsReply, _ []byte) error {
 		lists[server] = reply.Saves
 		return nil
 	})
 }
 
-// plain is Paddle's command for one table, or for all.
-func (f filing) plain(ctx context.Context, servers []*brpc.Client, one, all command, ids ...string) error {
+// paddleStep is Paddle's command for one table, or for all.
+func (f fileOperation) paddleStep(ctx context.Context, servers []*brpc.Client, one, all command, ids ...string) error {
 	if f.id == AllTables {
 		one = all
 	}
@@ -83,8 +83,8 @@ func (f filing) plain(ctx context.Context, servers []*brpc.Client, one, all comm
 	return err
 }
 
-// tellApart takes the error of a step that went to all servers. It leaves the failures of those that are ours.
-func (f filing) tellApart(err error) (ours, paddles []*brpc.Client, _ error) {
+// splitServers takes the error of a step that went to all servers. It leaves the failures of those that are ours.
+func (f fileOperation) splitServers(err error) (ours, paddleServers []*brpc.Client, _ error) {
 	failures, ofServers := errors.AsType[transport.PeerErrors](err)
 	ours = slices.Clone(f.servers)
 	if !ofServers {
@@ -93,30 +93,30 @@ func (f filing) tellApart(err error) (ours, paddles []*brpc.Client, _ error) {
 	var left transport.PeerErrors
 	for _, failure := range failures {
 		if e, ok := errors.AsType[*transport.PeerError](failure); ok && isPaddle(e) {
-			paddles, ours[e.ID] = append(paddles, ours[e.ID]), nil
+			paddleServers, ours[e.ID] = append(paddleServers, ours[e.ID]), nil
 		} else {
 			left = append(left, failure)
 		}
 	}
 	ours = slices.DeleteFunc(ours, func(server *brpc.Client) bool { return server == nil })
 	if len(left) == 0 {
-		return ours, paddles, nil
+		return ours, paddleServers, nil
 	}
-	return ours, paddles, left
+	return ours, paddleServers, left
 }
 
 // Save writes a table, or AllTables, under a path in the servers' data directories. It has the pushes that were made
 // before it. On our servers it takes the place of the last save there only once every one has written its share.
 func (c *Client) Save(ctx context.Context, id uint32, path string, mode SaveMode) *Future {
-	return c.file(id, path, mode, func(f filing) *Future {
+	return c.startFileOperation(id, path, mode, func(f fileOperation) *Future {
 		save := saves.NewID()
-		return f.first(ctx, stageSave, []string{save}, func(committed []string, err error) error {
-			ours, paddles, err := f.tellApart(err)
+		return f.firstStep(ctx, stageSave, []string{save}, func(committed []string, err error) error {
+			ours, paddleServers, err := f.splitServers(err)
 			if err == nil { // A commit drops the shares of earlier saves, even of one that another server has committed.
 				_, err = f.step(ctx, ours, recoverSaves, committed...)
 			}
 			if err == nil {
-				err = f.plain(ctx, paddles, saveOne, saveAll)
+				err = f.paddleStep(ctx, paddleServers, saveOne, saveAll)
 			}
 			if err != nil {
 				f.abort(ctx, ours, save)
@@ -131,7 +131,7 @@ func (c *Client) Save(ctx context.Context, id uint32, path string, mode SaveMode
 }
 
 // abort only frees the disk, so it is not waited for long.
-func (f filing) abort(ctx context.Context, servers []*brpc.Client, save string) {
+func (f fileOperation) abort(ctx context.Context, servers []*brpc.Client, save string) {
 	aborted := inBackground(func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 		defer cancel()
@@ -148,9 +148,9 @@ func (f filing) abort(ctx context.Context, servers []*brpc.Client, save string) 
 // Load reads a table, or AllTables, which any number of servers may have saved. A sparse table keeps the rows that the
 // save lacks. None of our servers changes unless all have found their files whole. Wait for it before the next call.
 func (c *Client) Load(ctx context.Context, id uint32, path string) *Future {
-	return c.file(id, path, Checkpoint, func(f filing) *Future {
-		return f.first(ctx, recoverSaves, nil, func(committed []string, err error) error {
-			ours, _, err := f.tellApart(err)
+	return c.startFileOperation(id, path, Checkpoint, func(f fileOperation) *Future {
+		return f.firstStep(ctx, recoverSaves, nil, func(committed []string, err error) error {
+			ours, _, err := f.splitServers(err)
 			if err != nil {
 				return err
 			}
@@ -162,7 +162,7 @@ func (c *Client) Load(ctx context.Context, id uint32, path string) *Future {
 			if err != nil {
 				return err
 			}
-			return f.plain(ctx, f.servers, loadOne, loadAll, checked...)
+			return f.paddleStep(ctx, f.servers, loadOne, loadAll, checked...)
 		})
 	})
 }

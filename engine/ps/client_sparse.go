@@ -24,35 +24,35 @@ func (c *Client) keyedTable(id uint32, keys []uint64, kinds ...table.Kind) (*tab
 	return c.tables.find(id, kinds...)
 }
 
-// wanted is what a pull wants of one server.
-type wanted struct {
+// serverPull is what a pull wants of one server.
+type serverPull struct {
 	keys    []uint64 // Distinct.
 	repeats []uint32
-	places  []place
+	copies  []rowCopy
 }
 
-// place says which row of a reply goes to which of the caller's.
-type place struct{ from, to uint32 }
+// rowCopy says which row of a reply goes to which of the caller's.
+type rowCopy struct{ from, to uint32 }
 
-// seen is an entry of the table that finds repeated keys.
-type seen struct {
+// dedupEntry is an entry of the table that finds repeated keys.
+type dedupEntry struct {
 	key    uint64
 	server uint32
 	number uint32 // Among that server's keys, from 1.
 }
 
-var seenTables = sync.Pool{New: func() any { return new([]seen) }}
+var dedupTables = sync.Pool{New: func() any { return new([]dedupEntry) }}
 
-func sortOut(keys []uint64, router table.Router, servers int) []wanted {
-	room := seenTables.Get().(*[]seen)
-	defer seenTables.Put(room)
+func groupByServer(keys []uint64, router table.Router, servers int) []serverPull {
+	room := dedupTables.Get().(*[]dedupEntry)
+	defer dedupTables.Put(room)
 	size := 1 << bits.Len(uint(len(keys)*3/2))
 	*room = slices.Grow((*room)[:0], size)[:size]
-	entries, all := *room, make([]wanted, servers)
+	entries, all := *room, make([]serverPull, servers)
 	clear(entries)
 	for i := range all {
 		expected := len(keys)/servers + len(keys)/servers/8
-		all[i] = wanted{make([]uint64, 0, expected), make([]uint32, 0, expected), make([]place, 0, expected)}
+		all[i] = serverPull{make([]uint64, 0, expected), make([]uint32, 0, expected), make([]rowCopy, 0, expected)}
 	}
 	for position, key := range keys {
 		at := int(rows.Hash(key)) & (size - 1)
@@ -64,11 +64,11 @@ func sortOut(keys []uint64, router table.Router, servers int) []wanted {
 			server := router.Server(key)
 			w := &all[server]
 			w.keys, w.repeats = append(w.keys, key), append(w.repeats, 0)
-			*entry = seen{key, uint32(server), uint32(len(w.keys))}
+			*entry = dedupEntry{key, uint32(server), uint32(len(w.keys))}
 		}
 		w := &all[entry.server]
 		w.repeats[entry.number-1]++
-		w.places = append(w.places, place{entry.number - 1, uint32(position)})
+		w.copies = append(w.copies, rowCopy{entry.number - 1, uint32(position)})
 	}
 	return all
 }
@@ -85,7 +85,7 @@ func (c *Client) PullSparse(ctx context.Context, id uint32, keys []uint64, into 
 		return failed(errs.Argument("%d keys need %d floats each, and there is room for %d", len(keys), width, len(into)))
 	}
 	var calls []call
-	for server, w := range sortOut(keys, spec.Router(len(c.servers)), len(c.servers)) {
+	for server, w := range groupByServer(keys, spec.Router(len(c.servers)), len(c.servers)) {
 		count := len(w.keys)
 		if count == 0 {
 			continue
@@ -101,7 +101,7 @@ func (c *Client) PullSparse(ctx context.Context, id uint32, keys []uint64, into 
 				return fmt.Errorf("%d bytes came for %d rows of %d floats", len(attachment), count, width)
 			}
 			pulled := fields.View[float32](attachment)
-			for _, p := range w.places {
+			for _, p := range w.copies {
 				copy(into[int(p.to)*width:], pulled[int(p.from)*width:][:width])
 			}
 			return nil
@@ -218,7 +218,7 @@ func (c *Client) PullGeoParam(ctx context.Context, id uint32, server int) *Resul
 	if err != nil {
 		return resultOf(failed(err), value)
 	}
-	return resultOf(c.tell(ctx, c.servers[server:server+1], c.request(pullGeoParam, id), func(_ int, _ *pb.PsReply, attachment []byte) error {
+	return resultOf(c.send(ctx, c.servers[server:server+1], c.request(pullGeoParam, id), func(_ int, _ *pb.PsReply, attachment []byte) error {
 		r := fields.Reader{Rest: attachment}
 		count := r.Uint32()
 		if r.Err != nil {

@@ -23,7 +23,7 @@ func (j *job) takeStep(cmd command, id uint32, save string, servers ...int) {
 	request := j.request(cmd, id, []byte("s"), []byte("0"))
 	request.Saves = []string{save}
 	for _, server := range servers {
-		ok(j.t, j.tell(j.t.Context(), j.servers[server:server+1], request, nil))
+		ok(j.t, j.send(j.t.Context(), j.servers[server:server+1], request, nil))
 	}
 }
 

@@ -30,13 +30,13 @@ type ProfileEntry struct {
 
 // StartProfiler has the servers count their work afresh.
 func (c *Client) StartProfiler(ctx context.Context) *Future {
-	return c.tellAll(ctx, startProfiler, AllTables, nil)
+	return c.sendToAll(ctx, startProfiler, AllTables, nil)
 }
 
 // StopProfiler gives what our servers have counted. Paddle's write a file of their own.
 func (c *Client) StopProfiler(ctx context.Context) *Result[[]ProfileEntry] {
 	each := make([][]ProfileEntry, len(c.servers))
-	return resultOf(c.tellAll(ctx, stopProfiler, AllTables, func(server int, reply *pb.PsReply, _ []byte) error {
+	return resultOf(c.sendToAll(ctx, stopProfiler, AllTables, func(server int, reply *pb.PsReply, _ []byte) error {
 		if len(reply.Data) == 0 {
 			return nil
 		}

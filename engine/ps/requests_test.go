@@ -107,7 +107,7 @@ var badRequests = map[string]rawRequest{
 	`the mode is from 0 to 3, not "x"`: raw(saveOne, denseID, "s", "x"),
 	"there is no save":                 raw(loadAll, AllTables, "absent", "0"),
 	"is not the id of a save":          raw(stageSave, AllTables, "s", "0"),
-	"-1 is not the id of a client":     raw(attend, AllTables).from(-1),
+	"-1 is not the id of a client":     raw(showPresence, AllTables).from(-1),
 }
 
 func TestBadRequestsAreRefusedWithTheCause(t *testing.T) {
@@ -166,7 +166,7 @@ func FuzzRequest(f *testing.F) {
 		if err == nil && len(request.Params) > 1 && !bytes.ContainsAny(request.Params[0], "/.") {
 			dir = t.TempDir()
 		}
-		if command(request.GetCommand()) == attend || command(request.GetCommand()) == stopServer {
+		if command(request.GetCommand()) == showPresence || command(request.GetCommand()) == stopServer {
 			t.Skip("one has no answer, and the other leaves no server")
 		}
 		j := serve(t, tables, dir, dir)

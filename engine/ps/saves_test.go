@@ -257,10 +257,10 @@ func FuzzFiles(f *testing.F) {
 		defer dir.Close()
 		place, err := dir.At(".")
 		require.NoError(t, err)
-		s := &Server{open: t.Context()}
+		s := &Server{lifetime: t.Context()}
 		made := table.New(tables.specs[id], table.Share{Servers: 1})
 		defer made.Close()
-		err = s.read(step{Place: place, tables: map[uint32]table.Table{id: made}}, nil, func(_ *saves.Saved, loaded table.Loaded) {
+		err = s.read(step{Location: place, tables: map[uint32]table.Table{id: made}}, nil, func(_ *saves.Saved, loaded table.Loaded) {
 			defer loaded.Drop()
 			require.NoError(t, loaded.Apply())
 		})
@@ -301,12 +301,12 @@ func TestAServerWithoutItsManifestIsRefused(t *testing.T) {
 func TestALoadRefusesWhatHasReplacedTheSaveThatWasChecked(t *testing.T) {
 	j := pair(t, declare(t, Table{ID: 0, Kind: Dense, Size: 4}))
 	j.save("s")
-	f := filing{j.Client, AllTables, [][]byte{[]byte("s"), []byte("0")}}
+	f := fileOperation{j.Client, AllTables, [][]byte{[]byte("s"), []byte("0")}}
 	found, err := f.step(t.Context(), j.Client.servers, checkLoad)
 	require.NoError(t, err)
-	require.NoError(t, f.plain(t.Context(), j.Client.servers, loadOne, loadAll, found[0]...))
+	require.NoError(t, f.paddleStep(t.Context(), j.Client.servers, loadOne, loadAll, found[0]...))
 	j.save("s")
-	assert.ErrorContains(t, f.plain(t.Context(), j.Client.servers, loadOne, loadAll, found[0]...), "has taken its place")
+	assert.ErrorContains(t, f.paddleStep(t.Context(), j.Client.servers, loadOne, loadAll, found[0]...), "has taken its place")
 }
 
 func TestASaveWithNoPlaceForATableLeavesTheLast(t *testing.T) {

@@ -44,9 +44,9 @@ type Server struct {
 	saver    saver
 	profiler profiler
 
-	open context.Context
-	shut context.CancelFunc
-	done chan struct{}
+	lifetime    context.Context
+	endLifetime context.CancelFunc
+	done        chan struct{}
 }
 
 // NewServer starts listening.
@@ -60,7 +60,7 @@ func NewServer(config ServerConfig) (s *Server, err error) {
 	case config.Index < 0 || config.Index >= s.share.Servers:
 		return nil, errs.Argument("with %d servers the index is from 0 to %d, not %d", s.share.Servers, s.share.Servers-1, config.Index)
 	}
-	if s.settings, err = brpc.Settle(config.Options); err != nil {
+	if s.settings, err = brpc.NewSettings(config.Options); err != nil {
 		return nil, err
 	}
 	if err := cmp.Or(s.settings.CheckAddress(config.Listen), s.specs.checkFit(s.share.Servers, s.settings)); err != nil {
@@ -78,14 +78,14 @@ func NewServer(config ServerConfig) (s *Server, err error) {
 		}
 	}
 	s.barriers = newBarriers(s.specs, cmp.Or(config.BarrierTimeout, 10*time.Minute), s.pour)
-	s.open, s.shut = context.WithCancel(context.Background())
+	s.lifetime, s.endLifetime = context.WithCancel(context.Background())
 	handlers := map[brpc.Method]brpc.Handler{paddleMethod: s.serve, ownMethod: s.serve}
 	if s.listener, err = brpc.Listen(config.Listen, s.settings, handlers); err != nil {
-		s.shut()
+		s.endLifetime()
 		s.free()
 		return nil, err
 	}
-	context.AfterFunc(s.open, s.stop)
+	context.AfterFunc(s.lifetime, s.stop)
 	return s, nil
 }
 
@@ -99,7 +99,7 @@ func (s *Server) Done() <-chan struct{} { return s.done }
 
 // Close drops the tables. A save that has not been committed is given up.
 func (s *Server) Close() error {
-	s.shut()
+	s.endLifetime()
 	<-s.done
 	return nil
 }
@@ -155,7 +155,7 @@ var handlers = map[command]handler{
 	clearAll:       {"clear", (*Server).clear},
 	tableStat:      {"table_stat", (*Server).tableStat},
 	barrier:        {"barrier", (*Server).barrier},
-	attend:         {"attend", (*Server).attend},
+	showPresence:   {"attend", (*Server).showPresence},
 	saveOne:        {"save", (*Server).save},
 	saveAll:        {"save", (*Server).save},
 	stageSave:      {"save", (*Server).stageSave},
@@ -187,7 +187,7 @@ func (s *Server) serve(call *brpc.Request) {
 	case parsed.Table == nil:
 		err = errors.New("the request has no table_id")
 	default:
-		s.barriers.heardFrom(parsed.GetClient())
+		s.barriers.markAlive(parsed.GetClient())
 		began := time.Now()
 		if reply, err = h.serve(s, request{parsed, body.Attachment, call}); err == nil && s.specs.specs[parsed.GetTable()] != nil {
 			s.profiler.count(h.name, parsed.GetTable(), len(body.Message)+len(body.Attachment), time.Since(began))
@@ -221,6 +221,6 @@ func (s *Server) withAttachment(size int) (*brpc.Body, error) {
 func (s *Server) stopByClient(r request) (*brpc.Body, error) {
 	s.settings.Logger.Info("told to stop", zap.Int32("client", r.GetClient()))
 	_ = r.call.Reply(marshalReply(new(pb.PsReply), 0))
-	s.shut()
+	s.endLifetime()
 	return nil, nil
 }

@@ -34,15 +34,15 @@ type barriers struct {
 	release func()
 
 	mu     sync.Mutex
-	tables map[uint32]*meeting
-	// attending has the unanswered calls by which clients show that they are there. A trainer may have several clients.
-	attending map[int32]map[*brpc.Caller]*brpc.Request
-	dead      map[int32]bool
-	closed    bool
+	tables map[uint32]*barrierTable
+	// presence has the unanswered calls by which clients show that they are there. A trainer may have several clients.
+	presence map[int32]map[*brpc.Caller]*brpc.Request
+	dead     map[int32]bool
+	closed   bool
 }
 
-// meeting is one barrier table.
-type meeting struct {
+// barrierTable is one barrier table.
+type barrierTable struct {
 	trainers int
 	left     map[int32]bool
 	waiting  map[int32][]*brpc.Request // A trainer that asks twice counts once.
@@ -51,12 +51,12 @@ type meeting struct {
 
 func newBarriers(specs *Tables, timeout time.Duration, release func()) *barriers {
 	b := &barriers{
-		timeout: timeout, release: release, tables: map[uint32]*meeting{},
-		attending: map[int32]map[*brpc.Caller]*brpc.Request{}, dead: map[int32]bool{},
+		timeout: timeout, release: release, tables: map[uint32]*barrierTable{},
+		presence: map[int32]map[*brpc.Caller]*brpc.Request{}, dead: map[int32]bool{},
 	}
 	for id, spec := range specs.specs {
 		if spec.Kind == table.BarrierKind {
-			b.tables[id] = &meeting{trainers: spec.Trainers, left: map[int32]bool{}, waiting: map[int32][]*brpc.Request{}}
+			b.tables[id] = &barrierTable{trainers: spec.Trainers, left: map[int32]bool{}, waiting: map[int32][]*brpc.Request{}}
 		}
 	}
 	return b
@@ -93,7 +93,7 @@ func (b *barriers) arrive(id uint32, trainer int32, kind BarrierType, call *brpc
 			_ = earlier.Reply(marshalReply(refusal(errors.New("the trainer has left")), 0))
 		}
 		delete(m.waiting, trainer)
-		b.review(m)
+		b.finishIfDecided(m)
 		return done(nil)
 	case m.left[trainer]:
 		return nil, fmt.Errorf("trainer %d has left the barrier for good", trainer)
@@ -110,12 +110,12 @@ func (b *barriers) arrive(id uint32, trainer int32, kind BarrierType, call *brpc
 		})
 		m.timer = timer
 	}
-	b.review(m)
+	b.finishIfDecided(m)
 	return nil, nil
 }
 
-// review ends a barrier that everyone has come to, or that a dead trainer never will.
-func (b *barriers) review(m *meeting) {
+// finishIfDecided ends a barrier that everyone has come to, or that a dead trainer never will.
+func (b *barriers) finishIfDecided(m *barrierTable) {
 	if len(m.waiting) == 0 {
 		m.answer(nil)
 		return
@@ -136,11 +136,11 @@ func (b *barriers) review(m *meeting) {
 	}
 }
 
-func (m *meeting) lacks(trainer int32) bool {
+func (m *barrierTable) lacks(trainer int32) bool {
 	return int(trainer) < m.trainers && m.waiting[trainer] == nil && !m.left[trainer]
 }
 
-func (m *meeting) missing() (trainers []int32) {
+func (m *barrierTable) missing() (trainers []int32) {
 	for trainer := range int32(m.trainers) {
 		if m.lacks(trainer) {
 			trainers = append(trainers, trainer)
@@ -149,7 +149,7 @@ func (m *meeting) missing() (trainers []int32) {
 	return trainers
 }
 
-func (m *meeting) fail(cause error, missing []int32, dead bool) {
+func (m *barrierTable) fail(cause error, missing []int32, dead bool) {
 	slices.Sort(missing)
 	reply := refusal(fmt.Errorf("trainers %s: %w", action.FoldRanks(missing), cause))
 	reply.Missing, reply.Dead = missing, &dead
@@ -157,7 +157,7 @@ func (m *meeting) fail(cause error, missing []int32, dead bool) {
 }
 
 // answer ends the round.
-func (m *meeting) answer(reply *pb.PsReply) {
+func (m *barrierTable) answer(reply *pb.PsReply) {
 	for _, calls := range m.waiting {
 		for _, call := range calls {
 			_ = call.Reply(marshalReply(reply, 0))
@@ -170,45 +170,45 @@ func (m *meeting) answer(reply *pb.PsReply) {
 	}
 }
 
-func (s *Server) attend(r request) (*brpc.Body, error) {
+func (s *Server) showPresence(r request) (*brpc.Body, error) {
 	b, trainer, caller := s.barriers, r.GetClient(), r.call.Caller
 	if trainer < 0 || trainer >= transport.MaxPeers {
 		return nil, fmt.Errorf("%d is not the id of a client", trainer)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.attending[trainer] == nil {
-		b.attending[trainer] = map[*brpc.Caller]*brpc.Request{}
+	if b.presence[trainer] == nil {
+		b.presence[trainer] = map[*brpc.Caller]*brpc.Request{}
 	}
-	b.dismiss(trainer, caller) // That of an earlier connection.
-	b.attending[trainer][caller] = r.call
-	caller.OnLeave(func() { time.AfterFunc(deathGrace, func() { b.lose(trainer, caller) }) })
+	b.endPresence(trainer, caller) // That of an earlier connection.
+	b.presence[trainer][caller] = r.call
+	caller.OnLeave(func() { time.AfterFunc(deathGrace, func() { b.declareDeadIfGone(trainer, caller) }) })
 	return nil, nil
 }
 
-func (b *barriers) dismiss(trainer int32, caller *brpc.Caller) (found bool) {
-	call := b.attending[trainer][caller]
+func (b *barriers) endPresence(trainer int32, caller *brpc.Caller) (found bool) {
+	call := b.presence[trainer][caller]
 	if call != nil {
 		_ = call.Reply(marshalReply(new(pb.PsReply), 0))
-		delete(b.attending[trainer], caller)
+		delete(b.presence[trainer], caller)
 	}
 	return call != nil
 }
 
-func (b *barriers) lose(trainer int32, caller *brpc.Caller) {
+func (b *barriers) declareDeadIfGone(trainer int32, caller *brpc.Caller) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.closed || caller.Connected() || !b.dismiss(trainer, caller) || len(b.attending[trainer]) > 0 {
+	if b.closed || caller.Connected() || !b.endPresence(trainer, caller) || len(b.presence[trainer]) > 0 {
 		return
 	}
 	b.dead[trainer] = true
 	for _, m := range b.tables {
-		b.review(m)
+		b.finishIfDecided(m)
 	}
 }
 
-// heardFrom is for every request: a trainer that has been restarted may pull for a long time before it pushes.
-func (b *barriers) heardFrom(trainer int32) {
+// markAlive is for every request: a trainer that has been restarted may pull for a long time before it pushes.
+func (b *barriers) markAlive(trainer int32) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(b.dead, trainer)

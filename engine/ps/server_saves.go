@@ -32,7 +32,7 @@ type stagedSave struct {
 
 // step is what the commands for files have in common. Their params are a path and a mode.
 type step struct {
-	saves.Place
+	saves.Location
 	mode   table.Mode
 	tables map[uint32]table.Table
 	id     string // Of the save, in a step of one that all servers make together.
@@ -50,10 +50,10 @@ func (s *Server) withStep(r request, take func(step) (*pb.PsReply, error)) (_ *b
 		return nil, fmt.Errorf("the mode is from %d to %d, not %.20q", Checkpoint, EndOfDay, r.Params[1])
 	}
 	st := step{mode: table.Mode(mode), id: strings.Join(r.Saves, " ")}
-	if st.Place, err = s.saver.dir.At(string(r.Params[0])); err != nil {
+	if st.Location, err = s.saver.dir.At(string(r.Params[0])); err != nil {
 		return nil, err
 	}
-	if st.tables, err = s.chosen(r); err != nil {
+	if st.tables, err = s.selectedTables(r); err != nil {
 		return nil, err
 	}
 	s.saver.mu.Lock()
@@ -110,12 +110,12 @@ func (s *Server) stage(st step, together bool) error {
 			return err
 		}
 	}
-	if err := st.Stage(s.open, st.id, together, writers); err != nil {
+	if err := st.Stage(s.lifetime, st.id, together, writers); err != nil {
 		return err
 	}
-	const mostStaged = 16 // Clients may die between the steps.
+	const maxStaged = 16 // Clients may die between the steps.
 	if len(staged.saved) > 0 {
-		s.saver.staged = append(slices.Delete(s.saver.staged, 0, len(s.saver.staged)/mostStaged), staged)
+		s.saver.staged = append(slices.Delete(s.saver.staged, 0, len(s.saver.staged)/maxStaged), staged)
 	}
 	return nil
 }
@@ -184,7 +184,7 @@ func (s *Server) read(st step, committedElsewhere []string, take func(*saves.Sav
 		return err
 	}
 	for _, id := range slices.Sorted(maps.Keys(st.tables)) {
-		saved, err := st.Read(s.open, id)
+		saved, err := st.Read(s.lifetime, id)
 		if err != nil {
 			return err
 		}

@@ -25,8 +25,8 @@ func tableOf[T any](s *Server, r request, kinds ...table.Kind) (t T, spec *table
 	return t, spec, err
 }
 
-// chosen gives the tables with content that a request is for, which may be all.
-func (s *Server) chosen(r request) (map[uint32]table.Table, error) {
+// selectedTables gives the tables with content that a request is for, which may be all.
+func (s *Server) selectedTables(r request) (map[uint32]table.Table, error) {
 	switch c := command(r.GetCommand()); {
 	case c == saveAll || c == loadAll || c == clearAll || r.GetTable() == AllTables && c.method() == ownMethod:
 		return s.tables, nil
@@ -169,7 +169,7 @@ func (s *Server) shrink(r request) (*brpc.Body, error) {
 }
 
 func (s *Server) clear(r request) (*brpc.Body, error) {
-	tables, err := s.chosen(r)
+	tables, err := s.selectedTables(r)
 	for _, t := range tables {
 		t.Clear()
 	}

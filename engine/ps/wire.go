@@ -48,7 +48,7 @@ const (
 
 // Our own.
 const (
-	attend command = 1001 + iota // Is never answered, so that the server sees when the trainer is gone.
+	showPresence command = 1001 + iota // Is never answered, so that the server sees when the trainer is gone.
 	stageSave
 	commitSave
 	abortSave
@@ -57,7 +57,7 @@ const (
 )
 
 func (c command) method() brpc.Method {
-	if c >= attend {
+	if c >= showPresence {
 		return ownMethod
 	}
 	return paddleMethod

@@ -40,7 +40,7 @@ func (r *Request) Reply(parts ...[]byte) error {
 		return tooLarge
 	}
 	var refused error
-	err := r.settle(func() { refused = r.call.Reply(body) })
+	err := r.answerOnce(func() { refused = r.call.Reply(body) })
 	return cmp.Or(err, refused)
 }
 
@@ -49,24 +49,24 @@ func (r *Request) Fail(cause error) error {
 	if cause == nil {
 		return errs.Argument("a failure needs a cause")
 	}
-	return r.settle(func() { r.call.Fail(transport.ErrInternal, cause) })
+	return r.answerOnce(func() { r.call.Fail(transport.ErrInternal, cause) })
 }
 
-// settle answers under the lock, so that Finalize cannot close between the debt's end and the reply.
-func (r *Request) settle(answer func()) error {
+// answerOnce answers under the lock, so that Finalize cannot close between the debt's end and the reply.
+func (r *Request) answerOnce(answer func()) error {
 	s := r.server
 	s.mu.Lock()
-	_, owed := s.owed[r]
-	if owed {
+	_, unanswered := s.unanswered[r]
+	if unanswered {
 		answer()
-		delete(s.owed, r)
+		delete(s.unanswered, r)
 	}
-	closed, awaited := s.closed, len(s.owed) == 0 && s.collective != ""
+	closed, awaited := s.closed, len(s.unanswered) == 0 && s.collective != ""
 	s.mu.Unlock()
 	switch {
 	case closed:
 		return action.ErrClosed
-	case !owed:
+	case !unanswered:
 		return errAnswered
 	case awaited:
 		s.mu.Announce()
@@ -97,7 +97,7 @@ func (s *Server) serve(call *brpc.Request) {
 	case service == nil:
 		call.Refuse(transport.ErrNoService, fmt.Errorf("none has the handle %d", r.Service))
 	default:
-		r.handler, r.simplex, s.owed[r] = service.handler, service.simplex, struct{}{}
+		r.handler, r.simplex, s.unanswered[r] = service.handler, service.simplex, struct{}{}
 		s.workers.add(r)
 	}
 }

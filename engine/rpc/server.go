@@ -41,7 +41,7 @@ type Server struct {
 	services    map[uint64]*Service
 	added       uint64
 	outstanding int // Of all services.
-	owed        map[*Request]struct{}
+	unanswered  map[*Request]struct{}
 	closed      bool
 }
 
@@ -51,9 +51,9 @@ func NewServer(config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{config: config, services: map[uint64]*Service{}, owed: map[*Request]struct{}{}, done: make(chan struct{})}
+	s := &Server{config: config, services: map[uint64]*Service{}, unanswered: map[*Request]struct{}{}, done: make(chan struct{})}
 	s.workers.limit = config.Threads
-	if s.settings, err = brpc.Settle(config.Options); err != nil {
+	if s.settings, err = brpc.NewSettings(config.Options); err != nil {
 		return nil, err
 	}
 	if s.mesh, err = mesh.New(config.Rank, config.Table, s.settings); err != nil {
@@ -67,8 +67,8 @@ func NewServer(config Config) (*Server, error) {
 	return s, nil
 }
 
-// collectively keeps out other collective calls while this one runs.
-func (s *Server) collectively(name string, call func() error) (err error) {
+// runCollective keeps out other collective calls while this one runs.
+func (s *Server) runCollective(name string, call func() error) (err error) {
 	s.mu.Lock()
 	switch {
 	case s.closed:
@@ -90,7 +90,7 @@ func (s *Server) collectively(name string, call func() error) (err error) {
 
 // Initialize listens and waits for all ranks to. Once it has succeeded, later calls are only counted.
 func (s *Server) Initialize(ctx context.Context) error {
-	return s.collectively("initialize", func() error {
+	return s.runCollective("initialize", func() error {
 		if s.initialised == 0 {
 			if err := s.listen(); err != nil {
 				return err
@@ -129,7 +129,7 @@ func (s *Server) AddService(ctx context.Context, handler Handler, simplex bool) 
 	if handler == nil {
 		return nil, errs.Argument("a service needs a handler")
 	}
-	err = s.collectively("add_service", func() error {
+	err = s.runCollective("add_service", func() error {
 		handle := s.added + 1
 		s.mu.Change(func() { // Before the barrier, which others may leave sooner.
 			service = s.services[handle]
@@ -156,7 +156,7 @@ func (s *Server) AddService(ctx context.Context, handler Handler, simplex bool) 
 
 // RemoveService waits until the service has no outstanding call on any rank.
 func (s *Server) RemoveService(ctx context.Context, service *Service) error {
-	return s.collectively("remove_service", func() error {
+	return s.runCollective("remove_service", func() error {
 		if service == nil || s.Service(service.handle) != service {
 			return errNoService
 		}
@@ -181,38 +181,38 @@ func (s *Server) Service(handle uint64) *Service {
 // Finalize matches one Initialize, and only the last acts. That waits for this rank's outstanding calls, for all ranks,
 // and for the replies that this one still owes. It then closes the server, even if ctx has ended first.
 func (s *Server) Finalize(ctx context.Context) error {
-	return s.collectively("finalize", func() error {
+	return s.runCollective("finalize", func() error {
 		if s.initialised > 1 {
 			s.mu.Change(func() { s.initialised-- })
 			return nil
 		}
 		defer s.Close()
 		if !s.mu.Until(ctx, func() bool { return s.outstanding == 0 || s.closed }) {
-			return monitor.Unfinished(ctx, s.unsettled())
+			return monitor.Unfinished(ctx, s.pendingWork())
 		}
 		err := s.mesh.Barrier(ctx, "finalize")
-		if !s.mu.Until(ctx, func() bool { return len(s.owed) == 0 || s.closed }) {
+		if !s.mu.Until(ctx, func() bool { return len(s.unanswered) == 0 || s.closed }) {
 			if err != nil {
-				return fmt.Errorf("%w; %w", err, s.unsettled())
+				return fmt.Errorf("%w; %w", err, s.pendingWork())
 			}
-			return monitor.Unfinished(ctx, s.unsettled())
+			return monitor.Unfinished(ctx, s.pendingWork())
 		}
 		return err
 	})
 }
 
-func (s *Server) unsettled() error {
+func (s *Server) pendingWork() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	callers := map[int32]bool{}
-	for r := range s.owed {
+	for r := range s.unanswered {
 		callers[int32(r.head.ClientID)] = true
 	}
 	if len(callers) == 0 {
 		return fmt.Errorf("%d calls are outstanding", s.outstanding)
 	}
 	return fmt.Errorf("%d calls are outstanding, and %d replies are owed to ranks %s",
-		s.outstanding, len(s.owed), action.FoldRanks(slices.Collect(maps.Keys(callers))))
+		s.outstanding, len(s.unanswered), action.FoldRanks(slices.Collect(maps.Keys(callers))))
 }
 
 var errClosing = errors.New("its server has closed")
@@ -225,9 +225,9 @@ func (s *Server) Close() error {
 		return nil
 	}
 	defer close(s.done)
-	var owed map[*Request]struct{}
-	s.mu.Change(func() { owed, s.owed, s.closed = s.owed, nil, true })
-	for r := range owed {
+	var unanswered map[*Request]struct{}
+	s.mu.Change(func() { unanswered, s.unanswered, s.closed = s.unanswered, nil, true })
+	for r := range unanswered {
 		r.call.Fail(transport.ErrStopping, errClosing)
 	}
 	s.workers.drop()

@@ -21,10 +21,10 @@ type Service struct {
 	handle uint64
 
 	// Guarded by the server's lock.
-	handler     Handler
-	simplex     bool
-	outstanding int
-	increased   int // The part of that which is the user's.
+	handler      Handler
+	simplex      bool
+	outstanding  int
+	userRequests int // The part of that which is the user's.
 }
 
 // Handle names the service on this rank. The k-th to be added has k.
@@ -51,7 +51,7 @@ func (v *Service) IncreaseRequest() error { return v.increase(1) }
 // DecreaseRequest matches one IncreaseRequest or StartCall.
 func (v *Service) DecreaseRequest() error { return v.decrease(1) }
 
-func (v *Service) increase(ofUser int) error {
+func (v *Service) increase(userCount int) error {
 	s := v.server
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -63,21 +63,21 @@ func (v *Service) increase(ofUser int) error {
 	case s.outstanding >= MaxOutstanding:
 		return fmt.Errorf("%w: %d calls are outstanding", transport.ErrOvercrowded, s.outstanding)
 	}
-	v.outstanding, v.increased, s.outstanding = v.outstanding+1, v.increased+ofUser, s.outstanding+1
+	v.outstanding, v.userRequests, s.outstanding = v.outstanding+1, v.userRequests+userCount, s.outstanding+1
 	return nil
 }
 
-func (v *Service) decrease(ofUser int) error {
+func (v *Service) decrease(userCount int) error {
 	s := v.server
 	s.mu.Lock()
-	if v.increased < ofUser {
+	if v.userRequests < userCount {
 		s.mu.Unlock()
 		return errs.State("the count of requests has not been increased")
 	}
-	v.outstanding, v.increased, s.outstanding = v.outstanding-1, v.increased-ofUser, s.outstanding-1
-	settled := v.outstanding == 0
+	v.outstanding, v.userRequests, s.outstanding = v.outstanding-1, v.userRequests-userCount, s.outstanding-1
+	idle := v.outstanding == 0
 	s.mu.Unlock()
-	if settled {
+	if idle {
 		s.mu.Announce()
 	}
 	return nil
@@ -121,7 +121,7 @@ func (v *Service) StartCall(ctx context.Context, rank int, consumerID int32, don
 }
 
 // start counts the call as outstanding, unless it fails.
-func (v *Service) start(ctx context.Context, rank int, consumerID int32, parts [][]byte, ofUser int, done func(*Message, error)) error {
+func (v *Service) start(ctx context.Context, rank int, consumerID int32, parts [][]byte, userCount int, done func(*Message, error)) error {
 	s := v.server
 	head := Head{Service: v.handle, Request: s.requests.Add(1), ClientID: s.config.Rank, ServerID: rank, ConsumerID: consumerID}
 	client, err := s.mesh.Client(rank, int(head.Request%uint64(s.config.Connections)))
@@ -132,7 +132,7 @@ func (v *Service) start(ctx context.Context, rank int, consumerID int32, parts [
 	if err != nil {
 		return err
 	}
-	if err := v.increase(ofUser); err != nil {
+	if err := v.increase(userCount); err != nil {
 		return err
 	}
 	err = client.Start(ctx, &brpc.Call{Method: method, Body: body, LogID: int64(head.ClientID), Done: func(reply *brpc.Body, err error) {
@@ -145,7 +145,7 @@ func (v *Service) start(ctx context.Context, rank int, consumerID int32, parts [
 		}
 	}})
 	if err != nil {
-		_ = v.decrease(ofUser)
+		_ = v.decrease(userCount)
 	}
 	return err
 }

@@ -22,12 +22,12 @@ type job struct {
 	*network
 	runs               *rig.RunLog
 	majority, minority host
-	current, standby   seat
+	current, standby   hostedController
 	controllerFlags    []string
 }
 
-// seat is a controller and its host.
-type seat struct {
+// hostedController is a controller and its host.
+type hostedController struct {
 	*rig.Controller
 	host host
 }
@@ -50,12 +50,12 @@ func startJob(t *testing.T, controllerFlags ...string) *job {
 	return j
 }
 
-func (j *job) listen(h host) seat {
+func (j *job) listen(h host) hostedController {
 	flags := append([]string{"--listen", address(h), "--insecure", "--heartbeat-timeout", heartbeatTimeout}, j.controllerFlags...)
-	return seat{h.Listen(j.t, world, flags...), h}
+	return hostedController{h.Listen(j.t, world, flags...), h}
 }
 
-func (j *job) awaitRanks(at seat, state string, count int) {
+func (j *job) awaitRanks(at hostedController, state string, count int) {
 	j.t.Helper()
 	rig.Await(j.t, "ranks to be "+state, func() bool { return at.Status().Count(state) == count })
 }

@@ -12,15 +12,15 @@ import (
 )
 
 // Each fault interrupts one action, has it finished, and leaves the job whole.
-var faults = []func(*job, *rig.Striker){killController, cutOffController, cutOffAndKillController, cutOffMinority, splitJob}
+var faults = []func(*job, *rig.FaultInjector){killController, cutOffController, cutOffAndKillController, cutOffMinority, splitJob}
 
-func killController(j *job, s *rig.Striker) {
+func killController(j *job, s *rig.FaultInjector) {
 	action := s.Interrupt(j.current.Controller, j.current.Kill)
 	s.Finish(j.standby.Controller, action)
 	j.promoteStandby()
 }
 
-func cutOffController(j *job, s *rig.Striker) {
+func cutOffController(j *job, s *rig.FaultInjector) {
 	action := s.Interrupt(j.current.Controller, func() { j.isolate(j.current.host) })
 	s.Finish(j.standby.Controller, action)
 	j.heal()
@@ -29,7 +29,7 @@ func cutOffController(j *job, s *rig.Striker) {
 }
 
 // cutOffAndKillController is a host that loses power: no worker sees its link close.
-func cutOffAndKillController(j *job, s *rig.Striker) {
+func cutOffAndKillController(j *job, s *rig.FaultInjector) {
 	action := s.Interrupt(j.current.Controller, func() {
 		j.isolate(j.current.host)
 		j.current.Kill()
@@ -39,7 +39,7 @@ func cutOffAndKillController(j *job, s *rig.Striker) {
 	j.promoteStandby()
 }
 
-func cutOffMinority(j *job, s *rig.Striker) {
+func cutOffMinority(j *job, s *rig.FaultInjector) {
 	action := s.Interrupt(j.current.Controller, func() { j.isolate(j.minority) })
 	for _, state := range j.current.NextReport().States()[:majoritySize] {
 		require.Equal(j.t, "ok", state, "a rank that is not cut off")
@@ -51,7 +51,7 @@ func cutOffMinority(j *job, s *rig.Striker) {
 	require.Equal(j.t, "waiting", j.standby.Status().Role, "a minority causes no failover")
 }
 
-func splitJob(j *job, s *rig.Striker) {
+func splitJob(j *job, s *rig.FaultInjector) {
 	action := s.Interrupt(j.current.Controller, func() { j.isolate(j.current.host, j.minority) })
 	last := j.current.NextReport()
 	j.awaitRanks(j.standby, "connected", majoritySize)
@@ -68,13 +68,13 @@ func TestEachIDRunsOnceUnderKillsAndPartitions(t *testing.T) {
 		t.Run(fmt.Sprint("job ", i), func(t *testing.T) {
 			t.Parallel()
 			j := startJob(t)
-			striker := rig.NewStriker(t, j.runs, world)
+			injector := rig.NewFaultInjector(t, j.runs, world)
 			for range rounds {
-				for _, fault := range striker.Perm(len(faults)) {
-					faults[fault](j, striker)
+				for _, fault := range injector.Perm(len(faults)) {
+					faults[fault](j, injector)
 				}
 			}
-			striker.RequireOnce()
+			injector.RequireOnce()
 		})
 	}
 }

@@ -10,8 +10,8 @@ import (
 	"rankcall/tests/processes/rig"
 )
 
-// succession is a job's line of controllers. With two addresses, a standby waits at the one that is not in use.
-type succession struct {
+// failover is a job's line of controllers. With two addresses, a standby waits at the one that is not in use.
+type failover struct {
 	t                *testing.T
 	world            int
 	addresses        []string
@@ -20,9 +20,9 @@ type succession struct {
 
 var addressCounts = map[string]int{"restarted at the same address": 1, "with a standby": 2}
 
-// startSuccession starts one worker process for each list of flags, the first of which is its ranks.
-func startSuccession(t *testing.T, world, addresses int, workers ...[]string) *succession {
-	s := &succession{t: t, world: world}
+// startFailover starts one worker process for each list of flags, the first of which is its ranks.
+func startFailover(t *testing.T, world, addresses int, workers ...[]string) *failover {
+	s := &failover{t: t, world: world}
 	for range addresses {
 		s.addresses = append(s.addresses, rig.ReserveAddress(t))
 	}
@@ -36,7 +36,7 @@ func startSuccession(t *testing.T, world, addresses int, workers ...[]string) *s
 }
 
 // prepare starts the standby, if there is to be one.
-func (s *succession) prepare() {
+func (s *failover) prepare() {
 	for _, address := range s.addresses {
 		if address != s.current.Address {
 			s.standby = rig.Listen(s.t, s.world, "--listen", address)
@@ -45,7 +45,7 @@ func (s *succession) prepare() {
 }
 
 // advance replaces a controller that is dead.
-func (s *succession) advance() {
+func (s *failover) advance() {
 	if len(s.addresses) > 1 {
 		s.current = s.standby
 	} else {
@@ -60,18 +60,18 @@ func TestEachIDRunsOnceHoweverTheControllerIsKilled(t *testing.T) {
 		t.Run(how, func(t *testing.T) {
 			t.Parallel()
 			runs := rig.NewRunLog(t)
-			s := startSuccession(t, world, addresses,
+			s := startFailover(t, world, addresses,
 				[]string{"0-15", runs.Flag()},
 				[]string{"16-31", runs.Flag(), "--delay", rig.HandlerTime.String(), "--slow-ranks", "16-23"})
-			striker := rig.NewStriker(t, runs, world)
-			for n := 0; n < actionsEach || !striker.HasSpread(); n++ {
+			injector := rig.NewFaultInjector(t, runs, world)
+			for n := 0; n < actionsEach || !injector.HasSpread(); n++ {
 				require.Less(t, n, 5*actionsEach, "the kills do not land before, during and after the handlers")
 				s.prepare()
-				action := striker.Interrupt(s.current, s.current.Kill)
+				action := injector.Interrupt(s.current, s.current.Kill)
 				s.advance()
-				striker.Finish(s.current, action)
+				injector.Finish(s.current, action)
 			}
-			striker.RequireOnce()
+			injector.RequireOnce()
 		})
 	}
 }
@@ -90,7 +90,7 @@ func TestAThousandRanksFinishAnInterruptedAction(t *testing.T) {
 	} {
 		t.Run(c.how, func(t *testing.T) {
 			runs := rig.NewRunLog(t)
-			s := startSuccession(t, world, c.addresses, []string{"0-1023", runs.Flag(), "--delay", "100ms"})
+			s := startFailover(t, world, c.addresses, []string{"0-1023", runs.Flag(), "--delay", "100ms"})
 			s.prepare()
 			s.current.Send(line)
 			rig.Await(t, "a handler to begin", func() bool { return len(runs.Of("save-1200").Began) > 0 })

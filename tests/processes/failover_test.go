@@ -83,7 +83,7 @@ func TestARestartedWorkerShows(t *testing.T) {
 func TestAnIDMeansOneThing(t *testing.T) {
 	t.Parallel()
 	runs := rig.NewRunLog(t)
-	s := startSuccession(t, 3, 1, []string{"0-2", runs.Flag()})
+	s := startFailover(t, 3, 1, []string{"0-2", runs.Flag()})
 	const rollback = `{"op":"rollback","step":5,"id":"back"}`
 	require.True(t, s.current.Call(save).OK)
 	require.True(t, s.current.Call(rollback).OK)

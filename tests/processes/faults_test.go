@@ -54,37 +54,37 @@ func (j *job) awaitOnlyVictim() {
 	})
 }
 
-// A moment starts an action, and strikes at some point of the victim's message.
-type moment func(j *job, strike func())
+// faultTiming starts an action, and injects the fault at some point of the victim's message.
+type faultTiming func(j *job, inject func())
 
-func beforeTheSend(j *job, strike func()) {
-	strike()
+func beforeTheSend(j *job, inject func()) {
+	inject()
 	j.Send(checkpoint)
 }
 
-func duringTheSend(j *job, strike func()) {
+func duringTheSend(j *job, inject func()) {
 	link := j.proxy.link.Load()
 	link.clogged.Store(true)
 	j.Send(fmt.Sprintf(`{"name":"load","messages":[{"ranks":[0]},{"ranks":[1],"payload":"%s"},{"ranks":[2]}]}`,
 		strings.Repeat("x", longPayload)))
 	rig.Await(j.t, "the link to clog", link.stuck.Load)
 	j.awaitOnlyVictim()
-	strike()
+	inject()
 }
 
 // afterTheSend needs a victim that is slow or muted.
-func afterTheSend(j *job, strike func()) {
+func afterTheSend(j *job, inject func()) {
 	j.Send(checkpoint)
 	j.victim.AwaitLog("running an action")
 	j.awaitOnlyVictim()
-	strike()
+	inject()
 }
 
 func TestOnlyTheVictimIsLost(t *testing.T) {
 	t.Parallel()
 	faults := map[string]struct {
 		flags  []string
-		strike func(*job)
+		inject func(*job)
 		cause  string
 	}{
 		"killed":  {nil, func(j *job) { j.victim.Kill() }, "closed|reset|broken pipe"},
@@ -92,11 +92,11 @@ func TestOnlyTheVictimIsLost(t *testing.T) {
 		"reset":   {nil, func(j *job) { j.proxy.resetForGood() }, "reset|broken pipe"},
 	}
 	for what, fault := range faults {
-		for when, at := range map[string]moment{"before": beforeTheSend, "during": duringTheSend, "after": afterTheSend} {
+		for when, at := range map[string]faultTiming{"before": beforeTheSend, "during": duringTheSend, "after": afterTheSend} {
 			t.Run(what+" "+when+" the send", func(t *testing.T) {
 				t.Parallel()
 				j := startJob(t, fault.flags, "--delay", rig.Forever)
-				at(j, func() { fault.strike(j) })
+				at(j, func() { fault.inject(j) })
 
 				report := j.NextReport()
 				assert.Equal(t, victimLost, report.States())
@@ -110,12 +110,12 @@ func TestOnlyTheVictimIsLost(t *testing.T) {
 
 func TestAResetWithinTheGraceIsHarmless(t *testing.T) {
 	t.Parallel()
-	unanswered := func(j *job, strike func()) {
+	unanswered := func(j *job, inject func()) {
 		j.proxy.link.Load().muted.Store(true)
-		afterTheSend(j, strike)
+		afterTheSend(j, inject)
 	}
 	for when, c := range map[string]struct {
-		at    moment
+		at    faultTiming
 		delay string
 		echo  int
 	}{

@@ -57,7 +57,7 @@ func psJob(t *testing.T, dirs ...string) (client *ps.Client, servers []*rig.Proc
 }
 
 func psContext(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), rig.Timeout)
 	t.Cleanup(cancel)
 	return ctx
 }

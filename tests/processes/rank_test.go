@@ -158,7 +158,7 @@ func (p *rankProcess) tell(words ...any) {
 
 func (p *rankProcess) answer() string {
 	p.t.Helper()
-	require.NoError(p.t, p.output.SetReadDeadline(time.Now().Add(rig.Patience)))
+	require.NoError(p.t, p.output.SetReadDeadline(time.Now().Add(rig.Timeout)))
 	require.True(p.t, p.answers.Scan(), "no answer: %v", p.answers.Err())
 	return p.answers.Text()
 }

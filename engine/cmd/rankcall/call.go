@@ -33,8 +33,8 @@ type message struct {
 	OpRanks       []int32         `json:"op_ranks"`
 	Payload       *string         `json:"payload"`
 	PayloadBase64 *string         `json:"payload_base64"`
-	// Renamer hides Request.Rank, in which a "rank":0 that was meant as "ranks" would go unnoticed.
-	Renamer *int32 `json:"rank"`
+	// RenameRank hides Request.Rank, in which a "rank":0 that was meant as "ranks" would go unnoticed.
+	RenameRank *int32 `json:"rank"`
 	mindio.Request
 }
 
@@ -115,7 +115,7 @@ func parseMessage(text []byte, op *action.Op, targets rankSet) (control.Group, e
 }
 
 func (m *message) group(op *action.Op, targets rankSet) (group control.Group, err error) {
-	if m.Renamer != nil && (op == nil || *op != action.OpRename) {
+	if m.RenameRank != nil && (op == nil || *op != action.OpRename) {
 		return group, errors.New(`only the op rename has a "rank"; the ranks to call go in "ranks"`)
 	}
 	if group.Ranks, err = parseTargets(m.Targets, targets); err != nil {
@@ -176,8 +176,8 @@ func (m *message) request(op action.Op, world int) (*mindio.Request, error) {
 	}
 	request := m.Request
 	request.Op, request.Ranks = op, m.OpRanks
-	if m.Renamer != nil {
-		request.Rank = *m.Renamer
+	if m.RenameRank != nil {
+		request.Rank = *m.RenameRank
 	}
 	// The controller would refuse it too, but in terms of Go's fields.
 	_, err := request.Encode(0, world)

@@ -165,11 +165,11 @@ func serveLines(ctx context.Context, controller *control.Controller, world int, 
 			if line.err != nil && line.err != errLongLine {
 				return fmt.Errorf("cannot read standard input: %w", line.err)
 			}
-			output, verdict := runLine(ctx, controller, world, line)
+			output, callErr := runLine(ctx, controller, world, line)
 			if err := writeJSONLine(std.out, output); err != nil {
 				return fmt.Errorf("cannot write to standard output: %w", err)
 			}
-			if errors.Is(verdict, control.ErrSuperseded) {
+			if errors.Is(callErr, control.ErrSuperseded) {
 				return control.ErrSuperseded
 			}
 		}

@@ -110,8 +110,8 @@ func (d *drill) chosenRanks(flag string, own map[int32]bool, allByDefault bool) 
 	return chosen.taken, nil
 }
 
-// equip gives a rank's worker its handlers.
-func (d *drill) equip(worker *control.Worker, rank int32, log *zap.Logger) error {
+// installHandlers gives a rank's worker its handlers.
+func (d *drill) installHandlers(worker *control.Worker, rank int32, log *zap.Logger) error {
 	handler := func(ctx context.Context, request control.Request) ([]byte, error) {
 		d.runs.Add(1)
 		log.Info("running an action", zap.Int32("rank", rank), zap.String("name", request.Name))
@@ -127,7 +127,7 @@ func (d *drill) equip(worker *control.Worker, rank int32, log *zap.Logger) error
 		_ = worker.SetProgress(d.firstStep(), trainPhase) // Both are valid.
 	}
 	if d.runLog != nil {
-		handler = d.runLog.around(handler, rank)
+		handler = d.runLog.wrap(handler, rank)
 	}
 	if d.names == nil {
 		worker.HandleOthers(handler)

@@ -63,7 +63,7 @@ func TestUsageErrorsExitWith2(t *testing.T) {
 
 		"status --connect https://127.0.0.1:0": "is not an address",
 	} {
-		ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), rig.Timeout)
 		code, stdout, stderr := runCommand(ctx, line)
 		cancel()
 		assert.Equal(t, 2, code, line)

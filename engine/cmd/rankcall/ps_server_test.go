@@ -53,7 +53,7 @@ func TestPSServerRefusesBadFlags(t *testing.T) {
 		server + "--config " + psConfigFile(t, ""):                                                "tables.txt: there are 0 tables",
 		server + "--config " + psConfigFile(t, strings.Replace(psConfig, "fea_dim", "feadim", 1)): "(line 2:81): unknown field: feadim",
 	} {
-		ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), rig.Timeout)
 		code, stdout, stderr := runCommand(ctx, line)
 		cancel()
 		assert.Equal(t, 2, code, line)
@@ -73,7 +73,7 @@ func TestPSServerRunsUntilItIsStopped(t *testing.T) {
 	client, err := ps.NewClient(ps.ClientConfig{Tables: tables, Servers: []string{address}})
 	require.NoError(t, err)
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), rig.Timeout)
 	defer cancel()
 	require.NoError(t, client.Save(ctx, 0, "s", ps.Checkpoint).Wait())
 	assert.FileExists(t, data+"/s/000/part-000.gz")

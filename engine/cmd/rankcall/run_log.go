@@ -27,8 +27,8 @@ func openRunLog(path string) (*runLog, error) {
 	return &runLog{file}, nil
 }
 
-// around fails a run that it cannot record.
-func (l *runLog) around(handler control.Handler, rank int32) control.Handler {
+// wrap fails a run that it cannot record.
+func (l *runLog) wrap(handler control.Handler, rank int32) control.Handler {
 	return func(ctx context.Context, request control.Request) ([]byte, error) {
 		if err := l.record("began", rank, request); err != nil {
 			return nil, err

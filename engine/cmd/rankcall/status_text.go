@@ -41,16 +41,18 @@ func (s *status) text() string {
 		if r.state == control.Absent {
 			return fmt.Sprintf("%v\t-\t-\t-\t%s\tnever joined", r.state, action.FoldRanks(r.ranks))
 		}
-		return fmt.Sprintf("%v\t%s\t%s\t%s", r.state, r.place(), action.FoldRanks(r.ranks), cell(r.cause))
+		return fmt.Sprintf("%v\t%s\t%s\t%s", r.state, r.locationCells(), action.FoldRanks(r.ranks), cell(r.cause))
 	})
 	writeTable(&text, "STATE\tHOST\tSTEP\tPHASE\tSTILL FOR\tLAST HEARD\tRANKS", connected, func(r *row) string {
 		return fmt.Sprintf("%v\t%s\t%v\t%v ago\t%s",
-			r.state, r.place(), span(float64(r.stillMS)), span(float64(r.silentMS)), action.FoldRanks(r.ranks))
+			r.state, r.locationCells(), roundDuration(float64(r.stillMS)), roundDuration(float64(r.silentMS)), action.FoldRanks(r.ranks))
 	})
 	return text.String()
 }
 
-func (r *row) place() string { return fmt.Sprintf("%s\t%d\t%s", cell(r.host), r.step, cell(r.phase)) }
+func (r *row) locationCells() string {
+	return fmt.Sprintf("%s\t%d\t%s", cell(r.host), r.step, cell(r.phase))
+}
 
 func (s *status) writeCounts(w io.Writer) {
 	inState := map[control.Presence]int{}
@@ -78,9 +80,9 @@ func (s *status) writeAction(w io.Writer) {
 	}
 	running := a.Result == action.ResultRunning.String()
 	if running {
-		fmt.Fprintf(w, "Action %s has run for %v of %v\n", cell(a.Name), span(a.ElapsedMS), span(a.LimitMS))
+		fmt.Fprintf(w, "Action %s has run for %v of %v\n", cell(a.Name), roundDuration(a.ElapsedMS), roundDuration(a.LimitMS))
 	} else {
-		fmt.Fprintf(w, "No action is running. The last, %s, ended after %v: %s\n", cell(a.Name), span(a.ElapsedMS), cell(a.Result))
+		fmt.Fprintf(w, "No action is running. The last, %s, ended after %v: %s\n", cell(a.Name), roundDuration(a.ElapsedMS), cell(a.Result))
 	}
 	for state := action.StatePending; state <= action.StateNotSent; state++ {
 		switch ranks := inState[state.String()]; {
@@ -141,8 +143,8 @@ func cell(text string) string {
 	return cmp.Or(string(escaped), "-")
 }
 
-// span is only as fine as an operator needs.
-func span(ms float64) time.Duration {
+// roundDuration is only as fine as an operator needs.
+func roundDuration(ms float64) time.Duration {
 	d := time.Duration(ms * float64(time.Millisecond))
 	switch {
 	case d >= time.Minute:

@@ -25,8 +25,8 @@ is refused for good, or on SIGINT or SIGTERM.
 
 // With TLS, ranks take turns to join: thousands of handshakes at once would starve the heartbeats of those that have.
 const (
-	maxHandshakes = 256
-	joinTurn      = 2 * time.Second
+	maxHandshakes   = 256
+	joinSlotTimeout = 2 * time.Second
 )
 
 type workerOptions struct {
@@ -41,7 +41,7 @@ func runWorker(ctx context.Context, args []string, std streams) error {
 		return err
 	}
 	err = runRanks(ctx, options, newLogger(std.err))
-	if _, asked := errors.AsType[interruption](err); asked {
+	if _, interrupted := errors.AsType[interruption](err); interrupted {
 		return nil // A signal is the usual way to end a worker.
 	}
 	return err
@@ -60,14 +60,14 @@ func runRanks(ctx context.Context, options workerOptions, log *zap.Logger) error
 	log.Info("standing in", zap.String("ranks", action.FoldRanks(options.ranks)), zap.String("at", options.config.Connect))
 
 	ctx, stop := context.WithCancelCause(ctx)
-	var ranks, chores sync.WaitGroup
-	chores.Go(func() { summary.flushUntil(ctx) })
-	chores.Go(func() { options.drill.advanceSteps(ctx, workers) })
-	joining := make(chan struct{}, options.joiningAtOnce())
+	var ranks, background sync.WaitGroup
+	background.Go(func() { summary.flushUntil(ctx) })
+	background.Go(func() { options.drill.advanceSteps(ctx, workers) })
+	joining := make(chan struct{}, options.maxConcurrentJoins())
 	for _, rank := range options.ranks {
 		joining <- struct{}{}
 		ranks.Go(func() {
-			if err := standIn(ctx, workers[rank], func() { <-joining }); err != nil {
+			if err := runRank(ctx, workers[rank], func() { <-joining }); err != nil {
 				stop(errs.Wrap(err, "rank %d", rank))
 			}
 		})
@@ -75,28 +75,28 @@ func runRanks(ctx context.Context, options workerOptions, log *zap.Logger) error
 	ranks.Wait()
 	err = context.Cause(ctx)
 	stop(nil)
-	chores.Wait()
+	background.Wait()
 	summary.flush()
 	log.Info("stopped", zap.Int64("handlers_run", options.drill.runs.Load()))
 	return err
 }
 
-func (o *workerOptions) joiningAtOnce() int {
+func (o *workerOptions) maxConcurrentJoins() int {
 	if o.config.TLS != nil {
 		return maxHandshakes
 	}
 	return len(o.ranks)
 }
 
-// standIn runs a worker until ctx ends or the worker does. Its error is a refusal.
-func standIn(ctx context.Context, worker *control.Worker, endTurn func()) error {
+// runRank runs a worker until ctx ends or the worker does. Its error is a refusal.
+func runRank(ctx context.Context, worker *control.Worker, releaseSlot func()) error {
 	defer worker.Close()
 	if ctx.Err() == nil && worker.Start() == nil {
-		turn, cancel := context.WithTimeout(ctx, joinTurn)
-		_ = worker.WaitJoined(turn) // It goes on trying.
+		joinCtx, cancel := context.WithTimeout(ctx, joinSlotTimeout)
+		_ = worker.WaitJoined(joinCtx) // It goes on trying.
 		cancel()
 	}
-	endTurn()
+	releaseSlot()
 	select {
 	case <-ctx.Done():
 	case <-worker.Done():
@@ -149,7 +149,7 @@ func (o *workerOptions) newWorkers(ctx context.Context) (map[int32]*control.Work
 		} else if err != nil {
 			return nil, err
 		}
-		if err := o.drill.equip(worker, rank, config.Logger); err != nil {
+		if err := o.drill.installHandlers(worker, rank, config.Logger); err != nil {
 			return nil, err
 		}
 		workers[rank] = worker

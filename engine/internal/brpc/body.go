@@ -101,10 +101,10 @@ func recycle(memory []byte) {
 
 // receive reads size bytes. New memory is taken as they come, since the size is only the peer's word.
 func receive(r io.Reader, size int) ([]byte, error) {
-	const trusted, growth = 2 << 20, 8
+	const initialSize, growth = 2 << 20, 8
 	memory := reuse(size)
 	if memory == nil {
-		memory = allocate(min(size, trusted))
+		memory = allocate(min(size, initialSize))
 	}
 	for filled := 0; ; {
 		if _, err := io.ReadFull(r, memory[filled:]); err != nil || len(memory) == size {

@@ -30,23 +30,23 @@ type Caller struct {
 	ours     bool
 	// orphaned is the server's sum of what is owed to callers without a connection.
 	orphaned *atomic.Int64
-	// turn is held from a request's admission until its handler returns, which keeps the order across connections.
-	turn sync.Mutex
+	// handlerMu is held from a request's admission until its handler returns, which keeps the order across connections.
+	handlerMu sync.Mutex
 
 	mu         sync.Mutex
 	link       *link // Nil between connections.
 	connection uint64
 	highestID  int64
-	// inherited is the highest id that went to an earlier server at this address.
-	inherited int64
-	// remembered are the calls that may come again, and must not run again.
-	remembered map[int64]*Request
-	unread     []*Request // Those of them whose replies have been sent on link, in order.
-	keptBytes  int        // Of their replies.
-	owed       int        // Requests without an answer.
-	owedBytes  int
-	admitted   bool // A request has been.
-	onLeave    func()
+	// previousServerID is the highest id that went to an earlier server at this address.
+	previousServerID int64
+	// recent are the calls that may come again, and must not run again.
+	recent       map[int64]*Request
+	unread       []*Request // Those of them whose replies have been sent on link, in order.
+	keptBytes    int        // Of their replies.
+	pendingCalls int        // Requests without an answer.
+	pendingBytes int
+	admitted     bool // A request has been.
+	onLeave      func()
 }
 
 // Ours is whether the client is one of our own, which keeps a connection while it has a call.
@@ -76,14 +76,14 @@ func (c *Caller) greet(greeting *pb.Greeting, l *link) {
 	if c.link != nil {
 		c.link.close()
 	} else {
-		c.orphaned.Add(-c.debt())
+		c.orphaned.Add(-c.pendingCost())
 	}
 	c.link, c.connection, c.unread = l, greeting.GetConnection(), nil
 	wanted := make(map[int64]bool, len(greeting.Unanswered))
 	for _, id := range greeting.Unanswered {
 		wanted[id] = true
 	}
-	for id, r := range c.remembered {
+	for id, r := range c.recent {
 		if !wanted[id] {
 			c.forget(r)
 		}
@@ -91,7 +91,7 @@ func (c *Caller) greet(greeting *pb.Greeting, l *link) {
 }
 
 // admit gives a request that is to be answered, or nil if the frame repeats one. crowded says why it must not run.
-func (c *Caller) admit(l *link, f *frame) (r *Request, crowded, err error) {
+func (c *Caller) admit(l *link, f *frame) (r *Request, overload, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.link != l {
@@ -106,19 +106,19 @@ func (c *Caller) admit(l *link, f *frame) (r *Request, crowded, err error) {
 			f.body.Release()
 			return nil, nil, c.repeat(r)
 		}
-		c.highestID, c.remembered[r.id] = r.id, r
+		c.highestID, c.recent[r.id] = r.id, r
 	}
 	// Our client stays below this, unless it abandons calls that are still owed.
-	if c.owed >= 2*transport.MaxCalls || c.owedBytes+r.size > 2*c.settings.QueueSize {
-		crowded = fmt.Errorf("%d calls of %d bytes from this caller await their replies", c.owed, c.owedBytes)
+	if c.pendingCalls >= 2*transport.MaxCalls || c.pendingBytes+r.size > 2*c.settings.QueueSize {
+		overload = fmt.Errorf("%d calls of %d bytes from this caller await their replies", c.pendingCalls, c.pendingBytes)
 	}
 	// Or else callers that come and go could leave any amount.
 	if orphaned := c.orphaned.Load(); !c.admitted && orphaned > int64(2*c.settings.QueueSize) {
-		crowded = fmt.Errorf("calls of %d bytes from callers that have gone await their replies", orphaned)
+		overload = fmt.Errorf("calls of %d bytes from callers that have gone await their replies", orphaned)
 	}
-	c.admitted = c.admitted || crowded == nil
-	c.owed, c.owedBytes = c.owed+1, c.owedBytes+r.size
-	return r, crowded, nil
+	c.admitted = c.admitted || overload == nil
+	c.pendingCalls, c.pendingBytes = c.pendingCalls+1, c.pendingBytes+r.size
+	return r, overload, nil
 }
 
 // checkRoom refuses a large reply for a caller that asks faster than it reads.
@@ -134,15 +134,15 @@ func (c *Caller) checkRoom(size int) error {
 	return nil
 }
 
-func (c *Caller) debt() int64 { return int64(c.owedBytes + c.owed*callOverhead) }
+func (c *Caller) pendingCost() int64 { return int64(c.pendingBytes + c.pendingCalls*callOverhead) }
 
 // repeat has the first copy of a call answered on the connection of the second.
 func (c *Caller) repeat(second *Request) error {
-	first := c.remembered[second.id]
+	first := c.recent[second.id]
 	switch {
 	case first == nil:
 		code, cause := transport.ErrInternal, errForgotten
-		if second.id <= c.inherited {
+		if second.id <= c.previousServerID {
 			code, cause = transport.ErrBroken, errRestarted
 		}
 		second.reply.response.ErrorCode, second.reply.response.ErrorText = new(int32(code)), new(cause.Error())
@@ -165,7 +165,7 @@ func (c *Caller) answer(r *Request, code transport.Code, text string, compressio
 	if r.answered {
 		return
 	}
-	r.answered, c.owed, c.owedBytes = true, c.owed-1, c.owedBytes-r.size
+	r.answered, c.pendingCalls, c.pendingBytes = true, c.pendingCalls-1, c.pendingBytes-r.size
 	if c.link == nil {
 		c.orphaned.Add(-int64(r.size + callOverhead))
 	}
@@ -174,7 +174,7 @@ func (c *Caller) answer(r *Request, code transport.Code, text string, compressio
 		r.reply.response.ErrorText = &text
 	}
 	r.sendReply()
-	if c.remembered[r.id] != r {
+	if c.recent[r.id] != r {
 		body.Release()
 		return
 	}
@@ -198,10 +198,10 @@ func (c *Caller) forgetOldest() {
 
 // forget is false if it had been.
 func (c *Caller) forget(r *Request) bool {
-	if c.remembered[r.id] != r {
+	if c.recent[r.id] != r {
 		return false
 	}
-	delete(c.remembered, r.id)
+	delete(c.recent, r.id)
 	if r.answered {
 		c.keptBytes -= r.reply.body.size() + callOverhead
 		r.reply.body.Release()
@@ -215,7 +215,7 @@ func (c *Caller) leave(l *link) bool {
 	current, left := c.link == l, c.onLeave
 	if current {
 		c.link, c.unread = nil, nil
-		c.orphaned.Add(c.debt())
+		c.orphaned.Add(c.pendingCost())
 	}
 	c.mu.Unlock()
 	if current && left != nil {
@@ -228,7 +228,7 @@ func (c *Caller) leave(l *link) bool {
 func (c *Caller) forgetReplies() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, r := range c.remembered {
+	for _, r := range c.recent {
 		if r.answered && c.link == nil {
 			c.forget(r)
 		}

@@ -11,22 +11,22 @@ import (
 )
 
 const (
-	// replyKeeping is how long replies wait for a caller to come back. It gives up sooner, unless it is stopped.
-	replyKeeping = 4 * hostPatience
-	maxAbsent    = 2 * transport.MaxPeers
+	// replyRetention is how long replies wait for a caller to come back. It gives up sooner, unless it is stopped.
+	replyRetention = 4 * hostTimeout
+	maxAbsent      = 2 * transport.MaxPeers
 )
 
 // callers finds our own clients again when they come back on a new connection.
 type callers struct {
 	orphaned atomic.Int64
 
-	mu     sync.Mutex
-	known  map[uint64]*acquaintance
-	places map[*Caller]*acquaintance
-	absent list.List // Of *acquaintance, longest first.
+	mu         sync.Mutex
+	byIdentity map[uint64]*callerEntry
+	byCaller   map[*Caller]*callerEntry
+	absent     list.List // Of *acquaintance, longest first.
 }
 
-type acquaintance struct {
+type callerEntry struct {
 	*Caller
 	identity uint64
 	// Both are nil while it has a connection.
@@ -43,17 +43,17 @@ func (all *callers) join(greeting *pb.Greeting, l *link, settings *Settings) *Ca
 	}
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if all.known == nil {
-		all.known, all.places = map[uint64]*acquaintance{}, map[*Caller]*acquaintance{}
+	if all.byIdentity == nil {
+		all.byIdentity, all.byCaller = map[uint64]*callerEntry{}, map[*Caller]*callerEntry{}
 	}
-	a := all.known[greeting.GetCaller()]
+	a := all.byIdentity[greeting.GetCaller()]
 	if a == nil {
-		fresh.remembered, fresh.highestID, fresh.inherited = map[int64]*Request{}, greeting.GetLastSent(), greeting.GetLastSent()
-		a = &acquaintance{Caller: fresh, identity: greeting.GetCaller()}
-		all.known[a.identity], all.places[fresh] = a, a
+		fresh.recent, fresh.highestID, fresh.previousServerID = map[int64]*Request{}, greeting.GetLastSent(), greeting.GetLastSent()
+		a = &callerEntry{Caller: fresh, identity: greeting.GetCaller()}
+		all.byIdentity[a.identity], all.byCaller[fresh] = a, a
 	}
 	a.greet(greeting, l)
-	all.review(a)
+	all.updateAbsence(a)
 	return a.Caller
 }
 
@@ -64,27 +64,27 @@ func (all *callers) leave(c *Caller, l *link) {
 	}
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if a := all.places[c]; a != nil {
-		all.review(a)
+	if a := all.byCaller[c]; a != nil {
+		all.updateAbsence(a)
 	}
 }
 
-// review lists a caller as absent, or no longer.
-func (all *callers) review(a *acquaintance) {
+// updateAbsence lists a caller as absent, or no longer.
+func (all *callers) updateAbsence(a *callerEntry) {
 	all.unlist(a)
 	if a.Connected() {
 		return
 	}
-	a.absence, a.timer = all.absent.PushBack(a), time.AfterFunc(replyKeeping, a.forgetReplies)
+	a.absence, a.timer = all.absent.PushBack(a), time.AfterFunc(replyRetention, a.forgetReplies)
 	if all.absent.Len() > maxAbsent {
-		oldest := all.absent.Front().Value.(*acquaintance)
+		oldest := all.absent.Front().Value.(*callerEntry)
 		all.unlist(oldest)
-		delete(all.known, oldest.identity)
-		delete(all.places, oldest.Caller)
+		delete(all.byIdentity, oldest.identity)
+		delete(all.byCaller, oldest.Caller)
 	}
 }
 
-func (all *callers) unlist(a *acquaintance) {
+func (all *callers) unlist(a *callerEntry) {
 	if a.absence != nil {
 		all.absent.Remove(a.absence)
 		a.timer.Stop()
@@ -95,8 +95,8 @@ func (all *callers) unlist(a *acquaintance) {
 func (all *callers) close() {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	for _, a := range all.known {
+	for _, a := range all.byIdentity {
 		all.unlist(a)
 	}
-	all.known, all.places = nil, nil
+	all.byIdentity, all.byCaller = nil, nil
 }

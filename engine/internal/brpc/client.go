@@ -19,11 +19,11 @@ import (
 // Client calls one server over one connection, which it makes when there is need. It is safe for concurrent use.
 type Client struct {
 	Peer
-	settings *Settings
-	identity uint64
-	open     context.Context
-	shut     context.CancelFunc
-	running  sync.WaitGroup
+	settings    *Settings
+	identity    uint64
+	lifetime    context.Context
+	endLifetime context.CancelFunc
+	running     sync.WaitGroup
 
 	mu monitor.Monitor // Announces deaths.
 	// calls are unanswered. They are sent on each link in the order of their ids.
@@ -34,25 +34,25 @@ type Client struct {
 	lastSent  int64
 	ours      bool // A server has said so.
 	watchers  int
-	// keeping is whether a goroutine keeps a link up. One does while there is a call or a watcher.
-	keeping     bool
-	link        *link
-	links       uint64  // How many there have been.
-	unsent      []int64 // On this link, because of leader.
-	leader      *Call   // On this link, a call that Leads until the server turns out to be ours.
-	welcomed    bool    // On this link.
-	greeted     bool    // On this link.
-	repliesRead uint64  // On this link.
-	idleTimer   *time.Timer
-	met         bool  // The peer is known to have started.
-	dialError   error // The last, while there is no link.
-	deaths      int
-	death       error // The last.
+	// linkLoopRunning is whether a goroutine keeps a link up. One does while there is a call or a watcher.
+	linkLoopRunning bool
+	link            *link
+	links           uint64  // How many there have been.
+	unsent          []int64 // On this link, because of leader.
+	blocker         *Call   // On this link, a call that Leads until the server turns out to be ours.
+	welcomed        bool    // On this link.
+	greeted         bool    // On this link.
+	repliesRead     uint64  // On this link.
+	idleTimer       *time.Timer
+	peerStarted     bool  // The peer is known to have started.
+	dialError       error // The last, while there is no link.
+	deaths          int
+	death           error // The last.
 }
 
 func NewClient(peer Peer, settings *Settings) *Client {
 	c := &Client{Peer: peer, settings: settings, identity: rand.Uint64(), calls: map[int64]*Call{}}
-	c.open, c.shut = context.WithCancel(context.Background())
+	c.lifetime, c.endLifetime = context.WithCancel(context.Background())
 	return c
 }
 
@@ -66,7 +66,7 @@ func (c *Client) Start(ctx context.Context, call *Call) error {
 	packed, kind := compress(call.Body, c.settings.Compression)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := c.admits(ctx, call.size, call.Urgent); err != nil {
+	if err := c.checkAdmission(ctx, call.size, call.Urgent); err != nil {
 		return err
 	}
 	call.compression = kind
@@ -76,14 +76,14 @@ func (c *Client) Start(ctx context.Context, call *Call) error {
 	c.lastID++
 	call.id = c.lastID
 	c.calls[call.id], c.callBytes = call, c.callBytes+call.size
-	c.limit(ctx, call)
+	c.armDeadline(ctx, call)
 	if c.link != nil {
 		c.unsent = append(c.unsent, call.id)
 		c.sendUnsent()
 	} else {
 		call.began = time.Now()
 	}
-	c.keepLink()
+	c.startLinkLoop()
 	return nil
 }
 
@@ -91,13 +91,13 @@ func (c *Client) Start(ctx context.Context, call *Call) error {
 func (c *Client) CheckRoom(ctx context.Context, body *Body, urgent bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return cmp.Or(c.settings.CheckSize(body.size()), c.admits(ctx, body.size(), urgent))
+	return cmp.Or(c.settings.CheckSize(body.size()), c.checkAdmission(ctx, body.size(), urgent))
 }
 
-// admits is called with the lock.
-func (c *Client) admits(ctx context.Context, size int, urgent bool) error {
+// checkAdmission is called with the lock.
+func (c *Client) checkAdmission(ctx context.Context, size int, urgent bool) error {
 	switch {
-	case c.open.Err() != nil:
+	case c.lifetime.Err() != nil:
 		return action.ErrClosed
 	case ctx.Err() != nil:
 		return c.interrupted(codeOf(ctx), context.Cause(ctx))
@@ -134,7 +134,7 @@ func (c *Client) Do(ctx context.Context, call *Call) (reply *Body, err error) {
 	return reply, err
 }
 
-func (c *Client) limit(ctx context.Context, call *Call) {
+func (c *Client) armDeadline(ctx context.Context, call *Call) {
 	timeout := call.Timeout
 	if timeout == 0 {
 		timeout = c.settings.CallTimeout
@@ -145,7 +145,7 @@ func (c *Client) limit(ctx context.Context, call *Call) {
 		})
 	}
 	if ctx.Done() != nil {
-		call.unhook = context.AfterFunc(ctx, func() { c.abandon(call, codeOf(ctx), context.Cause(ctx)) })
+		call.stopContextWatch = context.AfterFunc(ctx, func() { c.abandon(call, codeOf(ctx), context.Cause(ctx)) })
 	}
 }
 
@@ -174,8 +174,8 @@ func (c *Client) take(id int64) *Call {
 	if call != nil {
 		delete(c.calls, id)
 		c.callBytes -= call.size
-		if call == c.leader {
-			c.leader = nil
+		if call == c.blocker {
+			c.blocker = nil
 			c.sendUnsent()
 		}
 		c.noteIdle()
@@ -198,7 +198,7 @@ func (c *Client) unanswered() []int64 { return slices.Sorted(maps.Keys(c.calls))
 // sendUnsent is called with the lock.
 func (c *Client) sendUnsent() {
 	sent := 0
-	for ; sent < len(c.unsent) && c.leader == nil && c.link != nil; sent++ {
+	for ; sent < len(c.unsent) && c.blocker == nil && c.link != nil; sent++ {
 		if call := c.calls[c.unsent[sent]]; call != nil {
 			c.send(call)
 		}
@@ -221,10 +221,10 @@ func (c *Client) send(call *Call) {
 	if call.Repeatable {
 		meta.Repeatable = &call.Repeatable
 	}
-	if call.Leads && !c.welcomed {
-		c.leader = call
+	if call.Ordered && !c.welcomed {
+		c.blocker = call
 	}
-	if c.leader == call || !c.greeted && !c.ours {
+	if c.blocker == call || !c.greeted && !c.ours {
 		meta.Welcome = new(true)
 	}
 	if !c.greeted {
@@ -242,7 +242,7 @@ func (c *Client) deliver(f *frame) {
 	c.mu.Lock()
 	c.repliesRead++
 	if f.meta.GetWelcome() {
-		c.ours, c.welcomed, c.leader = true, true, nil
+		c.ours, c.welcomed, c.blocker = true, true, nil
 		c.sendUnsent()
 	}
 	call := c.take(f.meta.GetCorrelationId())
@@ -262,7 +262,7 @@ func (c *Client) deliver(f *frame) {
 // Close fails the unanswered calls, and waits for no peer.
 func (c *Client) Close() {
 	c.mu.Change(func() {
-		c.shut()
+		c.endLifetime()
 		if c.link != nil {
 			c.link.close()
 		}

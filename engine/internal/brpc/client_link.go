@@ -21,12 +21,12 @@ import (
 
 const (
 	// A peer that has been met is dead once its host has refused connections for refusalGrace, or has been silent
-	// for hostPatience.
+	// for hostTimeout.
 	refusalGrace = 250 * time.Millisecond
-	hostPatience = 30 * time.Second
+	hostTimeout  = 30 * time.Second
 )
 
-var errUnwanted = errors.New("nothing needs the connection")
+var errLinkNotNeeded = errors.New("nothing needs the connection")
 
 func newBackOff() *backoff.ExponentialBackOff {
 	return &backoff.ExponentialBackOff{
@@ -34,11 +34,11 @@ func newBackOff() *backoff.ExponentialBackOff {
 	}
 }
 
-// Met tells the client that the peer has started, so that a refusal means its death.
-func (c *Client) Met() {
+// MarkStarted tells the client that the peer has started, so that a refusal means its death.
+func (c *Client) MarkStarted() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.met = true
+	c.peerStarted = true
 }
 
 // Connected is whether there is a connection now.
@@ -52,13 +52,13 @@ func (c *Client) Connected() bool {
 func (c *Client) Watch(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.open.Err() != nil {
+	if c.lifetime.Err() != nil {
 		return nil
 	}
 	c.watchers++
-	c.keepLink()
+	c.startLinkLoop()
 	deaths := c.deaths
-	c.mu.Await(ctx, func() bool { return c.deaths != deaths || c.open.Err() != nil })
+	c.mu.Await(ctx, func() bool { return c.deaths != deaths || c.lifetime.Err() != nil })
 	c.watchers--
 	c.noteIdle()
 	if c.deaths == deaths {
@@ -67,37 +67,37 @@ func (c *Client) Watch(ctx context.Context) error {
 	return c.death
 }
 
-func (c *Client) wanted() bool { return len(c.calls)+c.watchers > 0 }
+func (c *Client) needsLink() bool { return len(c.calls)+c.watchers > 0 }
 
-// keepLink is called with the lock.
-func (c *Client) keepLink() {
-	if !c.keeping {
-		c.keeping = true
-		c.running.Go(c.keep)
+// startLinkLoop is called with the lock.
+func (c *Client) startLinkLoop() {
+	if !c.linkLoopRunning {
+		c.linkLoopRunning = true
+		c.running.Go(c.linkLoop)
 	}
 }
 
 // noteIdle is called with the lock.
 func (c *Client) noteIdle() {
-	if c.idleTimer != nil && !c.wanted() {
+	if c.idleTimer != nil && !c.needsLink() {
 		c.idleTimer.Reset(c.settings.IdleTimeout)
 	}
 }
 
-func (c *Client) keep() {
+func (c *Client) linkLoop() {
 	for pauses := newBackOff(); ; {
 		began := time.Now()
 		l, err := c.dial()
 		if err == nil {
-			err = c.use(l)
+			err = c.serveLink(l)
 		}
-		if !c.goOnAfter(err, l != nil) {
+		if !c.handleLinkEnd(err, l != nil) {
 			return
 		}
 		if l != nil && c.repliesRead > 1 || time.Since(began) > time.Second {
 			pauses.Reset()
 		}
-		monitor.Sleep(c.open, pauses.NextBackOff()) // A peer that hangs up at once must not be called in a tight loop.
+		monitor.Sleep(c.lifetime, pauses.NextBackOff()) // A peer that hangs up at once must not be called in a tight loop.
 	}
 }
 
@@ -107,7 +107,7 @@ func (c *Client) waitingSince() time.Time {
 	defer c.mu.Unlock()
 	since := time.Now()
 	for _, call := range c.calls {
-		if !c.met && call.began.Before(since) {
+		if !c.peerStarted && call.began.Before(since) {
 			since = call.began
 		}
 	}
@@ -116,27 +116,27 @@ func (c *Client) waitingSince() time.Time {
 
 func (c *Client) dial() (*link, error) {
 	began := time.Now()
-	ctx, cancel := context.WithDeadline(c.open, c.waitingSince().Add(c.settings.ConnectTimeout))
+	ctx, cancel := context.WithDeadline(c.lifetime, c.waitingSince().Add(c.settings.ConnectTimeout))
 	defer cancel()
 	var refusedSince time.Time
 	tcp, err := backoff.Retry(ctx, func() (*endpoint.Conn, error) {
-		tcp, err := endpoint.Dial(ctx, c.Address, c.settings.security.MayExpose, hostPatience)
+		tcp, err := endpoint.Dial(ctx, c.Address, c.settings.security.MayExpose, hostTimeout)
 		if err == nil || ctx.Err() != nil {
 			return tcp, err
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.dialError = err
-		if !c.met || !errors.Is(err, syscall.ECONNREFUSED) {
+		if !c.peerStarted || !errors.Is(err, syscall.ECONNREFUSED) {
 			refusedSince = time.Time{}
 		} else if refusedSince.IsZero() {
 			refusedSince = time.Now()
 		}
 		switch {
-		case !c.wanted():
-			return nil, backoff.Permanent(errUnwanted)
+		case !c.needsLink():
+			return nil, backoff.Permanent(errLinkNotNeeded)
 		case errors.Is(err, endpoint.ErrExposed),
-			c.met && time.Since(began) >= hostPatience,
+			c.peerStarted && time.Since(began) >= hostTimeout,
 			!refusedSince.IsZero() && time.Since(refusedSince) >= refusalGrace:
 			return nil, backoff.Permanent(err)
 		}
@@ -145,7 +145,7 @@ func (c *Client) dial() (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l, err := openLink(c.open, tcp, tls.Client, c.settings.security.Client())
+	l, err := openLink(c.lifetime, tcp, tls.Client, c.settings.security.Client())
 	if err != nil {
 		return nil, handshakeError{err}
 	}
@@ -163,24 +163,24 @@ func brokeHandshake(err error) bool {
 		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, context.DeadlineExceeded))
 }
 
-// use sends the unanswered calls on a new link, and reads it until it breaks.
-func (c *Client) use(l *link) error {
+// serveLink sends the unanswered calls on a new link, and reads it until it breaks.
+func (c *Client) serveLink(l *link) error {
 	defer l.finish()
 	c.mu.Lock()
-	if c.open.Err() != nil {
+	if c.lifetime.Err() != nil {
 		c.mu.Unlock()
 		return action.ErrClosed
 	}
-	c.link, c.links, c.greeted, c.repliesRead, c.met, c.dialError = l, c.links+1, false, 0, true, nil
+	c.link, c.links, c.greeted, c.repliesRead, c.peerStarted, c.dialError = l, c.links+1, false, 0, true, nil
 	c.idleTimer = time.AfterFunc(c.settings.IdleTimeout, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.link == l && !c.wanted() {
+		if c.link == l && !c.needsLink() {
 			c.link = nil
 			l.close()
 		}
 	})
-	c.unsent, c.leader, c.welcomed = c.unanswered(), nil, false
+	c.unsent, c.blocker, c.welcomed = c.unanswered(), nil, false
 	c.sendUnsent()
 	c.mu.Unlock()
 	for {
@@ -195,41 +195,41 @@ func (c *Client) use(l *link) error {
 	}
 }
 
-// goOnAfter fails the calls that the end of a link, or of dialling, leaves no hope for. It says whether to dial again.
-func (c *Client) goOnAfter(cause error, linked bool) (again bool) {
+// handleLinkEnd fails the calls that the end of a link, or of dialling, leaves no hope for. It says whether to dial again.
+func (c *Client) handleLinkEnd(cause error, linked bool) (again bool) {
 	var failed []*Call
 	var err error
 	c.mu.Change(func() {
-		hopeless := func(*Call) bool { return true }
+		shouldFail := func(*Call) bool { return true }
 		op, fromSocket := errors.AsType[*net.OpError](cause)
 		switch {
-		case c.open.Err() != nil:
+		case c.lifetime.Err() != nil:
 			err = action.ErrClosed
-		case cause == errUnwanted:
-			hopeless = func(*Call) bool { return false }
+		case cause == errLinkNotNeeded:
+			shouldFail = func(*Call) bool { return false }
 		case errors.Is(cause, errProtocol):
 			err = c.Error(transport.ErrBadResponse, cause)
-		case c.met && brokeHandshake(cause):
+		case c.peerStarted && brokeHandshake(cause):
 			err = c.Error(transport.ErrBroken, cause)
-			hopeless = func(call *Call) bool { call.sends++; return call.sends > c.settings.MaxRetry }
+			shouldFail = func(call *Call) bool { call.sends++; return call.sends > c.settings.MaxRetry }
 		case errors.As(cause, new(handshakeError)), fromSocket && op.Op == "remote error": // The peer's TLS alert.
 			err = c.Error(transport.ErrUnreachable, cause)
 		case linked:
 			err = c.Error(transport.ErrBroken, fmt.Errorf("its connection broke %d times: %w", c.settings.MaxRetry+1, cause))
-			hopeless = func(call *Call) bool { return call.sends > c.settings.MaxRetry }
+			shouldFail = func(call *Call) bool { return call.sends > c.settings.MaxRetry }
 		default:
-			err = c.undialled(cause)
-			if !c.met && errors.Is(cause, context.DeadlineExceeded) {
-				hopeless = func(call *Call) bool { return time.Since(call.began) >= c.settings.ConnectTimeout }
+			err = c.dialFailure(cause)
+			if !c.peerStarted && errors.Is(cause, context.DeadlineExceeded) {
+				shouldFail = func(call *Call) bool { return time.Since(call.began) >= c.settings.ConnectTimeout }
 			}
 		}
 		if c.idleTimer != nil {
 			c.idleTimer.Stop()
 		}
 		c.link, c.idleTimer = nil, nil
-		failed = c.takeIf(hopeless)
-		again = c.wanted() && c.open.Err() == nil
-		c.keeping = again
+		failed = c.takeIf(shouldFail)
+		again = c.needsLink() && c.lifetime.Err() == nil
+		c.linkLoopRunning = again
 	})
 	if len(failed) > 0 && err != action.ErrClosed {
 		c.settings.Logger.Warn("calls failed", zap.Int("calls", len(failed)), zap.Error(err))
@@ -240,12 +240,12 @@ func (c *Client) goOnAfter(cause error, linked bool) (again bool) {
 	return again
 }
 
-// undialled is called with the lock.
-func (c *Client) undialled(cause error) error {
+// dialFailure is called with the lock.
+func (c *Client) dialFailure(cause error) error {
 	if errors.Is(cause, context.DeadlineExceeded) && c.dialError != nil {
 		cause = c.dialError
 	}
-	if !c.met {
+	if !c.peerStarted {
 		return c.Error(transport.ErrUnreachable, cause)
 	}
 	c.deaths, c.death = c.deaths+1, c.Error(transport.ErrBroken, cause)

@@ -266,13 +266,13 @@ func TestARestartedServerDoesNotRunItsPredecessorsCalls(t *testing.T) {
 }
 
 func TestEachCallHasItsOwnTimeToConnect(t *testing.T) {
-	const patience = 200 * time.Millisecond
-	client := dial(t, testnet.Table(1)[0], options{ConnectTimeout: patience})
+	const connectTimeout = 200 * time.Millisecond
+	client := dial(t, testnet.Table(1)[0], options{ConnectTimeout: connectTimeout})
 	early := start(testnet.Patiently(t), t, client, echo, "early")
-	time.Sleep(patience / 2)
+	time.Sleep(connectTimeout / 2)
 	began := time.Now()
 	require.ErrorIs(t, call(t, client, echo, "late"), transport.ErrUnreachable)
-	assert.GreaterOrEqual(t, time.Since(began), patience)
+	assert.GreaterOrEqual(t, time.Since(began), connectTimeout)
 	assert.ErrorIs(t, testnet.Take(t, early).err, transport.ErrUnreachable)
 }
 

@@ -13,11 +13,11 @@ import (
 )
 
 // A shorter message would gain too little.
-const leastCompressed = 512
+const minCompressedSize = 512
 
 // compress gives a shorter form of a body's message, and its kind; or Uncompressed.
 func compress(body *Body, kind transport.Compression) ([]byte, transport.Compression) {
-	if kind != transport.Uncompressed && body != nil && len(body.Message) >= leastCompressed {
+	if kind != transport.Uncompressed && body != nil && len(body.Message) >= minCompressedSize {
 		if packed := pack(body.Message, kind); len(packed) < len(body.Message) {
 			return packed, kind
 		}

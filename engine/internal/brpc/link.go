@@ -18,8 +18,8 @@ const (
 	// A body up to this size is copied in among its neighbours, which is cheaper than an entry of writev.
 	copiedSize = 2 << 10
 	// After this many writes of one frame each, the writer no longer waits for company.
-	loneStreak       = 64
-	handshakeTimeout = 10 * time.Second
+	maxUnbatchedWrites = 64
+	handshakeTimeout   = 10 * time.Second
 )
 
 // link is one connection. Sending never waits: its own goroutine writes all that has gathered in one go.
@@ -83,12 +83,12 @@ func (l *link) send(meta *pb.Meta, body *Body) uint64 {
 		l.next.bytes = append(append(l.next.bytes, body.Message...), body.Attachment...)
 	}
 	if before == 0 {
-		l.nudge()
+		l.wakeWriter()
 	}
 	return l.frames
 }
 
-func (l *link) nudge() {
+func (l *link) wakeWriter() {
 	select {
 	case l.wake <- struct{}{}:
 	default:
@@ -100,7 +100,7 @@ func (l *link) write() {
 	var current batch
 	var taken, lastShared uint64 // Frames: all that were taken, and those up to the last write that had several.
 	for range l.wake {
-		if taken-lastShared < loneStreak { // Those who are about to send then share this write.
+		if taken-lastShared < maxUnbatchedWrites { // Those who are about to send then share this write.
 			runtime.Gosched()
 		}
 		l.mu.Lock()
@@ -140,13 +140,13 @@ func (b *batch) writeTo(stream net.Conn) (err error) {
 }
 
 func (b *batch) reset() {
-	const mostKept = 64 << 10
+	const maxKeptSize = 64 << 10
 	for _, body := range b.bodies {
 		body.Release()
 	}
 	clear(b.bodies)
 	b.bytes, b.bodies = b.bytes[:0], b.bodies[:0]
-	if cap(b.bytes) > mostKept {
+	if cap(b.bytes) > maxKeptSize {
 		*b = batch{}
 	}
 }
@@ -165,7 +165,7 @@ func (l *link) drain(ctx context.Context, bytes int) bool {
 // close drops what is unwritten, and ends a read.
 func (l *link) close() {
 	l.mu.Change(func() { l.closed = true })
-	l.nudge()
+	l.wakeWriter()
 	_ = l.tcp.Close()
 }
 

@@ -23,10 +23,10 @@ func greeting(meta *pb.Meta, connection uint64, unanswered ...int64) *pb.Meta {
 	return meta
 }
 
-func (c *Caller) kept() (calls, bytes, owed int) {
+func (c *Caller) kept() (calls, bytes, pendingCalls int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return len(c.remembered), c.keptBytes, c.owed
+	return len(c.recent), c.keptBytes, c.pendingCalls
 }
 
 func drawCut(t *rapid.T) testnet.Cut {
@@ -90,8 +90,8 @@ func TestEveryCallRunsOnceAndInOrderThroughCuts(t *testing.T) {
 		_, err = c.Do(context.Background(), &Call{Method: echo, Body: bodyOf("last", "")})
 		require.NoError(t, err)
 		require.Equal(t, "last", testnet.Take(t, ran))
-		calls, bytes, owed := caller.Load().kept()
-		require.Equal(t, []int{1, len("last") + callOverhead, 0}, []int{calls, bytes, owed})
+		calls, bytes, pendingCalls := caller.Load().kept()
+		require.Equal(t, []int{1, len("last") + callOverhead, 0}, []int{calls, bytes, pendingCalls})
 		c.Close()
 		require.Empty(t, ended)
 		reconnections += proxy.Connections.Load() - 1
@@ -156,6 +156,6 @@ func TestRepliesThatAreNeverAcknowledgedAreBounded(t *testing.T) {
 func TestARepeatableCallIsNotRemembered(t *testing.T) {
 	s := serve(t, options{})
 	require.NoError(t, dial(t, s.Address(), options{}).Start(t.Context(), &Call{Method: hold, Repeatable: true, Done: func(*Body, error) {}}))
-	calls, _, owed := testnet.Take(t, s.held).Caller.kept()
-	assert.Equal(t, []int{0, 1}, []int{calls, owed})
+	calls, _, pendingCalls := testnet.Take(t, s.held).Caller.kept()
+	assert.Equal(t, []int{0, 1}, []int{calls, pendingCalls})
 }

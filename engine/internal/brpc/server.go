@@ -20,8 +20,8 @@ import (
 	"rankcall/engine/transport"
 )
 
-// closePatience is how long closing waits for peers to take the replies that have been made.
-const closePatience = time.Second
+// flushTimeout is how long closing waits for peers to take the replies that have been made.
+const flushTimeout = time.Second
 
 // Handler is given one caller's requests in order, and holds up the next until it returns. It answers each once, then
 // or later.
@@ -29,13 +29,13 @@ type Handler func(*Request)
 
 // Server answers calls at one address.
 type Server struct {
-	settings *Settings
-	handlers map[Method]Handler
-	listener *endpoint.Listener
-	open     context.Context
-	shut     context.CancelFunc
-	running  sync.WaitGroup
-	callers  callers
+	settings    *Settings
+	handlers    map[Method]Handler
+	listener    *endpoint.Listener
+	lifetime    context.Context
+	endLifetime context.CancelFunc
+	running     sync.WaitGroup
+	callers     callers
 
 	mu    sync.Mutex
 	links map[*link]struct{}
@@ -52,7 +52,7 @@ func Listen(address string, settings *Settings, handlers map[Method]Handler) (*S
 		bare := method.Service[strings.LastIndexByte(method.Service, '.')+1:]
 		s.handlers[method], s.handlers[Method{bare, method.Name}] = handler, handler
 	}
-	s.open, s.shut = context.WithCancel(context.Background())
+	s.lifetime, s.endLifetime = context.WithCancel(context.Background())
 	s.running.Go(s.accept)
 	return s, nil
 }
@@ -62,7 +62,7 @@ func (s *Server) Address() string { return s.listener.Addr().String() }
 
 func (s *Server) accept() {
 	for {
-		tcp := s.listener.Next(s.open, s.settings.Logger)
+		tcp := s.listener.Next(s.lifetime, s.settings.Logger)
 		if tcp == nil {
 			return
 		}
@@ -71,13 +71,13 @@ func (s *Server) accept() {
 }
 
 func (s *Server) serve(tcp *endpoint.Conn) {
-	l, err := openLink(s.open, tcp, tls.Server, s.settings.security.Server())
+	l, err := openLink(s.lifetime, tcp, tls.Server, s.settings.security.Server())
 	if err == nil {
 		s.mu.Lock()
 		s.links[l] = struct{}{}
 		s.mu.Unlock()
 		// The peer may have closed only its own half.
-		if err = s.read(l); err == io.EOF || s.open.Err() != nil {
+		if err = s.read(l); err == io.EOF || s.lifetime.Err() != nil {
 			flush(l)
 		}
 		s.mu.Lock()
@@ -85,7 +85,7 @@ func (s *Server) serve(tcp *endpoint.Conn) {
 		s.mu.Unlock()
 		l.finish()
 	}
-	if err != io.EOF && !errors.Is(err, net.ErrClosed) && s.open.Err() == nil {
+	if err != io.EOF && !errors.Is(err, net.ErrClosed) && s.lifetime.Err() == nil {
 		s.settings.Logger.Warn("closed a connection", zap.Stringer("from", tcp.RemoteAddr()), zap.Error(err))
 	}
 }
@@ -94,7 +94,7 @@ func (s *Server) read(l *link) error {
 	var from *Caller
 	defer func() { s.callers.leave(from, l) }()
 	// A peer that reads no replies gets no more.
-	for s.open.Err() == nil && l.drain(s.open, s.settings.MaxBodySize) {
+	for s.lifetime.Err() == nil && l.drain(s.lifetime, s.settings.MaxBodySize) {
 		f, err := readFrame(l.reader, s.settings.MaxBodySize)
 		switch {
 		case err != nil:
@@ -116,9 +116,9 @@ func (s *Server) read(l *link) error {
 }
 
 func (s *Server) handle(from *Caller, l *link, f *frame) error {
-	from.turn.Lock()
-	defer from.turn.Unlock()
-	r, crowded, err := from.admit(l, f)
+	from.handlerMu.Lock()
+	defer from.handlerMu.Unlock()
+	r, overload, err := from.admit(l, f)
 	if r == nil {
 		return err
 	}
@@ -129,8 +129,8 @@ func (s *Server) handle(from *Caller, l *link, f *frame) error {
 		r.Refuse(transport.ErrBadRequest, f.fault)
 	case handler == nil:
 		r.Refuse(fault, fmt.Errorf("%.100q of %.100q", f.meta.Request.GetMethod(), f.meta.Request.GetService()))
-	case crowded != nil:
-		r.Refuse(transport.ErrLimit, crowded)
+	case overload != nil:
+		r.Refuse(transport.ErrLimit, overload)
 	default:
 		handler(r)
 	}
@@ -161,7 +161,7 @@ func (s *Server) allLinks() []*link {
 func (s *Server) Flush() { flush(s.allLinks()...) }
 
 func flush(links ...*link) {
-	ctx, cancel := context.WithTimeout(context.Background(), closePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
 	defer cancel()
 	for _, l := range links {
 		l.drain(ctx, 0)
@@ -171,7 +171,7 @@ func flush(links ...*link) {
 // Close waits for the handlers that are running, flushes, and ends all connections. Later replies go nowhere.
 func (s *Server) Close() {
 	_ = s.listener.Close()
-	s.shut()
+	s.endLifetime()
 	for _, l := range s.allLinks() {
 		_ = l.tcp.CloseRead()
 	}

@@ -25,8 +25,8 @@ type Settings struct {
 	security endpoint.Security
 }
 
-// Settle checks options. A system fills in its own default timeouts first.
-func Settle(o transport.Options) (*Settings, error) {
+// NewSettings checks options. A system fills in its own default timeouts first.
+func NewSettings(o transport.Options) (*Settings, error) {
 	o.MaxBodySize = cmp.Or(o.MaxBodySize, transport.DefaultMaxBodySize)
 	o.QueueSize = cmp.Or(o.QueueSize, 4*o.MaxBodySize)
 	switch {

@@ -23,7 +23,7 @@ func TestSettings(t *testing.T) {
 		{MaxBodySize: 1023}, {MaxBodySize: transport.MaxBodySize + 1}, {QueueSize: 1024}, {QueueSize: -1},
 		{Compression: 4}, {Compression: -1}, {TLS: &mtls.Config{}},
 	} {
-		_, err := Settle(bad)
+		_, err := NewSettings(bad)
 		assert.ErrorIs(t, err, action.ErrArgument, "%+v", bad)
 	}
 }
@@ -54,10 +54,10 @@ func TestTLS(t *testing.T) {
 			logger, awaitLog := testnet.Log(t)
 			ends[1].Logger = logger
 			s := serve(t, ends[1])
-			for _, met := range []bool{false, true} {
+			for _, peerStarted := range []bool{false, true} {
 				c := dial(t, s.Address(), ends[0])
-				if met {
-					c.Met()
+				if peerStarted {
+					c.MarkStarted()
 				}
 				err := call(t, c, hold, "")
 				require.ErrorContains(t, err, "rank 7")
@@ -75,6 +75,6 @@ func TestABreakWithinAHandshakeIsRetried(t *testing.T) {
 		testnet.Cut{Up: 10, Down: testnet.Whole}, testnet.Cut{Up: testnet.Whole, Down: 10})
 	defer proxy.Close()
 	c := dial(t, proxy.Address, secure)
-	c.Met()
+	c.MarkStarted()
 	requireEcho(t, c, "through", "")
 }

@@ -24,7 +24,7 @@ var (
 )
 
 func settle(t require.TestingT, o options) *Settings {
-	settings, err := Settle(o)
+	settings, err := NewSettings(o)
 	require.NoError(t, err)
 	return settings
 }

@@ -130,8 +130,8 @@ func (c *Conn) Abort() {
 
 // Dial connects. The connection breaks if what is written to it stays unacknowledged for patience, unless
 // that is zero.
-func Dial(ctx context.Context, address string, mayExpose bool, patience time.Duration) (*Conn, error) {
-	dialer := net.Dialer{Timeout: patience, Control: func(_, resolved string, raw syscall.RawConn) error {
+func Dial(ctx context.Context, address string, mayExpose bool, timeout time.Duration) (*Conn, error) {
+	dialer := net.Dialer{Timeout: timeout, Control: func(_, resolved string, raw syscall.RawConn) error {
 		target, err := netip.ParseAddrPort(resolved)
 		if err == nil {
 			err = checkExposure(target.Addr(), mayExpose)
@@ -140,7 +140,7 @@ func Dial(ctx context.Context, address string, mayExpose bool, patience time.Dur
 			return err
 		}
 		return raw.Control(func(fd uintptr) {
-			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(patience.Milliseconds()))
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(timeout.Milliseconds()))
 		})
 	}}
 	conn, err := dialer.DialContext(ctx, "tcp", address)

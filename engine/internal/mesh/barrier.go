@@ -20,8 +20,8 @@ const watchAfter = 100 * time.Millisecond
 // barrier is Paddle's: every rank tells rank 0 that it has come, and rank 0 then tells every rank to go on. Our own
 // ranks number their arrivals, and get their release as the reply, so nothing is left to count twice.
 type barrier struct {
-	mesh *Mesh
-	life uint64
+	mesh        *Mesh
+	incarnation uint64
 
 	mu      monitor.Monitor
 	round   uint64 // How many have been released.
@@ -45,8 +45,8 @@ const (
 )
 
 func (b *barrier) init(m *Mesh) {
-	b.mesh, b.life = m, rand.Uint64()
-	b.arrivals, b.lives = map[int]arrival{}, map[int]uint64{}
+	b.mesh, b.incarnation = m, rand.Uint64()
+	b.arrivals, b.incarnations = map[int]arrival{}, map[int]uint64{}
 }
 
 // Barrier waits until every rank has called it, for the same purpose. If ctx ends first, this rank still counts as
@@ -69,7 +69,7 @@ func (m *Mesh) Barrier(ctx context.Context, purpose string) error {
 		m.server.Flush() // This process may end next.
 	}
 	if err == nil {
-		m.meetAll()
+		m.markAllStarted()
 	}
 	return err
 }
@@ -89,7 +89,7 @@ func (b *barrier) enter(purpose string) error {
 		round := b.round
 		time.AfterFunc(watchAfter, func() { b.watch(round) })
 		if b.mesh.Rank == 0 {
-			b.releaseIfAllCame()
+			b.releaseIfAllArrived()
 		} else {
 			b.arrive()
 		}
@@ -119,7 +119,7 @@ func (b *barrier) leave(ctx context.Context, missing []int32) error {
 	case b.mesh.Rank == 0:
 		missing = b.missing()
 	case len(missing) == 0:
-		return &transport.BarrierError{Ranks: []int32{0}, Cause: monitor.Unfinished(ctx, errNoWord)}
+		return &transport.BarrierError{Ranks: []int32{0}, Cause: monitor.Unfinished(ctx, errMissingUnknown)}
 	}
 	return &transport.BarrierError{Ranks: missing, Cause: context.Cause(ctx)}
 }
@@ -150,24 +150,24 @@ func (b *barrier) watchRank(ctx context.Context, rank int, round uint64) {
 	if death := client.Watch(ctx); death != nil {
 		b.mu.Change(func() {
 			if b.round == round {
-				b.breakFor(death, int32(rank))
+				b.markBroken(death, int32(rank))
 			}
 		})
 	}
 }
 
-// breakFor is called with the lock.
-func (b *barrier) breakFor(cause error, ranks ...int32) {
+// markBroken is called with the lock.
+func (b *barrier) markBroken(cause error, ranks ...int32) {
 	if b.broken == nil {
 		b.broken = &transport.BarrierError{Ranks: ranks, Cause: cause}
-		b.tellOfFault(cause, ranks)
+		b.broadcastFault(cause, ranks)
 	}
 }
 
 func (b *barrier) close() {
 	b.mu.Change(func() {
 		if b.broken == nil && b.mesh.Rank == 0 {
-			b.tellOfFault(b.farewell(), []int32{0})
+			b.broadcastFault(b.closeCause(), []int32{0})
 		}
 		b.broken = action.ErrClosed
 	})
@@ -185,9 +185,9 @@ func (m *Mesh) Count(from int) (err error) {
 	b := &m.barrier
 	b.mu.Change(func() {
 		if m.Rank == 0 {
-			b.takeBareArrival(from)
+			b.countUnnumberedArrival(from)
 		} else {
-			b.takeBareRelease()
+			b.countUnnumberedRelease()
 		}
 	})
 	return nil

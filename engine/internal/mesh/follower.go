@@ -10,10 +10,10 @@ import (
 	"rankcall/engine/transport"
 )
 
-// askPatience is how much longer than its timeout a barrier may take, to learn who is missing.
-const askPatience = time.Second
+// queryTimeout is how much longer than its timeout a barrier may take, to learn who is missing.
+const queryTimeout = time.Second
 
-var errNoWord = errors.New("it has not said who is missing")
+var errMissingUnknown = errors.New("it has not said who is missing")
 
 // follower is the part of every rank but 0.
 type follower struct {
@@ -24,8 +24,8 @@ type follower struct {
 // arrive is called with the lock.
 func (b *barrier) arrive() {
 	round := b.round
-	arrival := &pb.Arrival{Round: &round, Life: &b.life, Purpose: new(b.purpose), Ranks: new(uint32(len(b.mesh.Table)))}
-	b.tell(0, arrival, func(reply *pb.BusReply, err error) {
+	arrival := &pb.Arrival{Round: &round, Life: &b.incarnation, Purpose: new(b.purpose), Ranks: new(uint32(len(b.mesh.Table)))}
+	b.sendControl(0, arrival, func(reply *pb.BusReply, err error) {
 		switch state := reply.GetBarrier(); {
 		case b.round != round || b.broken != nil:
 		case err != nil:
@@ -33,28 +33,28 @@ func (b *barrier) arrive() {
 		case state == nil:
 			b.leaderIsPaddle = true
 		case state.Fault != nil:
-			b.breakFor(toldFault{brpc.PeerText(state.GetFault()), state.GetOutOfStep()}, state.Ranks...)
+			b.markBroken(remoteFault{brpc.PeerText(state.GetFault()), state.GetOutOfStep()}, state.Ranks...)
 		default:
 			b.round, b.stage, b.leaderIsOurs = round+1, released, true
 		}
 	})
 }
 
-// toldFault is why rank 0 says that the barrier is broken.
-type toldFault struct {
+// remoteFault is why rank 0 says that the barrier is broken.
+type remoteFault struct {
 	error
 	outOfStep bool
 }
 
-func (f toldFault) Unwrap() error {
+func (f remoteFault) Unwrap() error {
 	if f.outOfStep {
 		return transport.ErrOutOfStep
 	}
 	return transport.ErrBroken
 }
 
-// takeBareRelease is called with the lock. One that nothing waits for is a duplicate.
-func (b *barrier) takeBareRelease() {
+// countUnnumberedRelease is called with the lock. One that nothing waits for is a duplicate.
+func (b *barrier) countUnnumberedRelease() {
 	if b.stage == entered && !b.leaderIsOurs {
 		b.round, b.stage = b.round+1, released
 	}
@@ -69,7 +69,7 @@ func (b *barrier) askWhoIsMissing() []int32 {
 	if err != nil || leaderIsPaddle || !client.Connected() {
 		return nil
 	}
-	body, err := client.Do(context.Background(), &brpc.Call{Method: missingMethod, Repeatable: true, Urgent: true, Timeout: askPatience})
+	body, err := client.Do(context.Background(), &brpc.Call{Method: missingMethod, Repeatable: true, Urgent: true, Timeout: queryTimeout})
 	reply, _ := ReadReply(client.Peer, body, err)
 	return reply.GetBarrier().GetRanks()
 }

@@ -14,10 +14,10 @@ import (
 
 // leader is rank 0's part of the barrier. Its methods are called with the lock, unless they serve a request.
 type leader struct {
-	arrivals  map[int]arrival // Of this round.
-	lives     map[int]uint64  // Of the ranks that are ours.
-	releasing int             // Calls that are releasing Paddle's ranks.
-	fault     *pb.BarrierState
+	arrivals     map[int]arrival // Of this round.
+	incarnations map[int]uint64  // Of the ranks that are ours.
+	releasing    int             // Calls that are releasing Paddle's ranks.
+	fault        *pb.BarrierState
 }
 
 // arrival is empty for one of Paddle's ranks.
@@ -26,18 +26,18 @@ type arrival struct {
 	*pb.Arrival
 }
 
-func (b *barrier) takeBareArrival(rank int) {
-	if _, ours := b.lives[rank]; !ours && b.broken == nil {
+func (b *barrier) countUnnumberedArrival(rank int) {
+	if _, ours := b.incarnations[rank]; !ours && b.broken == nil {
 		b.admit(rank, arrival{})
 	}
 }
 
-func (b *barrier) takeArrival(rank int, a arrival) {
+func (b *barrier) handleArrival(rank int, a arrival) {
 	outOfStep := func(format string, args ...any) {
-		b.breakFor(fmt.Errorf("%w: %s", transport.ErrOutOfStep, fmt.Sprintf(format, args...)), int32(rank))
+		b.markBroken(fmt.Errorf("%w: %s", transport.ErrOutOfStep, fmt.Sprintf(format, args...)), int32(rank))
 	}
-	switch life, known := b.lives[rank]; {
-	case known && life != a.GetLife():
+	switch incarnation, known := b.incarnations[rank]; {
+	case known && incarnation != a.GetLife():
 		outOfStep("it has restarted")
 	case int(a.GetRanks()) != len(b.mesh.Table):
 		outOfStep("its table has %d ranks, and that of rank 0 has %d", a.GetRanks(), len(b.mesh.Table))
@@ -45,7 +45,7 @@ func (b *barrier) takeArrival(rank int, a arrival) {
 		answer(a.request, &pb.BarrierState{})
 		return
 	case b.round == 0 && a.GetRound() > 0: // Only rank 0 can have released it.
-		b.breakFor(fmt.Errorf("%w: it has restarted", transport.ErrOutOfStep), 0)
+		b.markBroken(fmt.Errorf("%w: it has restarted", transport.ErrOutOfStep), 0)
 	case a.GetRound() != b.round:
 		outOfStep("it has passed %d barriers, and rank 0 has passed %d", a.GetRound(), b.round)
 	}
@@ -56,25 +56,25 @@ func (b *barrier) takeArrival(rank int, a arrival) {
 	if earlier := b.arrivals[rank].request; earlier != nil {
 		earlier.Fail(transport.ErrBadRequest, errors.New("a later arrival has taken its place"))
 	}
-	b.lives[rank] = a.GetLife()
+	b.incarnations[rank] = a.GetLife()
 	b.admit(rank, a)
 }
 
 func (b *barrier) admit(rank int, a arrival) {
 	b.arrivals[rank] = a
 	if client, err := b.mesh.Client(rank, 0); err == nil {
-		client.Met()
+		client.MarkStarted()
 	}
-	b.releaseIfAllCame()
+	b.releaseIfAllArrived()
 }
 
-func (b *barrier) releaseIfAllCame() {
+func (b *barrier) releaseIfAllArrived() {
 	if b.stage != entered || len(b.arrivals) < len(b.mesh.Table)-1 {
 		return
 	}
 	for _, rank := range slices.Sorted(maps.Keys(b.arrivals)) {
 		if a := b.arrivals[rank]; a.Arrival != nil && a.GetPurpose() != b.purpose {
-			b.breakFor(fmt.Errorf("%w: it is in %.100q, and rank 0 in %q", transport.ErrOutOfStep, a.GetPurpose(), b.purpose), int32(rank))
+			b.markBroken(fmt.Errorf("%w: it is in %.100q, and rank 0 in %q", transport.ErrOutOfStep, a.GetPurpose(), b.purpose), int32(rank))
 			return
 		}
 	}
@@ -86,18 +86,18 @@ func (b *barrier) releaseIfAllCame() {
 			continue
 		}
 		b.releasing++
-		b.tell(rank, nil, func(_ *pb.BusReply, err error) {
+		b.sendControl(rank, nil, func(_ *pb.BusReply, err error) {
 			b.releasing--
 			if err != nil {
 				b.stage = outside
-				b.breakFor(err, int32(rank))
+				b.markBroken(err, int32(rank))
 			}
 		})
 	}
 }
 
-// tellOfFault answers our ranks, now and when they come. Paddle's wire has no way to tell its own.
-func (b *barrier) tellOfFault(cause error, ranks []int32) {
+// broadcastFault answers our ranks, now and when they come. Paddle's wire has no way to tell its own.
+func (b *barrier) broadcastFault(cause error, ranks []int32) {
 	b.fault = &pb.BarrierState{Fault: new(cause.Error()), Ranks: ranks, OutOfStep: new(errors.Is(cause, transport.ErrOutOfStep))}
 	for _, a := range b.arrivals {
 		if a.request != nil {
@@ -107,8 +107,8 @@ func (b *barrier) tellOfFault(cause error, ranks []int32) {
 	clear(b.arrivals)
 }
 
-// farewell keeps the names of the missing for the others, whose own time is often about to run out.
-func (b *barrier) farewell() error {
+// closeCause keeps the names of the missing for the others, whose own time is often about to run out.
+func (b *barrier) closeCause() error {
 	if b.stage != entered {
 		return errors.New("it has closed")
 	}

@@ -19,14 +19,14 @@ type Mesh struct {
 	server   *brpc.Server
 	barrier  barrier
 
-	mu      sync.Mutex
-	clients map[route]*brpc.Client
-	allMet  bool // A barrier has been passed, so every rank has started.
-	closed  bool
+	mu         sync.Mutex
+	clients    map[route]*brpc.Client
+	allStarted bool // A barrier has been passed, so every rank has started.
+	closed     bool
 }
 
 // route is one of the connections to a rank.
-type route struct{ rank, lane int }
+type route struct{ rank, connection int }
 
 // New checks a table. An empty one is a single rank that does not listen.
 func New(rank int, table []string, settings *brpc.Settings) (*Mesh, error) {
@@ -72,7 +72,7 @@ func (m *Mesh) Listen(handlers map[brpc.Method]brpc.Handler) (err error) {
 }
 
 // Client gives one of a rank's connections. The barrier uses lane 0.
-func (m *Mesh) Client(rank, lane int) (*brpc.Client, error) {
+func (m *Mesh) Client(rank, connection int) (*brpc.Client, error) {
 	if err := m.CheckRank(rank); err != nil {
 		return nil, err
 	}
@@ -81,24 +81,24 @@ func (m *Mesh) Client(rank, lane int) (*brpc.Client, error) {
 	if m.closed {
 		return nil, action.ErrClosed
 	}
-	client := m.clients[route{rank, lane}]
+	client := m.clients[route{rank, connection}]
 	if client == nil {
 		client = brpc.NewClient(brpc.Peer{Role: "rank", ID: rank, Address: m.Table[rank]}, m.settings)
-		m.clients[route{rank, lane}] = client
-		if m.allMet {
-			client.Met()
+		m.clients[route{rank, connection}] = client
+		if m.allStarted {
+			client.MarkStarted()
 		}
 	}
 	return client, nil
 }
 
-func (m *Mesh) meetAll() {
+func (m *Mesh) markAllStarted() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.allMet {
-		m.allMet = true
+	if !m.allStarted {
+		m.allStarted = true
 		for _, client := range m.clients {
-			client.Met()
+			client.MarkStarted()
 		}
 	}
 }

@@ -121,7 +121,7 @@ func TestFollowingARankOfPaddles(t *testing.T) {
 		require.NoError(t, testnet.Take(t, wait))
 		tellAsPaddle(t, 0, follower)
 	}
-	requireLacks(t, follower.Barrier(testnet.Briefly(t), "test"), errNoWord, 0)
+	requireLacks(t, follower.Barrier(testnet.Briefly(t), "test"), errMissingUnknown, 0)
 	hearAsPaddle(t, conn, 1, 0)()
 	tellAsPaddle(t, 0, follower)
 	pass(t, follower)

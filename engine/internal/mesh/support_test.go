@@ -13,7 +13,7 @@ import (
 func TestMain(m *testing.M) { testnet.Main(m) }
 
 func defaults(t testing.TB) *brpc.Settings {
-	settings, err := brpc.Settle(transport.Options{})
+	settings, err := brpc.NewSettings(transport.Options{})
 	require.NoError(t, err)
 	return settings
 }

@@ -36,7 +36,7 @@ func (b *barrier) serveControl(r *brpc.Request) {
 	case b.mesh.Rank != 0 || from == 0 || b.mesh.CheckRank(from) != nil:
 		err = fmt.Errorf("rank %d has no part in the barrier of rank %d, of %d", from, b.mesh.Rank, len(b.mesh.Table))
 	default:
-		b.mu.Change(func() { b.takeArrival(from, arrival{r, message.Arrival}) })
+		b.mu.Change(func() { b.handleArrival(from, arrival{r, message.Arrival}) })
 	}
 	if err != nil {
 		r.Refuse(transport.ErrBadRequest, err)
@@ -67,8 +67,8 @@ func ReadReply(from brpc.Peer, body *brpc.Body, err error) (*pb.BusReply, error)
 	return &reply, nil
 }
 
-// tell starts a control call without a limit. It is called with the lock, and so is done.
-func (b *barrier) tell(rank int, arrival *pb.Arrival, done func(*pb.BusReply, error)) {
+// sendControl starts a control call without a limit. It is called with the lock, and so is done.
+func (b *barrier) sendControl(rank int, arrival *pb.Arrival, done func(*pb.BusReply, error)) {
 	client, err := b.mesh.Client(rank, 0)
 	if err == nil {
 		err = client.Start(context.Background(), &brpc.Call{

@@ -152,7 +152,7 @@ func (c *Conn) transfer(call uintptr, data []byte) (int, error) {
 func (c *Conn) serve(events uint32) {
 	defer func() {
 		if cause := recover(); cause != nil { // A bug must cost the connection, not the host's process.
-			c.breakOff(fmt.Errorf("internal error: %v", cause))
+			c.fail(fmt.Errorf("internal error: %v", cause))
 		}
 	}()
 	if events&^unix.EPOLLOUT != 0 {
@@ -160,13 +160,13 @@ func (c *Conn) serve(events uint32) {
 		n := c.read()
 		if more := n == chunkSize || n > 0 && events&^(unix.EPOLLIN|unix.EPOLLOUT) != 0; more && c.open() {
 			if err := c.watch(unix.EPOLL_CTL_MOD); err != nil {
-				c.breakOff(err)
+				c.fail(err)
 			}
 		}
 	}
 	if events&unix.EPOLLOUT != 0 && c.blocked && c.open() {
 		if err := c.flush(); err != nil {
-			c.breakOff(err)
+			c.fail(err)
 		} else if !c.blocked {
 			c.peer.Flushed()
 		}
@@ -193,7 +193,7 @@ func (c *Conn) read() int {
 // ended lets a handshake read what came before the end, which is likely to say more than cause does.
 func (c *Conn) ended(cause error) {
 	if c.secure == nil || !c.secure.handshaking {
-		c.breakOff(cause)
+		c.fail(cause)
 		return
 	}
 	_ = c.server.watch(unix.EPOLL_CTL_DEL, int(c.fd), 0)
@@ -203,7 +203,7 @@ func (c *Conn) ended(cause error) {
 
 func (c *Conn) open() bool { return c.fd >= 0 }
 
-func (c *Conn) breakOff(cause error) {
+func (c *Conn) fail(cause error) {
 	if c.open() {
 		c.Close()
 		c.peer.Broken(cause)

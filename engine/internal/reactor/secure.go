@@ -50,7 +50,7 @@ func (l *secureLayer) handshake() {
 	defer s.Unlock()
 	l.handshaking = false
 	if err != nil {
-		l.conn.breakOff(fmt.Errorf("TLS handshake: %w", err))
+		l.conn.fail(fmt.Errorf("TLS handshake: %w", err))
 	} else if l.conn.open() {
 		l.conn.peer.Secured()
 		l.decrypt()
@@ -63,7 +63,7 @@ func (l *secureLayer) received(data []byte) {
 		l.unread = data
 		l.decrypt()
 	case len(l.unread) > maxUnprocessed:
-		l.conn.breakOff(errHandshakeFlood)
+		l.conn.fail(errHandshakeFlood)
 	default:
 		l.unread = append(l.unread, data...)
 		l.arrived.Signal()
@@ -81,13 +81,13 @@ func (l *secureLayer) decrypt() {
 		if err == os.ErrDeadlineExceeded {
 			break
 		} else if err != nil {
-			c.breakOff(err)
+			c.fail(err)
 		}
 	}
 	l.unread = nil
 	if c.open() && !c.blocked && len(c.wire) > 0 { // TLS has answered something by itself.
 		if err := c.flush(); err != nil {
-			c.breakOff(err)
+			c.fail(err)
 		}
 	}
 }

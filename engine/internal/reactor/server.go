@@ -44,8 +44,8 @@ type Peer interface {
 }
 
 const (
-	chunkSize     = 64 << 10
-	acceptsInTurn = 256
+	chunkSize         = 64 << 10
+	maxAcceptsPerTurn = 256
 )
 
 // Server is a listener and its connections. Hold its lock to use any of them. Only the owner announces changes.
@@ -162,7 +162,7 @@ func (s *Server) turn(events []unix.EpollEvent, n int) []unix.EpollEvent {
 }
 
 func (s *Server) accept() {
-	for range acceptsInTurn {
+	for range maxAcceptsPerTurn {
 		fd, address, err := unix.Accept4(s.listenFD, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
 		switch err {
 		case nil:
@@ -171,7 +171,7 @@ func (s *Server) accept() {
 			s.conns[c.fd] = c
 			c.peer = s.owner.Accepted(c)
 			if err := c.watch(unix.EPOLL_CTL_ADD); err != nil {
-				c.breakOff(err)
+				c.fail(err)
 			}
 		case unix.EAGAIN:
 			return

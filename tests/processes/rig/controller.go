@@ -116,7 +116,7 @@ func (c *Controller) AwaitWorld() {
 // Send writes a line, and does not wait for its report.
 func (c *Controller) Send(line string) {
 	c.t.Helper()
-	require.NoError(c.t, c.Input.SetWriteDeadline(time.Now().Add(Patience)))
+	require.NoError(c.t, c.Input.SetWriteDeadline(time.Now().Add(Timeout)))
 	_, err := c.Input.WriteString(line + "\n")
 	require.NoError(c.t, err)
 }
@@ -124,7 +124,7 @@ func (c *Controller) Send(line string) {
 // NextLine is empty at the end of the output.
 func (c *Controller) NextLine() string {
 	c.t.Helper()
-	require.NoError(c.t, c.Output.SetReadDeadline(time.Now().Add(Patience)))
+	require.NoError(c.t, c.Output.SetReadDeadline(time.Now().Add(Timeout)))
 	line, err := c.lines.ReadString('\n')
 	if err != io.EOF {
 		require.NoError(c.t, err)
@@ -160,7 +160,7 @@ func (c *Controller) RequireFenced(last Report) {
 // Get fetches a path from the status address.
 func (c *Controller) Get(path string) string {
 	c.t.Helper()
-	client := http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true, DialContext: c.host.dial}}
+	client := http.Client{Timeout: Timeout, Transport: &http.Transport{DisableKeepAlives: true, DialContext: c.host.dial}}
 	response, err := client.Get("http://" + c.StatusAddress + path)
 	require.NoError(c.t, err)
 	defer response.Body.Close()

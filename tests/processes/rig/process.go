@@ -13,10 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Patience bounds every wait. Only a failing test uses it up. A limit of Forever is never reached in that time.
+// Timeout bounds every wait. Only a failing test uses it up. A limit of Forever is never reached in that time.
 const (
-	Patience = time.Minute
-	Forever  = "1h"
+	Timeout = time.Minute
+	Forever = "1h"
 )
 
 // Await polls until done is true.
@@ -28,7 +28,7 @@ func Await(t *testing.T, what string, done func() bool) {
 func poll(t *testing.T, what string, interval time.Duration, done func() bool) {
 	t.Helper()
 	for began := time.Now(); !done(); time.Sleep(interval) {
-		require.Less(t, time.Since(began), Patience, "waiting for %s", what)
+		require.Less(t, time.Since(began), Timeout, "waiting for %s", what)
 	}
 }
 
@@ -95,7 +95,7 @@ func (p *Process) ExitCode() int {
 	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		require.FailNow(p.t, "the process did not exit")
 	}
 	return p.cmd.ProcessState.ExitCode()

@@ -68,10 +68,10 @@ func (p *part) find(key, hash uint64) (slot *uint32, row []float32) {
 	}
 }
 
-// warm loads what finding these keys will mostly need. The loads do not depend on one another, so their cache misses
+// prefetch loads what finding these keys will mostly need. The loads do not depend on one another, so their cache misses
 // overlap, which those of find cannot.
-func (p *part) warm(batch []lookup) (sum byte) {
-	var entries [warmBatch]uint32
+func (p *part) prefetch(batch []lookup) (sum byte) {
+	var entries [prefetchBatch]uint32
 	mask := uint64(len(p.index) - 1)
 	for i := range batch {
 		entries[i] = p.index[batch[i].hash&mask]
@@ -143,8 +143,8 @@ func (p *part) add(slot *uint32, key, hash uint64, which int) []float32 {
 	return row
 }
 
-// vacate fills the place that an entry used to name with the last row of its slab.
-func (p *part) vacate(entry uint32) {
+// removeRow fills the place that an entry used to name with the last row of its slab.
+func (p *part) removeRow(entry uint32) {
 	which, number := int(entry>>numberBits&1), int(entry&numberMask)-1
 	s := &p.slabs[which]
 	if last := s.count - 1; number != last {

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	partBits  = 4
-	partCount = 1 << partBits
-	warmBatch = 32
+	partBits      = 4
+	partCount     = 1 << partBits
+	prefetchBatch = 32
 )
 
 // Map has rows of two widths. It is safe for concurrent use, and must be freed. A row that it shows is valid only
@@ -92,8 +92,8 @@ func (m *Map) Read(keys []uint64, visit func(position int, row []float32)) {
 			}
 			return nil
 		}
-		for batch := range slices.Chunk(lookups, warmBatch) {
-			runtime.KeepAlive(p.warm(batch))
+		for batch := range slices.Chunk(lookups, prefetchBatch) {
+			runtime.KeepAlive(p.prefetch(batch))
 			for _, l := range batch {
 				_, row := p.find(keys[l.position], l.hash)
 				visit(l.position, row)
@@ -126,7 +126,7 @@ func (c *Cursor) Resize(width int) []float32 {
 	c.Row = c.part.add(c.slot, c.key, c.hash, which)
 	if old != nil {
 		copy(c.Row, old)
-		c.part.vacate(entry)
+		c.part.removeRow(entry)
 	}
 	return c.Row
 }
@@ -138,11 +138,11 @@ func (m *Map) Write(keys []uint64, visit func(position int, at *Cursor)) error {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		cursor.part = p
-		for batch := range slices.Chunk(lookups, warmBatch) {
+		for batch := range slices.Chunk(lookups, prefetchBatch) {
 			if err := p.reserve(len(batch)); err != nil {
 				return err
 			}
-			runtime.KeepAlive(p.warm(batch))
+			runtime.KeepAlive(p.prefetch(batch))
 			for _, l := range batch {
 				cursor.key, cursor.hash = keys[l.position], l.hash
 				cursor.slot, cursor.Row = p.find(cursor.key, l.hash)
@@ -196,13 +196,13 @@ func (m *Map) Len() (all, long int) {
 	return all, long
 }
 
-// Absorb takes over the rows of a map of the same widths that nothing else uses, and leaves that empty.
-func (m *Map) Absorb(from *Map) (err error) {
+// Merge takes over the rows of a map of the same widths that nothing else uses, and leaves that empty.
+func (m *Map) Merge(from *Map) (err error) {
 	defer from.Clear()
 	m.eachLocked(func(i int, p *part) {
 		other := &from.parts[i]
 		if err == nil {
-			err = other.adopt(p)
+			err = other.copyMissing(p)
 		}
 		if err == nil {
 			p.indexMemory, other.indexMemory = other.indexMemory, p.indexMemory
@@ -214,8 +214,8 @@ func (m *Map) Absorb(from *Map) (err error) {
 	return err
 }
 
-// adopt copies the rows of the keys that it lacks.
-func (p *part) adopt(from *part) error {
+// copyMissing copies the rows of the keys that it lacks.
+func (p *part) copyMissing(from *part) error {
 	for which := range from.slabs {
 		for n := range from.slabs[which].count {
 			if err := p.reserve(1); err != nil {

@@ -88,7 +88,7 @@ func TestMapAgreesWithAGoMap(t *testing.T) {
 			"absorb": func(t *rapid.T) {
 				other := newTwin(short, long)
 				write(t, other)
-				require.NoError(t, w.Absorb(other.Map))
+				require.NoError(t, w.Merge(other.Map))
 				maps.Copy(w.model, other.model)
 				clear(other.model)
 				other.check(t)

@@ -10,13 +10,13 @@ import (
 
 // Commit makes a staged share count, in one rename, and then moves its files into place. Once any server has committed a
 // save, Recover finishes it for those that were cut short.
-func (p Place) Commit(id string) error {
+func (p Location) Commit(id string) error {
 	s, err := p.staging(id)
 	if err != nil {
 		return err
 	}
-	missed := p.root.Rename(p.own(s.in(ready)), p.own(s.in(committed)))
-	if unlessGone(missed) != nil {
+	missed := p.root.Rename(p.metaPath(s.in(ready)), p.metaPath(s.in(committed)))
+	if ignoreNotExist(missed) != nil {
 		return missed
 	}
 	if err := p.publish(s); err != nil {
@@ -30,14 +30,14 @@ func (p Place) Commit(id string) error {
 	})
 }
 
-func (p Place) hasPublished(id string) bool {
-	own, _ := p.manifests(p.own(), fmt.Sprintf("*.%03d", p.server))
+func (p Location) hasPublished(id string) bool {
+	own, _ := p.manifests(p.metaPath(), fmt.Sprintf("*.%03d", p.server))
 	return slices.ContainsFunc(own, func(m *manifest) bool { return m.Save == id })
 }
 
 // Recover finishes the saves that have been committed here, or are said to have been elsewhere. It gives the ids of
 // those that are in place. Any number of servers may be at it at once.
-func (p Place) Recover(elsewhere []string) (ids []string, err error) {
+func (p Location) Recover(elsewhere []string) (ids []string, err error) {
 	all, err := p.stagings()
 	for _, s := range all {
 		if err == nil && s.state == committed {
@@ -50,7 +50,7 @@ func (p Place) Recover(elsewhere []string) (ids []string, err error) {
 	ids = p.PublishedIDs()
 	for _, s := range all {
 		if s.state == ready && (slices.Contains(ids, s.id) || slices.Contains(elsewhere, s.id)) {
-			if err = unlessGone(p.root.Rename(p.own(s.in(ready)), p.own(s.in(committed)))); err == nil {
+			if err = ignoreNotExist(p.root.Rename(p.metaPath(s.in(ready)), p.metaPath(s.in(committed)))); err == nil {
 				err = p.publish(s)
 			}
 			if err != nil {
@@ -62,13 +62,13 @@ func (p Place) Recover(elsewhere []string) (ids []string, err error) {
 }
 
 // PublishedIDs passes over damaged manifests, so that a new save can take their place.
-func (p Place) PublishedIDs() (ids []string) {
-	names, _ := p.list(p.own())
+func (p Location) PublishedIDs() (ids []string) {
+	names, _ := p.list(p.metaPath())
 	for _, name := range names {
 		if !strings.HasSuffix(name, ".json") {
 			continue
 		}
-		if m, err := p.readManifest(p.own(name)); err == nil && m.Save != "" && !slices.Contains(ids, m.Save) {
+		if m, err := p.readManifest(p.metaPath(name)); err == nil && m.Save != "" && !slices.Contains(ids, m.Save) {
 			ids = append(ids, m.Save)
 		}
 	}
@@ -76,11 +76,11 @@ func (p Place) PublishedIDs() (ids []string) {
 }
 
 // publish can be taken up again after any step.
-func (p Place) publish(s staging) error {
-	directory := p.own(s.in(committed))
+func (p Location) publish(s staging) error {
+	directory := p.metaPath(s.in(committed))
 	all, err := p.manifests(directory, "*")
 	if err == nil {
-		err = p.sync(p.own())
+		err = p.sync(p.metaPath())
 	}
 	for _, m := range all {
 		if err == nil {
@@ -90,10 +90,10 @@ func (p Place) publish(s staging) error {
 	if err != nil {
 		return err
 	}
-	return unlessGone(p.root.RemoveAll(directory))
+	return ignoreNotExist(p.root.RemoveAll(directory))
 }
 
-func (p Place) publishTable(from string, m *manifest) error {
+func (p Location) publishTable(from string, m *manifest) error {
 	target := filepath.Join(p.path, tableName(m.Table))
 	if len(m.Files) > 0 {
 		if err := p.root.MkdirAll(target, 0o777); err != nil {
@@ -101,24 +101,24 @@ func (p Place) publishTable(from string, m *manifest) error {
 		}
 	}
 	for name := range m.Files {
-		if err := unlessGone(p.root.Rename(filepath.Join(from, tableName(m.Table), name), filepath.Join(target, name))); err != nil {
+		if err := ignoreNotExist(p.root.Rename(filepath.Join(from, tableName(m.Table), name), filepath.Join(target, name))); err != nil {
 			return err
 		}
 	}
 	if err := p.removeReplaced(target, m); err != nil {
 		return err
 	}
-	if err := unlessGone(p.sync(p.path, target)); err != nil {
+	if err := ignoreNotExist(p.sync(p.path, target)); err != nil {
 		return err
 	}
-	if err := unlessGone(p.root.Rename(filepath.Join(from, m.name()), p.own(m.name()))); err != nil {
+	if err := ignoreNotExist(p.root.Rename(filepath.Join(from, m.name()), p.metaPath(m.name()))); err != nil {
 		return err
 	}
-	return p.sync(p.own())
+	return p.sync(p.metaPath())
 }
 
 // removeReplaced removes what earlier saves had for the manifest's server, and for servers that there no longer are.
-func (p Place) removeReplaced(target string, m *manifest) error {
+func (p Location) removeReplaced(target string, m *manifest) error {
 	var replaced []string
 	files, err := p.list(target)
 	if err != nil {
@@ -129,16 +129,16 @@ func (p Place) removeReplaced(target string, m *manifest) error {
 			replaced = append(replaced, filepath.Join(target, name))
 		}
 	}
-	names, err := p.list(p.own())
+	names, err := p.list(p.metaPath())
 	for _, name := range names {
 		number, ofTable := strings.CutPrefix(strings.TrimSuffix(name, ".json"), tableName(m.Table)+".")
 		if server, _ := strconv.Atoi(number); ofTable && server >= m.Servers {
-			replaced = append(replaced, p.own(name))
+			replaced = append(replaced, p.metaPath(name))
 		}
 	}
 	for _, path := range replaced {
 		if err == nil {
-			err = unlessGone(p.root.Remove(path))
+			err = ignoreNotExist(p.root.Remove(path))
 		}
 	}
 	return err

@@ -15,7 +15,7 @@ import (
 	"strings"
 )
 
-const ownDirectory = ".rankcall"
+const metaDirectory = ".rankcall"
 
 // Dir is a server's data directory, which other servers may share. No path leads out of it, not even by a link.
 type Dir struct {
@@ -46,14 +46,14 @@ func Open(path string, server, servers int) (*Dir, error) {
 
 func (d *Dir) Close() { _ = d.root.Close() }
 
-// Place is the directory of one save, which need not exist.
-type Place struct {
+// Location is the directory of one save, which need not exist.
+type Location struct {
 	*Dir
 	path string
 }
 
 // At takes a path from a client: one within the data directory, relative to it or absolute.
-func (d *Dir) At(path string) (Place, error) {
+func (d *Dir) At(path string) (Location, error) {
 	local := path
 	for _, name := range d.names {
 		if relative, err := filepath.Rel(name, path); err == nil && filepath.IsLocal(relative) {
@@ -62,17 +62,17 @@ func (d *Dir) At(path string) (Place, error) {
 	}
 	switch {
 	case path == "":
-		return Place{}, errors.New("the path is empty")
+		return Location{}, errors.New("the path is empty")
 	case !filepath.IsLocal(local):
-		return Place{}, fmt.Errorf("the path %.200q is not within the server's data directory", path)
-	case slices.Contains(strings.Split(local, "/"), ownDirectory):
-		return Place{}, fmt.Errorf("the path %.200q has the reserved name %s", path, ownDirectory)
+		return Location{}, fmt.Errorf("the path %.200q is not within the server's data directory", path)
+	case slices.Contains(strings.Split(local, "/"), metaDirectory):
+		return Location{}, fmt.Errorf("the path %.200q has the reserved name %s", path, metaDirectory)
 	}
-	return Place{d, filepath.Clean(local)}, nil
+	return Location{d, filepath.Clean(local)}, nil
 }
 
-func (p Place) own(names ...string) string {
-	return filepath.Join(p.path, ownDirectory, filepath.Join(names...))
+func (p Location) metaPath(names ...string) string {
+	return filepath.Join(p.path, metaDirectory, filepath.Join(names...))
 }
 
 func tableName(table uint32) string { return fmt.Sprintf("%03d", table) }
@@ -81,12 +81,12 @@ func tableName(table uint32) string { return fmt.Sprintf("%03d", table) }
 func (d *Dir) list(path string) ([]string, error) {
 	directory, err := d.root.Open(path)
 	if err != nil {
-		return nil, unlessGone(err)
+		return nil, ignoreNotExist(err)
 	}
 	defer directory.Close()
 	names, err := directory.Readdirnames(0)
 	slices.Sort(names)
-	return names, unlessGone(err)
+	return names, ignoreNotExist(err)
 }
 
 // sync makes the entries of directories durable.
@@ -103,8 +103,8 @@ func (d *Dir) sync(paths ...string) error {
 	return nil
 }
 
-// unlessGone is for steps that another server may have taken first.
-func unlessGone(err error) error {
+// ignoreNotExist is for steps that another server may have taken first.
+func ignoreNotExist(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}

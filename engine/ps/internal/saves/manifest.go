@@ -66,7 +66,7 @@ func (d *Dir) manifests(directory, pattern string) (all []*manifest, err error) 
 		}
 		path := filepath.Join(directory, name)
 		m, err := d.readManifest(path)
-		if unlessGone(err) != nil {
+		if ignoreNotExist(err) != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
 		if err == nil {

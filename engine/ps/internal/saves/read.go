@@ -30,17 +30,17 @@ type Saved struct {
 }
 
 // Read lists a table. The save should have been recovered.
-func (p Place) Read(ctx context.Context, table uint32) (*Saved, error) {
+func (p Location) Read(ctx context.Context, table uint32) (*Saved, error) {
 	s := &Saved{ctx: ctx, dir: p.Dir, path: filepath.Join(p.path, tableName(table)), manifests: map[int]*manifest{}}
 	if _, err := p.root.Stat(p.path); err != nil {
 		return nil, fmt.Errorf("there is no save: %w", err)
 	}
-	all, err := p.manifests(p.own(), tableName(table)+".*")
+	all, err := p.manifests(p.metaPath(), tableName(table)+".*")
 	if err != nil {
 		return nil, err
 	}
 	if len(all) == 0 {
-		others, _ := p.manifests(p.own(), "*")
+		others, _ := p.manifests(p.metaPath(), "*")
 		s.Omitted = len(others) > 0
 	}
 	outdated := p.outdated(all)
@@ -67,7 +67,7 @@ func (p Place) Read(ctx context.Context, table uint32) (*Saved, error) {
 
 // outdated finds the servers whose files were copied here for a change in the number of servers, and have been saved
 // anew elsewhere. With as many servers as made its own save, this one needs none of them, and the client compares the ids.
-func (p Place) outdated(all []*manifest) map[int]bool {
+func (p Location) outdated(all []*manifest) map[int]bool {
 	servers := map[int]bool{}
 	if own := slices.IndexFunc(all, func(m *manifest) bool { return m.Server == p.server && m.Servers == p.servers && m.Save != "" }); own >= 0 {
 		for _, m := range all {
@@ -82,8 +82,8 @@ func (s *Saved) Errorf(format string, args ...any) error {
 	return fmt.Errorf("%s: %s", s.path, fmt.Sprintf(format, args...))
 }
 
-// Note gives what this server, or else the first one whose manifest is here, noted under a name.
-func (s *Saved) Note(name string) (value string, found bool) {
+// State gives what this server, or else the first one whose manifest is here, noted under a name.
+func (s *Saved) State(name string) (value string, found bool) {
 	for _, server := range append([]int{s.dir.server}, slices.Sorted(maps.Keys(s.manifests))...) {
 		if m := s.manifests[server]; m != nil {
 			value, found = m.State[name]
@@ -143,7 +143,7 @@ func (s *Saved) scan(part Part, maxLength int, visit func(line []byte) error) er
 		return fmt.Errorf("line %d: %w", number+1, err)
 	}
 	if m := s.manifests[part.Server]; m != nil && m.Files[part.String()] != sum {
-		return fmt.Errorf("it has changed since it was saved; if that is meant, remove %s", filepath.Join(ownDirectory, m.name()))
+		return fmt.Errorf("it has changed since it was saved; if that is meant, remove %s", filepath.Join(metaDirectory, m.name()))
 	}
 	return nil
 }

@@ -39,15 +39,15 @@ var (
 // NewID names a save.
 func NewID() string { return rand.Text() }
 
-func (p Place) staging(id string) (staging, error) {
+func (p Location) staging(id string) (staging, error) {
 	if !idPattern.MatchString(id) {
 		return staging{}, fmt.Errorf("%.100q is not the id of a save", id)
 	}
 	return staging{id: id, server: p.server}, nil
 }
 
-func (p Place) stagings() (all []staging, err error) {
-	names, err := p.list(p.own())
+func (p Location) stagings() (all []staging, err error) {
+	names, err := p.list(p.metaPath())
 	for _, name := range names {
 		if match := stagingName.FindStringSubmatch(name); match != nil {
 			server, _ := strconv.Atoi(match[2])
@@ -59,7 +59,7 @@ func (p Place) stagings() (all []staging, err error) {
 
 // Stage writes this server's share of a save, and leaves the last one as it is. together says that all servers use
 // this id.
-func (p Place) Stage(ctx context.Context, id string, together bool, tables map[uint32]func(*Writer) error) (err error) {
+func (p Location) Stage(ctx context.Context, id string, together bool, tables map[uint32]func(*Writer) error) (err error) {
 	s, err := p.staging(id)
 	if err != nil {
 		return err
@@ -70,7 +70,7 @@ func (p Place) Stage(ctx context.Context, id string, together bool, tables map[u
 	if err := p.discard(func(old staging) bool { return old.server == p.server && old.state == writing }); err != nil {
 		return err
 	}
-	directory := p.own(s.in(writing))
+	directory := p.metaPath(s.in(writing))
 	defer func() {
 		if err != nil {
 			_ = p.root.RemoveAll(directory)
@@ -99,31 +99,31 @@ func (p Place) Stage(ctx context.Context, id string, together bool, tables map[u
 	if err := p.sync(directory); err != nil {
 		return err
 	}
-	if err := p.root.Rename(directory, p.own(s.in(ready))); err != nil {
+	if err := p.root.Rename(directory, p.metaPath(s.in(ready))); err != nil {
 		return err
 	}
-	for path := p.own(); err == nil && path != "."; path = filepath.Dir(path) {
+	for path := p.metaPath(); err == nil && path != "."; path = filepath.Dir(path) {
 		err = p.sync(path)
 	}
 	return cmp.Or(err, p.sync("."))
 }
 
 // Abort drops a share that has not been committed.
-func (p Place) Abort(id string) error {
+func (p Location) Abort(id string) error {
 	return p.discard(func(s staging) bool { return s.id == id && s.server == p.server && s.state != committed })
 }
 
-func (p Place) discard(chosen func(staging) bool) error {
+func (p Location) discard(chosen func(staging) bool) error {
 	all, err := p.stagings()
 	for _, s := range all {
 		if err != nil || !chosen(s) {
 			continue
 		}
 		if s.state != writing { // A part of it must never pass for ready.
-			err = unlessGone(p.root.Rename(p.own(s.in(s.state)), p.own(s.in(writing))))
+			err = ignoreNotExist(p.root.Rename(p.metaPath(s.in(s.state)), p.metaPath(s.in(writing))))
 		}
 		if err == nil {
-			err = p.root.RemoveAll(p.own(s.in(writing)))
+			err = p.root.RemoveAll(p.metaPath(s.in(writing)))
 		}
 	}
 	return err
@@ -197,8 +197,8 @@ func (w *Writer) File(shard int, compressed bool, fill func(*bufio.Writer)) erro
 	return err
 }
 
-// Note keeps a number for which Paddle's files have no place.
-func (w *Writer) Note(name, value string) {
+// State keeps a number for which Paddle's files have no place.
+func (w *Writer) SetState(name, value string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.manifest.State[name] = value

@@ -59,8 +59,8 @@ type Dense struct {
 	mu        sync.RWMutex
 	variables map[string][]float32 // A scalar has one element.
 	// The sum of the gradients since the last barrier, if the table is synchronous.
-	gathered []float32
-	pushes   int
+	gradientSum []float32
+	pushes      int
 }
 
 func newDense(spec *Spec, share Share) *Dense {
@@ -73,7 +73,7 @@ func newDense(spec *Spec, share Share) *Dense {
 		}
 	}
 	if t.sync {
-		t.gathered = make([]float32, t.end-t.begin)
+		t.gradientSum = make([]float32, t.end-t.begin)
 	}
 	t.Clear()
 	return t
@@ -91,7 +91,7 @@ func (t *Dense) Clear() {
 }
 
 func (t *Dense) forgetPushes() {
-	clear(t.gathered)
+	clear(t.gradientSum)
 	t.pushes = 0
 }
 
@@ -115,8 +115,8 @@ func (t *Dense) Pull(out []float32) {
 	clear(out[copy(out, t.variables[Param]):])
 }
 
-// own drops the padding, which Paddle's client fills with anything.
-func (t *Dense) own(values []float32) ([]float32, error) {
+// trimPadding drops the padding, which Paddle's client fills with anything.
+func (t *Dense) trimPadding(values []float32) ([]float32, error) {
 	if err := t.CheckStride(len(values)); err != nil {
 		return nil, err
 	}
@@ -126,7 +126,7 @@ func (t *Dense) own(values []float32) ([]float32, error) {
 
 // Set overwrites the parameters.
 func (t *Dense) Set(values []float32) error {
-	values, err := t.own(values)
+	values, err := t.trimPadding(values)
 	if err == nil {
 		t.mu.Lock()
 		defer t.mu.Unlock()
@@ -137,14 +137,14 @@ func (t *Dense) Set(values []float32) error {
 
 // Push applies a gradient, or keeps it for Pour.
 func (t *Dense) Push(gradient []float32) error {
-	gradient, err := t.own(gradient)
+	gradient, err := t.trimPadding(gradient)
 	if err != nil {
 		return err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.sync {
-		add(t.gathered, gradient)
+		add(t.gradientSum, gradient)
 		t.pushes++
 	} else {
 		t.apply(gradient)
@@ -159,18 +159,18 @@ func (t *Dense) Pour() {
 	if t.pushes == 0 {
 		return
 	}
-	for i := range t.gathered {
-		t.gathered[i] /= float32(t.pushes)
+	for i := range t.gradientSum {
+		t.gradientSum[i] /= float32(t.pushes)
 	}
-	t.apply(t.gathered)
+	t.apply(t.gradientSum)
 	t.forgetPushes()
 }
 
 func (t *Dense) apply(gradient []float32) {
-	const stretch = 1 << 18
+	const chunkSize = 1 << 18
 	update := t.rule.begin(func(name string) *float32 { return &t.variables[name][0] })
-	_ = inParallel((len(gradient)+stretch-1)/stretch, func(i int) error {
-		from, to := i*stretch, min((i+1)*stretch, len(gradient))
+	_ = inParallel((len(gradient)+chunkSize-1)/chunkSize, func(i int) error {
+		from, to := i*chunkSize, min((i+1)*chunkSize, len(gradient))
 		var arrays [][]float32
 		for _, name := range t.rule.Arrays {
 			arrays = append(arrays, t.variables[name][from:to])

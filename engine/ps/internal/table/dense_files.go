@@ -35,8 +35,8 @@ func (t *Dense) Save(w *saves.Writer, _ Mode) (func(), error) {
 	for _, name := range t.columns(t.end - t.begin) {
 		columns = append(columns, slices.Clone(t.variables[name]))
 	}
-	for _, name := range t.rule.advanced {
-		w.Note(name, strconv.FormatFloat(float64(t.variables[name][0]), 'g', -1, 32))
+	for _, name := range t.rule.updatedScalars {
+		w.SetState(name, strconv.FormatFloat(float64(t.variables[name][0]), 'g', -1, 32))
 	}
 	t.mu.RUnlock()
 	return nil, w.File(saves.NoShard, t.spec.compress, func(out *bufio.Writer) {
@@ -64,10 +64,10 @@ func (t *Dense) Load(saved *saves.Saved) (Loaded, error) {
 	if err != nil {
 		return Loaded{}, err
 	}
-	for _, name := range t.rule.advanced {
-		if note, found := saved.Note(name); found {
-			if loaded[name], err = parseFloats(nil, []byte(note)); err != nil || len(loaded[name]) != 1 {
-				return Loaded{}, saved.Errorf("its %s is %.40q", name, note)
+	for _, name := range t.rule.updatedScalars {
+		if text, found := saved.State(name); found {
+			if loaded[name], err = parseFloats(nil, []byte(text)); err != nil || len(loaded[name]) != 1 {
+				return Loaded{}, saved.Errorf("its %s is %.40q", name, text)
 			}
 		}
 	}

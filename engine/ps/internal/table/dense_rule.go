@@ -18,7 +18,7 @@ const (
 type DenseRule struct {
 	// Arrays are as long as the table, and Param is the first. Scalars are settings, unless they are in advanced too.
 	Arrays, Scalars []string
-	advanced        []string
+	updatedScalars  []string
 	// begin is called once for each push, with the scalars by name. What it gives updates a stretch of the arrays.
 	begin func(scalar func(name string) *float32) func(arrays [][]float32, gradient []float32)
 }
@@ -29,7 +29,7 @@ var DenseRules = map[string]*DenseRule{
 	"summary": {Arrays: []string{Param}, begin: summary},
 	"adam": {
 		Arrays: []string{Param, "Moment1", "Moment2"}, Scalars: []string{"Beta1Pow", "Beta2Pow", LearningRate},
-		advanced: []string{"Beta1Pow", "Beta2Pow"}, begin: adam,
+		updatedScalars: []string{"Beta1Pow", "Beta2Pow"}, begin: adam,
 	},
 	d2SumRule: {
 		Arrays:  []string{Param, "D2Sum", "G2Sum", "Moment"},

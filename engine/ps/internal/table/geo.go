@@ -86,8 +86,8 @@ func (t *Geo) Clear() {
 
 // Save writes one file, where Paddle writes none.
 func (t *Geo) Save(w *saves.Writer, _ Mode) (func(), error) {
-	t.gate.Lock()
-	defer t.gate.Unlock()
+	t.tableMu.Lock()
+	defer t.tableMu.Unlock()
 	return nil, w.File(saves.NoShard, t.spec.compress, func(out *bufio.Writer) {
 		t.writeRows(out, slices.Collect(t.rows.Keys()), func(_ uint64, row []float32) []float32 { return row })
 	})

@@ -83,14 +83,14 @@ func (t *keyed) load(saved *saves.Saved, parts []saves.Part, short, long int, wa
 		return Loaded{}, err
 	}
 	return Loaded{Drop: loaded.Clear, Apply: func() error {
-		t.gate.Lock()
-		defer t.gate.Unlock()
-		return t.rows.Absorb(loaded)
+		t.tableMu.Lock()
+		defer t.tableMu.Unlock()
+		return t.rows.Merge(loaded)
 	}}, nil
 }
 
-// only finds the one file that there must be of a server, or of a shard.
-func only(saved *saves.Saved, parts []saves.Part, what string, number int) (saves.Part, error) {
+// onlyPart finds the one file that there must be of a server, or of a shard.
+func onlyPart(saved *saves.Saved, parts []saves.Part, what string, number int) (saves.Part, error) {
 	switch len(parts) {
 	case 0:
 		return saves.Part{}, saved.Errorf("the file of %s %d is missing", what, number)
@@ -103,5 +103,5 @@ func only(saved *saves.Saved, parts []saves.Part, what string, number int) (save
 
 func partOfServer(saved *saves.Saved, server int) (saves.Part, error) {
 	others := func(p saves.Part) bool { return p.Server != server || p.Shard != saves.NoShard }
-	return only(saved, slices.DeleteFunc(slices.Clone(saved.Parts), others), "server", server)
+	return onlyPart(saved, slices.DeleteFunc(slices.Clone(saved.Parts), others), "server", server)
 }

@@ -86,8 +86,8 @@ type keyed struct {
 	share  Share
 	router Router
 	rows   *rows.Map
-	// gate lets pushes run side by side, and keeps them out while the whole table is saved or changed.
-	gate sync.RWMutex
+	// tableMu lets pushes run side by side, and keeps them out while the whole table is saved or changed.
+	tableMu sync.RWMutex
 }
 
 func newKeyed(spec *Spec, share Share, short, long int) keyed {
@@ -100,8 +100,8 @@ func (t *keyed) Stat() (all, extended int64) {
 }
 
 func (t *keyed) Clear() {
-	t.gate.Lock()
-	defer t.gate.Unlock()
+	t.tableMu.Lock()
+	defer t.tableMu.Unlock()
 	t.rows.Clear()
 }
 
@@ -115,8 +115,8 @@ func (t *keyed) write(keys []uint64, pushed []float32, visit func(at *rows.Curso
 	if err := t.router.checkOwn(keys, t.share); err != nil {
 		return err
 	}
-	t.gate.RLock()
-	defer t.gate.RUnlock()
+	t.tableMu.RLock()
+	defer t.tableMu.RUnlock()
 	width := t.spec.PushWidth
 	return t.rows.Write(keys, func(i int, at *rows.Cursor) { visit(at, pushed[i*width:(i+1)*width]) })
 }
@@ -179,8 +179,8 @@ func (t *Sparse) update(at *rows.Cursor, pushed []float32) {
 
 // Shrink lets show and click decay, and drops the rows that are rare or old.
 func (t *Sparse) Shrink() {
-	t.gate.Lock()
-	defer t.gate.Unlock()
+	t.tableMu.Lock()
+	defer t.tableMu.Unlock()
 	decay, leastScore, mostDays := t.GetShowClickDecayRate(), t.GetDeleteThreshold(), t.GetDeleteAfterUnseenDays()
 	t.rows.Retain(func(row []float32) bool {
 		row[show] *= decay

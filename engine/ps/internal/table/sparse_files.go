@@ -9,15 +9,15 @@ import (
 )
 
 func (t *Sparse) ownShards() (first, count int) {
-	all, each := int(t.router.shards), int(t.router.perHost)
+	all, each := int(t.router.shards), int(t.router.perServer)
 	first = min(t.share.Server*each, all)
 	return first, min(each, all-first)
 }
 
 // Save writes a file for each shard.
 func (t *Sparse) Save(w *saves.Writer, mode Mode) (func(), error) {
-	t.gate.Lock()
-	defer t.gate.Unlock()
+	t.tableMu.Lock()
+	defer t.tableMu.Unlock()
 	first, count := t.ownShards()
 	shards := make([]savedShard, count)
 	for key := range t.rows.Keys() {
@@ -43,7 +43,7 @@ func (t *Sparse) Save(w *saves.Writer, mode Mode) (func(), error) {
 	case EndOfDay:
 		return t.addDay, err
 	default:
-		return func() { t.settleDeltas(shards) }, err
+		return func() { t.subtractSavedDeltas(shards) }, err
 	}
 }
 
@@ -71,10 +71,10 @@ func (t *Sparse) selectForServing(shard *savedShard, mode Mode, key uint64, row 
 	return row
 }
 
-// settleDeltas takes off only what was saved, so that the pushes since then count for the next save.
-func (t *Sparse) settleDeltas(shards []savedShard) {
-	t.gate.RLock()
-	defer t.gate.RUnlock()
+// subtractSavedDeltas takes off only what was saved, so that the pushes since then count for the next save.
+func (t *Sparse) subtractSavedDeltas(shards []savedShard) {
+	t.tableMu.RLock()
+	defer t.tableMu.RUnlock()
 	for _, shard := range shards {
 		_ = t.rows.Write(shard.keys, func(i int, at *rows.Cursor) {
 			if at.Row != nil {
@@ -85,8 +85,8 @@ func (t *Sparse) settleDeltas(shards []savedShard) {
 }
 
 func (t *Sparse) addDay() {
-	t.gate.Lock()
-	defer t.gate.Unlock()
+	t.tableMu.Lock()
+	defer t.tableMu.Unlock()
 	t.rows.Retain(func(row []float32) bool {
 		row[unseenDays]++
 		return true
@@ -106,7 +106,7 @@ func (t *Sparse) Load(saved *saves.Saved) (Loaded, error) {
 	parts := make([]saves.Part, count)
 	for i := range parts {
 		var err error
-		if parts[i], err = only(saved, byShard[first+i], "shard", first+i); err != nil {
+		if parts[i], err = onlyPart(saved, byShard[first+i], "shard", first+i); err != nil {
 			return Loaded{}, err
 		}
 	}

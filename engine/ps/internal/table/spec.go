@@ -128,8 +128,8 @@ func (s *Spec) Span(share Share) (begin, end int) {
 
 // Router finds the server of a key: that of its shard, where each has a run of shards.
 type Router struct {
-	shards  uint64
-	perHost uint32
+	shards    uint64
+	perServer uint32
 }
 
 func (s *Spec) Router(servers int) Router {
@@ -140,10 +140,10 @@ func (s *Spec) Router(servers int) Router {
 }
 
 func (r Router) Server(key uint64) int {
-	if r.shards <= uint64(r.perHost) {
+	if r.shards <= uint64(r.perServer) {
 		return 0
 	}
-	return int(uint32(key%r.shards) / r.perHost)
+	return int(uint32(key%r.shards) / r.perServer)
 }
 
 func (r Router) checkOwn(keys []uint64, share Share) error {

@@ -56,7 +56,7 @@ func New(spec *Spec, share Share) Table {
 // Step is the sum of the steps that trainers have pushed.
 type Step struct{ atomic.Int64 }
 
-const stepsNote = "steps"
+const stepsKey = "steps"
 
 // Stat has the sum in place of rows.
 func (t *Step) Stat() (steps, _ int64) { return t.Int64.Load(), 0 }
@@ -79,7 +79,7 @@ func (t *Step) Clear() { t.Store(0) }
 func (t *Step) Close() {}
 
 func (t *Step) Save(w *saves.Writer, _ Mode) (func(), error) {
-	w.Note(stepsNote, strconv.FormatInt(t.Int64.Load(), 10))
+	w.SetState(stepsKey, strconv.FormatInt(t.Int64.Load(), 10))
 	return nil, nil
 }
 
@@ -88,8 +88,8 @@ func (t *Step) Load(saved *saves.Saved) (Loaded, error) {
 	if saved.Omitted {
 		return Loaded{}, saved.Errorf("the save lacks this table")
 	}
-	note, found := saved.Note(stepsNote)
-	steps, err := strconv.ParseInt(note, 10, 64)
+	text, found := saved.State(stepsKey)
+	steps, err := strconv.ParseInt(text, 10, 64)
 	if found && err != nil {
 		return Loaded{}, fmt.Errorf("the saved steps: %w", err)
 	}

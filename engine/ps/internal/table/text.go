@@ -41,14 +41,14 @@ func parseFloats(values []float32, line []byte) ([]float32, error) {
 }
 
 // inParallel runs the jobs from 0 to count-1, and gives the error of the first that fails.
-func inParallel(count int, job func(index int) error) error {
+func inParallel(count int, task func(index int) error) error {
 	var next atomic.Int64
 	var workers sync.WaitGroup
 	failures := make([]error, count)
 	for range min(count, runtime.GOMAXPROCS(0)) {
 		workers.Go(func() {
 			for i := int(next.Add(1) - 1); i < count; i = int(next.Add(1) - 1) {
-				failures[i] = job(i)
+				failures[i] = task(i)
 				if failures[i] != nil {
 					next.Store(int64(count))
 				}

@@ -1,8 +1,8 @@
 package dgl
 
-// spool holds an inbox's small frames end to end. Each gets memory of its own only from the thread that takes it, since
+// frameBuffer holds an inbox's small frames end to end. Each gets memory of its own only from the thread that takes it, since
 // allocating on one thread and freeing on another costs more than the copy. Frames leave in the order in which they came.
-type spool struct {
+type frameBuffer struct {
 	blocks []*block // The payload of each is what has not left.
 	gaps   int64    // At the ends of all but the last.
 }
@@ -11,7 +11,7 @@ type spool struct {
 func isSmall(size int) bool { return size < largeMessage }
 
 // add returns a copy, which holds until it is dropped.
-func (s *spool) add(frame []byte) ([]byte, error) {
+func (s *frameBuffer) add(frame []byte) ([]byte, error) {
 	if n := len(s.blocks); n == 0 || s.blocks[n-1].room() < len(frame) {
 		b, err := newBlock(n > 0)
 		if err != nil {
@@ -28,7 +28,7 @@ func (s *spool) add(frame []byte) ([]byte, error) {
 }
 
 // drop takes the oldest frame.
-func (s *spool) drop(frame []byte) {
+func (s *frameBuffer) drop(frame []byte) {
 	first := s.blocks[0]
 	first.payload -= int64(len(frame))
 	if first.payload > 0 {

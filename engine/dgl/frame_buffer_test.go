@@ -8,9 +8,9 @@ import (
 	"pgregory.net/rapid"
 )
 
-func TestASpoolKeepsItsFramesAndCountsItsGaps(t *testing.T) {
+func TestAFrameBufferKeepsItsFramesAndCountsItsGaps(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var s spool
+		var s frameBuffer
 		var kept, want [][]byte
 		drop := func() {
 			require.True(t, bytes.Equal(want[0], kept[0]))

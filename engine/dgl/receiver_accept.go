@@ -17,8 +17,8 @@ import (
 // This file is the part of a receiver that gives out its places. DGL's senders say nothing when they connect, so
 // every connection gets a place. One that closes before it has sent a byte gives it back.
 
-// probeTime is how long a silent connection must have lasted before a wait counts on it.
-const probeTime = 100 * time.Millisecond
+// minSilentAge is how long a silent connection must have lasted before a wait counts on it.
+const minSilentAge = 100 * time.Millisecond
 
 // Listen binds "tcp://HOST:PORT" for this many senders, unless an earlier call with the same arguments has.
 func (r *Receiver) Listen(address string, senders int) error {
@@ -47,7 +47,7 @@ func (r *Receiver) Listen(address string, senders int) error {
 		_ = listener.Close()
 		return ErrClosed
 	}
-	r.listener, r.asked, r.inboxes = listener, hostPort, make([]inbox, senders)
+	r.listener, r.requestedAddress, r.inboxes = listener, hostPort, make([]inbox, senders)
 	for id := range r.inboxes {
 		r.inboxes[id] = inbox{id: id, memory: r.config.Memory, room: sync.Cond{L: &r.mu}}
 		r.free = append(r.free, id)
@@ -64,10 +64,10 @@ func (r *Receiver) boundTo(hostPort string, senders int) (bool, error) {
 		return false, ErrClosed
 	case r.listener == nil:
 		return false, nil
-	case len(r.inboxes) == senders && (hostPort == r.asked || hostPort == r.listener.Addr().String()):
+	case len(r.inboxes) == senders && (hostPort == r.requestedAddress || hostPort == r.listener.Addr().String()):
 		return true, nil
 	default:
-		return false, errs.State("the receiver is at %s for %d senders", r.asked, len(r.inboxes))
+		return false, errs.State("the receiver is at %s for %d senders", r.requestedAddress, len(r.inboxes))
 	}
 }
 
@@ -90,7 +90,7 @@ func (r *Receiver) Wait(ctx context.Context, address string, senders int) error 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	complete := r.mu.Await(ctx, func() bool {
-		return r.ending || r.settled == senders || len(r.free) == 0 && time.Since(r.lastAccept) >= probeTime
+		return r.ending || r.confirmed == senders || len(r.free) == 0 && time.Since(r.lastAccept) >= minSilentAge
 	})
 	switch {
 	case !complete:
@@ -104,8 +104,8 @@ func (r *Receiver) Wait(ctx context.Context, address string, senders int) error 
 // accept leaves connections with the kernel while no place is free, in case one is given back.
 func (r *Receiver) accept() {
 	defer r.listener.Close()
-	probesGone := time.AfterFunc(probeTime, r.mu.Announce)
-	defer probesGone.Stop()
+	silenceTimer := time.AfterFunc(minSilentAge, r.mu.Announce)
+	defer silenceTimer.Stop()
 	for {
 		r.mu.Until(r.accepting, func() bool { return len(r.free) > 0 })
 		conn := r.listener.Next(r.accepting, zap.NewNop())
@@ -119,9 +119,9 @@ func (r *Receiver) accept() {
 			}
 			in := &r.inboxes[r.free[0]]
 			in.conn, r.free, r.lastAccept = conn, r.free[1:], time.Now()
-			r.running.Go((&intake{Receiver: r, in: in, conn: conn}).run)
+			r.running.Go((&connReader{Receiver: r, in: in, conn: conn}).run)
 		})
-		probesGone.Reset(probeTime)
+		silenceTimer.Reset(minSilentAge)
 	}
 }
 
@@ -133,14 +133,14 @@ func (r *Receiver) stopAccepting() {
 	}
 }
 
-func (r *Receiver) settle() {
-	r.settled++
-	if r.settled == len(r.inboxes) {
+func (r *Receiver) confirmSlot() {
+	r.confirmed++
+	if r.confirmed == len(r.inboxes) {
 		r.stopAccepting()
 	}
 }
 
-func (r *Receiver) vacate(in *inbox) {
+func (r *Receiver) releaseSlot(in *inbox) {
 	at, _ := slices.BinarySearch(r.free, in.id)
 	in.conn, r.free = nil, slices.Insert(r.free, at, in.id)
 }
