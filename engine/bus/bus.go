@@ -25,22 +25,25 @@ var messageMethod = brpc.Method{Service: mesh.BusService, Name: "ReceiveIntercep
 type Config struct {
 	// Options.QueueSize bounds the messages that wait for one interceptor too.
 	transport.Options
-	// Changed, unless nil, is called when a receive might have come to its end. It is for programs that wait by means
-	// of their own, and must not call the bus.
+	// Changed, unless nil, is called whenever a blocked receive might be able to return. It is for programs that wait
+	// by their own means, and must not call the bus.
+	//
+	// Unstable: exported for this module's own use, and may change in any release.
 	Changed func()
 }
 
-// Bus is one rank's end. It is safe for concurrent use.
+// Bus is one rank's end of the message bus. It is safe for concurrent use.
 type Bus struct {
 	settings *brpc.Settings
 	carrier  carrier
 
 	lifecycle sync.Mutex // Held by Init and Close.
 	closed    bool
-	mesh      atomic.Pointer[mesh.Mesh]
+	// mesh is nil until Init succeeds, and never changes afterwards.
+	mesh atomic.Pointer[mesh.Mesh]
 }
 
-// New makes a bus that does not listen yet, so that its interceptors can be there before the first message.
+// New makes a bus that does not listen yet, so that interceptors can be added before the first message arrives.
 func New(config Config) (*Bus, error) {
 	const defaultTimeout = 100 * time.Second
 	config.ConnectTimeout, config.CallTimeout = cmp.Or(config.ConnectTimeout, defaultTimeout), cmp.Or(config.CallTimeout, defaultTimeout)
@@ -53,8 +56,8 @@ func New(config Config) (*Bus, error) {
 	return b, nil
 }
 
-// Init listens at table[rank], which address must equal unless it is empty. An empty entry leaves that rank out, and an
-// empty table makes a single rank that does not listen. It may be called again only if it fails.
+// Init listens at table[rank]. The address argument must be empty or equal to that entry. An empty entry leaves its
+// rank out, and an empty table makes a single rank that does not listen. Init may be called again only if it failed.
 func (b *Bus) Init(rank int, table []string, address string) error {
 	b.lifecycle.Lock()
 	defer b.lifecycle.Unlock()
@@ -79,7 +82,7 @@ func (b *Bus) Init(rank int, table []string, address string) error {
 	return nil
 }
 
-// IsInit is whether Init has succeeded.
+// IsInit reports whether Init has succeeded.
 func (b *Bus) IsInit() bool { return b.mesh.Load() != nil }
 
 func (b *Bus) initialised() (*mesh.Mesh, error) {
@@ -89,8 +92,8 @@ func (b *Bus) initialised() (*mesh.Mesh, error) {
 	return nil, errs.State("the bus has not been initialised")
 }
 
-// Send returns once the message is in its interceptor's queue, and waits while that has no room. After an error of
-// time or of the connection, the message may have arrived; but never twice, nor after a later one.
+// Send returns once the message is in its interceptor's queue, and waits while that queue is full. After a timeout or a
+// connection error the message may still have arrived, but never twice, and never after a later message.
 func (b *Bus) Send(ctx context.Context, rank int, message *Message) error {
 	sent := make(chan error, 1)
 	if err := b.StartSend(ctx, rank, message, func(err error) { sent <- err }); err != nil {
@@ -99,8 +102,8 @@ func (b *Bus) Send(ctx context.Context, rank int, message *Message) error {
 	return <-sent
 }
 
-// StartSend copies the message and returns. Unless it fails, done is called once with what Send would return, and must
-// not wait. Messages to one rank arrive in the order in which they were started.
+// StartSend copies the message and returns without waiting. Unless StartSend fails, done is called once with the error
+// that Send would return, and must not block. Messages to one rank arrive in the order in which they were started.
 func (b *Bus) StartSend(ctx context.Context, rank int, message *Message, done func(error)) error {
 	m, err := b.initialised()
 	if err != nil {
@@ -144,9 +147,9 @@ func (b *Bus) Dispatch(message *Message) error {
 	return b.carrier.put(copied, len(body.Message), nil)
 }
 
-// Barrier waits until every rank has called it. If ctx ends first, this rank still counts as having come, and the next
-// call takes the same barrier up again. Unless ctx was cancelled, a rank other than 0 then takes up to a second to
-// learn who is missing.
+// Barrier waits until every rank has called it. If ctx ends first, this rank still counts as having arrived, and the
+// next call resumes the same barrier. After a timeout, a rank other than 0 takes up to a second more to ask rank 0 who
+// is missing.
 func (b *Bus) Barrier(ctx context.Context) error {
 	m, err := b.initialised()
 	if err != nil {
@@ -155,9 +158,9 @@ func (b *Bus) Barrier(ctx context.Context) error {
 	return m.Barrier(ctx, "the bus's barrier")
 }
 
-// IncreaseBarrierCount does what a control message of one of Paddle's ranks does: at rank 0 it counts another as having
-// come, once, and elsewhere it is the release by rank 0. It does nothing for a rank that has numbered its barriers, as
-// ours do.
+// IncreaseBarrierCount acts as if one of Paddle's ranks had sent a control message. At rank 0 it counts the rank from
+// as having arrived, once per barrier. At any other rank it is the release by rank 0. It does nothing for a rank that
+// numbers its barriers, as our ranks do.
 func (b *Bus) IncreaseBarrierCount(from int) error {
 	m, err := b.initialised()
 	if err != nil {

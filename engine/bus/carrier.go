@@ -18,18 +18,24 @@ const entryOverhead = 192
 
 var errNoMessage = errors.New("no message has come")
 
-// carrier has the queues of a rank's interceptors.
+// carrier holds the queues of a rank's interceptors. The name is Paddle's.
+//
+// A queue is in nonEmpty exactly while it has entries. Both maps are nil once the carrier is closed.
 type carrier struct {
 	limit int
 
 	mu       monitor.Monitor
 	queues   map[int64]*queue
-	nonEmpty map[int64]*queue // Those that are not empty.
+	nonEmpty map[int64]*queue // The queues that have entries.
 	arrived  uint64
 	closed   bool
 }
 
-// queue keeps a sender waiting for its reply while its message lies beyond the limit.
+// queue holds one interceptor's messages, oldest first. It applies backpressure by delaying replies: a remote message
+// past the limit is queued, but its sender gets no reply until the message is within the limit.
+//
+// The first accepted entries have been answered, and every later entry has an unanswered request. The oldest entry is
+// always accepted, however large it is.
 type queue struct {
 	entries       []entry
 	accepted      int // How many of the first entries are within the limit.
@@ -40,7 +46,7 @@ type entry struct {
 	message *Message
 	number  uint64 // In the order of arrival at the carrier.
 	size    int
-	request *brpc.Request // Nil if it is of this rank.
+	request *brpc.Request // Nil once it is answered, and for a message from this rank.
 }
 
 func (c *carrier) init(limit int, changed func()) {
@@ -62,7 +68,7 @@ func (b *Bus) AddInterceptor(id int64) error {
 	return nil
 }
 
-// Recv takes the next message of one interceptor. A context that has already ended makes it look without waiting.
+// Recv takes the next message of one interceptor. If ctx has already ended, Recv polls without waiting.
 func (b *Bus) Recv(ctx context.Context, interceptor int64) (*Message, error) {
 	c := &b.carrier
 	c.mu.Lock()
@@ -88,7 +94,9 @@ func (b *Bus) RecvAny(ctx context.Context) (*Message, error) {
 	})
 }
 
-// HasMessages is whether RecvAny would take one at once.
+// HasMessages reports whether RecvAny would return a message at once.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 func (b *Bus) HasMessages() bool {
 	c := &b.carrier
 	c.mu.Lock()
@@ -96,7 +104,7 @@ func (b *Bus) HasMessages() bool {
 	return len(c.nonEmpty) > 0
 }
 
-// find is called with the lock.
+// find returns an interceptor's queue. The caller holds c.mu.
 func (c *carrier) find(interceptor int64) (*queue, error) {
 	if c.closed {
 		return nil, action.ErrClosed
@@ -107,7 +115,7 @@ func (c *carrier) find(interceptor int64) (*queue, error) {
 	return nil, errs.Argument("there is no interceptor %d", interceptor)
 }
 
-// take is called with the lock.
+// take waits until choose returns a queue, and removes that queue's first message. The caller holds c.mu.
 func (c *carrier) take(ctx context.Context, choose func() *queue) (*Message, error) {
 	var q *queue
 	if !c.mu.Await(ctx, func() bool { q = choose(); return q != nil || c.closed }) {
@@ -142,6 +150,8 @@ func (q *queue) accept(limit int) {
 	}
 }
 
+// put queues a message. A remote message comes with its request and is always queued. A local message has no request
+// whose reply could be delayed, so it is refused if the queue is full.
 func (c *carrier) put(message *Message, size int, request *brpc.Request) (err error) {
 	if message.Control {
 		return errs.Argument("a control message is not for an interceptor")

@@ -38,18 +38,18 @@ type Message struct {
 	// SrcID and DstID are interceptors, or in a control message ranks.
 	SrcID, DstID int64
 	Type         MessageType
-	// Control messages are the barrier's. None reaches an interceptor.
+	// Control marks a message of the barrier. Such a message never reaches an interceptor.
 	Control bool
 	// ScopeIdx is the index of a micro-batch.
 	ScopeIdx int64
 	Vars     []Var
-	// Steps is nil unless one of them is set.
+	// Steps is nil unless the message sets at least one of its steps.
 	Steps *Steps
 
-	unknown []byte // The fields of a later Paddle, which a message keeps when it is sent on.
+	unknown []byte // Protobuf fields of a newer Paddle, kept so that forwarding the message preserves them.
 }
 
-// Steps are -1 where they are not set.
+// Steps are Paddle's gen_step, start_micro_step and num_micro_step. A step that is not set is -1.
 type Steps struct{ Gen, StartMicro, NumMicro int64 }
 
 // DataType has Paddle's numbers.
@@ -115,9 +115,9 @@ func (m *Message) marshal(settings *brpc.Settings) (*brpc.Body, error) {
 	return body, settings.CheckSize(len(body.Message))
 }
 
-// parseMessage keeps none of the bytes.
+// parseMessage decodes a message. The result does not point into bytes.
 func parseMessage(bytes []byte) (*Message, error) {
-	if countVars(bytes) > MaxVars { // Each would take many times its bytes.
+	if countVars(bytes) > MaxVars { // Count first: a decoded variable takes many times its encoded size.
 		return nil, fmt.Errorf("the message has more than %d variables", MaxVars)
 	}
 	var in pb.BusMessage

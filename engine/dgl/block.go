@@ -4,17 +4,18 @@ import "golang.org/x/sys/unix"
 
 const blockSize = 256 << 10
 
-// block is a stretch of a connection's bytes. It is mapped, because in Go's heap a full queue would let as much
-// garbage gather again, and a lack of memory would end the process.
+// block holds up to blockSize bytes of a connection's queue. Its memory comes from mmap. In Go's heap, a full queue
+// would let the collector keep as much garbage again, and running out of memory would end the process.
 type block struct {
 	bytes   []byte
-	payload int64 // How many of them are not lengths.
+	payload int64 // How many of the bytes count against the queue's size. Length prefixes do not.
 }
 
-// freeBlocks save a busy connection its page faults.
+// freeBlocks keeps a few blocks for reuse, which saves a busy connection from page faults.
 var freeBlocks = make(chan *block, 32)
 
-// newBlock is told whether one lies ahead of it. It is then likely to fill, and its pages cost less all at once.
+// newBlock returns an empty block. behindAnother says that the queue already has a block. The new block is then likely
+// to fill, so its pages are faulted in all at once, which is cheaper.
 func newBlock(behindAnother bool) (*block, error) {
 	select {
 	case b := <-freeBlocks:

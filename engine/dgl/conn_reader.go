@@ -13,21 +13,23 @@ const (
 	readSize = 64 << 10
 	// frameOverhead is about what a queued frame takes besides its bytes, with the garbage that it leaves.
 	frameOverhead = 160
-	// A frame is given initialAllocation bytes on its length alone, and then growth times as many as have come.
+	// A frame's length is only the peer's claim. So a frame gets initialAllocation bytes at first, and later at most
+	// growth times the bytes that have really arrived.
 	initialAllocation = 4 << 20
 	growth            = 8
 )
 
-// connReader reads one connection into its inbox.
+// connReader is the goroutine that reads one connection into its inbox. No other goroutine uses its fields.
 type connReader struct {
 	*Receiver
 	in          *inbox
 	conn        *endpoint.Conn
-	backlog     int64 // What the inbox held when the frame being read was given room.
-	unannounced bool  // The inbox has changed since that was last announced.
+	backlog     int64 // The bytes that were queued ahead of the current frame when its room was reserved.
+	unannounced bool  // The inbox has changed since waiting receives were last woken.
 }
 
-// Read announces only when it is about to wait, so that a burst of frames wakes a caller once.
+// Read reads from the socket, and first wakes the waiting receives. Waking them only before a read that may block means
+// that a burst of frames costs one wake-up.
 func (r *connReader) Read(buffer []byte) (int, error) {
 	r.announceChanges()
 	return r.conn.Read(buffer)
@@ -66,7 +68,7 @@ func (r *connReader) readAll(source *bufio.Reader) {
 	})
 }
 
-// readFrame is false after the end signal, or once the inbox has been ended.
+// readFrame reads one frame into the inbox. more is false after the end signal, or once the inbox has ended.
 func (r *connReader) readFrame(source *bufio.Reader) (more bool, err error) {
 	length, err := source.Peek(lengthSize)
 	switch {
@@ -126,12 +128,14 @@ func (r *connReader) readLarge(source io.Reader, size int) (more bool, err error
 	return true, nil
 }
 
-// reserve waits until the queue has room for a frame. It is false if the inbox has been ended instead.
+// reserve waits until the queue has room for a frame, and reserves that room. It returns false if the inbox has ended.
 func (r *connReader) reserve(size int64) bool {
 	in, limit := r.in, r.config.QueueSize
 	full := func() bool {
 		overhead := frameOverhead * int64(len(in.frames))
-		if len(in.frames) > MaxTensors { // Fewer may be one message, of which nothing leaves until all has come.
+		// Up to MaxTensors frames may all belong to one message, which cannot leave until it is whole. Counting their
+		// gaps could therefore block the reader for ever.
+		if len(in.frames) > MaxTensors {
 			overhead += in.small.gaps
 		}
 		return !in.ended && in.bytes+size+max(overhead-queueSlack, 0) > limit

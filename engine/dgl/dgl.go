@@ -1,7 +1,7 @@
 // Package dgl is DGL's socket communicator: a [Sender] and a [Receiver] that speak its wire, to each other or to
 // the real ones.
 //
-// Every wait takes a context. One that has already ended makes a call look without waiting.
+// Every wait takes a context. If the context has already ended, the call polls without waiting.
 package dgl
 
 import (
@@ -24,15 +24,17 @@ const (
 
 // Config sets up a sender or a receiver. The zero Config has DGL's defaults.
 type Config struct {
-	// QueueSize bounds the bytes in one queue, and so those of one message with its tensors.
+	// QueueSize bounds the bytes in one queue, and therefore the size of one message with its tensors.
 	QueueSize int64
-	// MaxThreadCount, unless zero, is how many queues a sender has: receiver r uses queue r modulo that. Otherwise,
-	// and always in a receiver, each peer has its own.
+	// MaxThreadCount, unless zero, is how many queues a sender has: receiver r uses queue r modulo MaxThreadCount.
+	// Otherwise, and always in a receiver, each peer has its own queue.
 	MaxThreadCount int
 	// Memory, unless nil, holds what a receiver receives in place of Go's heap.
 	Memory Memory
-	// Changed, unless nil, is called when a wait might have come to its end. It is for programs that wait by means
-	// of their own, and must not call the sender or receiver.
+	// Changed, unless nil, is called whenever a blocked call might be able to return. It is for programs that wait by
+	// their own means, and must not call the sender or receiver.
+	//
+	// Unstable: exported for this module's own use, and may change in any release.
 	Changed func()
 }
 

@@ -7,7 +7,7 @@ import (
 	"rankcall/engine/transport"
 )
 
-// Status is one of DGL's status codes. All but two are errors.
+// Status is one of DGL's status codes. All but StatusAdded and StatusRemoved are errors.
 type Status int
 
 const (

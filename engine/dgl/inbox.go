@@ -8,26 +8,33 @@ import (
 	"rankcall/engine/internal/endpoint"
 )
 
-// inbox is one sender's place. Its receiver's lock guards it.
+// inbox is one sender's slot in a receiver, with the frames that have arrived and not been taken. Receiver.mu guards
+// it.
+//
+// Invariants:
+//   - frames holds only whole frames, in the order of their arrival.
+//   - Once ended is set, no frame is added, but the frames that are queued can still be taken.
+//   - err is set only together with ended, and is reported after the last frame.
 type inbox struct {
 	id   int
-	conn *endpoint.Conn // Nil while the place is free.
-	room sync.Cond      // Wakes its reader.
+	conn *endpoint.Conn // Nil while the slot is free.
+	room sync.Cond      // Wakes the connReader when a frame leaves or the inbox ends.
 
 	memory       Memory
 	small        frameBuffer
-	frames       [][]byte // The small ones lie in the spool, and the others in memory.
-	bytes        int64    // Of the frames, and of the one that is being read.
-	incomingSize int64    // The length of that one, from before it has room.
-	header       *header  // Of frames[0], once that has been asked for as a message.
+	frames       [][]byte // Small frames point into small, and the others are allocated from memory.
+	bytes        int64    // The size of the frames, with the frame that is being read.
+	incomingSize int64    // The size of the frame that is being read or is waiting for room, or 0.
+	header       *header  // frames[0] decoded, once a receive has asked for a message.
 
 	ended    bool
-	err      error // Why, unless by the end signal.
-	seen     bool  // By any receive.
-	reported bool  // To a receive from any sender.
+	err      error // Why the inbox ended. Nil after the end signal or Close.
+	seen     bool  // Some receive, or Drain, has returned err.
+	reported bool  // A receive from any sender has returned err.
 }
 
-// pop takes the first frame. Of a small one it gives only the wanted part, in memory of its own.
+// pop removes the first frame, and returns memory that the caller owns. For a large frame that is the whole frame. For
+// a small frame it is a copy of wanted, which must be a part of the frame.
 func (in *inbox) pop(wanted []byte) (own []byte, err error) {
 	switch frame := in.frames[0]; {
 	case !isSmall(len(frame)):
@@ -57,8 +64,9 @@ func (in *inbox) advance() {
 
 func noMemory(size int) error { return fmt.Errorf("there is no memory for a frame of %d bytes", size) }
 
-// popMessage takes a message only when all of it has come, so that no two callers can split one. It returns the
-// memory in which its Data lies too. A malformed message is an error.
+// popMessage removes the first message, but only once all its frames have arrived, so that two callers can never split
+// a message. Until then it returns only nils. The returned frame is the allocation in which the message's Data lies. A
+// malformed message is an error.
 func (in *inbox) popMessage(limit int64) (m *Message, frame []byte, err error) {
 	if in.header == nil {
 		if in.header, err = decodeHeader(in.frames[0]); err != nil {
@@ -105,7 +113,7 @@ func (in *inbox) popWhole(h *header) (m *Message, frame []byte, err error) {
 	return &h.Message, frame, nil
 }
 
-// end keeps the first cause. The frames that have come stay.
+// end stops the inbox's connReader, and records the cause unless there already is one. Queued frames stay.
 func (in *inbox) end(cause error) {
 	in.ended = true
 	if cause != nil && in.err == nil {
@@ -115,7 +123,8 @@ func (in *inbox) end(cause error) {
 	in.room.Signal()
 }
 
-// discard resets the connection if that loses anything, so that the sender learns of it.
+// discard drops the queued frames. If that loses any data, it resets the connection so that the sender learns of the
+// loss.
 func (in *inbox) discard() {
 	if len(in.frames) > 0 || in.incomingSize > 0 {
 		in.conn.Abort()

@@ -1,11 +1,12 @@
 package dgl
 
-// Memory holds received frames. A frame that is handed to the caller, as bytes or as the Data of a message or a
-// tensor, begins where its memory does, and is then the caller's to free. One without capacity has no memory,
-// and Free ignores it. A Memory must be safe for concurrent use.
+// Memory allocates the memory of received frames. It must be safe for concurrent use.
+//
+// A slice that is handed to the caller, as bytes or as the Data of a message or a tensor, starts at the start of its
+// allocation, and the caller must free it. A slice without capacity has no allocation, and Free ignores it.
 type Memory interface {
-	// Grow returns size bytes that begin with those of old, which may be nil, and takes old back. If it cannot, it
-	// returns nil and leaves old alone. backlog is how many bytes are queued ahead of the frame.
+	// Grow returns size bytes that begin with the contents of old, which may be nil, and frees old. If there is no
+	// memory, it returns nil and leaves old alone. backlog is how many bytes are queued ahead of the frame.
 	Grow(old []byte, size int, backlog int64) []byte
 	Free([]byte)
 }

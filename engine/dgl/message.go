@@ -36,7 +36,7 @@ type Tensor struct {
 	Data  []byte
 }
 
-// TypeCode is DLPack's. Others than these pass through.
+// TypeCode is DLPack's code for a type. Codes other than the ones below are passed through unchanged.
 type TypeCode uint8
 
 const (
@@ -75,10 +75,10 @@ func (t *Tensor) mismatch(wanted, got int64) error {
 	return fmt.Errorf("its shape %v of %d-bit elements needs %d bytes, and it has %d", t.Shape, t.Bits, wanted, got)
 }
 
-// frame is one on the wire, in pieces.
+// frame is the body of one frame on the wire, in pieces that are sent end to end.
 type frame [][]byte
 
-// frames checks a message and gives its header frame, then one for each tensor that has bytes.
+// frames checks a message and encodes it: a header frame, then a frame for each tensor that has bytes.
 func (m *Message) frames() ([]frame, error) {
 	if len(m.Tensors) > MaxTensors {
 		return nil, errs.Argument("the message has %d tensors, and the limit is %d", len(m.Tensors), MaxTensors)
@@ -118,7 +118,7 @@ func (m *Message) frames() ([]frame, error) {
 	return frames, nil
 }
 
-// header is a decoded header frame. Its data points into the frame, and its tensors have none yet.
+// header is a decoded header frame. Its Data points into the frame, and its tensors have no Data yet.
 type header struct {
 	Message
 	awaited []awaitedTensor

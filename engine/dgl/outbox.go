@@ -17,29 +17,36 @@ import (
 
 const (
 	lengthSize = 8
-	// batchBlocks is how many go into one write. Their room is free only after it.
+	// batchBlocks is how many blocks go into one write. Their room in the queue is freed only after the write.
 	batchBlocks = 4
-	// streamGap tells a stream of small messages, which is best written in batches, from a call that awaits its
-	// reply, which is best written by the caller.
+	// streamGap tells two kinds of traffic apart. Sends closer together than this are a stream, which the writer
+	// goroutine batches. A send after a longer gap probably awaits a reply, so the caller writes it directly.
 	streamGap = 20 * time.Microsecond
 	// A message of largeMessage bytes is worth a system call of its own even in a stream.
 	largeMessage = 32 << 10
-	// A receiver that makes room within directWriteTimeout takes a large message sooner than it could be copied.
+	// directWriteTimeout is how long a direct write waits for room in the socket. If the receiver makes room that fast,
+	// waiting is cheaper than copying a large message into the queue.
 	directWriteTimeout = 5 * time.Millisecond
-	// maxPieces is well within what one system call takes.
+	// maxPieces bounds the buffers of one system call, well below the kernel's limit.
 	maxPieces = 256
 )
 
-// clockBase lets a send read only the monotonic clock, which halves the cost.
+// clockBase lets a send call time.Since, which reads only the monotonic clock and costs half as much as time.Now.
 var clockBase = time.Now()
 
-// queueUsage is the use of one queue, which several outboxes may share.
+// queueUsage counts the bytes in one queue, which several outboxes may share.
 type queueUsage struct {
-	payload, wire int64
-	reserved      int64 // To messages that are being put.
+	payload, wire int64 // The queued bytes, without and with the length prefixes.
+	reserved      int64 // Room for the messages that put is still writing or copying.
 }
 
-// outbox is the way to one receiver. Its sender's lock guards it.
+// outbox is a sender's connection to one receiver, with the bytes that wait for it. Sender.mu guards it.
+//
+// Invariants:
+//   - Only one put runs at a time, which filling marks, so the frames of two messages never interleave.
+//   - A caller writes to the socket directly only while unsent is zero, so it never overtakes the writer goroutine.
+//   - Nothing is queued behind the end signal.
+//   - Once a connected outbox has an err, it keeps that err and its queue stays empty.
 type outbox struct {
 	id      int
 	address string
@@ -48,25 +55,25 @@ type outbox struct {
 	dialling bool
 	conn     *endpoint.Conn // Nil until it has been dialled.
 	raw      syscall.RawConn
-	work     sync.Cond // Wakes its writer.
+	work     sync.Cond // Wakes the writer goroutine.
 
 	queued   []*block
-	unsent   int64         // Bytes that are queued or in the writer's hands.
-	lastSend time.Duration // Since began.
-	pieces   [][]byte      // Scratch.
-	lengths  []byte        // Likewise.
+	unsent   int64         // The bytes that are queued or being written.
+	lastSend time.Duration // The time since clockBase.
+	pieces   [][]byte      // Scratch space for put.
+	lengths  []byte        // Scratch space for put's length prefixes.
 
-	writing  bool  // Its writer has blocks in hand, which may or may not have left.
-	readErr  error // What watch saw meanwhile.
-	filling  bool  // A message is being put, at times without the lock.
+	writing  bool  // The writer is in a write, so how many of its bytes have left is unknown.
+	readErr  error // An error that watch saw during a write, left for the writer to handle.
+	filling  bool  // A put is running. It may have released the lock.
 	ending   bool  // The end signal is queued.
-	finished bool  // Its writer has returned.
-	err      error // Why it takes no more: a PeerError, or why it could not be dialled.
+	finished bool  // The writer has returned.
+	err      error // Why sends fail: a PeerError, or the error of the last dial.
 	lost     bool  // The receiver went away before it had all that was sent.
 }
 
-// put sends what the socket takes at once, if that is worth a system call, and queues a copy of the rest. It
-// lets go of the lock meanwhile if the message fills a block.
+// put sends a message. If that is worth a system call, it first writes directly what the socket will take. It queues a
+// copy of the rest. The caller holds the lock, which put releases for a while if the message fills a block.
 func (o *outbox) put(frames []frame, payload int64) {
 	o.pieces, o.lengths = o.pieces[:0], append(o.lengths[:0], make([]byte, lengthSize*len(frames))...)
 	for i, f := range frames {
@@ -101,8 +108,8 @@ func (o *outbox) put(frames []frame, payload int64) {
 	o.lastSend = time.Since(clockBase)
 }
 
-// sendDirectly writes the pieces for as long as the socket has room again within a pause. It leaves errors for the
-// writer to meet.
+// sendDirectly writes o.pieces until the socket has had no room for the length of pause. It ignores errors, because the
+// writer goroutine will get the same error when it sends the rest.
 func (o *outbox) sendDirectly(pause time.Duration) (sent int) {
 	_ = o.raw.Write(func(fd uintptr) (done bool) {
 		rest := o.pieces
@@ -124,7 +131,7 @@ func (o *outbox) sendDirectly(pause time.Duration) (sent int) {
 	return sent
 }
 
-// skipBytes is what follows the first n bytes of some pieces.
+// skipBytes returns the pieces without their first n bytes.
 func skipBytes(pieces [][]byte, n int) [][]byte {
 	for len(pieces) > 0 && n >= len(pieces[0]) {
 		n, pieces = n-len(pieces[0]), pieces[1:]
@@ -205,7 +212,8 @@ func (o *outbox) unacknowledged() int64 {
 	return int64(bytes)
 }
 
-// fail keeps the first cause, frees the queue and closes the connection.
+// fail records the cause, frees the queue and interrupts the connection's goroutines. Only the first call has an
+// effect.
 func (o *outbox) fail(cause error) {
 	if o.err != nil || o.finished {
 		return
@@ -225,7 +233,7 @@ func (o *outbox) fail(cause error) {
 	_ = o.conn.SetDeadline(time.Now())
 }
 
-// write sends an outbox's queue, up to the end signal or a failure.
+// write is an outbox's writer goroutine. It sends the queue, up to the end signal or a failure.
 func (s *Sender) write(o *outbox) {
 	defer o.conn.Close()
 	var batch net.Buffers
@@ -261,7 +269,8 @@ func (s *Sender) write(o *outbox) {
 	s.mu.Change(func() { o.finished = true })
 }
 
-// awaitAcknowledgement keeps the socket open, because the kernel gives up on a closed one if its receiver is slow.
+// awaitAcknowledgement waits until the receiver's host has acknowledged every byte. The socket must stay open until
+// then, because the kernel drops the data of a closed socket whose receiver is slow.
 func (s *Sender) awaitAcknowledgement(o *outbox) {
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		s.mu.Lock()
@@ -276,7 +285,7 @@ func (s *Sender) awaitAcknowledgement(o *outbox) {
 
 var errHungUp = errors.New("it closed the connection")
 
-// watch learns at once that a receiver has gone, since none ever writes.
+// watch notices at once when a receiver goes away. Receivers never write, so any result of a read is a failure.
 func (s *Sender) watch(o *outbox) {
 	_, err := o.conn.Read(make([]byte, 1))
 	switch err {
@@ -296,7 +305,7 @@ func (s *Sender) watch(o *outbox) {
 	})
 }
 
-// withoutAddresses leaves out the addresses, which a PeerError has.
+// withoutAddresses strips the addresses from a network error, because the PeerError around it has the peer's address.
 func withoutAddresses(err error) error {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		return op.Err

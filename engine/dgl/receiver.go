@@ -15,9 +15,9 @@ import (
 
 // Receiver takes frames from a fixed number of senders. It is safe for concurrent use.
 //
-// A receive whose context ends wraps [ErrEmpty], and has taken nothing. [ErrClosed] says that nothing more will
-// come. A [*PeerError] names a sender that died or sent bad bytes. It comes after all that the sender had sent
-// before: once to a receive from any sender, and every time to one from that sender.
+// If a receive's context ends, the error wraps [ErrEmpty] and nothing has been taken. [ErrClosed] says that nothing
+// more will come. A [*PeerError] names a sender that died or sent bad bytes. That error comes after everything that the
+// sender had sent: once to a receive from any sender, and every time to a receive from that sender.
 type Receiver struct {
 	config       Config
 	accepting    context.Context
@@ -25,14 +25,16 @@ type Receiver struct {
 	running      sync.WaitGroup
 	binding      sync.Mutex // Held by Listen, whose look-up of a name must hold up nothing else.
 
+	// mu guards the fields below and the inboxes. Listen sets listener and inboxes once. An inbox's id is in free
+	// exactly while it has no connection. ending, drained and closed are never cleared, and the last two imply ending.
 	mu               monitor.Monitor
 	listener         *endpoint.Listener
 	requestedAddress string // The address as it was given.
 	inboxes          []inbox
-	free             []int // Ids of places, in order.
-	confirmed        int   // Places whose sender has sent a byte.
+	free             []int // The ids of the free slots, in ascending order.
+	confirmed        int   // How many slots have a sender that has sent a byte.
 	lastAccept       time.Time
-	nextSender       int // The sender that is asked first.
+	nextSender       int // Where the next receive from any sender starts, so that the senders take turns.
 	ending           bool
 	drained          bool
 	closed           bool
@@ -49,7 +51,7 @@ func NewReceiver(config Config) (*Receiver, error) {
 	return r, nil
 }
 
-// Recv takes one frame, from each sender that has one in turn.
+// Recv takes one frame from any sender. The senders that have frames are served in turn.
 func (r *Receiver) Recv(ctx context.Context) (data []byte, sender int, err error) {
 	d := r.receive(ctx, anySender, false)
 	return d.frame, d.sender, d.err
@@ -75,13 +77,14 @@ func (r *Receiver) RecvMessageFrom(ctx context.Context, sender int) (*Message, e
 
 var anySender *int
 
-// delivery is what a receive gives. It is nothing yet if it has no frame and no error.
+// delivery is the result of one try at receiving. With neither a frame nor an error, nothing has arrived yet.
 type delivery struct {
 	sender  int
 	frame   []byte
 	message *Message
 	err     error
-	// changed says that the sender has become spent, which other waits may be waiting for.
+	// changed says that this receive took the last frame of a sender that has ended. Other waits, such as Drain, may be
+	// waiting for that.
 	changed bool
 }
 
@@ -101,13 +104,15 @@ func (r *Receiver) receive(ctx context.Context, from *int, asMessage bool) (d de
 		d.err = monitor.Unfinished(ctx, ErrEmpty)
 	}
 	if m := d.message; m != nil {
-		m.Data = d.frame[:copy(d.frame, m.Data)] // As Memory promises.
+		m.Data = d.frame[:copy(d.frame, m.Data)] // Memory promises that Data starts where its allocation does.
 	}
 	return d
 }
 
+// exhausted reports whether the sender has ended and all its frames have been taken.
 func (in *inbox) exhausted() bool { return in.ended && len(in.frames) == 0 }
 
+// tryReceive takes a frame or a message without waiting. The caller holds r.mu.
 func (r *Receiver) tryReceive(from *int, asMessage bool) delivery {
 	switch {
 	case r.closed:
@@ -127,7 +132,7 @@ func (r *Receiver) tryReceive(from *int, asMessage bool) delivery {
 	return d
 }
 
-// isFinished says that nothing is left of a place, and nothing will come.
+// isFinished reports whether a slot is empty and will stay empty.
 func (r *Receiver) isFinished(in *inbox) bool { return in.exhausted() || in.conn == nil && r.ending }
 
 func (r *Receiver) tryReceiveAny(asMessage bool) delivery {
@@ -172,8 +177,8 @@ func (r *Receiver) tryReceiveFrom(in *inbox, asMessage bool) delivery {
 	return d
 }
 
-// Drain takes no more senders, and waits until those connected have ended and all that they sent has been taken.
-// A [*PeerError] names a sender whose end no receive has reported.
+// Drain accepts no more senders. It waits until the connected senders have ended and everything that they sent has been
+// taken. A [*PeerError] names a sender whose failure no receive has reported.
 func (r *Receiver) Drain(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -210,7 +215,7 @@ func (r *Receiver) Drain(ctx context.Context) error {
 	return nil
 }
 
-// Finalize is [Receiver.Drain] and then, whatever came of that, [Receiver.Close].
+// Finalize calls [Receiver.Drain] and then, even if that failed, [Receiver.Close].
 func (r *Receiver) Finalize(ctx context.Context) error { return errors.Join(r.Drain(ctx), r.Close()) }
 
 // Close ends every wait and connection at once, and drops what is queued.

@@ -14,13 +14,14 @@ import (
 	"rankcall/engine/internal/monitor"
 )
 
-// This file is the part of a receiver that gives out its places. DGL's senders say nothing when they connect, so
-// every connection gets a place. One that closes before it has sent a byte gives it back.
+// A receiver has one slot for each sender, and this file assigns them. DGL's senders send nothing when they connect, so
+// every connection gets a slot. A connection confirms its slot with its first byte. If it closes before that, as a port
+// probe does, the slot is released.
 
-// minSilentAge is how long a silent connection must have lasted before a wait counts on it.
+// minSilentAge is how long a connection that has sent nothing must stay open before Wait counts it as a sender.
 const minSilentAge = 100 * time.Millisecond
 
-// Listen binds "tcp://HOST:PORT" for this many senders, unless an earlier call with the same arguments has.
+// Listen binds "tcp://HOST:PORT" for this many senders. A second call with the same arguments does nothing.
 func (r *Receiver) Listen(address string, senders int) error {
 	hostPort, err := parseAddress(address)
 	if err != nil {
@@ -101,7 +102,8 @@ func (r *Receiver) Wait(ctx context.Context, address string, senders int) error 
 	return nil
 }
 
-// accept leaves connections with the kernel while no place is free, in case one is given back.
+// accept gives each new connection the lowest free slot. While no slot is free it leaves connections in the kernel's
+// backlog, because a slot may yet be released.
 func (r *Receiver) accept() {
 	defer r.listener.Close()
 	silenceTimer := time.AfterFunc(minSilentAge, r.mu.Announce)
@@ -125,7 +127,7 @@ func (r *Receiver) accept() {
 	}
 }
 
-// stopAccepting is called with the lock.
+// stopAccepting closes the listener. The caller holds r.mu.
 func (r *Receiver) stopAccepting() {
 	r.endAccepting()
 	if r.listener != nil {
@@ -133,6 +135,7 @@ func (r *Receiver) stopAccepting() {
 	}
 }
 
+// confirmSlot counts a connection that has sent its first byte. The caller holds r.mu.
 func (r *Receiver) confirmSlot() {
 	r.confirmed++
 	if r.confirmed == len(r.inboxes) {
@@ -140,6 +143,7 @@ func (r *Receiver) confirmSlot() {
 	}
 }
 
+// releaseSlot frees the slot of a connection that closed without a byte. The caller holds r.mu.
 func (r *Receiver) releaseSlot(in *inbox) {
 	at, _ := slices.BinarySearch(r.free, in.id)
 	in.conn, r.free = nil, slices.Insert(r.free, at, in.id)

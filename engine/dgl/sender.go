@@ -20,11 +20,14 @@ type Sender struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
+	// mu guards the fields below and the outboxes. dialling counts the outboxes that are being dialled. Once ending is
+	// set, it stays set and no new send starts.
 	mu       monitor.Monitor
 	outboxes map[int]*outbox
 	queues   map[int]*queueUsage
 	dialling int
-	// tries is that of the last round of dials, until its result has been returned.
+	// tries is the argument of the ConnectReceiverFinalize whose result has not been returned yet, or 0. A call with
+	// the same argument resumes that round of dials, and does not dial a failed receiver again.
 	tries  int
 	ending bool
 }
@@ -40,7 +43,7 @@ func NewSender(config Config) (*Sender, error) {
 	return s, nil
 }
 
-// ids names the receivers of which something is true.
+// ids lists the ids of the matching receivers, folded into ranges.
 func (s *Sender) ids(matches func(*outbox) bool) string {
 	var ids []int32
 	for id, o := range s.outboxes {
@@ -51,7 +54,7 @@ func (s *Sender) ids(matches func(*outbox) bool) string {
 	return action.FoldRanks(ids)
 }
 
-// failure is the error of the first receiver that has failed in some way, and names any others.
+// failure returns the error of the first receiver for which failed is true, and names any other such receivers.
 func (s *Sender) failure(failed func(*outbox) bool) error {
 	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(s.outboxes)), func(id int) bool { return !failed(s.outboxes[id]) })
 	switch len(ids) {
@@ -73,7 +76,7 @@ func (s *Sender) Send(ctx context.Context, data []byte, id int) error {
 	return s.send(ctx, []frame{{data}}, id)
 }
 
-// SendMessage is [Sender.Send] for a message, whose frames no other can come between.
+// SendMessage is [Sender.Send] for a message. Its frames are never interleaved with those of another send.
 func (s *Sender) SendMessage(ctx context.Context, message *Message, id int) error {
 	frames, err := message.frames()
 	if err != nil {
@@ -93,7 +96,7 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 	}
 	var wasPut bool
 	defer func() {
-		if wasPut && size >= blockSize { // Others may have begun to wait meanwhile.
+		if wasPut && size >= blockSize { // put released the lock, so other sends may be waiting for it to finish.
 			s.mu.Announce()
 		}
 	}()
@@ -135,15 +138,16 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 	return o.err
 }
 
-// awaitEmptyQueue gives a short queue a moment, since all that is put behind it must be copied too.
+// awaitEmptyQueue waits briefly for a short queue to empty. A large message can then be written directly, whereas
+// behind queued bytes it would have to be copied.
 func (s *Sender) awaitEmptyQueue(o *outbox) {
 	ctx, cancel := context.WithTimeout(s.ctx, directWriteTimeout)
 	defer cancel()
 	s.mu.Await(ctx, func() bool { return o.unsent == 0 })
 }
 
-// Drain refuses further sends, and waits until every receiver's host has acknowledged all that is queued and the end
-// signal. A [*PeerError] names one that went away before that. If ctx ends, the sending goes on.
+// Drain refuses further sends, and waits until every receiver's host has acknowledged the queued bytes and the end
+// signal. A [*PeerError] names a receiver that went away before that. If ctx ends, sending goes on in the background.
 func (s *Sender) Drain(ctx context.Context) error {
 	s.mu.Lock()
 	first := !s.ending
@@ -168,12 +172,12 @@ func (s *Sender) Drain(ctx context.Context) error {
 	}
 	err := s.failure(func(o *outbox) bool { return o.lost })
 	if errors.Is(err, ErrClosed) {
-		return ErrClosed // And no fault of the receiver's.
+		return ErrClosed // Close interrupted the drain, so no receiver is to blame.
 	}
 	return err
 }
 
-// Finalize is [Sender.Drain] and then, whatever came of that, [Sender.Close].
+// Finalize calls [Sender.Drain] and then, even if that failed, [Sender.Close].
 func (s *Sender) Finalize(ctx context.Context) error { return errors.Join(s.Drain(ctx), s.Close()) }
 
 // Close ends every wait and connection at once. Without a Drain before it, receivers take the sender for dead.

@@ -20,7 +20,8 @@ const (
 	dialTimeout = 10 * time.Second
 )
 
-// ConnectReceiver records "tcp://HOST:PORT" under an id. The same id again overwrites, until it is dialled.
+// ConnectReceiver records "tcp://HOST:PORT" under an id. A later call with the same id replaces the address, unless it
+// has been dialled.
 func (s *Sender) ConnectReceiver(address string, id int) error {
 	hostPort, err := parseAddress(address)
 	if err != nil {
@@ -51,9 +52,9 @@ func (s *Sender) ConnectReceiver(address string, id int) error {
 	return nil
 }
 
-// ConnectReceiverFinalize dials all recorded receivers side by side, for 3 s for each try after the first. Its
-// error names those that it did not reach, which another call dials again. If ctx ends, the dialling goes on, and
-// the next call waits for that.
+// ConnectReceiverFinalize dials all recorded receivers in parallel. It keeps trying for 3 s for each try after the
+// first. Its error names the receivers that it did not reach, and another call dials those again. If ctx ends, the
+// dialling goes on, and the next call waits for its result.
 func (s *Sender) ConnectReceiverFinalize(ctx context.Context, tries int) error {
 	if tries < 1 {
 		return errs.Argument("it takes at least one try, not %d", tries)
@@ -63,7 +64,7 @@ func (s *Sender) ConnectReceiverFinalize(ctx context.Context, tries int) error {
 	if s.ending {
 		return ErrClosed
 	}
-	if s.dialling == 0 { // Or else this is one more look at the same round.
+	if s.dialling == 0 { // Otherwise this call resumes a round, whose files are already reserved.
 		if err := endpoint.ReserveFiles(len(s.outboxes)); err != nil {
 			return err
 		}

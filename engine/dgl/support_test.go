@@ -56,7 +56,7 @@ func connect(t testing.TB, config Config, addresses ...string) *Sender {
 	return s
 }
 
-// dialBare is a sender whose bytes the test writes. It returns once it has the next place.
+// dialBare is a sender whose bytes the test writes. It returns once it has the next slot.
 func dialBare(t testing.TB, r *Receiver) net.Conn {
 	r.mu.Lock()
 	free := len(r.free)

@@ -1,8 +1,9 @@
 // Package guest keeps the list of sockets that a forked child of the host process must close. A data loader
 // that kept them would hide its parent's death from every peer.
 //
-// It can be imported only because the C library hands the list to its fork handler. It may change in any
-// release.
+// The package is outside internal only because the C library hands the list to its fork handler.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 package guest
 
 import (
@@ -14,7 +15,7 @@ import (
 // it without a lock.
 var Sockets [1 << 20 / 64]atomic.Uint64
 
-// Opened lists a descriptor.
+// Opened adds a descriptor to the list.
 func Opened(fd int) {
 	if fd/64 < len(Sockets) {
 		Sockets[fd/64].Or(1 << (fd % 64))
@@ -28,7 +29,7 @@ func Closing(fd int) {
 	}
 }
 
-// Track lists a socket of package net, and returns what to call before closing it.
+// Track adds a socket of package net to the list. Call the returned function before closing the socket.
 func Track(socket syscall.Conn) (closing func()) {
 	fd := -1
 	if raw, err := socket.SyscallConn(); err == nil {

@@ -23,7 +23,8 @@ type file struct {
 	err        error
 	// fixed content is never read again: it came as text, or from a pipe.
 	fixed bool
-	// stableInfo, unless nil, is what stat says for as long as data is current.
+	// stableInfo, unless nil, is the result of stat when data was read. While stat returns the same, the file has not
+	// changed. It is nil if the file was modified too recently for that to be certain.
 	stableInfo fs.FileInfo
 }
 

@@ -65,7 +65,8 @@ func (f *file) revocationLists() (lists []*revocationList, err error) {
 	return lists, nil
 }
 
-// check takes a verified chain. Like OpenSSL, it refuses what it has no current list for.
+// check refuses a verified chain that has a revoked certificate. Like OpenSSL, it also refuses a certificate whose
+// issuer has no list that is in date.
 func (r *revocations) check(chain []*x509.Certificate) error {
 	if len(r.lists) == 0 {
 		return nil

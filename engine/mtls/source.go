@@ -13,11 +13,15 @@ import (
 	"go.uber.org/zap"
 )
 
-// retryEvery is how often refused files are tried again unchanged: a new certificate may just be early.
+// retryEvery is how often refused files are tried again even if they have not changed, because a new certificate may
+// simply not be valid yet.
 const retryEvery = time.Second
 
-// Source hands out TLS settings that follow the files on disk. It is safe for concurrent use, and has no
-// goroutine of its own.
+// Source hands out TLS settings that follow the files on disk. It is safe for concurrent use, and has no goroutine of
+// its own.
+//
+// A handshake always gets credentials that passed every check together. Changed files replace them all at once, or not
+// at all.
 type Source struct {
 	log      *zap.Logger
 	password string
@@ -26,7 +30,7 @@ type Source struct {
 	cert, key *file
 	cas, crls []*file
 	lastGood  *credentials
-	// refusal is why the files on disk are not the ones in use, if they are not.
+	// refusal says why the files on disk were refused. It is empty while they are the files in use.
 	refusal   string
 	refusedAt time.Time
 }
@@ -103,7 +107,7 @@ func (s *Source) common(peerUsage x509.ExtKeyUsage) *tls.Config {
 	}
 }
 
-// certificate returns even an expired one, so that the peer can name the cause too.
+// certificate returns this end's certificate even if it has expired, so that the peer's error can name the cause too.
 func (s *Source) certificate() *tls.Certificate {
 	c := s.current()
 	if err := checkDates(c.own.chain[0]); err != nil {
@@ -144,8 +148,8 @@ func (s *Source) loadFiles() error {
 		return err
 	}
 	s.lastGood = &credentials{own: own, peers: peers}
-	// Only a warning: refusing a list that names this end would drop its other entries too. And the two ends may
-	// well have different CAs.
+	// This is only a warning, because refusing a revocation list that names this end would also drop the list's other
+	// entries. An unknown authority is not even that, because the two ends may have different CAs.
 	if err := peers.verify(own.chain, x509.ExtKeyUsageAny); err != nil && !errors.Is(err, errUnknownAuthority) {
 		s.warnOfOwnCertificate(err)
 	}

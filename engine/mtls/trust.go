@@ -37,7 +37,7 @@ func parseTrust(caFiles, crlFiles []*file) (*trust, error) {
 	return t, err
 }
 
-// parseAuthorities lets a CA that is out of date stay beside its successor.
+// parseAuthorities needs only one CA that is in date, so that an expired CA may stay beside its successor.
 func parseAuthorities(files []*file) (authorities []*x509.Certificate, err error) {
 	for _, f := range files {
 		certificates, err := f.certificates()

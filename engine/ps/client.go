@@ -20,39 +20,43 @@ import (
 // and 500 s to answer a pull or a push. Other calls have only the limit of their context.
 type ClientConfig struct {
 	Tables *Tables
-	// Servers has the HOST:PORT of each, in the order of their indices.
+	// Servers has the HOST:PORT of each server, in the order of their indices.
 	Servers []string
-	// ID is that of the trainer, for barriers, geo tables and other clients.
+	// ID is the trainer's id, by which barriers, geo tables and other clients know it.
 	ID int
-	// Listen, unless empty, is where other clients' messages come. Port 0 takes a free one.
+	// Listen, unless empty, is the address at which other clients' messages arrive. Port 0 takes a free port.
 	Listen string
-	// Handler is given those, one sender's in order. Its error is the sender's.
+	// Handler is given those messages, in order for each sender. An error that it returns goes to the sender.
 	Handler func(Message) error
 	transport.Options
 }
 
-// Client calls all servers side by side. It is safe for concurrent use.
+// Client calls all servers in parallel. It is safe for concurrent use.
 //
-// No call waits: each copies what it sends and gives a future, which the end of its context ends too. Memory that a
-// pull fills must be left alone until then. Our servers run a client's calls in the order in which they were made;
-// Paddle's do not. When too much is unanswered, a call fails with [transport.ErrOvercrowded] and nothing of it is sent.
+// No call blocks: each copies what it sends and returns a future, which also ends if the call's context does. Memory
+// that a pull fills must be left alone until its future has ended. Our servers run a client's calls in the order in
+// which they were made; Paddle's servers do not. When too much is unanswered, a call fails with
+// [transport.ErrOvercrowded] and nothing of it is sent.
 type Client struct {
 	tables   *Tables
 	id       int32
 	settings *brpc.Settings
 	servers  []*brpc.Client
 	peers    peers
-	// presence is nil unless there is a barrier table. It says of each server that an attend call is open or useless.
+	// presence is nil unless there is a barrier table. Its entry for a server is true while a showPresence call is open
+	// there, and for good once the server has turned out to be Paddle's.
 	presence []atomic.Bool
 
-	starting sync.Mutex // Keeps calls whole, and in one order on all servers.
+	// starting is held while a call is checked for room and started on its servers. So a call goes to all of them or to
+	// none, and every server gets the calls in the same order.
+	starting sync.Mutex
 
 	mu        sync.Mutex
-	pushes    map[*Future]struct{} // Unanswered.
-	pushError error                // The first since the last flush.
+	pushes    map[*Future]struct{} // The pushes that have not ended.
+	pushError error                // The first failure of a push since the last flush.
 }
 
-// NewClient connects only when there is a call.
+// NewClient checks the configuration. It connects to a server only when there is a call for it.
 func NewClient(config ClientConfig) (c *Client, err error) {
 	switch {
 	case config.Tables == nil:
@@ -102,10 +106,10 @@ func closeAll(clients []*brpc.Client) {
 	}
 }
 
-// Servers is how many there are.
+// Servers returns the number of servers.
 func (c *Client) Servers() int { return len(c.servers) }
 
-// track has a flush wait for a push, and gives what ends that.
+// track registers a push so that Flush waits for it. It returns the function that ends the push.
 func (c *Client) track(push *Future) func(error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -119,7 +123,8 @@ func (c *Client) track(push *Future) func(error) {
 	}
 }
 
-// Flush waits for the pushes made before it. It gives the error of the first that has failed since the last flush.
+// Flush waits for the pushes that were made before it. Its error is that of the first push that has failed since the
+// last flush.
 func (c *Client) Flush(ctx context.Context) *Future {
 	c.mu.Lock()
 	pushes := slices.Collect(maps.Keys(c.pushes))

@@ -16,7 +16,7 @@ import (
 type call struct {
 	to   *brpc.Client
 	body *brpc.Body
-	// take, unless nil, is given a reply that is not a refusal, and must not keep the attachment.
+	// take, unless nil, is given the reply if the server did not refuse the call. It must not keep the attachment.
 	take func(reply *pb.PsReply, attachment []byte) error
 }
 
@@ -30,7 +30,8 @@ func (c command) isPush() bool {
 
 func (c command) isPull() bool { return c == pullDense || c == pullSparse || c == pullGeoParam }
 
-// isFollowUp is whether it may be a later step of a save or a load, which a full queue must not leave half done.
+// isFollowUp reports whether the command may be a later step of a save or a load. A full queue must not refuse such a
+// step, or the save or load would be left half done.
 func (c command) isFollowUp() bool {
 	return c >= saveOne && c <= loadAll || c.method() == ownMethod && c != stageSave
 }
@@ -40,7 +41,7 @@ func (c *Client) start(ctx context.Context, cmd command, calls []call) *Future {
 	c.starting.Lock()
 	defer c.starting.Unlock()
 	if cmd.isPush() || cmd == barrier {
-		for _, server := range c.servers { // A barrier lasts until the last of them gives up.
+		for _, server := range c.servers { // Every server must see this trainer die, since a barrier waits for all of them.
 			c.showPresence(server)
 		}
 	}
@@ -62,7 +63,7 @@ func (c *Client) start(ctx context.Context, cmd command, calls []call) *Future {
 	return f
 }
 
-// gather starts calls, and calls end when the last has ended.
+// gather starts the calls. When the last has ended, it calls end with their failures, or with nil.
 func gather(ctx context.Context, options brpc.Call, calls []call, end func(error)) {
 	failures := make(transport.PeerErrors, len(calls))
 	var left atomic.Int64
@@ -105,7 +106,8 @@ func (c call) read(body *brpc.Body) error {
 	return nil
 }
 
-// showPresence keeps a call open at a server for as long as this trainer lives, so that no barrier waits for it afterwards.
+// showPresence keeps a call open at a server for as long as this trainer lives. When the call's connection goes away,
+// the server knows that the trainer is dead, and fails barriers instead of waiting for it.
 func (c *Client) showPresence(server *brpc.Client) {
 	if c.presence == nil || c.presence[server.ID].Swap(true) {
 		return
@@ -119,7 +121,7 @@ func (c *Client) showPresence(server *brpc.Client) {
 	}
 }
 
-// isPaddle takes the error of a call of ownMethod.
+// isPaddle reports whether the error of a call to ownMethod shows that the server is Paddle's.
 func isPaddle(err error) bool { return errors.Is(err, transport.ErrNoMethod) }
 
 type replyHandler func(server int, reply *pb.PsReply, attachment []byte) error
@@ -139,7 +141,7 @@ func (c *Client) sendToAll(ctx context.Context, cmd command, id uint32, take rep
 	return c.send(ctx, c.servers, c.request(cmd, id, params...), take)
 }
 
-// sendForTable refuses a table that is not of one of these kinds.
+// sendForTable sends a request to all servers. It fails if kinds are given and the request's table has none of them.
 func (c *Client) sendForTable(ctx context.Context, request *pb.PsRequest, take replyHandler, kinds ...table.Kind) *Future {
 	if _, err := c.tables.find(request.GetTable(), kinds...); err != nil {
 		return failed(err)

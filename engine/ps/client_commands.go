@@ -10,9 +10,9 @@ import (
 	"rankcall/engine/ps/internal/table"
 )
 
-// Barrier ends when every trainer that has not left has come to it on every server, and synchronous tables have applied
-// their gradients. From our servers, a failure is a [*transport.BarrierError] that names the trainers that are dead or late.
-// Later calls do not wait for it.
+// Barrier ends when every trainer that has not left has arrived at every server, and synchronous tables have applied
+// their gradients. With our servers, a failure is a [*transport.BarrierError] that names the trainers that are dead or
+// late. Later calls do not wait for the barrier.
 func (c *Client) Barrier(ctx context.Context, id uint32, kind BarrierType) *Future {
 	if kind < SendBarrier || kind > Leave {
 		return failed(errs.Argument("the type of a barrier is 0, 1 or 2, not %d", kind))
@@ -35,7 +35,7 @@ func (c *Client) Shrink(ctx context.Context, id uint32) *Future {
 	return c.sendForTable(ctx, c.request(shrink, id, []byte("0")), nil, table.SparseKind) // Paddle wants a threshold, and ignores it.
 }
 
-// Clear leaves a table, or AllTables, as at the start. Paddle's servers do nothing.
+// Clear resets a table, or AllTables, to its initial state. Paddle's servers do nothing.
 func (c *Client) Clear(ctx context.Context, id uint32) *Future {
 	if id == AllTables {
 		return c.sendToAll(ctx, clearAll, id, nil)
@@ -43,9 +43,9 @@ func (c *Client) Clear(ctx context.Context, id uint32) *Future {
 	return c.sendForTable(ctx, c.request(clearOne, id), nil)
 }
 
-// Stat is of all servers together.
+// Stat has a table's counts over all servers.
 type Stat struct {
-	// Rows are those of a sparse or a geo table, and Extended those of them that have embedx.
+	// Rows counts the rows of a sparse or a geo table, and Extended counts those that have embedx.
 	Rows, Extended int64
 	// Steps is the sum of a global-step table.
 	Steps int64
@@ -70,7 +70,7 @@ func (c *Client) TableStat(ctx context.Context, id uint32) *Result[Stat] {
 	})
 }
 
-// StopServer stops them all, whoever else is using them.
+// StopServer stops all the servers, even if other clients are using them.
 func (c *Client) StopServer(ctx context.Context) *Future {
 	return c.sendToAll(ctx, stopServer, AllTables, nil)
 }

@@ -14,7 +14,7 @@ import (
 // regions are the pieces of a dense table in the caller's memory, end to end.
 type regions [][]float32
 
-// overlap shows the pieces that lie from begin to end, each with its offset from begin.
+// overlap visits the parts of the regions that lie from begin to end, each with its offset from begin.
 func (all regions) overlap(begin, end int, visit func(offset int, piece []float32)) {
 	start := 0
 	for _, region := range all {
@@ -90,7 +90,8 @@ func (c *Client) writeDense(ctx context.Context, cmd command, id uint32, all reg
 	return c.start(ctx, cmd, calls)
 }
 
-// fill copies and checks a stretch at a time, while that is in the cache, and pads with zeros.
+// fill copies the elements from begin to end into out, and pads out with zeros. It checks each chunk right after
+// copying it, while the chunk is still in the cache.
 func fill(out []float32, all regions, begin, end int) (err error) {
 	const chunkSize = 16 << 10
 	all.overlap(begin, end, func(offset int, piece []float32) {

@@ -16,7 +16,7 @@ import (
 type Message struct {
 	Type uint32
 	From int
-	// Data is the receiver's own.
+	// Data belongs to the receiver, which may keep it.
 	Data []byte
 }
 
@@ -59,7 +59,7 @@ func (c *Client) Address() string {
 	return c.peers.listener.Address()
 }
 
-// PeerOptions take the place of the client's own for other clients, where they are not zero.
+// PeerOptions replace the client's own options in calls to other clients, where they are not zero.
 type PeerOptions struct {
 	CallTimeout, ConnectTimeout time.Duration
 	MaxRetry                    int

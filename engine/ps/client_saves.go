@@ -20,13 +20,14 @@ import (
 type SaveMode int32
 
 const (
-	// Checkpoint has all.
+	// Checkpoint saves all rows.
 	Checkpoint SaveMode = iota
-	// Delta has those that score enough, have been seen lately, and have gained enough since the last Delta or Base.
+	// Delta saves the rows that score enough, have been seen lately, and have gained enough since the last Delta or
+	// Base.
 	Delta
 	// Base is Delta without the last condition.
 	Base
-	// EndOfDay has all, and then counts one more day that each has not been seen.
+	// EndOfDay saves all rows, and then adds one to each row's count of days unseen.
 	EndOfDay
 )
 
@@ -37,6 +38,7 @@ type fileOperation struct {
 	params [][]byte
 }
 
+// startFileOperation checks the arguments of a save or a load, and calls start.
 func (c *Client) startFileOperation(id uint32, path string, mode SaveMode, start func(fileOperation) *Future) *Future {
 	if _, err := c.tables.find(id); err != nil && id != AllTables {
 		return failed(err)
@@ -47,13 +49,14 @@ func (c *Client) startFileOperation(id uint32, path string, mode SaveMode, start
 	return start(fileOperation{c, id, [][]byte{[]byte(path), []byte(strconv.Itoa(int(mode)))}})
 }
 
-// step gives each server's list of saves.
+// step sends one step to these servers and waits. It returns the ids of saves in each reply, by server.
 func (f fileOperation) step(ctx context.Context, servers []*brpc.Client, cmd command, ids ...string) ([][]string, error) {
 	lists, step := f.startStep(ctx, servers, cmd, ids...)
 	return lists, step.Wait()
 }
 
-// firstStep sends a step to all servers at once, so that no later call overtakes it, and goes on from its result.
+// firstStep sends a step to all servers before it returns, so that no later call overtakes the step. It then calls rest
+// in the background, with the step's error and the ids that any server reported.
 func (f fileOperation) firstStep(ctx context.Context, cmd command, ids []string, rest func(committed []string, err error) error) *Future {
 	lists, step := f.startStep(ctx, f.servers, cmd, ids...)
 	if step.Refused() != nil {
@@ -74,7 +77,7 @@ func (f fileOperation) startStep(ctx context.Context, servers []*brpc.Client, cm
 	})
 }
 
-// paddleStep is Paddle's command for one table, or for all.
+// paddleStep sends one of Paddle's own commands: one for a single table, or all for AllTables.
 func (f fileOperation) paddleStep(ctx context.Context, servers []*brpc.Client, one, all command, ids ...string) error {
 	if f.id == AllTables {
 		one = all
@@ -83,7 +86,8 @@ func (f fileOperation) paddleStep(ctx context.Context, servers []*brpc.Client, o
 	return err
 }
 
-// splitServers takes the error of a step that went to all servers. It leaves the failures of those that are ours.
+// splitServers takes the error of a step that only our servers know, which went to all servers. It sorts the servers
+// into ours and Paddle's, and returns the failures of ours.
 func (f fileOperation) splitServers(err error) (ours, paddleServers []*brpc.Client, _ error) {
 	failures, ofServers := errors.AsType[transport.PeerErrors](err)
 	ours = slices.Clone(f.servers)
@@ -105,14 +109,17 @@ func (f fileOperation) splitServers(err error) (ours, paddleServers []*brpc.Clie
 	return ours, paddleServers, left
 }
 
-// Save writes a table, or AllTables, under a path in the servers' data directories. It has the pushes that were made
-// before it. On our servers it takes the place of the last save there only once every one has written its share.
+// Save writes a table, or AllTables, under a path in the servers' data directories. The save includes the pushes that
+// were made before it. On our servers it replaces the last save at that path only once every server has written its
+// share.
 func (c *Client) Save(ctx context.Context, id uint32, path string, mode SaveMode) *Future {
 	return c.startFileOperation(id, path, mode, func(f fileOperation) *Future {
 		save := saves.NewID()
 		return f.firstStep(ctx, stageSave, []string{save}, func(committed []string, err error) error {
 			ours, paddleServers, err := f.splitServers(err)
-			if err == nil { // A commit drops the shares of earlier saves, even of one that another server has committed.
+			// First finish any earlier save that some server has committed, because this save's commit will drop
+			// whatever is still staged.
+			if err == nil {
 				_, err = f.step(ctx, ours, recoverSaves, committed...)
 			}
 			if err == nil {
@@ -130,7 +137,8 @@ func (c *Client) Save(ctx context.Context, id uint32, path string, mode SaveMode
 	})
 }
 
-// abort only frees the disk, so it is not waited for long.
+// abort drops a staged save. That only frees disk space, so abort waits for at most a second and lets the rest happen
+// in the background.
 func (f fileOperation) abort(ctx context.Context, servers []*brpc.Client, save string) {
 	aborted := inBackground(func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
@@ -146,7 +154,8 @@ func (f fileOperation) abort(ctx context.Context, servers []*brpc.Client, save s
 }
 
 // Load reads a table, or AllTables, which any number of servers may have saved. A sparse table keeps the rows that the
-// save lacks. None of our servers changes unless all have found their files whole. Wait for it before the next call.
+// save lacks. None of our servers changes its tables unless all have found their files intact. Wait for the load before
+// the next call.
 func (c *Client) Load(ctx context.Context, id uint32, path string) *Future {
 	return c.startFileOperation(id, path, Checkpoint, func(f fileOperation) *Future {
 		return f.firstStep(ctx, recoverSaves, nil, func(committed []string, err error) error {
@@ -167,8 +176,8 @@ func (c *Client) Load(ctx context.Context, id uint32, path string) *Future {
 	})
 }
 
-// sameSaves takes each server's save of each table, which is empty where it needs no file and has none. It gives the one
-// save of each table.
+// sameSaves checks that all servers found the same save of each table, and returns those ids. found has an id for each
+// server and table, which is empty if the server needs no file of the table and has none.
 func sameSaves(servers []*brpc.Client, found [][]string, path string) (ids []string, err error) {
 	for _, server := range servers {
 		for table, save := range found[server.ID] {

@@ -14,7 +14,7 @@ import (
 	"rankcall/engine/ps/internal/table"
 )
 
-// MaxKeys is how many one call may have. What goes to each server must also fit in a body.
+// MaxKeys is how many keys one call may have. Each server's part of the call must also fit in a body.
 const MaxKeys = 1 << 30
 
 func (c *Client) keyedTable(id uint32, keys []uint64, kinds ...table.Kind) (*table.Spec, error) {
@@ -24,25 +24,26 @@ func (c *Client) keyedTable(id uint32, keys []uint64, kinds ...table.Kind) (*tab
 	return c.tables.find(id, kinds...)
 }
 
-// serverPull is what a pull wants of one server.
+// serverPull is one server's part of a sparse pull.
 type serverPull struct {
 	keys    []uint64 // Distinct.
-	repeats []uint32
+	repeats []uint32 // How often each key was asked for.
 	copies  []rowCopy
 }
 
-// rowCopy says which row of a reply goes to which of the caller's.
+// rowCopy says which row of a server's reply is copied to which row of the caller's memory.
 type rowCopy struct{ from, to uint32 }
 
-// dedupEntry is an entry of the table that finds repeated keys.
+// dedupEntry is an entry of the hash table that finds repeated keys.
 type dedupEntry struct {
 	key    uint64
 	server uint32
-	number uint32 // Among that server's keys, from 1.
+	number uint32 // The key's position among that server's keys, from 1. Zero marks an empty entry.
 }
 
 var dedupTables = sync.Pool{New: func() any { return new([]dedupEntry) }}
 
+// groupByServer splits keys by their server, and lists a repeated key only once.
 func groupByServer(keys []uint64, router table.Router, servers int) []serverPull {
 	room := dedupTables.Get().(*[]dedupEntry)
 	defer dedupTables.Put(room)
@@ -73,8 +74,8 @@ func groupByServer(keys []uint64, router table.Router, servers int) []serverPull
 	return all
 }
 
-// PullSparse fills into with a row of a sparse or a geo table for each key, and fetches a repeated key once. What a key
-// lacks is zeros.
+// PullSparse fills into with a row of a sparse or a geo table for each key, and fetches a repeated key once. A missing
+// row, or a missing embedx, reads as zeros.
 func (c *Client) PullSparse(ctx context.Context, id uint32, keys []uint64, into []float32) *Future {
 	spec, err := c.keyedTable(id, keys, table.SparseKind, table.GeoKind)
 	if err != nil {
@@ -203,8 +204,8 @@ type Rows struct {
 	Values []float32
 }
 
-// PullGeoParam gives one server's rows of a geo table that have been pushed to since this trainer last asked. Our servers
-// keep for the next call those that do not fit in a body.
+// PullGeoParam returns one server's rows of a geo table that have been pushed to since this trainer last asked. If the
+// rows do not all fit in a body, our servers keep the rest for the next call.
 func (c *Client) PullGeoParam(ctx context.Context, id uint32, server int) *Result[Rows] {
 	var pulled Rows
 	value := func() Rows { return pulled }
@@ -212,7 +213,7 @@ func (c *Client) PullGeoParam(ctx context.Context, id uint32, server int) *Resul
 	if err == nil {
 		err = c.checkServer(server)
 	}
-	if err == nil && int(c.id) >= spec.Trainers { // It would end one of Paddle's servers.
+	if err == nil && int(c.id) >= spec.Trainers { // The request would crash one of Paddle's servers.
 		err = errs.Argument("client %d is not one of the table's %d trainers", c.id, spec.Trainers)
 	}
 	if err != nil {

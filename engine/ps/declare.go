@@ -10,7 +10,7 @@ import (
 	"rankcall/engine/ps/internal/table"
 )
 
-// Kind is that of a declared table.
+// Kind is the kind of a declared table.
 type Kind int32
 
 const (
@@ -22,21 +22,21 @@ const (
 	GlobalStep
 )
 
-// Table declares one in code. Paddle's text has further settings, which keep their defaults here.
+// Table declares a table in code. Paddle's text has further settings, which keep their defaults here.
 type Table struct {
 	ID   uint32
 	Kind Kind
-	// Size is the length of a dense table, the width of a sparse one's embedx, or that of a geo table's rows.
+	// Size is the length of a dense table, the width of a sparse table's embedx, or the width of a geo table's rows.
 	Size int
 	// Rule is "sgd", the default, or "adam"; for a dense table also "adam_d2sum", "sum" or "summary", and for a sparse
 	// one "adagrad" or "std_adagrad".
 	Rule string
 	// LearningRate is by default 0.001 for the Adam rules, and else 0.05.
 	LearningRate float64
-	// InitialRange bounds the random values that dense parameters and embedx start with. By default those start at zero,
-	// and this within 0.0001.
+	// InitialRange bounds the random values that dense parameters and embedx start with. By default dense parameters
+	// start at zero, and embedx within 0.0001 of zero.
 	InitialRange float64
-	// EmbedxThreshold is the score at which a row gets its embedx. By default its first push brings that.
+	// EmbedxThreshold is the score at which a row gets its embedx. By default a row gets it at its first push.
 	EmbedxThreshold int
 	// Shards is how many files a sparse table is saved in, and the most servers that can share it: by default 1,000.
 	Shards int

@@ -1,6 +1,7 @@
 package ps
 
-// Future is a call that has been started. One that could not be has ended already, and nothing of it was sent.
+// Future is the result of a call, and ends exactly once. If the call could not be started, its future has already ended
+// and nothing was sent.
 type Future struct {
 	done    chan struct{}
 	err     error
@@ -21,10 +22,12 @@ func failed(err error) *Future {
 	return f.end(err)
 }
 
-// Refused is at once the error of a call that could not be started, and nil for any other.
+// Refused returns the error of a call that could not be started, and nil for any other call. It does not wait.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 func (f *Future) Refused() error { return f.refusal }
 
-// inBackground makes a future of calls that follow one another.
+// inBackground runs work on a new goroutine, and returns a future of its error.
 func inBackground(work func() error) *Future {
 	f := newFuture()
 	go func() { f.end(work()) }()
@@ -34,7 +37,8 @@ func inBackground(work func() error) *Future {
 // Done is closed when every server that was asked has answered or failed.
 func (f *Future) Done() <-chan struct{} { return f.done }
 
-// Wait gives an error that wraps a [*transport.PeerError] for each server that failed. What the others did stays done.
+// Wait waits for the call. Its error wraps a [*transport.PeerError] for each server that failed. What the other servers
+// did is not undone.
 func (f *Future) Wait() error {
 	<-f.done
 	return f.err
@@ -48,10 +52,15 @@ type Result[T any] struct {
 
 func resultOf[T any](future *Future, value func() T) *Result[T] { return &Result[T]{future, value} }
 
+// Done is like [Future.Done].
 func (r *Result[T]) Done() <-chan struct{} { return r.future.done }
 
+// Refused is like [Future.Refused].
+//
+// Unstable: exported for this module's own use, and may change in any release.
 func (r *Result[T]) Refused() error { return r.future.refusal }
 
+// Wait is like [Future.Wait], and also returns the value if the call succeeded.
 func (r *Result[T]) Wait() (value T, err error) {
 	if err = r.future.Wait(); err == nil {
 		value = r.value()

@@ -44,7 +44,7 @@ func (c *Client) StopProfiler(ctx context.Context) *Result[[]ProfileEntry] {
 	}), func() []ProfileEntry { return slices.Concat(each...) })
 }
 
-// profiler is a server's.
+// profiler counts a server's work between StartProfiler and StopProfiler.
 type profiler struct {
 	mu      sync.Mutex
 	entries map[ProfileEntry]ProfileEntry // By command and table. Nil unless it is running.

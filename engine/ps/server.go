@@ -32,8 +32,8 @@ type ServerConfig struct {
 	transport.Options
 }
 
-// Server holds one share of every table. It runs the calls of one of our clients in their order, and those of different
-// clients side by side.
+// Server holds one share of every table. It runs the calls of one of our clients in their order, and the calls of
+// different clients in parallel. The set of tables never changes, and each table has its own locks.
 type Server struct {
 	specs    *Tables
 	tables   map[uint32]table.Table
@@ -120,6 +120,7 @@ func (s *Server) free() {
 	}
 }
 
+// pour makes every synchronous dense table apply the gradients that it has kept. The word is Paddle's.
 func (s *Server) pour() {
 	for _, t := range s.tables {
 		if dense, ok := t.(*table.Dense); ok {
@@ -128,14 +129,15 @@ func (s *Server) pour() {
 	}
 }
 
-// request is one that has been parsed. What points into it is valid until its handler returns.
+// request is a parsed request. Slices that point into it are valid only until its handler returns.
 type request struct {
 	*pb.PsRequest
 	attachment []byte
 	call       *brpc.Request
 }
 
-// A handler that gives neither a reply nor an error has answered by itself, or will.
+// handler serves one command. If serve returns neither a reply nor an error, it has answered the request itself or will
+// do so later.
 type handler struct {
 	name  string
 	serve func(*Server, request) (*brpc.Body, error)
@@ -210,7 +212,7 @@ func done(err error) (*brpc.Body, error) {
 	return marshalReply(new(pb.PsReply), 0), nil
 }
 
-// withAttachment refuses one that could not travel, before it takes memory.
+// withAttachment allocates a reply with an attachment of this size, unless the reply would be too large to send.
 func (s *Server) withAttachment(size int) (*brpc.Body, error) {
 	if err := s.settings.CheckSize(size + envelopeSize); err != nil {
 		return nil, fmt.Errorf("the reply: %s", brpc.TextOf(err))

@@ -29,8 +29,12 @@ const (
 const deathGrace = time.Second
 
 // barriers has a server's barrier tables, and knows which of our trainers are alive.
+//
+// A trainer becomes dead when the last of its clients in presence has had no connection for deathGrace. Any later
+// request from that trainer makes it alive again. Paddle's trainers show no presence, so they are never declared dead.
 type barriers struct {
 	timeout time.Duration
+	// release is called with mu held when a barrier is passed, before any trainer is answered.
 	release func()
 
 	mu     sync.Mutex
@@ -41,7 +45,8 @@ type barriers struct {
 	closed   bool
 }
 
-// barrierTable is one barrier table.
+// barrierTable is the state of one barrier table. No trainer is in both left and waiting, so the barrier is complete
+// when their sizes add up to trainers.
 type barrierTable struct {
 	trainers int
 	left     map[int32]bool
@@ -114,7 +119,8 @@ func (b *barriers) arrive(id uint32, trainer int32, kind BarrierType, call *brpc
 	return nil, nil
 }
 
-// finishIfDecided ends a barrier that everyone has come to, or that a dead trainer never will.
+// finishIfDecided releases a barrier at which every trainer has arrived, and fails a barrier that is waiting for a dead
+// trainer. The caller holds b.mu.
 func (b *barriers) finishIfDecided(m *barrierTable) {
 	if len(m.waiting) == 0 {
 		m.answer(nil)
@@ -156,7 +162,7 @@ func (m *barrierTable) fail(cause error, missing []int32, dead bool) {
 	m.answer(reply)
 }
 
-// answer ends the round.
+// answer sends the reply to every waiting trainer, which ends the round.
 func (m *barrierTable) answer(reply *pb.PsReply) {
 	for _, calls := range m.waiting {
 		for _, call := range calls {
@@ -180,12 +186,13 @@ func (s *Server) showPresence(r request) (*brpc.Body, error) {
 	if b.presence[trainer] == nil {
 		b.presence[trainer] = map[*brpc.Caller]*brpc.Request{}
 	}
-	b.endPresence(trainer, caller) // That of an earlier connection.
+	b.endPresence(trainer, caller) // Answer any such call from an earlier connection.
 	b.presence[trainer][caller] = r.call
 	caller.OnLeave(func() { time.AfterFunc(deathGrace, func() { b.declareDeadIfGone(trainer, caller) }) })
 	return nil, nil
 }
 
+// endPresence answers and forgets a client's showPresence call. The caller holds b.mu.
 func (b *barriers) endPresence(trainer int32, caller *brpc.Caller) (found bool) {
 	call := b.presence[trainer][caller]
 	if call != nil {
@@ -207,7 +214,8 @@ func (b *barriers) declareDeadIfGone(trainer int32, caller *brpc.Caller) {
 	}
 }
 
-// markAlive is for every request: a trainer that has been restarted may pull for a long time before it pushes.
+// markAlive is called for every request, not only for showPresence, because a restarted trainer may pull for a long
+// time before it pushes.
 func (b *barriers) markAlive(trainer int32) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

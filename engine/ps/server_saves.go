@@ -21,7 +21,7 @@ type saver struct {
 	dir *saves.Dir
 
 	mu sync.Mutex
-	// staged has what the tables are to do if a save is committed, for the last few.
+	// staged has, for the last few staged saves, the functions that the tables want called if the save is committed.
 	staged []stagedSave
 }
 
@@ -30,14 +30,15 @@ type stagedSave struct {
 	saved []func()
 }
 
-// step is what the commands for files have in common. Their params are a path and a mode.
+// step holds the arguments that all commands for saving and loading share. Their params are a path and a mode.
 type step struct {
 	saves.Location
 	mode   table.Mode
 	tables map[uint32]table.Table
-	id     string // Of the save, in a step of one that all servers make together.
+	id     string // The id of the save, if all servers are making it together.
 }
 
+// withStep parses a request's step, and calls take with the saver's lock held.
 func (s *Server) withStep(r request, take func(step) (*pb.PsReply, error)) (_ *brpc.Body, err error) {
 	if s.saver.dir == nil {
 		return nil, errors.New("the server has no data directory")
@@ -80,7 +81,7 @@ func (s *Server) save(r request) (*brpc.Body, error) {
 	})
 }
 
-// stageSave gives the saves that are in place.
+// stageSave writes this server's share of a save without committing it. The reply lists the published saves.
 func (s *Server) stageSave(r request) (*brpc.Body, error) {
 	return s.withStep(r, func(st step) (*pb.PsReply, error) {
 		err := s.stage(st, true)
@@ -146,7 +147,7 @@ func (s *Server) recoverSaves(r request) (*brpc.Body, error) {
 	})
 }
 
-// checkLoad is a load that changes nothing. It gives the save that each table is from.
+// checkLoad reads a save as load does, but changes no table. The reply has the id of the save that each table is from.
 func (s *Server) checkLoad(r request) (*brpc.Body, error) {
 	return s.withStep(r, func(st step) (*pb.PsReply, error) {
 		reply := new(pb.PsReply)

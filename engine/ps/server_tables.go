@@ -17,7 +17,7 @@ type keyed interface {
 	Push(keys []uint64, pushed []float32) error
 }
 
-// tableOf gives that of a request, if it has one of these kinds.
+// tableOf returns the table that a request names. It fails if kinds are given and the table has none of them.
 func tableOf[T any](s *Server, r request, kinds ...table.Kind) (t T, spec *table.Spec, err error) {
 	if spec, err = s.specs.find(r.GetTable(), kinds...); err == nil {
 		t, _ = s.tables[spec.ID].(T)
@@ -25,7 +25,8 @@ func tableOf[T any](s *Server, r request, kinds ...table.Kind) (t T, spec *table
 	return t, spec, err
 }
 
-// selectedTables gives the tables with content that a request is for, which may be all.
+// selectedTables returns the table that a request names, or all tables. Barrier tables have no content, and are left
+// out.
 func (s *Server) selectedTables(r request) (map[uint32]table.Table, error) {
 	switch c := command(r.GetCommand()); {
 	case c == saveAll || c == loadAll || c == clearAll || r.GetTable() == AllTables && c.method() == ownMethod:

@@ -18,17 +18,19 @@ import (
 )
 
 const (
-	// AllTables is in place of an id, where a call says that it may be.
+	// AllTables stands for every table, in the calls that say that they accept it.
 	AllTables uint32 = table.AllTables
 	MaxTables        = 4096
-	// MaxConfigSize is of Paddle's text.
+	// MaxConfigSize is the most bytes that Paddle's text configuration may have.
 	MaxConfigSize = 16 << 20
 )
 
-// Tables is the checked configuration of a job's tables. Every client and server needs the same.
+// Tables is the checked configuration of a job's tables, and never changes. Every client and server needs the same
+// configuration.
 type Tables struct{ specs map[uint32]*table.Spec }
 
-// NewTables takes those in Paddle's text configuration, a PSParameter, which may be empty; and those that are declared.
+// NewTables combines the tables in Paddle's text configuration, a PSParameter that may be empty, with the declared
+// tables.
 func NewTables(text string, declared ...Table) (*Tables, error) {
 	configs, err := parseConfig(text)
 	if err != nil {
@@ -85,7 +87,7 @@ func (t *Tables) hasBarrier() bool {
 	return slices.ContainsFunc(t.inOrder(), func(s *table.Spec) bool { return s.Kind == table.BarrierKind })
 }
 
-// find refuses a table of another kind than these, if any are given.
+// find returns a table's spec. It fails if kinds are given and the table has none of them.
 func (t *Tables) find(id uint32, kinds ...table.Kind) (*table.Spec, error) {
 	spec := t.specs[id]
 	if spec == nil {
@@ -117,7 +119,7 @@ func (t *Tables) Shape(id uint32) (Shape, error) {
 	}
 }
 
-// checkFit refuses a dense table whose shares could never travel.
+// checkFit refuses a dense table whose share on one server is too large for a body.
 func (t *Tables) checkFit(servers int, settings *brpc.Settings) error {
 	for _, spec := range t.inOrder() {
 		if spec.Kind != table.DenseKind {

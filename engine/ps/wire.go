@@ -22,7 +22,7 @@ var (
 
 type command uint32
 
-// Paddle's.
+// Paddle's commands, which go to paddleMethod.
 const (
 	pullDense      command = 0
 	pushDense      command = 1
@@ -46,9 +46,9 @@ const (
 	pushGlobalStep command = 29
 )
 
-// Our own.
+// Our own commands, which go to ownMethod.
 const (
-	showPresence command = 1001 + iota // Is never answered, so that the server sees when the trainer is gone.
+	showPresence command = 1001 + iota // Stays unanswered, so that the server sees when the trainer is gone.
 	stageSave
 	commitSave
 	abortSave
@@ -63,7 +63,7 @@ func (c command) method() brpc.Method {
 	return paddleMethod
 }
 
-// envelopeSize is more than all of a pull or a push but its keys and values.
+// envelopeSize is an upper bound on the bytes of a pull or a push besides its keys and values.
 const envelopeSize = 64
 
 const dataField = 5
@@ -78,7 +78,7 @@ func marshalRequest(request *pb.PsRequest, dataSize, attachmentSize int) (body *
 	return body, body.Message[copy(body.Message, head):]
 }
 
-// parseRequest gives data that points into the message.
+// parseRequest decodes a request without copying its Data, which points into the message.
 func parseRequest(message []byte) (*pb.PsRequest, error) {
 	const maxRest = 256 << 10
 	var rest, data []byte
@@ -136,7 +136,7 @@ func parseReply(from brpc.Peer, message []byte) (*pb.PsReply, error) {
 	}
 }
 
-// barrierFault is a server's word about trainers, and so does not blame the server.
+// barrierFault is a server's report that trainers are dead or late. Unlike a PeerError, it does not blame the server.
 type barrierFault struct {
 	server brpc.Peer
 	text   error

@@ -12,7 +12,8 @@ var ErrPastEnd = errors.New("reading past the end of the archive")
 // Archive is Paddle's BinaryArchive: values end to end, little-endian, without tags or padding. A pair, tuple or fixed
 // array is its members in order. A set has the form of a slice, and a map that of a slice of pairs: use [PutEach].
 //
-// A read that fails takes nothing, gives zero, and makes all later ones do so. So a decoder need ask Err only once.
+// A read that fails consumes nothing and returns zero, and so does every later read. A decoder therefore needs to check
+// Err only once, at the end.
 type Archive struct {
 	bytes []byte
 	err   error
@@ -60,7 +61,7 @@ func (a *Archive) GetRawBack(size uint64) (bytes []byte) {
 	return bytes
 }
 
-// count takes that of a collection whose members have at least this size.
+// count reads the length of a collection, and checks that the archive can hold that many members of this size.
 func (a *Archive) count(size int) int {
 	before := a.bytes
 	if count := Get[uint64](a); a.has(count, size) {

@@ -9,7 +9,7 @@ import (
 	"rankcall/engine/transport"
 )
 
-// MaxConnections is how many a rank may keep to each other.
+// MaxConnections is how many connections a rank may keep to each other rank.
 const MaxConnections = 64
 
 // Config sets up a server. Only Rank and Table are needed. As in Paddle, there is by default no limit on the time to

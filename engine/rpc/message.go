@@ -27,12 +27,13 @@ type Head struct {
 // Message is a request or a response.
 type Message struct {
 	Head
-	// Payload is the parts that were sent, end to end. It is the receiver's own.
+	// Payload is the parts that were sent, end to end. The receiver owns it.
 	Payload []byte
 	body    *brpc.Body
 }
 
-// Release lets later messages use the payload's memory, which spares the collector large ones. It is optional.
+// Release lets later messages reuse the payload's memory, which saves garbage collection for large payloads. It is
+// optional.
 func (m *Message) Release() {
 	m.body.Release()
 	m.body, m.Payload = nil, nil

@@ -17,7 +17,7 @@ type Handler func(*Request)
 // Request is a call at the rank that serves it. Any goroutine may answer it, once.
 type Request struct {
 	Message
-	head    Head // As it came.
+	head    Head // The head as it arrived. The handler may change Message.Head.
 	server  *Server
 	call    *brpc.Request
 	handler Handler
@@ -29,8 +29,8 @@ var (
 	errUnanswered = errors.New("the handler of a service that is not simplex returned without an answer")
 )
 
-// Reply is Paddle's send_response. It copies the parts end to end. If they are past the limit, or the caller has left
-// too much unread, it gets that error too.
+// Reply is Paddle's send_response. It copies the parts end to end. If they are past the size limit, or the calling rank
+// has left too many replies unread, Reply fails and that rank gets the error too.
 func (r *Request) Reply(parts ...[]byte) error {
 	body, tooLarge := marshal(r.head, responseType, parts, r.server.settings)
 	if tooLarge != nil {
@@ -52,7 +52,8 @@ func (r *Request) Fail(cause error) error {
 	return r.answerOnce(func() { r.call.Fail(transport.ErrInternal, cause) })
 }
 
-// answerOnce answers under the lock, so that Finalize cannot close between the debt's end and the reply.
+// answerOnce calls answer unless the request has been answered. It does so with the server's lock held, so that
+// Finalize cannot see the request as answered, and close the server, before the reply is queued.
 func (r *Request) answerOnce(answer func()) error {
 	s := r.server
 	s.mu.Lock()
@@ -106,7 +107,7 @@ func (r *Request) run() {
 	returned := false
 	defer func() {
 		if !returned || !r.simplex {
-			_ = r.Fail(errUnanswered) // After a panic, this only ends the debt.
+			_ = r.Fail(errUnanswered) // After a panic Recover has replied, and this only marks the request answered.
 		}
 	}()
 	defer r.call.Recover()

@@ -2,8 +2,8 @@
 // docs/rpc.md has the whole contract.
 //
 // Initialize, AddService, RemoveService and Finalize are collective: every rank makes them, in the same order and one at
-// a time. They fail with a [*transport.BarrierError]. If the context of one of the first three ends, the same call takes
-// it up again, and no other is allowed meanwhile.
+// a time. They fail with a [*transport.BarrierError]. If the context of one of the first three ends, repeating the call
+// resumes it, and no other collective call is allowed until then.
 package rpc
 
 import (
@@ -31,16 +31,19 @@ type Server struct {
 	workers  workers
 	requests atomic.Uint64 // How many this rank has made.
 
-	listening sync.Mutex // Held to start or stop that.
+	listening sync.Mutex // Held to start or stop listening, and guards listens. It is taken before mu.
 	listens   bool
 	done      chan struct{}
 
-	mu          monitor.Monitor // Announces when a count falls to zero.
-	collective  string          // The one in progress.
-	initialised int             // Calls of Initialize, less those of Finalize.
+	// mu guards the fields below, and is announced when a count that a collective call waits for falls to zero.
+	// outstanding is the sum of the services' counts. A request is in unanswered from its arrival until its first
+	// answer. Only the collective call in progress changes initialised, added and the keys of services.
+	mu          monitor.Monitor
+	collective  string // The name of the collective call in progress, or "".
+	initialised int    // Calls of Initialize, less those of Finalize.
 	services    map[uint64]*Service
 	added       uint64
-	outstanding int // Of all services.
+	outstanding int // This rank's outstanding calls.
 	unanswered  map[*Request]struct{}
 	closed      bool
 }
@@ -67,7 +70,7 @@ func NewServer(config Config) (*Server, error) {
 	return s, nil
 }
 
-// runCollective keeps out other collective calls while this one runs.
+// runCollective runs a collective call, and refuses any other collective call until it has returned.
 func (s *Server) runCollective(name string, call func() error) (err error) {
 	s.mu.Lock()
 	switch {
@@ -88,7 +91,7 @@ func (s *Server) runCollective(name string, call func() error) (err error) {
 	return call()
 }
 
-// Initialize listens and waits for all ranks to. Once it has succeeded, later calls are only counted.
+// Initialize listens, and waits until all ranks listen. Once it has succeeded, later calls are only counted.
 func (s *Server) Initialize(ctx context.Context) error {
 	return s.runCollective("initialize", func() error {
 		if s.initialised == 0 {
@@ -123,15 +126,15 @@ func (s *Server) isClosed() bool {
 	return s.closed
 }
 
-// AddService pairs this service with the one that every other rank adds in its turn. The handler of a simplex service
-// may leave a request to be answered later; that of any other must answer before it returns.
+// AddService adds a service, and pairs it with the service that every other rank adds in its matching call. The handler
+// of a simplex service may leave a request to be answered later. Any other handler must answer before it returns.
 func (s *Server) AddService(ctx context.Context, handler Handler, simplex bool) (service *Service, err error) {
 	if handler == nil {
 		return nil, errs.Argument("a service needs a handler")
 	}
 	err = s.runCollective("add_service", func() error {
 		handle := s.added + 1
-		s.mu.Change(func() { // Before the barrier, which others may leave sooner.
+		s.mu.Change(func() { // Register first: other ranks may leave the barrier sooner and call at once.
 			service = s.services[handle]
 			if service == nil {
 				service = &Service{server: s, handle: handle}
@@ -171,15 +174,18 @@ func (s *Server) RemoveService(ctx context.Context, service *Service) error {
 	})
 }
 
-// Service gives the one with this handle, or nil.
+// Service returns the service with this handle, or nil.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 func (s *Server) Service(handle uint64) *Service {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.services[handle]
 }
 
-// Finalize matches one Initialize, and only the last acts. That waits for this rank's outstanding calls, for all ranks,
-// and for the replies that this one still owes. It then closes the server, even if ctx has ended first.
+// Finalize undoes one Initialize, and only the last such call does any work. It waits for this rank's outstanding
+// calls, then for all ranks, then until this rank has answered every request. It then closes the server, even if ctx
+// has ended first.
 func (s *Server) Finalize(ctx context.Context) error {
 	return s.runCollective("finalize", func() error {
 		if s.initialised > 1 {
@@ -201,6 +207,7 @@ func (s *Server) Finalize(ctx context.Context) error {
 	})
 }
 
+// pendingWork describes what Finalize is still waiting for.
 func (s *Server) pendingWork() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -217,7 +224,7 @@ func (s *Server) pendingWork() error {
 
 var errClosing = errors.New("its server has closed")
 
-// Close waits for no other rank, nor for handlers. The requests that have no answer yet, and this rank's calls, fail.
+// Close fails the unanswered requests and this rank's calls. It waits neither for other ranks nor for handlers.
 func (s *Server) Close() error {
 	s.listening.Lock()
 	defer s.listening.Unlock()
@@ -235,5 +242,7 @@ func (s *Server) Close() error {
 	return nil
 }
 
-// Done is closed once the server is.
+// Done returns a channel that is closed once the server has closed.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 func (s *Server) Done() <-chan struct{} { return s.done }

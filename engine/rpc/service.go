@@ -15,19 +15,19 @@ const MaxOutstanding = 1 << 20
 
 var errNoService = errs.Argument("the service has been removed, or is not this server's")
 
-// Service is both a handler, and the way to call those that it is paired with.
+// Service has this rank's handler, and calls the services on other ranks that it is paired with.
 type Service struct {
 	server *Server
 	handle uint64
 
-	// Guarded by the server's lock.
+	// Server.mu guards these. userRequests is never negative, and never above outstanding.
 	handler      Handler
 	simplex      bool
 	outstanding  int
-	userRequests int // The part of that which is the user's.
+	userRequests int // The part of outstanding that DecreaseRequest may take back.
 }
 
-// Handle names the service on this rank. The k-th to be added has k.
+// Handle returns the number of the service on this rank. The k-th service to be added has the handle k.
 func (v *Service) Handle() uint64 { return v.handle }
 
 // RemoteHandle is Paddle's remote_pointer: the handle of the service on another rank, which is always the same.
@@ -48,9 +48,11 @@ func (v *Service) Outstanding() int {
 // IncreaseRequest counts work of the caller's own as an outstanding call, so that RemoveService and Finalize wait for it.
 func (v *Service) IncreaseRequest() error { return v.increase(1) }
 
-// DecreaseRequest matches one IncreaseRequest or StartCall.
+// DecreaseRequest undoes one IncreaseRequest or StartCall.
 func (v *Service) DecreaseRequest() error { return v.decrease(1) }
 
+// increase counts one more outstanding call. userCount is 1 if DecreaseRequest will end the call, and 0 if this package
+// will.
 func (v *Service) increase(userCount int) error {
 	s := v.server
 	s.mu.Lock()
@@ -83,9 +85,9 @@ func (v *Service) decrease(userCount int) error {
 	return nil
 }
 
-// SendRequest copies the parts end to end, and returns without waiting. Unless it fails, the callback runs once, on a
-// goroutine of its own, with the response; or with the request's head and an error, which is a [*transport.PeerError]
-// unless this server has closed. Calls have no order.
+// SendRequest copies the parts end to end, and returns without waiting. Unless SendRequest fails, the callback runs
+// once, on a goroutine of its own. It gets the response, or else the request's head and an error. That error is a
+// [*transport.PeerError] unless this server has closed. Calls have no order.
 func (v *Service) SendRequest(ctx context.Context, rank int, consumerID int32, callback func(*Message, error), parts ...[]byte) error {
 	if callback == nil {
 		return errs.Argument("a request needs a callback")
@@ -98,7 +100,7 @@ func (v *Service) SendRequest(ctx context.Context, rank int, consumerID int32, c
 	})
 }
 
-// Call is SendRequest and a wait.
+// Call sends a request and waits for its response.
 func (v *Service) Call(ctx context.Context, rank int, consumerID int32, parts ...[]byte) (response *Message, err error) {
 	answered := make(chan error, 1)
 	if err := v.start(ctx, rank, consumerID, parts, 0, func(message *Message, err error) {
@@ -114,8 +116,10 @@ func (v *Service) Call(ctx context.Context, rank int, consumerID int32, parts ..
 	return response, nil
 }
 
-// StartCall is SendRequest for a program that runs callbacks by means of its own: done must not wait, and the call
-// stays outstanding until a DecreaseRequest.
+// StartCall is SendRequest for a program that runs callbacks by its own means. done must not block, and the call stays
+// outstanding until a DecreaseRequest.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 func (v *Service) StartCall(ctx context.Context, rank int, consumerID int32, done func(*Message, error), parts ...[]byte) error {
 	return v.start(ctx, rank, consumerID, parts, 1, done)
 }

@@ -92,7 +92,7 @@ func TestHandlersThatFail(t *testing.T) {
 	}
 	awaitLog("on purpose")
 	requireEcho(t, g.add(t, echo, true)[0], 0)
-	g.all(t, (*Server).Finalize) // Nothing is owed.
+	g.all(t, (*Server).Finalize) // No request is left unanswered.
 }
 
 func TestACallThatEndsEarlyGetsOnlyItsError(t *testing.T) {

@@ -2,7 +2,8 @@ package rpc
 
 import "sync"
 
-// workers run requests in the order of their coming, no more than limit at once.
+// workers runs handlers in the order in which their requests arrived. At most limit run at once, and a request waits
+// only while that many are running.
 type workers struct {
 	limit int
 
@@ -24,7 +25,7 @@ func (w *workers) add(r *Request) {
 
 func (w *workers) work(r *Request) {
 	defer func() {
-		if r != nil { // Its handler has ended the goroutine.
+		if r != nil { // The handler called runtime.Goexit, so a new goroutine takes over.
 			go w.work(w.next())
 		}
 	}()
@@ -44,7 +45,7 @@ func (w *workers) next() (r *Request) {
 	return r
 }
 
-// drop forgets those that have not started.
+// drop forgets the requests whose handlers have not started.
 func (w *workers) drop() {
 	w.mu.Lock()
 	defer w.mu.Unlock()

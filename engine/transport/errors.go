@@ -40,7 +40,7 @@ func (c Code) Error() string {
 	return fmt.Sprintf("error %d", int32(c))
 }
 
-// Is gives a code its kind among those of package action, if it has one.
+// Is lets errors.Is match a code with its kind of error in package action, if it has one.
 func (c Code) Is(kind error) bool {
 	switch c {
 	case ErrBroken, ErrBadResponse, ErrStopping:
@@ -95,12 +95,12 @@ func (e PeerErrors) Unwrap() []error { return e }
 // ErrOutOfStep is why a barrier fails if a rank has restarted, or has made other collective calls than rank 0.
 var ErrOutOfStep = errors.New("out of step")
 
-// BarrierError says whom a barrier was not passed for.
+// BarrierError names the ranks because of which a barrier was not passed.
 type BarrierError struct {
 	// Ranks have not come, or are at fault.
 	Ranks []int32
-	// Cause is that of the wait's context if the ranks may still come. Otherwise it wraps [ErrBroken], [ErrOutOfStep]
-	// or a [PeerError].
+	// Cause is the cause of the wait's context if the ranks may still arrive. Otherwise it wraps [ErrBroken],
+	// [ErrOutOfStep] or a [PeerError].
 	Cause error
 }
 

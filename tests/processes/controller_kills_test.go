@@ -10,7 +10,8 @@ import (
 	"rankcall/tests/processes/rig"
 )
 
-// failover is a job's line of controllers. With two addresses, a standby waits at the one that is not in use.
+// failover is a job whose controller is replaced again and again. With two addresses, a standby waits at the address
+// that is not in use.
 type failover struct {
 	t                *testing.T
 	world            int

@@ -28,12 +28,13 @@ type callLine struct {
 
 // message is what some ranks get: the top level of a line, or one of its "messages".
 type message struct {
-	// Targets takes the key of Request.Ranks, so that is given as OpRanks.
+	// Targets are the ranks to call. The field hides Request.Ranks, which has the same key, so a line gives
+	// Request.Ranks as "op_ranks".
 	Targets       json.RawMessage `json:"ranks"`
 	OpRanks       []int32         `json:"op_ranks"`
 	Payload       *string         `json:"payload"`
 	PayloadBase64 *string         `json:"payload_base64"`
-	// RenameRank hides Request.Rank, in which a "rank":0 that was meant as "ranks" would go unnoticed.
+	// RenameRank hides Request.Rank. It is a pointer so that "rank":0, mistyped for "ranks", can be told from no key.
 	RenameRank *int32 `json:"rank"`
 	mindio.Request
 }
@@ -89,7 +90,7 @@ func (l *callLine) groups(targets rankSet) (groups []control.Group, err error) {
 	return groups, nil
 }
 
-// op is nil for a named action.
+// op returns the MindIO op that the line names, or nil for a named action.
 func (l *callLine) op() (*action.Op, error) {
 	switch {
 	case l.Op != "" && l.Name != "":
@@ -129,7 +130,8 @@ func (m *message) group(op *action.Op, targets rankSet) (group control.Group, er
 	return group, err
 }
 
-// parseTargets returns nil, which is everyone, only if the key is absent.
+// parseTargets returns the ranks to call, and adds them to targets. It returns nil, which means every rank, only if the
+// key is absent.
 func parseTargets(text json.RawMessage, targets rankSet) (ranks []int32, err error) {
 	if text == nil {
 		return nil, nil

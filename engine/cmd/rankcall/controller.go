@@ -30,10 +30,10 @@ standard output: its report, or {"ok":false,"error":"line N: cause"}. Ends at th
 A line with an "id" may be given again, to this controller or its successor, and no worker runs it twice.
 `
 
-// joinLimits say how long to wait for the world. Zero is for ever.
+// joinLimits say how long to wait for the world to join. A zero duration means no limit.
 type joinLimits struct {
-	timeout  time.Duration // Then exit.
-	grace    time.Duration // From when minRanks have joined. Then go on.
+	timeout  time.Duration // The command exits when this has passed.
+	grace    time.Duration // How long to wait for the other ranks once minRanks have joined.
 	minRanks int           // Zero to wait for all.
 }
 
@@ -97,7 +97,7 @@ func parseControllerFlags(args []string, out io.Writer) (config control.Controll
 	return config, join, err
 }
 
-// drainEvents only frees the queue: the library logs the events that matter.
+// drainEvents discards events so that their queue never fills. The library itself logs the events that matter.
 func drainEvents(ctx context.Context, controller *control.Controller) {
 	for {
 		if _, err := controller.NextEvent(ctx); err != nil {
@@ -108,7 +108,7 @@ func drainEvents(ctx context.Context, controller *control.Controller) {
 
 var errGraceOver = errors.New("--join-grace has passed")
 
-// awaitWorld says now and then whom it is waiting for.
+// awaitWorld waits for the ranks to join, within the limits. Every 10 s it logs which ranks are missing.
 func awaitWorld(ctx context.Context, controller *control.Controller, join joinLimits, log *zap.Logger) error {
 	if join.timeout > 0 {
 		var cancel context.CancelFunc
@@ -153,7 +153,8 @@ func logLastAction(controller *control.Controller, log *zap.Logger) {
 	}
 }
 
-// serveLines lets a superseded controller answer one more line, so that whoever writes them is told.
+// serveLines runs one action for each line of input. A superseded controller answers one more line before it exits, so
+// that the writer of the lines learns why.
 func serveLines(ctx context.Context, controller *control.Controller, world int, std streams) error {
 	for lines := readLines(ctx, std.in); ctx.Err() == nil; {
 		select {

@@ -21,13 +21,14 @@ const echoBudget = 64 << 20
 
 const trainPhase = "train"
 
-// drill is how stand-in ranks behave.
+// drill says how the stand-in ranks of "rankcall worker" behave: which are slow, fail or stall. Only runs and
+// stepLocked change after assign has returned.
 type drill struct {
 	flags               flagSet
 	names               []string // Of the handlers; nil for every name.
 	delay, stepInterval time.Duration
 	failStatus          int32
-	mindIOWorld         int // Zero unless the ranks are to pass for MindIO's processors.
+	mindIOWorld         int // Zero unless the ranks imitate MindIO's processors.
 
 	slow, failing, stalled map[int32]bool
 	echoLimit              int
@@ -52,7 +53,7 @@ func addDrillFlags(flags flagSet) *drill {
 	return d
 }
 
-// assign checks the parsed flags, and gives each of the process's ranks its part.
+// assign checks the parsed flags, and decides which of the process's ranks are slow, failing or stalled.
 func (d *drill) assign(ranks []int32) (err error) {
 	given := d.flags.Changed
 	switch {
@@ -110,7 +111,7 @@ func (d *drill) chosenRanks(flag string, own map[int32]bool, allByDefault bool) 
 	return chosen.taken, nil
 }
 
-// installHandlers gives a rank's worker its handlers.
+// installHandlers registers the drill's handler with a rank's worker, and sets the rank's first step.
 func (d *drill) installHandlers(worker *control.Worker, rank int32, log *zap.Logger) error {
 	handler := func(ctx context.Context, request control.Request) ([]byte, error) {
 		d.runs.Add(1)
@@ -124,7 +125,7 @@ func (d *drill) installHandlers(worker *control.Worker, rank int32, log *zap.Log
 		return d.answer(ctx, rank, request.Payload)
 	}
 	if d.stepInterval > 0 || d.mindIOWorld > 0 {
-		_ = worker.SetProgress(d.firstStep(), trainPhase) // Both are valid.
+		_ = worker.SetProgress(d.firstStep(), trainPhase) // This fails only for a bad step or phase.
 	}
 	if d.runLog != nil {
 		handler = d.runLog.wrap(handler, rank)
@@ -173,7 +174,7 @@ func (d *drill) advanceSteps(ctx context.Context, workers map[int32]*control.Wor
 			step++
 			for rank, worker := range workers {
 				if !d.stalled[rank] {
-					_ = worker.SetProgress(step, trainPhase) // Both are valid.
+					_ = worker.SetProgress(step, trainPhase) // This fails only for a bad step or phase.
 				}
 			}
 		}

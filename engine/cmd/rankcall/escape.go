@@ -21,7 +21,8 @@ func escapeText(text string) string {
 	return escaped.String()
 }
 
-// escapeJSON does the same to JSON and keeps its meaning. Encoders escape only the controls below the space.
+// escapeJSON is escapeText for JSON text, whose meaning it keeps. JSON encoders escape only the control characters
+// below the space.
 func escapeJSON(text []byte) []byte {
 	unsafe := func(r rune) bool { return r > '~' && !strconv.IsPrint(r) }
 	if !bytes.ContainsFunc(text, unsafe) {

@@ -6,7 +6,7 @@ import (
 	"os"
 )
 
-// readText refuses a file of more than limit bytes, which is whole MiB.
+// readText reads a file, and refuses it if it has more than limit bytes. The limit must be a whole number of MiB.
 func readText(path string, limit int) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {

@@ -51,8 +51,8 @@ func (f flagSet) parse(args []string, out io.Writer, required ...string) error {
 	return nil
 }
 
-// duration adds a flag whose default is in *d. Zero is allowed only where it is the default and so means none:
-// the library would take it for its own default.
+// duration adds a flag whose default is in *d. The value zero is allowed only if it is the default, where it means
+// "none". Elsewhere the library would silently replace zero with its own default.
 func (f flagSet) duration(d *time.Duration, name, usage string) {
 	f.Var(&durationFlag{d, *d == 0}, name, usage)
 }

@@ -16,7 +16,7 @@ const maxLine = 64 << 20
 
 var errLongLine = fmt.Errorf("it is longer than %d MiB", maxLine>>20)
 
-// withoutBOM drops a byte-order mark, and turns the UTF-16 that one may announce into UTF-8.
+// withoutBOM drops a byte-order mark. If the mark says that the text is UTF-16, the text is converted to UTF-8.
 func withoutBOM(r io.Reader) io.Reader {
 	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 }

@@ -12,7 +12,8 @@ func newLogger(w io.Writer) *zap.Logger {
 	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(escapingWriter{w})), zap.InfoLevel))
 }
 
-// escapingWriter takes whole entries. Text from peers is in their fields, which are JSON.
+// escapingWriter escapes unprintable characters in the log. Each Write must be a whole entry. Text from peers appears
+// only in an entry's fields, which are JSON.
 type escapingWriter struct{ io.Writer }
 
 func (w escapingWriter) Write(entry []byte) (int, error) {

@@ -9,7 +9,8 @@ import (
 
 var errNoRanks = errors.New("no rank is listed")
 
-// rankSet takes each rank of a world once, which also bounds what a short text can expand to.
+// rankSet collects ranks, and refuses a rank that is repeated or outside the world. That also bounds what a short text
+// of ranges can expand to.
 type rankSet struct {
 	world int
 	taken map[int32]bool

@@ -8,7 +8,7 @@ import (
 	"rankcall/engine/control"
 )
 
-// runLog is the handlers' own account of their runs, by which a drill checks that no id ran twice.
+// runLog records when each handler begins and ends, so that a drill can check that no id ran twice.
 type runLog struct{ file *os.File }
 
 type runLogLine struct {
@@ -27,7 +27,7 @@ func openRunLog(path string) (*runLog, error) {
 	return &runLog{file}, nil
 }
 
-// wrap fails a run that it cannot record.
+// wrap returns a handler that records its runs. A run that cannot be recorded fails.
 func (l *runLog) wrap(handler control.Handler, rank int32) control.Handler {
 	return func(ctx context.Context, request control.Request) ([]byte, error) {
 		if err := l.record("began", rank, request); err != nil {

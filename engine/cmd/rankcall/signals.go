@@ -17,7 +17,8 @@ func (i interruption) Error() string { return "stopped by " + unix.SignalName(sy
 // exitCode is what a shell gives for a process that the signal killed.
 func (i interruption) exitCode() int { return 128 + int(i) }
 
-// untilSignal ends at the first SIGINT or SIGTERM. A second one kills the process, should it be stuck in a write.
+// untilSignal returns a context that ends at the first SIGINT or SIGTERM. A second signal kills the process, in case it
+// is stuck in a write.
 func untilSignal() context.Context {
 	signal.Ignore(syscall.SIGPIPE) // A closed output is then an error that can be explained.
 	signals := make(chan os.Signal, 1)

@@ -20,12 +20,12 @@ type rowKey struct {
 	position
 }
 
-// row is the ranks of one host that stand alike.
+// row is one line of the table: the ranks of one host that have the same state, step and phase.
 type row struct {
 	rowKey
 	ranks             []int32
-	stillMS, silentMS int64  // The longest.
-	cause             string // The first rank's.
+	stillMS, silentMS int64  // The longest among the ranks.
+	cause             string // The cause given for the first rank.
 }
 
 // hostOf falls back on the address for a MindIO processor, which states no host.
@@ -34,8 +34,8 @@ func hostOf(m control.Member) string {
 	return cmp.Or(m.Host, ip)
 }
 
-// foldRows puts those furthest behind first. Phases have no order, so within a step that is the one in which a
-// rank has stood longest.
+// foldRows groups the ranks into rows, with the rows furthest behind first. Phases have no order, so within a step the
+// phase in which a rank has stood still longest comes first.
 func foldRows(members []control.Member) (rows []*row) {
 	byKey, longestStill := map[rowKey]*row{}, map[position]int64{}
 	for _, m := range members {

@@ -13,7 +13,7 @@ import (
 	"rankcall/engine/control"
 )
 
-// What keeps the text on one screen, whatever the size of the world.
+// These limits keep the text on one screen, whatever the size of the world.
 const (
 	maxRows  = 12 // Of connected ranks, and again of the others.
 	maxHosts = 4
@@ -134,7 +134,7 @@ func writeTable(w io.Writer, heading string, rows []*row, cells func(*row) strin
 	fmt.Fprintf(w, "and %d more at %s (hosts: %d); --json lists every rank\n", ranks, steps, len(hosts))
 }
 
-// cell makes a peer's text safe, short and visible.
+// cell escapes and shortens a peer's text for the table. An empty text becomes "-".
 func cell(text string) string {
 	escaped := []rune(escapeText(text))
 	if len(escaped) > maxCell {
@@ -143,7 +143,7 @@ func cell(text string) string {
 	return cmp.Or(string(escaped), "-")
 }
 
-// roundDuration is only as fine as an operator needs.
+// roundDuration converts milliseconds to a duration that is only as precise as an operator needs.
 func roundDuration(ms float64) time.Duration {
 	d := time.Duration(ms * float64(time.Millisecond))
 	switch {

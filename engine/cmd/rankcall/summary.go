@@ -15,7 +15,10 @@ import (
 
 const summaryInterval = 500 * time.Millisecond
 
-// summary folds what many ranks log alike into one entry, with their ranks and the first one's fields.
+// summary folds the log entries of many ranks that have the same message and action into one entry. The folded entry
+// lists the ranks, and has the other fields of the first entry.
+//
+// folded and inOrder hold the same entries: those added since the last flush.
 type summary struct {
 	out *zap.Logger
 

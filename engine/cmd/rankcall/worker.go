@@ -23,7 +23,8 @@ the payload of a named action. It keeps reconnecting, and ends when all its rank
 is refused for good, or on SIGINT or SIGTERM.
 `
 
-// With TLS, ranks take turns to join: thousands of handshakes at once would starve the heartbeats of those that have.
+// With TLS, at most maxHandshakes ranks join at a time, and each holds its slot for at most joinSlotTimeout. Thousands
+// of handshakes at once would delay the heartbeats of the ranks that have already joined.
 const (
 	maxHandshakes   = 256
 	joinSlotTimeout = 2 * time.Second
@@ -88,12 +89,13 @@ func (o *workerOptions) maxConcurrentJoins() int {
 	return len(o.ranks)
 }
 
-// runRank runs a worker until ctx ends or the worker does. Its error is a refusal.
+// runRank runs a worker until ctx ends or the worker stops. It returns an error only if the worker cannot go on, as
+// when the controller refuses it.
 func runRank(ctx context.Context, worker *control.Worker, releaseSlot func()) error {
 	defer worker.Close()
 	if ctx.Err() == nil && worker.Start() == nil {
 		joinCtx, cancel := context.WithTimeout(ctx, joinSlotTimeout)
-		_ = worker.WaitJoined(joinCtx) // It goes on trying.
+		_ = worker.WaitJoined(joinCtx) // After a timeout the worker keeps trying in the background.
 		cancel()
 	}
 	releaseSlot()
@@ -131,7 +133,8 @@ func parseWorkerFlags(args []string, out io.Writer) (o workerOptions, err error)
 	return o, err
 }
 
-// newWorkers watches ctx because each rank loads the TLS files, which adds up.
+// newWorkers makes a worker for each rank. It checks ctx between ranks, because loading the TLS files for thousands of
+// ranks takes a while.
 func (o *workerOptions) newWorkers(ctx context.Context) (map[int32]*control.Worker, error) {
 	workers := make(map[int32]*control.Worker, len(o.ranks))
 	for _, rank := range o.ranks {

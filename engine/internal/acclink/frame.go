@@ -20,7 +20,7 @@ func (f Frame) AppendHeader(b []byte) []byte {
 	b = le.AppendUint16(b, 0) // A result, which no peer reads.
 	b = le.AppendUint32(b, uint32(len(f.Body)))
 	b = le.AppendUint32(b, f.Seq)
-	return le.AppendUint32(b, 0) // A checksum, likewise.
+	return le.AppendUint32(b, 0) // A checksum, which no peer reads either.
 }
 
 // Decoder cuts one link's bytes into frames. The zero value is ready, and holds no memory between frames.
@@ -73,7 +73,7 @@ func (d *Decoder) Feed(data []byte, maxBody int, deliver func(Frame) error) erro
 func (d *Decoder) fill(size int, data []byte) []byte {
 	n := min(max(size-len(d.partial), 0), len(data))
 	if needed := len(d.partial) + n; needed > cap(d.partial) {
-		// Doubling what has arrived keeps the copying linear, and a mere claim free.
+		// Doubling keeps the copying linear. Growing by what has arrived means that a false length costs no memory.
 		d.partial = append(make([]byte, 0, min(2*needed, size)), d.partial...)
 	}
 	d.partial = append(d.partial, data[:n]...)

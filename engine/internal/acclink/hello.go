@@ -58,7 +58,7 @@ func AppendAnswer(b []byte) []byte {
 // passing fault.
 const answerOutside = 2
 
-// ErrOutside is what CheckAnswer makes of AppendOutside.
+// ErrOutside is what CheckAnswer returns for the answer that AppendOutside writes.
 var ErrOutside = errors.New("the rank is outside the world")
 
 // AppendOutside appends the refusal of a hello whose rank is outside the world.
@@ -66,7 +66,7 @@ func AppendOutside(b []byte) []byte {
 	return le.AppendUint16(b, answerOutside)
 }
 
-// CheckAnswer says why b is not the acceptance of a hello.
+// CheckAnswer returns nil if b accepts a hello, and otherwise an error that says what b is.
 func CheckAnswer(b []byte) error {
 	switch {
 	case len(b) != AnswerSize:

@@ -10,8 +10,10 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// Body is the payload of a frame. The transport reads it from the socket into place, and writes it from there, so a
-// body that has been handed over must not change.
+// Body is the payload of a frame. The transport reads into its memory and writes from it without copying, so a body
+// must not change once it has been handed over.
+//
+// A body is reference-counted. Each holder calls Release at most once, and the last Release recycles the memory.
 type Body struct {
 	Message, Attachment []byte
 
@@ -19,7 +21,7 @@ type Body struct {
 	shares atomic.Int32 // Holders besides the first.
 }
 
-// NewBody has room for a message and an attachment of these sizes, and holds rubbish.
+// NewBody returns a body with a message and an attachment of these sizes. Their bytes are not zeroed.
 func NewBody(message, attachment int) *Body {
 	return split(allocate(message+attachment), message)
 }
@@ -31,7 +33,7 @@ func split(memory []byte, message int) *Body {
 // Marshal makes a body of a message, with room for an attachment.
 func Marshal(message proto.Message, attachment int) *Body {
 	body := NewBody(proto.Size(message), attachment)
-	// Our messages have nothing but missing fields to fail for.
+	// Our messages can fail to marshal only for a missing required field, which AllowPartial permits.
 	_, _ = proto.MarshalOptions{UseCachedSize: true, AllowPartial: true}.MarshalAppend(body.Message[:0], message)
 	return body
 }
@@ -43,6 +45,7 @@ func (b *Body) size() int {
 	return len(b.Message) + len(b.Attachment)
 }
 
+// share adds a holder.
 func (b *Body) share() *Body {
 	if b != nil {
 		b.shares.Add(1)
@@ -57,10 +60,10 @@ func (b *Body) Release() {
 	}
 }
 
-// Less than this is cheap to collect.
+// pooledSize is the smallest size that is pooled. Smaller bodies are cheap to collect.
 const pooledSize = 4 << 10
 
-// pools has eight sizes to each power of two.
+// pools has eight size classes for each power of two.
 var pools [32 * 8]sync.Pool
 
 func poolFor(size int) (pool *sync.Pool, capacity int) {
@@ -69,7 +72,7 @@ func poolFor(size int) (pool *sync.Pool, capacity int) {
 	return &pools[shift*8+steps-9], steps << shift
 }
 
-// reuse is nil unless there is spare memory of this size.
+// reuse returns pooled memory of this size, or nil if there is none.
 func reuse(size int) []byte {
 	if size < pooledSize {
 		return nil
@@ -99,7 +102,7 @@ func recycle(memory []byte) {
 	}
 }
 
-// receive reads size bytes. New memory is taken as they come, since the size is only the peer's word.
+// receive reads size bytes. The size is only the peer's claim, so new memory is allocated as the bytes arrive.
 func receive(r io.Reader, size int) ([]byte, error) {
 	const initialSize, growth = 2 << 20, 8
 	memory := reuse(size)

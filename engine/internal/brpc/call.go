@@ -14,24 +14,25 @@ type Call struct {
 	Method Method
 	Body   *Body
 	LogID  int64
-	// Repeatable spares the server keeping the reply, where running the call twice does no harm.
+	// Repeatable says that running the call twice does no harm, so the server need not keep its reply.
 	Repeatable bool
-	// Ordered keeps later calls from overtaking this one at a server that is not ours: they wait for its end.
+	// Ordered keeps later calls from overtaking this call at a server that is not ours: they are not sent until it has
+	// ended.
 	Ordered bool
 	// Urgent is for a small call that a full queue must not refuse.
 	Urgent bool
 	// Timeout, unless zero, takes the place of the settings' CallTimeout.
 	Timeout time.Duration
-	// Done gets the reply, which is then its own, or an error. It is called once, and must not wait.
+	// Done is called once, with the reply or an error, and must not block. It owns the reply.
 	Done func(reply *Body, err error)
 
 	id               int64
 	size             int // Before compression, as the server counts it.
 	sends            int
-	began            time.Time // Unless there was a link.
+	began            time.Time // When the call began to wait for a link. Zero if there was a link.
 	compression      transport.Compression
 	timer            *time.Timer
-	stopContextWatch func() bool // From the context.
+	stopContextWatch func() bool // Cancels the context.AfterFunc that would abandon the call.
 }
 
 func (call *Call) end(reply *Body, err error) {

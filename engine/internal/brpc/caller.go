@@ -20,39 +20,44 @@ var (
 	errForgotten  = errors.New("the call has run, but its reply was lost with a connection and is no longer kept")
 )
 
-// Caller is what a server knows of one client. One of ours keeps it across connections; any other has one for each.
+// Caller is what a server knows about one client. One of our clients keeps its Caller across connections. Any other
+// client gets a new Caller for each connection.
 //
-// Our client numbers its calls in the order in which it sends them, and after a break sends the unanswered ones again,
-// in order. So a call is new exactly if its id is above every one seen, provided that only one connection counts.
+// Our client numbers its calls in the order in which it sends them. After a connection breaks, it sends the unanswered
+// calls again, in order. A call that is not repeatable runs at most once, because of these invariants:
+//   - Only the newest connection, link, has its requests admitted.
+//   - A call is new exactly if its id is above highestID, which never falls.
+//   - A repeated call is never run. It gets the reply of its entry in recent, or an error if that entry is gone.
 type Caller struct {
 	settings *Settings
 	address  net.Addr // Of its first connection.
 	ours     bool
-	// orphaned is the server's sum of what is owed to callers without a connection.
+	// orphaned is shared by all the server's callers. It is the sum of pendingCost over those without a connection.
 	orphaned *atomic.Int64
-	// handlerMu is held from a request's admission until its handler returns, which keeps the order across connections.
+	// handlerMu is held from a request's admission until its handler returns, which keeps requests in order across
+	// connections. It is taken before mu.
 	handlerMu sync.Mutex
 
 	mu         sync.Mutex
 	link       *link // Nil between connections.
 	connection uint64
 	highestID  int64
-	// previousServerID is the highest id that went to an earlier server at this address.
+	// previousServerID is the highest id that the client sent to an earlier server at this address.
 	previousServerID int64
-	// recent are the calls that may come again, and must not run again.
+	// recent has the calls that the client may send again, running or answered, by id.
 	recent       map[int64]*Request
-	unread       []*Request // Those of them whose replies have been sent on link, in order.
-	keptBytes    int        // Of their replies.
+	unread       []*Request // The recent calls whose replies were sent on link and may be unread, in order.
+	keptBytes    int        // The size of the replies in recent.
 	pendingCalls int        // Requests without an answer.
 	pendingBytes int
-	admitted     bool // A request has been.
+	admitted     bool // At least one request has been admitted.
 	onLeave      func()
 }
 
-// Ours is whether the client is one of our own, which keeps a connection while it has a call.
+// Ours reports whether the client is one of our own. Such a client keeps a connection while it has a call.
 func (c *Caller) Ours() bool { return c.ours }
 
-// Connected is whether the caller has a connection now.
+// Connected reports whether the caller has a connection now.
 func (c *Caller) Connected() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -66,7 +71,8 @@ func (c *Caller) OnLeave(left func()) {
 	c.onLeave = left
 }
 
-// greet makes l the connection that counts, unless a newer one has been.
+// greet makes l the caller's current connection, unless a newer connection has already greeted. It forgets the calls
+// that the client no longer waits for.
 func (c *Caller) greet(greeting *pb.Greeting, l *link) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -90,7 +96,8 @@ func (c *Caller) greet(greeting *pb.Greeting, l *link) {
 	}
 }
 
-// admit gives a request that is to be answered, or nil if the frame repeats one. crowded says why it must not run.
+// admit returns the request in a frame, which must then be answered. It returns no request if the frame repeats an
+// earlier call. If overload is not nil, the request must be refused for that reason and not run.
 func (c *Caller) admit(l *link, f *frame) (r *Request, overload, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -108,11 +115,11 @@ func (c *Caller) admit(l *link, f *frame) (r *Request, overload, err error) {
 		}
 		c.highestID, c.recent[r.id] = r.id, r
 	}
-	// Our client stays below this, unless it abandons calls that are still owed.
+	// Our client stays below this, unless it abandons calls that are still unanswered here.
 	if c.pendingCalls >= 2*transport.MaxCalls || c.pendingBytes+r.size > 2*c.settings.QueueSize {
 		overload = fmt.Errorf("%d calls of %d bytes from this caller await their replies", c.pendingCalls, c.pendingBytes)
 	}
-	// Or else callers that come and go could leave any amount.
+	// Without this limit, callers that connect, send and disconnect could leave any amount of work behind.
 	if orphaned := c.orphaned.Load(); !c.admitted && orphaned > int64(2*c.settings.QueueSize) {
 		overload = fmt.Errorf("calls of %d bytes from callers that have gone await their replies", orphaned)
 	}
@@ -134,9 +141,11 @@ func (c *Caller) checkRoom(size int) error {
 	return nil
 }
 
+// pendingCost is what the unanswered requests count for in orphaned. The caller holds c.mu.
 func (c *Caller) pendingCost() int64 { return int64(c.pendingBytes + c.pendingCalls*callOverhead) }
 
-// repeat has the first copy of a call answered on the connection of the second.
+// repeat handles a call that has arrived a second time: the reply to the first copy goes to the connection of the
+// second. The caller holds c.mu.
 func (c *Caller) repeat(second *Request) error {
 	first := c.recent[second.id]
 	switch {
@@ -159,6 +168,8 @@ func (c *Caller) repeat(second *Request) error {
 	return nil
 }
 
+// answer sends a request's first answer and ignores later ones. It keeps the reply in case the call is repeated, and
+// drops the oldest replies when too many bytes are kept.
 func (c *Caller) answer(r *Request, code transport.Code, text string, compression transport.Compression, body *Body) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -196,7 +207,7 @@ func (c *Caller) forgetOldest() {
 	c.unread[0], c.unread = nil, c.unread[1:]
 }
 
-// forget is false if it had been.
+// forget removes a call from recent. It returns false if the call was not there.
 func (c *Caller) forget(r *Request) bool {
 	if c.recent[r.id] != r {
 		return false
@@ -209,7 +220,7 @@ func (c *Caller) forget(r *Request) bool {
 	return true
 }
 
-// leave is false if l was no longer the connection that counts.
+// leave records that connection l has ended. It returns false if l was no longer the current connection.
 func (c *Caller) leave(l *link) bool {
 	c.mu.Lock()
 	current, left := c.link == l, c.onLeave
@@ -224,7 +235,8 @@ func (c *Caller) leave(l *link) bool {
 	return current
 }
 
-// forgetReplies keeps only what stops a call from running again.
+// forgetReplies frees the replies that are kept for a caller that has not come back. highestID still stops those calls
+// from running again.
 func (c *Caller) forgetReplies() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -11,19 +11,23 @@ import (
 )
 
 const (
-	// replyRetention is how long replies wait for a caller to come back. It gives up sooner, unless it is stopped.
+	// replyRetention is how long replies are kept for a caller that has no connection. A client gives up sooner than
+	// that, unless its process is suspended.
 	replyRetention = 4 * hostTimeout
 	maxAbsent      = 2 * transport.MaxPeers
 )
 
-// callers finds our own clients again when they come back on a new connection.
+// callers finds the Caller of one of our own clients again when that client comes back on a new connection.
+//
+// byIdentity and byCaller hold the same entries. The entries without a connection are also in absent, which is bounded
+// by maxAbsent. mu is taken before a Caller's mu.
 type callers struct {
 	orphaned atomic.Int64
 
 	mu         sync.Mutex
 	byIdentity map[uint64]*callerEntry
 	byCaller   map[*Caller]*callerEntry
-	absent     list.List // Of *acquaintance, longest first.
+	absent     list.List // Of *callerEntry, the longest absent first.
 }
 
 type callerEntry struct {
@@ -34,7 +38,8 @@ type callerEntry struct {
 	timer   *time.Timer
 }
 
-// join gives the caller of a connection, whose first request has this greeting or none.
+// join returns the Caller for a new connection. greeting is from the connection's first request, and is nil if the
+// client is not ours.
 func (all *callers) join(greeting *pb.Greeting, l *link, settings *Settings) *Caller {
 	fresh := &Caller{settings: settings, address: l.tcp.RemoteAddr(), ours: greeting != nil, orphaned: &all.orphaned}
 	if !fresh.ours {
@@ -57,7 +62,7 @@ func (all *callers) join(greeting *pb.Greeting, l *link, settings *Settings) *Ca
 	return a.Caller
 }
 
-// leave takes the caller that join gave for l, or nil.
+// leave records that connection l has ended. c is what join returned for l, or nil if no request came.
 func (all *callers) leave(c *Caller, l *link) {
 	if c == nil || !c.leave(l) {
 		return
@@ -69,7 +74,8 @@ func (all *callers) leave(c *Caller, l *link) {
 	}
 }
 
-// updateAbsence lists a caller as absent, or no longer.
+// updateAbsence puts an entry on the absent list or takes it off, according to whether it has a connection. The caller
+// holds all.mu.
 func (all *callers) updateAbsence(a *callerEntry) {
 	all.unlist(a)
 	if a.Connected() {

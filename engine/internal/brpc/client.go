@@ -16,7 +16,14 @@ import (
 	"rankcall/engine/transport"
 )
 
-// Client calls one server over one connection, which it makes when there is need. It is safe for concurrent use.
+// Client calls one server over one connection, which it dials when a call or a watcher needs it. It is safe for
+// concurrent use.
+//
+// Invariants:
+//   - A call is in calls from Start until it ends. Whoever removes it, with take, ends it, so Done runs exactly once.
+//   - Done is called without mu.
+//   - On each link, calls are sent in the order of their ids, and a new link first resends every unanswered call.
+//   - At most one linkLoop runs, and one does run while there is a call or a watcher.
 type Client struct {
 	Peer
 	settings    *Settings
@@ -25,29 +32,29 @@ type Client struct {
 	endLifetime context.CancelFunc
 	running     sync.WaitGroup
 
-	mu monitor.Monitor // Announces deaths.
-	// calls are unanswered. They are sent on each link in the order of their ids.
+	mu monitor.Monitor // Guards the fields below. Watch waits on it for the peer's death.
+	// calls are the unanswered calls, by id.
 	calls     map[int64]*Call
 	callBytes int
-	abandoned int // At least the bytes of abandoned calls that are unwritten.
+	abandoned int // An upper bound on the bytes of abandoned calls that the link has yet to write.
 	lastID    int64
 	lastSent  int64
-	ours      bool // A server has said so.
+	ours      bool // A server at this address has sent a welcome.
 	watchers  int
-	// linkLoopRunning is whether a goroutine keeps a link up. One does while there is a call or a watcher.
+	// linkLoopRunning says that a goroutine is in linkLoop.
 	linkLoopRunning bool
 	link            *link
-	links           uint64  // How many there have been.
-	unsent          []int64 // On this link, because of leader.
-	blocker         *Call   // On this link, a call that Leads until the server turns out to be ours.
-	welcomed        bool    // On this link.
-	greeted         bool    // On this link.
-	repliesRead     uint64  // On this link.
+	links           uint64  // How many links there have been.
+	unsent          []int64 // The calls that blocker holds back on this link.
+	blocker         *Call   // An Ordered call that holds back later calls until it ends or a welcome comes.
+	welcomed        bool    // A welcome has come on this link.
+	greeted         bool    // The greeting has been sent on this link.
+	repliesRead     uint64  // How many frames have been read on this link.
 	idleTimer       *time.Timer
-	peerStarted     bool  // The peer is known to have started.
-	dialError       error // The last, while there is no link.
+	peerStarted     bool  // The peer is known to have started, so a refused connection means that it died.
+	dialError       error // The error of the last dial, while there is no link.
 	deaths          int
-	death           error // The last.
+	death           error // The cause of the latest death.
 }
 
 func NewClient(peer Peer, settings *Settings) *Client {
@@ -56,8 +63,8 @@ func NewClient(peer Peer, settings *Settings) *Client {
 	return c
 }
 
-// Start never waits. If it fails, nothing was sent and Done is not called. A call whose context or time ends may still
-// run, but not after a later one has started.
+// Start sends or queues a call, and never waits. If it fails, nothing was sent and Done is not called. A call that
+// times out or is cancelled may still run, but not after a later call has started.
 func (c *Client) Start(ctx context.Context, call *Call) error {
 	call.size = call.Body.size()
 	if err := c.settings.CheckSize(call.size); err != nil {
@@ -87,14 +94,14 @@ func (c *Client) Start(ctx context.Context, call *Call) error {
 	return nil
 }
 
-// CheckRoom is nil if Start would take this body, and stays so until another call is started.
+// CheckRoom returns nil if Start would accept this body. That stays true until another call is started.
 func (c *Client) CheckRoom(ctx context.Context, body *Body, urgent bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return cmp.Or(c.settings.CheckSize(body.size()), c.checkAdmission(ctx, body.size(), urgent))
 }
 
-// checkAdmission is called with the lock.
+// checkAdmission says why a call of this size cannot start now. The caller holds c.mu.
 func (c *Client) checkAdmission(ctx context.Context, size int, urgent bool) error {
 	switch {
 	case c.lifetime.Err() != nil:
@@ -108,8 +115,9 @@ func (c *Client) checkAdmission(ctx context.Context, size int, urgent bool) erro
 	return nil
 }
 
-// queued counts too what is left of abandoned calls that the peer is not reading. The link's own count will not do
-// alone, since a reply may come before the writer has taken its call off that.
+// queued returns the bytes that count against the queue's size: those of the unanswered calls, and those of abandoned
+// calls that the link has yet to write. The link's backlog alone would overcount, because a reply can arrive before the
+// writer has subtracted its call from the backlog.
 func (c *Client) queued() int {
 	if c.link == nil || c.abandoned == 0 {
 		return c.callBytes
@@ -119,7 +127,7 @@ func (c *Client) queued() int {
 	return max(c.callBytes, min(c.callBytes+c.abandoned, unwritten))
 }
 
-// Do is Start and a wait.
+// Do starts a call and waits for its result.
 func (c *Client) Do(ctx context.Context, call *Call) (reply *Body, err error) {
 	var answered sync.WaitGroup
 	answered.Add(1)
@@ -134,6 +142,7 @@ func (c *Client) Do(ctx context.Context, call *Call) (reply *Body, err error) {
 	return reply, err
 }
 
+// armDeadline arranges for a call to be abandoned when its timeout passes or ctx ends.
 func (c *Client) armDeadline(ctx context.Context, call *Call) {
 	timeout := call.Timeout
 	if timeout == 0 {
@@ -168,7 +177,7 @@ func (c *Client) interrupted(code transport.Code, cause error) error {
 	return c.Error(code, cause)
 }
 
-// take is called with the lock. Whoever it gives the call must end it, without the lock.
+// take removes an unanswered call, or returns nil. The caller holds c.mu, and must end the call after releasing it.
 func (c *Client) take(id int64) *Call {
 	call := c.calls[id]
 	if call != nil {
@@ -183,7 +192,7 @@ func (c *Client) take(id int64) *Call {
 	return call
 }
 
-// takeIf is take for many, in order.
+// takeIf takes all the chosen calls, in the order of their ids.
 func (c *Client) takeIf(chosen func(*Call) bool) (taken []*Call) {
 	for _, id := range c.unanswered() {
 		if chosen(c.calls[id]) {
@@ -195,7 +204,7 @@ func (c *Client) takeIf(chosen func(*Call) bool) (taken []*Call) {
 
 func (c *Client) unanswered() []int64 { return slices.Sorted(maps.Keys(c.calls)) }
 
-// sendUnsent is called with the lock.
+// sendUnsent sends the waiting calls, until one of them becomes the blocker. The caller holds c.mu.
 func (c *Client) sendUnsent() {
 	sent := 0
 	for ; sent < len(c.unsent) && c.blocker == nil && c.link != nil; sent++ {
@@ -210,7 +219,7 @@ func (c *Client) sendUnsent() {
 	}
 }
 
-// send is called with the lock.
+// send hands one call to the link. The caller holds c.mu.
 func (c *Client) send(call *Call) {
 	meta := pb.Meta{
 		Request:       &pb.RequestMeta{Service: &call.Method.Service, Method: &call.Method.Name, LogId: &call.LogID},
@@ -237,7 +246,7 @@ func (c *Client) send(call *Call) {
 	c.link.send(&meta, call.Body)
 }
 
-// deliver ends the call that a frame answers. One that was abandoned has none.
+// deliver ends the call that a frame answers. The reply to an abandoned call is dropped.
 func (c *Client) deliver(f *frame) {
 	c.mu.Lock()
 	c.repliesRead++

@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// A peer that has been met is dead once its host has refused connections for refusalGrace, or has been silent
-	// for hostTimeout.
+	// A peer that is known to have started is dead once its host has refused connections for refusalGrace, or has been
+	// silent for hostTimeout.
 	refusalGrace = 250 * time.Millisecond
 	hostTimeout  = 30 * time.Second
 )
@@ -34,21 +34,22 @@ func newBackOff() *backoff.ExponentialBackOff {
 	}
 }
 
-// MarkStarted tells the client that the peer has started, so that a refusal means its death.
+// MarkStarted tells the client that the peer has started. From then on, refused connections mean that the peer is dead.
 func (c *Client) MarkStarted() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.peerStarted = true
 }
 
-// Connected is whether there is a connection now.
+// Connected reports whether there is a connection now.
 func (c *Client) Connected() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.link != nil
 }
 
-// Watch keeps a connection to the peer, and returns why it is dead; or nil once ctx or the client has ended.
+// Watch keeps a connection to the peer until the peer dies, and returns the cause of death. It returns nil if ctx ends
+// or the client is closed first.
 func (c *Client) Watch(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -69,7 +70,7 @@ func (c *Client) Watch(ctx context.Context) error {
 
 func (c *Client) needsLink() bool { return len(c.calls)+c.watchers > 0 }
 
-// startLinkLoop is called with the lock.
+// startLinkLoop starts linkLoop unless it is running. The caller holds c.mu.
 func (c *Client) startLinkLoop() {
 	if !c.linkLoopRunning {
 		c.linkLoopRunning = true
@@ -77,13 +78,14 @@ func (c *Client) startLinkLoop() {
 	}
 }
 
-// noteIdle is called with the lock.
+// noteIdle restarts the idle timer if nothing needs the link. The caller holds c.mu.
 func (c *Client) noteIdle() {
 	if c.idleTimer != nil && !c.needsLink() {
 		c.idleTimer.Reset(c.settings.IdleTimeout)
 	}
 }
 
+// linkLoop dials, serves the link until it breaks, and dials again, for as long as a link is needed.
 func (c *Client) linkLoop() {
 	for pauses := newBackOff(); ; {
 		began := time.Now()
@@ -101,7 +103,8 @@ func (c *Client) linkLoop() {
 	}
 }
 
-// waitingSince is when the oldest call began to wait for a peer that has yet to start, or else now.
+// waitingSince returns the time from which ConnectTimeout counts. While the peer has yet to start, that is when the
+// oldest call began. Otherwise it is now.
 func (c *Client) waitingSince() time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -157,7 +160,8 @@ type handshakeError struct{ error }
 func (e handshakeError) Error() string { return "the TLS handshake: " + e.error.Error() }
 func (e handshakeError) Unwrap() error { return e.error }
 
-// brokeHandshake is whether a connection ended or stalled within its handshake, which neither end had refused.
+// brokeHandshake reports whether a connection closed or stalled during its TLS handshake, as opposed to being refused
+// by either end.
 func brokeHandshake(err error) bool {
 	return errors.As(err, new(handshakeError)) && (errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, context.DeadlineExceeded))
@@ -195,7 +199,8 @@ func (c *Client) serveLink(l *link) error {
 	}
 }
 
-// handleLinkEnd fails the calls that the end of a link, or of dialling, leaves no hope for. It says whether to dial again.
+// handleLinkEnd is called when a link has ended, or when dialling has failed and linked is false. It fails the calls
+// that should not be retried, and reports whether to dial again.
 func (c *Client) handleLinkEnd(cause error, linked bool) (again bool) {
 	var failed []*Call
 	var err error
@@ -240,7 +245,8 @@ func (c *Client) handleLinkEnd(cause error, linked bool) (again bool) {
 	return again
 }
 
-// dialFailure is called with the lock.
+// dialFailure returns the error for a peer that could not be dialled. If the peer had started, this records its death.
+// The caller holds c.mu.
 func (c *Client) dialFailure(cause error) error {
 	if errors.Is(cause, context.DeadlineExceeded) && c.dialError != nil {
 		cause = c.dialError

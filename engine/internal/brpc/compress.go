@@ -12,10 +12,11 @@ import (
 	"rankcall/engine/transport"
 )
 
-// A shorter message would gain too little.
+// minCompressedSize is the size below which compressing a message would gain too little.
 const minCompressedSize = 512
 
-// compress gives a shorter form of a body's message, and its kind; or Uncompressed.
+// compress returns a body's message in compressed form, and the kind of compression. It returns nil and Uncompressed if
+// that would not make the message shorter.
 func compress(body *Body, kind transport.Compression) ([]byte, transport.Compression) {
 	if kind != transport.Uncompressed && body != nil && len(body.Message) >= minCompressedSize {
 		if packed := pack(body.Message, kind); len(packed) < len(body.Message) {
@@ -45,7 +46,7 @@ func unpack(packed []byte, kind transport.Compression, limit int) (message []byt
 	var r io.Reader
 	switch kind {
 	case transport.Snappy:
-		const bestRatio = 22 // Three bytes copy 64.
+		const bestRatio = 22 // At best, three bytes of snappy expand to 64.
 		size, err := snappy.DecodedLen(packed)
 		switch {
 		case err != nil || size > bestRatio*len(packed):

@@ -17,12 +17,12 @@ type Peer struct {
 	Address string
 }
 
-// Error blames the peer.
+// Error returns a [*transport.PeerError] that names this peer.
 func (p Peer) Error(code transport.Code, cause error) error {
 	return &transport.PeerError{Role: p.Role, ID: p.ID, Address: p.Address, Code: code, Cause: cause}
 }
 
-// Cancelled is whether a context has ended for any reason but time.
+// Cancelled reports whether a context has ended for any reason other than a deadline.
 func Cancelled(ctx context.Context) bool {
 	return ctx.Err() == context.Canceled && !errors.Is(context.Cause(ctx), context.DeadlineExceeded)
 }
@@ -34,7 +34,7 @@ func codeOf(ended context.Context) transport.Code {
 	return transport.ErrTimeout
 }
 
-// maxText is how much of an error's text travels.
+// maxText is how many bytes of an error's text are sent to a peer or accepted from one.
 const maxText = 1024
 
 // PeerText makes an error of what a peer wrote, which is quoted unless it is one printable line.
@@ -46,7 +46,7 @@ func PeerText(text string) error {
 	return errors.New(text)
 }
 
-// TextOf is what a peer is told of an error.
+// TextOf returns the text of an error as it is sent to a peer.
 func TextOf(cause error) string {
 	text := errs.Reason(cause) // The reply's code gives the kind.
 	return strings.ToValidUTF8(text[:min(len(text), maxText)], "\uFFFD")

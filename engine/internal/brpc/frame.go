@@ -26,7 +26,7 @@ var errProtocol = errors.New("not baidu_std")
 type frame struct {
 	meta pb.Meta
 	body *Body
-	// fault says why there is no body. The connection can go on.
+	// fault says why the body was dropped, as when it is too large. The connection is still usable.
 	fault error
 }
 

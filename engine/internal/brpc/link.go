@@ -15,29 +15,33 @@ import (
 
 const (
 	readBufferSize = 16 << 10
-	// A body up to this size is copied in among its neighbours, which is cheaper than an entry of writev.
+	// A body up to this size is copied into the batch, which is cheaper than giving it its own entry in writev.
 	copiedSize = 2 << 10
-	// After this many writes of one frame each, the writer no longer waits for company.
+	// After this many writes of one frame each, the writer stops yielding to let a batch gather.
 	maxUnbatchedWrites = 64
 	handshakeTimeout   = 10 * time.Second
 )
 
-// link is one connection. Sending never waits: its own goroutine writes all that has gathered in one go.
+// link is one connection. send never blocks: it adds the frame to a batch, and the link's writer goroutine writes each
+// batch with one system call.
+//
+// Frames are written in the order of the calls to send. Once closed is set it stays set, and later frames are dropped.
 type link struct {
 	tcp    *endpoint.Conn
-	stream net.Conn // That, or TLS over it.
+	stream net.Conn // tcp itself, or TLS over it.
 	reader *bufio.Reader
 	wake   chan struct{}
 	ended  chan struct{} // The writer has returned.
 
-	mu      monitor.Monitor // Announces what has been written.
+	mu      monitor.Monitor // Guards the fields below. drain waits on it for the backlog to fall.
 	next    batch
-	frames  uint64 // How many have been sent.
-	backlog int    // Bytes that have been sent and not written.
+	frames  uint64 // How many frames send has been given.
+	backlog int    // The bytes that send has been given and the writer has not written.
 	closed  bool
 }
 
-// batch is a run of frames. Large bodies stay where they are, and belong at offsets in the rest.
+// batch is a run of frames. bytes has the heads and the small bodies. Large bodies are not copied: each is in bodies,
+// with the offset in bytes at which it belongs.
 type batch struct {
 	bytes  []byte
 	bodies []placedBody
@@ -48,7 +52,8 @@ type placedBody struct {
 	*Body
 }
 
-// openLink starts a connection, or closes it. secure is tls.Client or tls.Server, and is used if config is not nil.
+// openLink starts a link on a connection, and closes the connection if that fails. secure is tls.Client or tls.Server,
+// and is used only if config is not nil.
 func openLink(ctx context.Context, tcp *endpoint.Conn, secure func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) (*link, error) {
 	l := &link{tcp: tcp, stream: tcp, wake: make(chan struct{}, 1), ended: make(chan struct{})}
 	if config != nil {
@@ -66,7 +71,8 @@ func openLink(ctx context.Context, tcp *endpoint.Conn, secure func(net.Conn, *tl
 	return l, nil
 }
 
-// send leaves the caller its share of the body, and gives the frame's number, from 1.
+// send queues a frame, and returns its number on this link, counted from 1. The caller keeps its own reference to the
+// body.
 func (l *link) send(meta *pb.Meta, body *Body) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -98,9 +104,10 @@ func (l *link) wakeWriter() {
 func (l *link) write() {
 	defer close(l.ended)
 	var current batch
-	var taken, lastShared uint64 // Frames: all that were taken, and those up to the last write that had several.
+	// taken counts the frames taken so far. lastShared is its value after the last batch that had several frames.
+	var taken, lastShared uint64
 	for range l.wake {
-		if taken-lastShared < maxUnbatchedWrites { // Those who are about to send then share this write.
+		if taken-lastShared < maxUnbatchedWrites { // Yield, so that goroutines that are about to send share this write.
 			runtime.Gosched()
 		}
 		l.mu.Lock()
@@ -115,7 +122,7 @@ func (l *link) write() {
 			return
 		}
 		if err := current.writeTo(l.stream); err != nil {
-			// The reader learns of it too, after the frames that had come.
+			// CloseRead makes the reader fail too, once it has read the frames that have already arrived.
 			l.mu.Change(func() { l.closed = true })
 			_ = l.tcp.CloseRead()
 			return
@@ -157,19 +164,19 @@ func (l *link) unwritten() int {
 	return l.backlog
 }
 
-// drain waits until no more than this many bytes are unwritten, or none ever will be.
+// drain waits until at most this many bytes are unwritten, or the link is closed. It returns false if ctx ended first.
 func (l *link) drain(ctx context.Context, bytes int) bool {
 	return l.mu.Until(ctx, func() bool { return l.backlog <= bytes || l.closed })
 }
 
-// close drops what is unwritten, and ends a read.
+// close drops what is unwritten, and interrupts the reader.
 func (l *link) close() {
 	l.mu.Change(func() { l.closed = true })
 	l.wakeWriter()
 	_ = l.tcp.Close()
 }
 
-// finish is the reader's last call.
+// finish closes the link and waits for its writer. The reader calls it last.
 func (l *link) finish() {
 	l.close()
 	<-l.ended

@@ -12,14 +12,14 @@ import (
 
 // Request is a call at its server. Any goroutine may answer it; the first answer counts.
 type Request struct {
-	// Body is the handler's, to release or to keep.
+	// Body belongs to the handler, which may release it or keep it.
 	Body   *Body
 	Caller *Caller
 
 	id   int64
 	size int
 
-	// Guarded by the caller's lock.
+	// Caller.mu guards these.
 	link     *link // Where the call was last seen.
 	answered bool
 	reply    reply
@@ -32,8 +32,8 @@ type reply struct {
 	body        *Body
 }
 
-// Reply takes the body. It is an error, and the caller is told so, if that is past the limit, or if the caller has left
-// too much unread.
+// Reply answers the request, and takes ownership of the body. If the body is past the size limit, or the client has
+// left too many replies unread, Reply returns an error and sends the client that error instead.
 func (r *Request) Reply(body *Body) error {
 	settings := r.Caller.settings
 	if err := cmp.Or(settings.CheckSize(body.size()), r.Caller.checkRoom(body.size())); err != nil {
@@ -53,7 +53,7 @@ func (r *Request) Fail(code transport.Code, cause error) {
 	r.Caller.answer(r, code, TextOf(cause), transport.Uncompressed, nil)
 }
 
-// Refuse is Fail for a request that is at fault, which is logged too.
+// Refuse is Fail for a request that is itself wrong. It also logs the cause.
 func (r *Request) Refuse(code transport.Code, cause error) {
 	r.Caller.settings.Logger.Warn("refused a request",
 		zap.Stringer("from", r.Caller.address), zap.NamedError("as", code), zap.Error(cause))
@@ -68,7 +68,7 @@ func (r *Request) Recover() {
 	}
 }
 
-// sendReply is called with the caller's lock.
+// sendReply queues the reply on the request's link. It is called with r.Caller.mu held.
 func (r *Request) sendReply() {
 	meta := pb.Meta{Response: &r.reply.response, Compression: (*int32)(&r.reply.compression), CorrelationId: &r.id}
 	r.frame = r.link.send(&meta, r.reply.body)

@@ -23,11 +23,11 @@ import (
 // flushTimeout is how long closing waits for peers to take the replies that have been made.
 const flushTimeout = time.Second
 
-// Handler is given one caller's requests in order, and holds up the next until it returns. It answers each once, then
-// or later.
+// Handler is given one caller's requests in order, and the next request waits until it returns. It must answer each
+// request once, before or after it returns.
 type Handler func(*Request)
 
-// Server answers calls at one address.
+// Server answers calls at one address. Each connection has a goroutine that reads it and runs the handlers.
 type Server struct {
 	settings    *Settings
 	handlers    map[Method]Handler
@@ -93,7 +93,7 @@ func (s *Server) serve(tcp *endpoint.Conn) {
 func (s *Server) read(l *link) error {
 	var from *Caller
 	defer func() { s.callers.leave(from, l) }()
-	// A peer that reads no replies gets no more.
+	// Stop reading requests while the peer leaves its replies unread.
 	for s.lifetime.Err() == nil && l.drain(s.lifetime, s.settings.MaxBodySize) {
 		f, err := readFrame(l.reader, s.settings.MaxBodySize)
 		switch {
@@ -137,13 +137,13 @@ func (s *Server) handle(from *Caller, l *link, f *frame) error {
 	return nil
 }
 
-// find gives the code that says why, if there is no handler.
+// find returns a request's handler, or nil and the error code that brpc would give.
 func (s *Server) find(request *pb.RequestMeta) (Handler, transport.Code) {
 	if handler := s.handlers[Method{request.GetService(), request.GetMethod()}]; handler != nil {
 		return handler, 0
 	}
 	for method := range s.handlers {
-		// brpc looks up a service by itself only if its name is bare.
+		// brpc reports a missing service only for a name without a package. Otherwise it reports a missing method.
 		if method.Service == request.GetService() || strings.Contains(request.GetService(), ".") {
 			return nil, transport.ErrNoMethod
 		}
@@ -157,7 +157,8 @@ func (s *Server) allLinks() []*link {
 	return slices.Collect(maps.Keys(s.links))
 }
 
-// Flush waits a little for the replies that have been made to reach the kernel, where they outlast this process.
+// Flush waits up to flushTimeout for the queued replies to reach the kernel, which sends them even if this process
+// exits.
 func (s *Server) Flush() { flush(s.allLinks()...) }
 
 func flush(links ...*link) {

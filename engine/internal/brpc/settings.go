@@ -1,5 +1,13 @@
-// Package brpc is a client and a server for brpc's baidu_std. Between our own ends, a call that is sent again on a new
-// connection runs once, and calls start in the order in which they were made.
+// Package brpc is a client and a server for brpc's baidu_std protocol. The other end may be "ours", which means this
+// package, or real brpc, as in Paddle. Between our own ends, a call that is sent again on a new connection runs once,
+// and calls start in the order in which they were made.
+//
+// Two extensions of a frame's meta make that work, and real brpc skips both:
+//
+//   - The greeting comes with the first request on each connection. It identifies the [Client], so that the server
+//     finds its [Caller] again and can detect repeated calls.
+//   - The welcome is a frame that our server sends when a request asks for it. It tells the client that the server is
+//     ours, and so keeps calls in order.
 package brpc
 
 import (
@@ -19,13 +27,13 @@ import (
 // Forever stands for a time without a limit. It is far from overflowing when added to the present.
 const Forever = time.Duration(math.MaxInt64 / 2)
 
-// Settings are checked options, with no default left open.
+// Settings are options that have been checked, with every default filled in. They do not change afterwards.
 type Settings struct {
 	transport.Options
 	security endpoint.Security
 }
 
-// NewSettings checks options. A system fills in its own default timeouts first.
+// NewSettings checks options and fills in the defaults. A system fills in its own default timeouts first.
 func NewSettings(o transport.Options) (*Settings, error) {
 	o.MaxBodySize = cmp.Or(o.MaxBodySize, transport.DefaultMaxBodySize)
 	o.QueueSize = cmp.Or(o.QueueSize, 4*o.MaxBodySize)
@@ -50,7 +58,7 @@ func limit(d time.Duration) time.Duration {
 	return min(d, Forever)
 }
 
-// With changes those options that are not given as zero.
+// With returns a copy in which each argument that is not zero replaces its option.
 func (s Settings) With(connectTimeout, callTimeout time.Duration, maxRetry int) *Settings {
 	s.ConnectTimeout, s.CallTimeout = limit(cmp.Or(connectTimeout, s.ConnectTimeout)), limit(cmp.Or(callTimeout, s.CallTimeout))
 	s.MaxRetry = max(cmp.Or(maxRetry, s.MaxRetry), 0)
@@ -62,7 +70,7 @@ func (s *Settings) CheckAddress(address string) error {
 	return endpoint.Check(address, s.security.MayExpose)
 }
 
-// CheckTable gives a trimmed copy of the addresses of peers, of which some may be empty.
+// CheckTable checks the addresses of peers, and returns a trimmed copy. An address may be empty.
 func (s *Settings) CheckTable(role string, addresses []string) ([]string, error) {
 	if len(addresses) > transport.MaxPeers {
 		return nil, errs.Argument("the table has %d %ss, and the limit is %d", len(addresses), role, transport.MaxPeers)
@@ -84,7 +92,7 @@ func (s *Settings) CheckTable(role string, addresses []string) ([]string, error)
 	return table, nil
 }
 
-// CheckSize refuses a body that is past the limit, before anyone makes it.
+// CheckSize refuses a size that is past the limit, so that a caller can check before it allocates the body.
 func (s *Settings) CheckSize(size int) error {
 	if size > s.MaxBodySize {
 		return errs.Argument("a body of %d bytes is past the limit of %d", size, s.MaxBodySize)

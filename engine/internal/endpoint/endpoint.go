@@ -21,11 +21,12 @@ import (
 	"rankcall/engine/internal/monitor"
 )
 
-// ErrExposed is wrapped by the error for an address that is off loopback and may not be.
+// ErrExposed is wrapped by the error for an address that is not loopback, when neither TLS nor the insecure option
+// allows that.
 var ErrExposed = errors.New("is not a loopback address: use TLS, or allow it with --insecure (in the library, the insecure option)")
 
-// Check refuses an address that is not HOST:PORT, or is plainly exposed when it may not be. Names are looked
-// up later.
+// Check refuses an address that is not HOST:PORT. Unless mayExpose is set, it also refuses an IP address that is not
+// loopback. A host name is checked later, when Listen or Dial resolves it.
 func Check(address string, mayExpose bool) error {
 	host, port, err := net.SplitHostPort(address)
 	if err == nil {
@@ -64,8 +65,8 @@ func (l *Listener) Close() error {
 // acceptPause follows a failure to accept, such as a lack of descriptors.
 const acceptPause = 100 * time.Millisecond
 
-// Next waits for a connection, and is nil once the listener is closed. It outlasts other failures until ctx ends, and
-// logs the first of them.
+// Next waits for a connection. It returns nil once the listener is closed. After any other failure it tries again until
+// ctx ends, and logs only the first failure.
 func (l *Listener) Next(ctx context.Context, log *zap.Logger) *Conn {
 	for first := true; ; first = false {
 		tcp, err := l.AcceptTCP()
@@ -83,7 +84,7 @@ func (l *Listener) Next(ctx context.Context, log *zap.Logger) *Conn {
 	}
 }
 
-// Listen binds one address. Of a name's several it takes the first, IPv4 before IPv6.
+// Listen binds one address. If a name has several addresses, it takes the first, IPv4 before IPv6.
 func Listen(address string, mayExpose bool) (*Listener, error) {
 	if err := Check(address, mayExpose); err != nil {
 		return nil, err
@@ -128,8 +129,8 @@ func (c *Conn) Abort() {
 	_ = c.TCPConn.Close()
 }
 
-// Dial connects. The connection breaks if what is written to it stays unacknowledged for patience, unless
-// that is zero.
+// Dial connects. Unless timeout is zero, it limits the dial, and the connection later breaks if written bytes stay
+// unacknowledged for that long.
 func Dial(ctx context.Context, address string, mayExpose bool, timeout time.Duration) (*Conn, error) {
 	dialer := net.Dialer{Timeout: timeout, Control: func(_, resolved string, raw syscall.RawConn) error {
 		target, err := netip.ParseAddrPort(resolved)

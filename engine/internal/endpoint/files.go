@@ -6,8 +6,8 @@ import (
 	"rankcall/engine/internal/errs"
 )
 
-// ReserveFiles makes sure that the process may open this many more descriptors than a program commonly has,
-// raising its soft limit if need be.
+// ReserveFiles makes sure that the process may open n descriptors besides the few that any program has. It raises the
+// soft limit if need be.
 func ReserveFiles(n int) error {
 	const common = 64
 	var limit unix.Rlimit

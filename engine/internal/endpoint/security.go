@@ -9,7 +9,8 @@ import (
 	"rankcall/engine/mtls"
 )
 
-// Security is what a user's TLS and Insecure settings come to. The zero value is traffic in clear, on loopback.
+// Security is the result of a user's TLS and Insecure settings. The zero value allows only traffic in clear, on
+// loopback.
 type Security struct {
 	// MayExpose allows addresses other than loopback.
 	MayExpose bool
@@ -30,7 +31,7 @@ func NewSecurity(config *mtls.Config, insecure bool, log *zap.Logger) (Security,
 
 func (s Security) HasTLS() bool { return s.source != nil }
 
-// Client is nil without TLS.
+// Client returns the TLS settings for dialling, or nil without TLS.
 func (s Security) Client() *tls.Config {
 	if s.source == nil {
 		return nil
@@ -38,7 +39,7 @@ func (s Security) Client() *tls.Config {
 	return s.source.Client()
 }
 
-// Server is nil without TLS.
+// Server returns the TLS settings for accepting, or nil without TLS.
 func (s Security) Server() *tls.Config {
 	if s.source == nil {
 		return nil

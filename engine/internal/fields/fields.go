@@ -8,13 +8,14 @@ import (
 
 var ErrShort = errors.New("it ends too soon")
 
-// Reader gives zeros past the end of its message, and sets Err. So a decoder need look only once.
+// Reader reads fields in order. Past the end of the message it returns zeros and sets Err, so a decoder needs to check
+// Err only once, at the end.
 type Reader struct {
 	Rest []byte
 	Err  error
 }
 
-// Bytes points into the message.
+// Bytes takes the next n bytes without copying them.
 func (r *Reader) Bytes(n uint64) (field []byte) {
 	if n > uint64(len(r.Rest)) {
 		r.Rest, r.Err = nil, ErrShort

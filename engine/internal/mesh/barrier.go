@@ -14,34 +14,42 @@ import (
 	"rankcall/engine/transport"
 )
 
-// watchAfter is how long a barrier lasts before it looks whether the ranks that it needs are alive.
+// watchAfter is how long a barrier waits before it starts to check that the ranks that it waits for are alive.
 const watchAfter = 100 * time.Millisecond
 
-// barrier is Paddle's: every rank tells rank 0 that it has come, and rank 0 then tells every rank to go on. Our own
-// ranks number their arrivals, and get their release as the reply, so nothing is left to count twice.
+// barrier is Paddle's barrier: every rank tells rank 0 that it has arrived, and rank 0 then releases every rank. Our
+// own ranks number their arrivals and get their release as the reply, so a duplicate is never counted twice. Paddle's
+// ranks send unnumbered arrivals, and are released by a separate call.
+//
+// Invariants:
+//   - stage goes from outside to entered to released, and back to outside when a call of Barrier reports the release or
+//     the barrier fails. A timeout leaves the stage as it is, which lets the next call resume.
+//   - round rises by one at each release, and at no other time.
+//   - Once broken is set, it is never cleared.
+//   - mu is taken before Mesh.mu.
 type barrier struct {
 	mesh        *Mesh
-	incarnation uint64
+	incarnation uint64 // Random, so that rank 0 can tell when a rank has restarted.
 
 	mu      monitor.Monitor
-	round   uint64 // How many have been released.
+	round   uint64 // How many barriers have been released.
 	stage   stage
 	purpose string
 	waiting bool  // A call of Barrier is in progress.
-	failure error // Of this rank's arrival, which may be tried again.
-	broken  error // For good.
+	failure error // Why this rank's arrival failed. The next call tries again.
+	broken  error // Why no barrier can be passed any more.
 
-	leader   // If this is rank 0.
-	follower // If not.
+	leader   // Used only at rank 0.
+	follower // Used at every other rank.
 }
 
-// stage is where this rank is. It outlasts a wait that runs out.
+// stage says how far this rank is in the current barrier.
 type stage int
 
 const (
 	outside stage = iota
 	entered
-	released // And no wait has said so yet.
+	released // Rank 0 has released this rank, but no call of Barrier has returned that yet.
 )
 
 func (b *barrier) init(m *Mesh) {
@@ -49,8 +57,8 @@ func (b *barrier) init(m *Mesh) {
 	b.arrivals, b.incarnations = map[int]arrival{}, map[int]uint64{}
 }
 
-// Barrier waits until every rank has called it, for the same purpose. If ctx ends first, this rank still counts as
-// having come, and the next call takes the same barrier up again.
+// Barrier waits until every rank has called it with the same purpose. If ctx ends first, this rank still counts as
+// having arrived, and the next call resumes the same barrier.
 func (m *Mesh) Barrier(ctx context.Context, purpose string) error {
 	b := &m.barrier
 	if absent := slices.Index(m.Table, ""); absent >= 0 && len(m.Table) > 1 {
@@ -66,7 +74,7 @@ func (m *Mesh) Barrier(ctx context.Context, purpose string) error {
 	}
 	err := b.leave(ctx, missing)
 	if m.Rank == 0 && m.server != nil {
-		m.server.Flush() // This process may end next.
+		m.server.Flush() // The releases must reach the kernel, because this process may exit next.
 	}
 	if err == nil {
 		m.markAllStarted()
@@ -124,7 +132,8 @@ func (b *barrier) leave(ctx context.Context, missing []int32) error {
 	return &transport.BarrierError{Ranks: missing, Cause: context.Cause(ctx)}
 }
 
-// watch looks out for the death of the ranks that this one waits to hear from, for as long as it is in this round.
+// watch breaks the barrier if a rank dies that this rank is waiting for: rank 0 watches all the others, and they watch
+// rank 0. It returns when this rank leaves the round.
 func (b *barrier) watch(round uint64) {
 	left := func() bool { return b.round != round || b.stage != entered || b.broken != nil }
 	ctx, cancel := context.WithCancel(context.Background())
@@ -156,7 +165,7 @@ func (b *barrier) watchRank(ctx context.Context, rank int, round uint64) {
 	}
 }
 
-// markBroken is called with the lock.
+// markBroken breaks the barrier for good, and blames these ranks. The caller holds b.mu.
 func (b *barrier) markBroken(cause error, ranks ...int32) {
 	if b.broken == nil {
 		b.broken = &transport.BarrierError{Ranks: ranks, Cause: cause}
@@ -173,8 +182,8 @@ func (b *barrier) close() {
 	})
 }
 
-// Count takes a control message that has no number, as Paddle's ranks send: at rank 0 the arrival of another rank,
-// and elsewhere the release by rank 0.
+// Count handles an unnumbered control message, as Paddle's ranks send. At rank 0 that is the arrival of another rank,
+// and elsewhere it is the release by rank 0.
 func (m *Mesh) Count(from int) (err error) {
 	if err := m.CheckRank(from); err != nil {
 		return err

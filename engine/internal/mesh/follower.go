@@ -15,13 +15,13 @@ const queryTimeout = time.Second
 
 var errMissingUnknown = errors.New("it has not said who is missing")
 
-// follower is the part of every rank but 0.
+// follower is the barrier's state at every rank but 0.
 type follower struct {
 	// Both are false until rank 0 has answered.
 	leaderIsOurs, leaderIsPaddle bool
 }
 
-// arrive is called with the lock.
+// arrive tells rank 0 that this rank has arrived. The caller holds b.mu.
 func (b *barrier) arrive() {
 	round := b.round
 	arrival := &pb.Arrival{Round: &round, Life: &b.incarnation, Purpose: new(b.purpose), Ranks: new(uint32(len(b.mesh.Table)))}
@@ -40,7 +40,7 @@ func (b *barrier) arrive() {
 	})
 }
 
-// remoteFault is why rank 0 says that the barrier is broken.
+// remoteFault is the reason that rank 0 gave for breaking the barrier.
 type remoteFault struct {
 	error
 	outOfStep bool
@@ -53,14 +53,15 @@ func (f remoteFault) Unwrap() error {
 	return transport.ErrBroken
 }
 
-// countUnnumberedRelease is called with the lock. One that nothing waits for is a duplicate.
+// countUnnumberedRelease handles a release by a rank 0 that is Paddle's. If this rank is not waiting, the release is a
+// duplicate and is ignored. The caller holds b.mu.
 func (b *barrier) countUnnumberedRelease() {
 	if b.stage == entered && !b.leaderIsOurs {
 		b.round, b.stage = b.round+1, released
 	}
 }
 
-// askWhoIsMissing gives nothing if rank 0 cannot say.
+// askWhoIsMissing asks rank 0 which ranks have not arrived. It returns nil if rank 0 cannot say.
 func (b *barrier) askWhoIsMissing() []int32 {
 	b.mu.Lock()
 	leaderIsPaddle := b.leaderIsPaddle

@@ -12,15 +12,15 @@ import (
 	"rankcall/engine/transport"
 )
 
-// leader is rank 0's part of the barrier. Its methods are called with the lock, unless they serve a request.
+// leader is the barrier's state at rank 0. The methods in this file are called with b.mu held, except serveMissing.
 type leader struct {
-	arrivals     map[int]arrival // Of this round.
-	incarnations map[int]uint64  // Of the ranks that are ours.
+	arrivals     map[int]arrival // The ranks that have arrived in this round.
+	incarnations map[int]uint64  // By rank. Only our own ranks have an entry.
 	releasing    int             // Calls that are releasing Paddle's ranks.
 	fault        *pb.BarrierState
 }
 
-// arrival is empty for one of Paddle's ranks.
+// arrival is a rank's arrival, with the request whose reply will release it. Both are nil for one of Paddle's ranks.
 type arrival struct {
 	request *brpc.Request
 	*pb.Arrival
@@ -44,7 +44,7 @@ func (b *barrier) handleArrival(rank int, a arrival) {
 	case known && a.GetRound()+1 == b.round: // Its release was lost.
 		answer(a.request, &pb.BarrierState{})
 		return
-	case b.round == 0 && a.GetRound() > 0: // Only rank 0 can have released it.
+	case b.round == 0 && a.GetRound() > 0: // Only an earlier process of rank 0 can have released it.
 		b.markBroken(fmt.Errorf("%w: it has restarted", transport.ErrOutOfStep), 0)
 	case a.GetRound() != b.round:
 		outOfStep("it has passed %d barriers, and rank 0 has passed %d", a.GetRound(), b.round)
@@ -96,7 +96,8 @@ func (b *barrier) releaseIfAllArrived() {
 	}
 }
 
-// broadcastFault answers our ranks, now and when they come. Paddle's wire has no way to tell its own.
+// broadcastFault tells our own ranks that the barrier is broken: those that are waiting now, and later ones as they
+// arrive. Paddle's wire has no way to tell Paddle's ranks.
 func (b *barrier) broadcastFault(cause error, ranks []int32) {
 	b.fault = &pb.BarrierState{Fault: new(cause.Error()), Ranks: ranks, OutOfStep: new(errors.Is(cause, transport.ErrOutOfStep))}
 	for _, a := range b.arrivals {
@@ -107,7 +108,8 @@ func (b *barrier) broadcastFault(cause error, ranks []int32) {
 	clear(b.arrivals)
 }
 
-// closeCause keeps the names of the missing for the others, whose own time is often about to run out.
+// closeCause is what the other ranks are told when rank 0 closes. It names the missing ranks, because the others are
+// often about to time out too and could then no longer ask.
 func (b *barrier) closeCause() error {
 	if b.stage != entered {
 		return errors.New("it has closed")

@@ -11,7 +11,8 @@ import (
 	"rankcall/engine/internal/errs"
 )
 
-// Mesh is one rank's end. It is safe for concurrent use once Listen has returned.
+// Mesh is one rank's end. It is safe for concurrent use once Listen has returned. Rank and Table never change, and no
+// client is added once closed is set.
 type Mesh struct {
 	Rank     int
 	Table    []string // The address of each rank, or "" if there is no such rank.
@@ -28,7 +29,8 @@ type Mesh struct {
 // route is one of the connections to a rank.
 type route struct{ rank, connection int }
 
-// New checks a table. An empty one is a single rank that does not listen.
+// New checks a table, and returns a mesh that does not listen yet. An empty table means a single rank that never
+// listens.
 func New(rank int, table []string, settings *brpc.Settings) (*Mesh, error) {
 	if len(table) == 0 {
 		table = []string{""}
@@ -71,7 +73,8 @@ func (m *Mesh) Listen(handlers map[brpc.Method]brpc.Handler) (err error) {
 	return err
 }
 
-// Client gives one of a rank's connections. The barrier uses lane 0.
+// Client returns the client for one of the connections to a rank, which are numbered from 0. The barrier uses
+// connection 0.
 func (m *Mesh) Client(rank, connection int) (*brpc.Client, error) {
 	if err := m.CheckRank(rank); err != nil {
 		return nil, err

@@ -51,7 +51,7 @@ func control(from, to int, arrival *pb.Arrival) *brpc.Body {
 	return brpc.Marshal(&pb.BusMessage{SrcId: new(int64(from)), DstId: new(int64(to)), Control: new(true), Arrival: arrival}, 0)
 }
 
-// ReadReply takes the result of a call of the bus's service. A reply that does not accept is an error.
+// ReadReply decodes the result of a call to the bus's service. A reply that does not accept the message is an error.
 func ReadReply(from brpc.Peer, body *brpc.Body, err error) (*pb.BusReply, error) {
 	if err != nil {
 		return nil, err
@@ -67,13 +67,13 @@ func ReadReply(from brpc.Peer, body *brpc.Body, err error) (*pb.BusReply, error)
 	return &reply, nil
 }
 
-// sendControl starts a control call without a limit. It is called with the lock, and so is done.
+// sendControl starts a control call that has no timeout. The caller holds b.mu, and done is called with b.mu held.
 func (b *barrier) sendControl(rank int, arrival *pb.Arrival, done func(*pb.BusReply, error)) {
 	client, err := b.mesh.Client(rank, 0)
 	if err == nil {
 		err = client.Start(context.Background(), &brpc.Call{
 			Method: ControlMethod, Body: control(b.mesh.Rank, rank, arrival), Urgent: true, Timeout: brpc.Forever,
-			Repeatable: arrival != nil, // It has a number of its own.
+			Repeatable: arrival != nil, // The round number already makes a duplicate harmless.
 			Done:       func(body *brpc.Body, err error) { b.mu.Change(func() { done(ReadReply(client.Peer, body, err)) }) },
 		})
 	}

@@ -7,7 +7,10 @@ import (
 	"time"
 )
 
-// Monitor is a lock, and a way to wait for a change of what it guards.
+// Monitor is a mutex with a condition variable whose waits can be cancelled by a context.
+//
+// Whoever changes the guarded state in a way that a waiter may care about must then announce it, by Change, Announce or
+// AnnounceLocked. An announcement wakes all waiters, and each checks its condition again.
 type Monitor struct {
 	sync.Mutex
 	// Hook, unless nil, is called after each change, without the lock.
@@ -15,7 +18,8 @@ type Monitor struct {
 	changed chan struct{} // Nil unless someone waits.
 }
 
-// Announce is called without the lock, since those whom it wakes want that at once.
+// Announce wakes all waiters, and calls the hook. The caller must not hold the lock, which the woken goroutines need at
+// once.
 func (m *Monitor) Announce() {
 	m.Lock()
 	changed := m.changed
@@ -29,7 +33,7 @@ func (m *Monitor) Announce() {
 	}
 }
 
-// AnnounceLocked is for a caller that cannot let go of the lock. It does not call the hook.
+// AnnounceLocked wakes all waiters, for a caller that holds the lock and cannot release it. It does not call the hook.
 func (m *Monitor) AnnounceLocked() {
 	if m.changed != nil {
 		close(m.changed)
@@ -37,7 +41,7 @@ func (m *Monitor) AnnounceLocked() {
 	}
 }
 
-// Change makes one that a wait may be waiting for.
+// Change runs do with the lock held, and then calls Announce.
 func (m *Monitor) Change(do func()) {
 	defer m.Announce()
 	m.Lock()
@@ -45,7 +49,8 @@ func (m *Monitor) Change(do func()) {
 	do()
 }
 
-// Await is called with the lock, and returns with it. It is false if ctx ended before ready was true.
+// Await waits until ready returns true, and returns false if ctx ends first. The caller holds the lock, which Await
+// releases while it sleeps. ready is called with the lock held, and at least once even if ctx has ended.
 func (m *Monitor) Await(ctx context.Context, ready func() bool) bool {
 	for !ready() {
 		if ctx.Err() != nil {
@@ -72,7 +77,7 @@ func (m *Monitor) Until(ctx context.Context, ready func() bool) bool {
 	return m.Await(ctx, ready)
 }
 
-// Sleep is false if ctx ended first.
+// Sleep waits for d. It returns false if ctx ended first.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):
@@ -82,7 +87,8 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// Unfinished is the error of a wait whose context ended. It wraps both the cause of that and what was awaited.
+// Unfinished returns the error for a wait whose context ended. The error wraps both the context's cause and what, which
+// describes what was still missing.
 func Unfinished(ctx context.Context, what error) error { return unfinished{what, context.Cause(ctx)} }
 
 type unfinished struct{ what, cause error }

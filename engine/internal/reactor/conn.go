@@ -14,7 +14,8 @@ import (
 	"rankcall/engine/guest"
 )
 
-// What may wait for a peer that does not read. Bodies are shared, so many such peers hold no more than one.
+// These limit what is queued for a peer that does not read. Connections share a body instead of copying it, so many such
+// peers cost no more memory than one.
 const (
 	maxQueuedBytes = 64 << 20
 	maxQueuedParts = 256
@@ -22,7 +23,10 @@ const (
 
 var errNotReading = errors.New("the peer is not reading what it is sent")
 
-// Conn is one accepted connection.
+// Conn is one accepted connection. The server's lock guards it.
+//
+// Unsent bytes remain only while blocked is set, and they leave in the order in which Send got them. Once the
+// connection is closed, its Peer gets at most one more call: Broken, unless Close closed it.
 type Conn struct {
 	server  *Server
 	peer    Peer
@@ -67,7 +71,8 @@ func (c *Conn) Send(head, body []byte) (queued bool, err error) {
 	return c.blocked, err
 }
 
-// sendAtOnce works in the server's scratch, and allocates only for what the kernel leaves.
+// sendAtOnce sends a small message from the server's scratch buffers. It allocates only for bytes that the kernel does
+// not take.
 func (c *Conn) sendAtOnce(head, body []byte) (err error) {
 	s := c.server
 	s.outbound = append(append(s.outbound[:0], head...), body...)
@@ -129,7 +134,8 @@ func (c *Conn) setBlocked(blocked bool) error {
 	return c.watch(unix.EPOLL_CTL_MOD)
 }
 
-// watch has the loop told of changes. It also has it told of what is ready now, which an edge would not.
+// watch registers the connection with epoll, edge-triggered. Registering again also makes epoll report what is ready
+// now, for which no new edge would come.
 func (c *Conn) watch(op int) error {
 	events := uint32(unix.EPOLLIN | unix.EPOLLRDHUP | unix.EPOLLET)
 	if c.blocked {
@@ -156,7 +162,8 @@ func (c *Conn) serve(events uint32) {
 		}
 	}()
 	if events&^unix.EPOLLOUT != 0 {
-		// Unless more may be waiting, or the end of the stream behind it, the next edge will do.
+		// A full buffer may have left bytes unread, and after a hang-up the end of the stream is still unread. No new
+		// edge comes for either, so the connection is registered again.
 		n := c.read()
 		if more := n == chunkSize || n > 0 && events&^(unix.EPOLLIN|unix.EPOLLOUT) != 0; more && c.open() {
 			if err := c.watch(unix.EPOLL_CTL_MOD); err != nil {
@@ -190,7 +197,8 @@ func (c *Conn) read() int {
 	return n
 }
 
-// ended lets a handshake read what came before the end, which is likely to say more than cause does.
+// ended handles the end of the peer's stream. During a TLS handshake it lets the handshake first read the bytes that
+// came before the end, because an alert among them explains more than cause does.
 func (c *Conn) ended(cause error) {
 	if c.secure == nil || !c.secure.handshaking {
 		c.fail(cause)
@@ -217,7 +225,7 @@ func (c *Conn) Close() {
 	}
 	fd := int(c.fd)
 	delete(c.server.conns, c.fd)
-	// Closing would do neither of these while a child that is being forked has a copy.
+	// While a child that is being forked has a copy of the socket, close alone neither leaves epoll nor tells the peer.
 	_ = c.server.watch(unix.EPOLL_CTL_DEL, fd, 0)
 	_ = unix.Shutdown(fd, unix.SHUT_WR)
 	guest.Closing(fd)

@@ -70,7 +70,7 @@ func (l *secureLayer) received(data []byte) {
 	}
 }
 
-// decrypt hands over all that is unread. crypto/tls keeps the start of a record whose end has not come.
+// decrypt decrypts the unread bytes and passes them to the Peer. crypto/tls keeps any incomplete record.
 func (l *secureLayer) decrypt() {
 	c := l.conn
 	for c.open() {
@@ -96,7 +96,7 @@ func (l *secureLayer) Read(p []byte) (int, error) {
 	if !l.handshaking {
 		return l.take(p)
 	}
-	// Waiting for the peer is not computing, so the place is given up meanwhile.
+	// Waiting for the peer uses no CPU, so the handshake gives up its slot meanwhile.
 	s := l.conn.server
 	<-s.handshakes
 	defer func() { s.handshakes <- struct{}{} }()

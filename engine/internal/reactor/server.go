@@ -48,7 +48,10 @@ const (
 	maxAcceptsPerTurn = 256
 )
 
-// Server is a listener and its connections. Hold its lock to use any of them. Only the owner announces changes.
+// Server is a listener and its connections. Hold its lock to use the server or any connection. The server never
+// announces on its monitor; only the Owner does.
+//
+// conns holds exactly the open connections.
 type Server struct {
 	monitor.Monitor
 	owner    Owner
@@ -64,7 +67,8 @@ type Server struct {
 	acceptAgain time.Time
 
 	tls *tls.Config
-	// handshakes has a place for each handshake that may compute, so that a crowd cannot starve the loop.
+	// handshakes is a semaphore that bounds the TLS handshakes that compute at once, so that they cannot starve the
+	// loop.
 	handshakes chan struct{}
 
 	inbound, plain, outbound, sealed []byte // Scratch for one connection at a time.

@@ -22,7 +22,7 @@ const (
 // elementSizes is by Paddle's numbers for data types.
 var elementSizes = map[int32]uint64{0: 1, 1: 2, 2: 4, 3: 8, 4: 2, 5: 4, 6: 8, 20: 1, 21: 1, 22: 2, 23: 8, 24: 16}
 
-// Head is all but the elements, which follow it.
+// Head describes a tensor. In the serialised form the elements follow it.
 type Head struct {
 	Type  int32
 	Shape []int64
@@ -63,7 +63,7 @@ func (h Head) Append(out []byte) []byte {
 	return append(le.AppendUint32(le.AppendUint32(out, version), uint32(len(shape))), shape...)
 }
 
-// Parse gives data that points into the tensor.
+// Parse decodes a serialised tensor. The returned data points into tensor.
 func Parse(tensor []byte) (h Head, data []byte, err error) {
 	const maxShapeSize = 11 * (MaxDimensions + 1)
 	r := fields.Reader{Rest: tensor}

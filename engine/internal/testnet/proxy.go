@@ -28,7 +28,7 @@ type Proxy struct {
 	listener net.Listener
 	running  sync.WaitGroup
 	conns    []net.Conn
-	accepted chan struct{} // No more will be.
+	accepted chan struct{} // Closed when the proxy has stopped accepting.
 }
 
 func NewProxy(t require.TestingT, target string, cuts ...Cut) *Proxy {

@@ -55,7 +55,7 @@ func Patiently(t testing.TB) context.Context { return Within(t, Patience) }
 func Briefly(t testing.TB) context.Context   { return Within(t, 30*time.Millisecond) }
 func AtOnce(t testing.TB) context.Context    { return Within(t, 0) }
 
-// Until polls.
+// Until polls until holds returns true, and fails the test if that takes too long.
 func Until(t require.TestingT, holds func() bool) {
 	require.Eventually(t, holds, Patience, time.Millisecond)
 }
@@ -95,7 +95,7 @@ func All(t testing.TB, ranks int, call func(rank int) error) {
 	require.NoError(t, errors.Join(Each(ranks, call)...))
 }
 
-// Log gives a logger, and a wait until it has been told of a text.
+// Log returns a logger, and a function that waits until some entry contains a text.
 func Log(t testing.TB) (logger *zap.Logger, await func(text string)) {
 	core, logs := observer.New(zap.DebugLevel)
 	return zap.New(core), func(text string) {

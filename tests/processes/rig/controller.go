@@ -144,8 +144,8 @@ func (c *Controller) Call(line string) Report {
 	return c.NextReport()
 }
 
-// RequireFenced waits for a controller to learn that it is superseded, and checks that it says so and exits.
-// last is its answer to the latest line: if that was the one to say so, it reads no other.
+// RequireFenced waits for a controller to learn that it is superseded, and checks that it says so and exits. last is
+// its answer to the latest line. If that answer already said so, the controller reads no further line.
 func (c *Controller) RequireFenced(last Report) {
 	c.t.Helper()
 	const superseded = "newer controller"

@@ -18,7 +18,8 @@ var seed = flag.Uint64("seed", rand.Uint64(), "chooses the actions, the faults a
 // HandlerTime is for the --delay of some ranks, so that a fault has handlers to land in.
 const HandlerTime = 30 * time.Millisecond
 
-// FaultInjector calls actions, injects faults at random moments in them, and counts where the faults have really landed.
+// FaultInjector calls actions and injects a fault at a random moment in each. It counts whether the faults really
+// landed before, during or after the handlers.
 type FaultInjector struct {
 	*rand.Rand
 	t     *testing.T
@@ -44,7 +45,8 @@ func NewFaultInjector(t *testing.T, runs *RunLog, world int) *FaultInjector {
 	return &FaultInjector{Rand: rand.New(rand.NewPCG(*seed, stream.Sum64())), t: t, runs: runs, world: world}
 }
 
-// Interrupt sends a new action, and leaves its report unread. The fault must have taken effect when it returns.
+// Interrupt sends a new action, calls inject, and leaves the action's report unread. The fault must have taken effect
+// when inject returns.
 func (f *FaultInjector) Interrupt(c *Controller, inject func()) Action {
 	f.t.Helper()
 	a := f.newAction()
@@ -94,7 +96,7 @@ func (f *FaultInjector) preempt(c *Controller, a Action, inject func()) Action {
 	return a
 }
 
-// spin is for times that a sleep would round up.
+// spin busy-waits, for durations so short that a sleep would round them up.
 func spin(d time.Duration) {
 	for began := time.Now(); time.Since(began) < d; {
 	}

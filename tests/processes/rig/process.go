@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Timeout bounds every wait. Only a failing test uses it up. A limit of Forever is never reached in that time.
+// Timeout bounds every wait, and only a failing test reaches it. Forever is a flag value that is longer than any test.
 const (
 	Timeout = time.Minute
 	Forever = "1h"

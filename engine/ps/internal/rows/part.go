@@ -31,7 +31,12 @@ func split(record []byte) (uint64, []float32) {
 	return binary.LittleEndian.Uint64(record), fields.View[float32](record[keySize:])
 }
 
-// part is a hash table with linear probing, at most three quarters full.
+// part is a hash table with linear probing, for the keys whose hashes share their top bits.
+//
+// Invariants:
+//   - Every row in a slab has exactly one entry in index.
+//   - A slab has no holes: its rows are numbered from 0 to count-1.
+//   - index is at most three quarters full, so every probe ends.
 type part struct {
 	mu          sync.RWMutex
 	indexMemory region
@@ -68,8 +73,8 @@ func (p *part) find(key, hash uint64) (slot *uint32, row []float32) {
 	}
 }
 
-// prefetch loads what finding these keys will mostly need. The loads do not depend on one another, so their cache misses
-// overlap, which those of find cannot.
+// prefetch loads the memory that finding these keys will need. Its loads do not depend on one another, so their cache
+// misses overlap, whereas those of find cannot. The sum only keeps the compiler from removing the loads.
 func (p *part) prefetch(batch []lookup) (sum byte) {
 	var entries [prefetchBatch]uint32
 	mask := uint64(len(p.index) - 1)
@@ -132,7 +137,7 @@ func (p *part) reindex() {
 	}
 }
 
-// add gives a row of zeros, for which there must be room.
+// add appends a row of zeros for a key, and points slot at it. The caller must have reserved room.
 func (p *part) add(slot *uint32, key, hash uint64, which int) []float32 {
 	s := &p.slabs[which]
 	record := s.record(s.count)
@@ -143,7 +148,7 @@ func (p *part) add(slot *uint32, key, hash uint64, which int) []float32 {
 	return row
 }
 
-// removeRow fills the place that an entry used to name with the last row of its slab.
+// removeRow removes the row that an old index entry named, by moving the last row of its slab into the hole.
 func (p *part) removeRow(entry uint32) {
 	which, number := int(entry>>numberBits&1), int(entry&numberMask)-1
 	s := &p.slabs[which]

@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// region is zeroed memory outside Go's heap. There the collector would let as much garbage gather again, growing would
-// copy, and a lack of memory would end the process.
+// region is zeroed memory outside Go's heap. In the heap, the collector would keep as much garbage again, growing would
+// copy the rows, and running out of memory would end the process.
 type region []byte
 
 // reserve makes the region at least this long. Pages take memory only once they are written.

@@ -16,8 +16,8 @@ const (
 	prefetchBatch = 32
 )
 
-// Map has rows of two widths. It is safe for concurrent use, and must be freed. A row that it shows is valid only
-// during that visit.
+// Map maps keys to rows, each of which has one of two widths, short or long. It is safe for concurrent use. Its memory
+// is freed only by Clear. A row that is passed to a callback is valid only during that call, because rows move.
 type Map struct {
 	short int
 	parts [partCount]part
@@ -50,7 +50,7 @@ type lookup struct {
 
 var scratch = sync.Pool{New: func() any { return new([]lookup) }}
 
-// byPart gives each part its keys, in their order.
+// byPart visits each part that has some of the keys, with those keys in their original order.
 func (m *Map) byPart(keys []uint64, visit func(*part, []lookup) error) error {
 	var ends [partCount]int
 	for _, key := range keys {
@@ -81,7 +81,7 @@ func (m *Map) byPart(keys []uint64, visit func(*part, []lookup) error) error {
 	return nil
 }
 
-// Read shows the row of each key, or nil, with the key's position.
+// Read calls visit with each key's position and its row, which is nil if the key has none.
 func (m *Map) Read(keys []uint64, visit func(position int, row []float32)) {
 	_ = m.byPart(keys, func(p *part, lookups []lookup) error {
 		p.mu.RLock()
@@ -103,7 +103,7 @@ func (m *Map) Read(keys []uint64, visit func(position int, row []float32)) {
 	})
 }
 
-// Cursor is at one key.
+// Cursor lets a callback of Write change or create the row of one key.
 type Cursor struct {
 	// Row is nil if the key has none.
 	Row []float32
@@ -114,7 +114,8 @@ type Cursor struct {
 	key, hash uint64
 }
 
-// Resize gives the key a row of the short or the long width, which begins as its old one did and goes on with zeros.
+// Resize gives the key a row of the short or the long width. The row starts with the old row's values, and the rest is
+// zeros.
 func (c *Cursor) Resize(width int) []float32 {
 	if len(c.Row) == width {
 		return c.Row
@@ -131,7 +132,8 @@ func (c *Cursor) Resize(width int) []float32 {
 	return c.Row
 }
 
-// Write visits each key, and a repeated one in turn. It fails, part of the way, only if memory runs out.
+// Write calls visit for each key, and again for each repeat of a key. It fails only if memory runs out, and some keys
+// may have been visited by then.
 func (m *Map) Write(keys []uint64, visit func(position int, at *Cursor)) error {
 	cursor := &Cursor{short: m.short}
 	return m.byPart(keys, func(p *part, lookups []lookup) error {
@@ -153,7 +155,7 @@ func (m *Map) Write(keys []uint64, visit func(position int, at *Cursor)) error {
 	})
 }
 
-// Keys has no order. Its loop must not use the map.
+// Keys yields the keys in no particular order. The loop's body must not use the map.
 func (m *Map) Keys() iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
 		for i := range m.parts {
@@ -185,7 +187,7 @@ func (m *Map) eachLocked(change func(index int, p *part)) {
 	}
 }
 
-// Retain drops the rows that keep, which may change them, says no to.
+// Retain drops the rows for which keep returns false. keep may change the rows.
 func (m *Map) Retain(keep func(row []float32) bool) {
 	m.eachLocked(func(_ int, p *part) { p.retain(keep) })
 }
@@ -196,7 +198,8 @@ func (m *Map) Len() (all, long int) {
 	return all, long
 }
 
-// Merge takes over the rows of a map of the same widths that nothing else uses, and leaves that empty.
+// Merge moves the rows of from into m, replacing rows with the same keys, and leaves from empty. The maps must have the
+// same widths, and nothing else may be using from.
 func (m *Map) Merge(from *Map) (err error) {
 	defer from.Clear()
 	m.eachLocked(func(i int, p *part) {
@@ -214,7 +217,7 @@ func (m *Map) Merge(from *Map) (err error) {
 	return err
 }
 
-// copyMissing copies the rows of the keys that it lacks.
+// copyMissing copies the rows of from whose keys p lacks.
 func (p *part) copyMissing(from *part) error {
 	for which := range from.slabs {
 		for n := range from.slabs[which].count {

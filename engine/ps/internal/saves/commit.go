@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// Commit makes a staged share count, in one rename, and then moves its files into place. Once any server has committed a
-// save, Recover finishes it for those that were cut short.
+// Commit commits this server's staged share with one rename, and then moves its files into place. Once any server has
+// committed a save, Recover finishes it for the servers that were interrupted.
 func (p Location) Commit(id string) error {
 	s, err := p.staging(id)
 	if err != nil {
@@ -22,7 +22,7 @@ func (p Location) Commit(id string) error {
 	if err := p.publish(s); err != nil {
 		return err
 	}
-	if missed != nil && !p.hasPublished(id) { // Or another server's Recover came first.
+	if missed != nil && !p.hasPublished(id) { // If it is published, another server's Recover committed it first.
 		return fmt.Errorf("save %s is no longer staged in %s: only one at a time may be made there", id, p.path)
 	}
 	return p.discard(func(old staging) bool {
@@ -35,8 +35,8 @@ func (p Location) hasPublished(id string) bool {
 	return slices.ContainsFunc(own, func(m *manifest) bool { return m.Save == id })
 }
 
-// Recover finishes the saves that have been committed here, or are said to have been elsewhere. It gives the ids of
-// those that are in place. Any number of servers may be at it at once.
+// Recover finishes the saves that were committed here, and those whose ids are in elsewhere because another server
+// committed them. It returns the ids of the saves that are in place. Several servers may run it at once.
 func (p Location) Recover(elsewhere []string) (ids []string, err error) {
 	all, err := p.stagings()
 	for _, s := range all {
@@ -61,7 +61,8 @@ func (p Location) Recover(elsewhere []string) (ids []string, err error) {
 	return ids, nil
 }
 
-// PublishedIDs passes over damaged manifests, so that a new save can take their place.
+// PublishedIDs returns the ids of the saves that are in place. It skips damaged manifests, so that a new save can
+// replace them.
 func (p Location) PublishedIDs() (ids []string) {
 	names, _ := p.list(p.metaPath())
 	for _, name := range names {
@@ -75,7 +76,7 @@ func (p Location) PublishedIDs() (ids []string) {
 	return ids
 }
 
-// publish can be taken up again after any step.
+// publish moves a committed share's files into place. After a crash at any step, running it again finishes the work.
 func (p Location) publish(s staging) error {
 	directory := p.metaPath(s.in(committed))
 	all, err := p.manifests(directory, "*")
@@ -117,7 +118,8 @@ func (p Location) publishTable(from string, m *manifest) error {
 	return p.sync(p.metaPath())
 }
 
-// removeReplaced removes what earlier saves had for the manifest's server, and for servers that there no longer are.
+// removeReplaced removes the files of earlier saves that belong to the manifest's server, or to servers that no longer
+// exist.
 func (p Location) removeReplaced(target string, m *manifest) error {
 	var replaced []string
 	files, err := p.list(target)

@@ -52,7 +52,7 @@ type Location struct {
 	path string
 }
 
-// At takes a path from a client: one within the data directory, relative to it or absolute.
+// At checks a path from a client. The path may be absolute or relative to the data directory, but must lie within it.
 func (d *Dir) At(path string) (Location, error) {
 	local := path
 	for _, name := range d.names {
@@ -71,6 +71,7 @@ func (d *Dir) At(path string) (Location, error) {
 	return Location{d, filepath.Clean(local)}, nil
 }
 
+// metaPath returns a path under the save's metaDirectory.
 func (p Location) metaPath(names ...string) string {
 	return filepath.Join(p.path, metaDirectory, filepath.Join(names...))
 }
@@ -103,7 +104,7 @@ func (d *Dir) sync(paths ...string) error {
 	return nil
 }
 
-// ignoreNotExist is for steps that another server may have taken first.
+// ignoreNotExist drops the error for a missing file. It is for steps that another server may have taken first.
 func ignoreNotExist(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

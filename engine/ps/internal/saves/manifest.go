@@ -19,7 +19,7 @@ const (
 // manifest is what one server saved of one table.
 type manifest struct {
 	Format int `json:"format"`
-	// Save is the same on all servers, or empty if each saved by itself.
+	// Save is the id of the save, which is the same on all servers. It is empty if each server saved by itself.
 	Save    string            `json:"save"`
 	Table   uint32            `json:"table"`
 	Server  int               `json:"server"`
@@ -30,7 +30,7 @@ type manifest struct {
 	StateCRC32C uint32            `json:"state_crc32c,omitempty"`
 }
 
-// stateSum is of a line NAME=VALUE for each number, in the order of the names.
+// stateSum returns the checksum of State, taken over one line NAME=VALUE for each entry, in the order of the names.
 func (m *manifest) stateSum() uint32 {
 	var sum digest
 	for _, name := range slices.Sorted(maps.Keys(m.State)) {
@@ -46,7 +46,7 @@ func (m *manifest) lists(part Part) bool {
 	return listed
 }
 
-// digest is of the bytes that have been written to it.
+// digest is an io.Writer that keeps the size and the checksum of what is written to it.
 type digest struct {
 	Bytes  int64  `json:"bytes"`
 	CRC32C uint32 `json:"crc32c"`
@@ -57,7 +57,7 @@ func (d *digest) Write(bytes []byte) (int, error) {
 	return len(bytes), nil
 }
 
-// manifests reads those in a directory whose names match.
+// manifests reads the manifests in a directory whose names match a pattern.
 func (d *Dir) manifests(directory, pattern string) (all []*manifest, err error) {
 	names, err := d.list(directory)
 	for _, name := range names {

@@ -29,7 +29,7 @@ type Saved struct {
 	manifests map[int]*manifest
 }
 
-// Read lists a table. The save should have been recovered.
+// Read lists the files of one table, and checks that they are from one save. Call Recover first.
 func (p Location) Read(ctx context.Context, table uint32) (*Saved, error) {
 	s := &Saved{ctx: ctx, dir: p.Dir, path: filepath.Join(p.path, tableName(table)), manifests: map[int]*manifest{}}
 	if _, err := p.root.Stat(p.path); err != nil {
@@ -65,8 +65,9 @@ func (p Location) Read(ctx context.Context, table uint32) (*Saved, error) {
 	return s, err
 }
 
-// outdated finds the servers whose files were copied here for a change in the number of servers, and have been saved
-// anew elsewhere. With as many servers as made its own save, this one needs none of them, and the client compares the ids.
+// outdated finds the servers whose files here are stale. Such files were copied here to change the number of servers,
+// and their servers have since saved anew elsewhere. If this server's own save was made with the present number of
+// servers, it needs none of those files, and the client checks that all servers load the same id.
 func (p Location) outdated(all []*manifest) map[int]bool {
 	servers := map[int]bool{}
 	if own := slices.IndexFunc(all, func(m *manifest) bool { return m.Server == p.server && m.Servers == p.servers && m.Save != "" }); own >= 0 {
@@ -77,12 +78,13 @@ func (p Location) outdated(all []*manifest) map[int]bool {
 	return servers
 }
 
-// Errorf blames the table's directory.
+// Errorf returns an error that names the table's directory.
 func (s *Saved) Errorf(format string, args ...any) error {
 	return fmt.Errorf("%s: %s", s.path, fmt.Sprintf(format, args...))
 }
 
-// State gives what this server, or else the first one whose manifest is here, noted under a name.
+// State returns a value that [Writer.SetState] saved. It reads this server's manifest or, if there is none, the first
+// manifest that is here.
 func (s *Saved) State(name string) (value string, found bool) {
 	for _, server := range append([]int{s.dir.server}, slices.Sorted(maps.Keys(s.manifests))...) {
 		if m := s.manifests[server]; m != nil {
@@ -93,7 +95,8 @@ func (s *Saved) State(name string) (value string, found bool) {
 	return value, found
 }
 
-// Origin is equal on all servers if they see one save. It is empty where there is nothing of the table.
+// Origin identifies the save, so that servers can check that they see the same one. It is empty if nothing of the table
+// is here.
 func (s *Saved) Origin() string {
 	if s.ID == "" && len(s.Parts) > 0 {
 		return "unnamed"
@@ -101,7 +104,8 @@ func (s *Saved) Origin() string {
 	return s.ID
 }
 
-// Lines shows each line of a file that is not blank. They count only if there is no error in the end.
+// Lines visits each line of a file that is not blank. The checksum is checked at the end, so the caller must discard
+// what it has read if Lines fails.
 func (s *Saved) Lines(part Part, maxLength int, visit func(line []byte) error) error {
 	if err := s.scan(part, maxLength, visit); err != nil {
 		return fmt.Errorf("%s: %w", filepath.Join(s.path, part.String()), err)

@@ -20,9 +20,11 @@ import (
 const (
 	writing   = "writing"
 	ready     = "ready"     // It is whole and durable.
-	committed = "committed" // It counts, and its files are being moved into place.
+	committed = "committed" // It has replaced the last save, and its files are being moved into place.
 )
 
+// staging names one server's share of a save that has not been moved into place yet. Its state changes only by a
+// rename, so a crash never leaves a partial share in the state ready or committed.
 type staging struct {
 	id     string
 	server int
@@ -57,8 +59,8 @@ func (p Location) stagings() (all []staging, err error) {
 	return all, err
 }
 
-// Stage writes this server's share of a save, and leaves the last one as it is. together says that all servers use
-// this id.
+// Stage writes this server's share of a save, and leaves the previous save untouched. together says that all servers
+// use this id.
 func (p Location) Stage(ctx context.Context, id string, together bool, tables map[uint32]func(*Writer) error) (err error) {
 	s, err := p.staging(id)
 	if err != nil {
@@ -90,7 +92,7 @@ func (p Location) Stage(ctx context.Context, id string, together bool, tables ma
 		if err := w.run(write); err != nil {
 			return fmt.Errorf("table %d: %w", table, err)
 		}
-		if len(w.manifest.Files) > 0 { // A failure after the commit would leave neither save.
+		if len(w.manifest.Files) > 0 { // Make the target now: failing to after the commit would leave no usable save.
 			if err := p.root.MkdirAll(filepath.Join(p.path, tableName(table)), 0o777); err != nil {
 				return err
 			}
@@ -119,7 +121,7 @@ func (p Location) discard(chosen func(staging) bool) error {
 		if err != nil || !chosen(s) {
 			continue
 		}
-		if s.state != writing { // A part of it must never pass for ready.
+		if s.state != writing { // Rename first, so that a half-removed share never looks ready.
 			err = ignoreNotExist(p.root.Rename(p.metaPath(s.in(s.state)), p.metaPath(s.in(writing))))
 		}
 		if err == nil {
@@ -169,13 +171,13 @@ func (w *Writer) create(path string, fill func(io.Writer) error) error {
 	return cmp.Or(err, file.Close())
 }
 
-// compressors are large, and a sparse table has a thousand files.
+// compressors pools gzip writers, which are large, because a sparse table may have a thousand files.
 var compressors = sync.Pool{New: func() any {
 	compressor, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed)
 	return compressor
 }}
 
-// File writes one of this server's. fill need not look at the errors of its writes.
+// File writes one of this server's files. fill may ignore the errors of its writes, because File reports them.
 func (w *Writer) File(shard int, compressed bool, fill func(*bufio.Writer)) error {
 	name, sum := Part{w.dir.server, shard, compressed}.String(), digest{}
 	err := w.create(filepath.Join(w.path, name), func(file io.Writer) error {
@@ -197,7 +199,7 @@ func (w *Writer) File(shard int, compressed bool, fill func(*bufio.Writer)) erro
 	return err
 }
 
-// State keeps a number for which Paddle's files have no place.
+// SetState saves a value in the manifest, for state that Paddle's files have no place for.
 func (w *Writer) SetState(name, value string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -49,7 +49,8 @@ func (s *Spec) readDense(accessor *pb.PsAccessor, common *pb.PsCommon) error {
 // Synchronous is whether a barrier must apply the table's pushes.
 func (s *Spec) Synchronous() bool { return s.dense.sync }
 
-// Dense is Paddle's MemoryDenseTable.
+// Dense is one server's share of Paddle's MemoryDenseTable: the elements from begin to end. Every array in variables
+// has that many elements.
 type Dense struct {
 	*denseSpec
 	spec       *Spec
@@ -108,14 +109,14 @@ func (t *Dense) CheckStride(count int) error {
 	return nil
 }
 
-// Pull pads with zeros.
+// Pull copies the parameters into out, and pads out with zeros.
 func (t *Dense) Pull(out []float32) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	clear(out[copy(out, t.variables[Param]):])
 }
 
-// trimPadding drops the padding, which Paddle's client fills with anything.
+// trimPadding checks pushed values, and drops their padding, in which Paddle's client leaves arbitrary bytes.
 func (t *Dense) trimPadding(values []float32) ([]float32, error) {
 	if err := t.CheckStride(len(values)); err != nil {
 		return nil, err
@@ -152,7 +153,7 @@ func (t *Dense) Push(gradient []float32) error {
 	return nil
 }
 
-// Pour applies the mean of the gradients that have been kept.
+// Pour applies the mean of the gradients that were pushed since the last barrier. The name is Paddle's.
 func (t *Dense) Pour() {
 	t.mu.Lock()
 	defer t.mu.Unlock()

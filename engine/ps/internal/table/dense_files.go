@@ -11,8 +11,8 @@ import (
 	"rankcall/engine/ps/internal/saves"
 )
 
-// columns names those of a file with this many lines; "" is one of zeros. Paddle saves the variables that are as long as
-// the parameters, so a file of one line has the scalars too.
+// columns names the columns of a file with this many lines, where "" is a column of zeros. Paddle saves every variable
+// that is as long as the parameters, so a file of one line has the scalars too.
 func (t *Dense) columns(lines int) (names []string) {
 	if t.ruleName == "summary" {
 		return []string{Param}
@@ -80,7 +80,7 @@ func (t *Dense) Load(saved *saves.Saved) (Loaded, error) {
 	}}, nil
 }
 
-// read takes the save to be from this many servers.
+// read reads this server's share, assuming that this many servers made the save.
 func (t *Dense) read(saved *saves.Saved, servers int) (map[string][]float32, error) {
 	arrays := map[string][]float32{}
 	for _, name := range t.rule.Arrays {

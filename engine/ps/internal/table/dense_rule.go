@@ -16,10 +16,12 @@ const (
 
 // DenseRule is one of Paddle's dense optimisers.
 type DenseRule struct {
-	// Arrays are as long as the table, and Param is the first. Scalars are settings, unless they are in advanced too.
+	// Arrays are the variables that are as long as the table, with Param first. Scalars are constant settings, except
+	// for those in updatedScalars, which each push changes and a save must keep.
 	Arrays, Scalars []string
 	updatedScalars  []string
-	// begin is called once for each push, with the scalars by name. What it gives updates a stretch of the arrays.
+	// begin is called once for each push, with access to the scalars by name. The function that it returns updates one
+	// chunk of the arrays, and may run for several chunks at once.
 	begin func(scalar func(name string) *float32) func(arrays [][]float32, gradient []float32)
 }
 
@@ -99,7 +101,8 @@ func adamD2Sum(scalar func(string) *float32) func([][]float32, []float32) {
 // initialiser fills a variable. Each server has its own stream of random numbers.
 type initialiser func(values []float32, stream uint64)
 
-// parseInitialiser reads such as "fill_constant&1.0" and "uniform_random&SEED&LOW&HIGH". Seed 0 is a new one each time.
+// parseInitialiser parses a text such as "fill_constant&1.0" or "uniform_random&SEED&LOW&HIGH". The seed 0 means a new
+// random seed each time.
 func parseInitialiser(text string) (initialiser, error) {
 	words := strings.Split(text, "&")
 	var numbers []float64

@@ -84,7 +84,7 @@ func (t *Geo) Clear() {
 	clear(t.unseen)
 }
 
-// Save writes one file, where Paddle writes none.
+// Save writes the rows to one file. Paddle does not save a geo table.
 func (t *Geo) Save(w *saves.Writer, _ Mode) (func(), error) {
 	t.tableMu.Lock()
 	defer t.tableMu.Unlock()

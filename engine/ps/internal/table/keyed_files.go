@@ -14,11 +14,11 @@ import (
 // fileBatch is how many rows go between a file and the table at a time.
 const fileBatch = 1024
 
-// writeRows writes what choose gives of each row, unless that is nil. The keys are sorted, so that equal tables have
-// equal files.
+// writeRows writes a line for each key, with the values that choose returns for its row. It skips a key for which
+// choose returns nil. The keys are sorted, so that equal tables have equal files.
 func (t *keyed) writeRows(out *bufio.Writer, keys []uint64, choose func(key uint64, row []float32) []float32) {
 	slices.Sort(keys)
-	copies := make([][]float32, min(fileBatch, len(keys))) // The disk must not be waited for with a lock.
+	copies := make([][]float32, min(fileBatch, len(keys))) // Copy the rows, so that no part of the map is locked during a write.
 	for batch := range slices.Chunk(keys, fileBatch) {
 		t.rows.Read(batch, func(i int, row []float32) { copies[i] = append(copies[i][:0], row...) })
 		for i, key := range batch {
@@ -29,7 +29,8 @@ func (t *keyed) writeRows(out *bufio.Writer, keys []uint64, choose func(key uint
 	}
 }
 
-// readRows puts a file's rows of the short or the long width in a map, if wanted says so.
+// readRows reads a file's rows into a map, skipping the keys for which wanted is false. Each row must have the short or
+// the long width.
 func readRows(into *rows.Map, saved *saves.Saved, part saves.Part, short, long int, wanted func(key uint64) (bool, error)) error {
 	var keys []uint64
 	var values []float32
@@ -73,7 +74,7 @@ func widths(short, long int) string {
 	return fmt.Sprintf("%d or %d", short, long)
 }
 
-// load reads files into a map of its own. Applying it keeps the rows that it lacks, as Paddle does.
+// load reads files into a separate map. Applying the result keeps the table's rows that the files lack, as Paddle does.
 func (t *keyed) load(saved *saves.Saved, parts []saves.Part, short, long int, wanted func(saves.Part, uint64) (bool, error)) (Loaded, error) {
 	loaded := rows.New(short, long)
 	if err := inParallel(len(parts), func(i int) error {
@@ -89,7 +90,7 @@ func (t *keyed) load(saved *saves.Saved, parts []saves.Part, short, long int, wa
 	}}, nil
 }
 
-// onlyPart finds the one file that there must be of a server, or of a shard.
+// onlyPart returns the file of a server or of a shard, and fails unless there is exactly one.
 func onlyPart(saved *saves.Saved, parts []saves.Part, what string, number int) (saves.Part, error) {
 	switch len(parts) {
 	case 0:

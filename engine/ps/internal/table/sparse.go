@@ -80,13 +80,14 @@ func (s *sparseSpec) score(show, click float32) float32 {
 	return (show-click)*s.nonClick + click*s.perClick
 }
 
-// keyed is what sparse and geo tables share.
+// keyed is what sparse and geo tables share. It holds only keys that router assigns to this server.
 type keyed struct {
 	spec   *Spec
 	share  Share
 	router Router
 	rows   *rows.Map
-	// tableMu lets pushes run side by side, and keeps them out while the whole table is saved or changed.
+	// tableMu is held shared by pushes, and exclusively while the whole table is saved or changed. Pulls do not take
+	// it. It is taken before the locks inside rows.
 	tableMu sync.RWMutex
 }
 
@@ -127,7 +128,7 @@ type Sparse struct {
 	*sparseSpec
 }
 
-// Pull fills out with a row for each key. What a key lacks is zeros.
+// Pull fills out with a row for each key. A missing row, or a missing embedx, reads as zeros.
 func (t *Sparse) Pull(keys []uint64, out []float32) error {
 	if err := t.router.checkOwn(keys, t.share); err != nil {
 		return err

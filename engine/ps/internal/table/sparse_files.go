@@ -47,7 +47,8 @@ func (t *Sparse) Save(w *saves.Writer, mode Mode) (func(), error) {
 	}
 }
 
-// savedShard has the keys to write, and then those written for serving with their delta scores.
+// savedShard first holds the keys of a shard that are to be written. After a Delta or Base save, it holds the keys that
+// were written and their delta scores at that time.
 type savedShard struct {
 	keys   []uint64
 	deltas []float32
@@ -71,7 +72,8 @@ func (t *Sparse) selectForServing(shard *savedShard, mode Mode, key uint64, row 
 	return row
 }
 
-// subtractSavedDeltas takes off only what was saved, so that the pushes since then count for the next save.
+// subtractSavedDeltas subtracts the delta scores that were saved instead of zeroing them, so that later pushes count
+// for the next save.
 func (t *Sparse) subtractSavedDeltas(shards []savedShard) {
 	t.tableMu.RLock()
 	defer t.tableMu.RUnlock()

@@ -70,10 +70,10 @@ func readRule(config *pb.PsRule, width int) (*rule, error) {
 	return r, nil
 }
 
-// size is of the weights and their state.
+// size returns how many floats the weights and their state take.
 func (r *rule) size() int { return r.width + r.state }
 
-// initialise is given zeros.
+// initialise sets the first weights and state of a row. values must be zeros.
 func (r *rule) initialise(values []float32, random bool) {
 	for i := range r.width {
 		if random {
@@ -92,7 +92,7 @@ func (r *rule) update(values, gradient []float32, show float32) {
 	}
 }
 
-// bound takes a NaN, which only an overflow can bring, to the lower bound, as Paddle does.
+// bound clamps a weight. As in Paddle, a NaN, which only an overflow can cause, becomes the lower bound.
 func (r *rule) bound(weight float32) float32 {
 	if !(weight >= r.low) {
 		return r.low

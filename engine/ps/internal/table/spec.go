@@ -15,7 +15,7 @@ import (
 const (
 	MaxShards = 99999 // What the names of the files have digits for.
 	MaxWidth  = 1 << 14
-	// AllTables is in place of an id.
+	// AllTables stands for every table, in place of an id.
 	AllTables = math.MaxUint32
 )
 
@@ -56,7 +56,7 @@ type Spec struct {
 	sparse   sparseSpec
 }
 
-// Check names the setting that is at fault.
+// Check turns a table's configuration into a Spec. Its error names the setting that is wrong.
 func Check(config *pb.PsTable) (*Spec, error) {
 	if config.GetTableId() >= AllTables {
 		return nil, fmt.Errorf("table_id %d is past the limit of %d", config.GetTableId(), AllTables-1)
@@ -120,13 +120,14 @@ type Share struct{ Server, Servers int }
 // Stride is Paddle's dense_dim_per_shard: how many floats of a dense table travel to and from every server.
 func (s *Spec) Stride(servers int) int { return s.Size/servers + 1 }
 
-// Span is the elements of a dense table that a server has, which may be none.
+// Span returns the range of a dense table's elements that a server holds. The range may be empty.
 func (s *Spec) Span(share Share) (begin, end int) {
 	stride := s.Stride(share.Servers)
 	return min(share.Server*stride, s.Size), min((share.Server+1)*stride, s.Size)
 }
 
-// Router finds the server of a key: that of its shard, where each has a run of shards.
+// Router finds the server of a key. The key modulo shards is its shard, and each server has perServer consecutive
+// shards.
 type Router struct {
 	shards    uint64
 	perServer uint32

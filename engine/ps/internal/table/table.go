@@ -24,20 +24,21 @@ type Table interface {
 	Stat() (rows, extended int64)
 	// Clear leaves the table as it was at the start.
 	Clear()
-	// Save writes a snapshot. What it returns, unless nil, is to be called if the save comes to count.
+	// Save writes a snapshot. If saved is not nil, the caller must call it once the save has been committed.
 	Save(*saves.Writer, Mode) (saved func(), err error)
 	// Load changes nothing until the result is applied.
 	Load(*saves.Saved) (Loaded, error)
 	Close()
 }
 
-// Loaded is the content of a save. Drop must be called in the end, applied or not.
+// Loaded is the content of a save that has been read. The caller must call Drop in the end, whether or not it called
+// Apply.
 type Loaded struct {
 	Apply func() error
 	Drop  func()
 }
 
-// New is nil for a barrier.
+// New returns a server's share of a table, or nil for a barrier table, which has no content.
 func New(spec *Spec, share Share) Table {
 	switch spec.Kind {
 	case DenseKind:

@@ -23,7 +23,7 @@ func writeLine(out *bufio.Writer, line []byte, values []float32) {
 	_, _ = out.Write(append(line, '\n'))
 }
 
-// maxLine is generous for a key and this many floats.
+// maxLine returns a generous limit on the length of a line with a key and this many floats.
 func maxLine(width int) int { return 64 * (width + 16) }
 
 func parseFloats(values []float32, line []byte) ([]float32, error) {
@@ -40,7 +40,7 @@ func parseFloats(values []float32, line []byte) ([]float32, error) {
 	return values, nil
 }
 
-// inParallel runs the jobs from 0 to count-1, and gives the error of the first that fails.
+// inParallel runs the tasks from 0 to count-1, and gives the error of the first that fails.
 func inParallel(count int, task func(index int) error) error {
 	var next atomic.Int64
 	var workers sync.WaitGroup

@@ -9,7 +9,7 @@ import (
 
 func finite[T float32 | float64](value T) bool { return math.Abs(float64(value)) <= math.MaxFloat32 }
 
-// FirstNotFinite is -1 if there is no NaN and no infinity.
+// FirstNotFinite returns the index of the first NaN or infinity, or -1.
 func FirstNotFinite(values []float32) int {
 	// Adding 1 to an exponent that is all ones carries into the sign. That tests two floats at once without a branch.
 	const exponents, ones, signs = 0x7f8000007f800000, 0x0080000000800000, 0x8000000080000000
@@ -30,7 +30,7 @@ func FirstNotFinite(values []float32) int {
 	return -1
 }
 
-// CheckDense refuses values that would spoil a table. They begin at this offset in it.
+// CheckDense refuses a NaN or an infinity. offset is the index of values[0] in the table, for the error's text.
 func CheckDense(values []float32, offset int) error {
 	if i := FirstNotFinite(values); i >= 0 {
 		return fmt.Errorf("element %d is %v", offset+i, values[i])
