@@ -16,20 +16,26 @@ import (
 // entryOverhead is what a message, and each of its variables, counts for in a queue besides its bytes.
 const entryOverhead = 192
 
-var errNothing = errors.New("no message has come")
+var errNoMessage = errors.New("no message has come")
 
-// carrier has the queues of a rank's interceptors.
+// carrier holds the queues of a rank's interceptors. The name is Paddle's.
+//
+// A queue is in nonEmpty exactly while it has entries. Both maps are nil once the carrier is closed.
 type carrier struct {
 	limit int
 
-	mu      monitor.Monitor
-	queues  map[int64]*queue
-	filled  map[int64]*queue // Those that are not empty.
-	arrived uint64
-	closed  bool
+	mu       monitor.Monitor
+	queues   map[int64]*queue
+	nonEmpty map[int64]*queue // The queues that have entries.
+	arrived  uint64
+	closed   bool
 }
 
-// queue keeps a sender waiting for its reply while its message lies beyond the limit.
+// queue holds one interceptor's messages, oldest first. It applies backpressure by delaying replies: a remote message
+// past the limit is queued, but its sender gets no reply until the message is within the limit.
+//
+// The first accepted entries have been answered, and every later entry has an unanswered request. The oldest entry is
+// always accepted, however large it is.
 type queue struct {
 	entries       []entry
 	accepted      int // How many of the first entries are within the limit.
@@ -40,11 +46,11 @@ type entry struct {
 	message *Message
 	number  uint64 // In the order of arrival at the carrier.
 	size    int
-	request *brpc.Request // Nil if it is of this rank.
+	request *brpc.Request // Nil once it is answered, and for a message from this rank.
 }
 
 func (c *carrier) init(limit int, changed func()) {
-	c.limit, c.mu.Hook, c.queues, c.filled = limit, changed, map[int64]*queue{}, map[int64]*queue{}
+	c.limit, c.mu.Hook, c.queues, c.nonEmpty = limit, changed, map[int64]*queue{}, map[int64]*queue{}
 }
 
 // AddInterceptor makes a queue for the messages with this DstID.
@@ -62,7 +68,7 @@ func (b *Bus) AddInterceptor(id int64) error {
 	return nil
 }
 
-// Recv takes the next message of one interceptor. A context that has already ended makes it look without waiting.
+// Recv takes the next message of one interceptor. If ctx has already ended, Recv polls without waiting.
 func (b *Bus) Recv(ctx context.Context, interceptor int64) (*Message, error) {
 	c := &b.carrier
 	c.mu.Lock()
@@ -70,7 +76,7 @@ func (b *Bus) Recv(ctx context.Context, interceptor int64) (*Message, error) {
 	if _, err := c.find(interceptor); err != nil {
 		return nil, err
 	}
-	return c.take(ctx, func() *queue { return c.filled[interceptor] })
+	return c.take(ctx, func() *queue { return c.nonEmpty[interceptor] })
 }
 
 // RecvAny takes the oldest message of any interceptor.
@@ -79,7 +85,7 @@ func (b *Bus) RecvAny(ctx context.Context) (*Message, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.take(ctx, func() (oldest *queue) {
-		for _, q := range c.filled {
+		for _, q := range c.nonEmpty {
 			if oldest == nil || q.entries[0].number < oldest.entries[0].number {
 				oldest = q
 			}
@@ -88,15 +94,17 @@ func (b *Bus) RecvAny(ctx context.Context) (*Message, error) {
 	})
 }
 
-// HasMessages is whether RecvAny would take one at once.
+// HasMessages reports whether RecvAny would return a message at once.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 func (b *Bus) HasMessages() bool {
 	c := &b.carrier
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return len(c.filled) > 0
+	return len(c.nonEmpty) > 0
 }
 
-// find is called with the lock.
+// find returns an interceptor's queue. The caller holds c.mu.
 func (c *carrier) find(interceptor int64) (*queue, error) {
 	if c.closed {
 		return nil, action.ErrClosed
@@ -107,11 +115,11 @@ func (c *carrier) find(interceptor int64) (*queue, error) {
 	return nil, errs.Argument("there is no interceptor %d", interceptor)
 }
 
-// take is called with the lock.
+// take waits until choose returns a queue, and removes that queue's first message. The caller holds c.mu.
 func (c *carrier) take(ctx context.Context, choose func() *queue) (*Message, error) {
 	var q *queue
 	if !c.mu.Await(ctx, func() bool { q = choose(); return q != nil || c.closed }) {
-		return nil, monitor.Unfinished(ctx, errNothing)
+		return nil, monitor.Unfinished(ctx, errNoMessage)
 	}
 	if c.closed {
 		return nil, action.ErrClosed
@@ -119,8 +127,9 @@ func (c *carrier) take(ctx context.Context, choose func() *queue) (*Message, err
 	first := q.entries[0]
 	q.entries[0], q.entries = entry{}, q.entries[1:]
 	q.accepted, q.acceptedBytes = q.accepted-1, q.acceptedBytes-first.size
-	if q.accept(c.limit); len(q.entries) == 0 {
-		delete(c.filled, first.message.DstID)
+	q.accept(c.limit)
+	if len(q.entries) == 0 {
+		delete(c.nonEmpty, first.message.DstID)
 	}
 	return first.message, nil
 }
@@ -141,6 +150,8 @@ func (q *queue) accept(limit int) {
 	}
 }
 
+// put queues a message. A remote message comes with its request and is always queued. A local message has no request
+// whose reply could be delayed, so it is refused if the queue is full.
 func (c *carrier) put(message *Message, size int, request *brpc.Request) (err error) {
 	if message.Control {
 		return errs.Argument("a control message is not for an interceptor")
@@ -156,7 +167,7 @@ func (c *carrier) put(message *Message, size int, request *brpc.Request) (err er
 			return
 		}
 		c.arrived++
-		q.entries, c.filled[message.DstID] = append(q.entries, entry{message, c.arrived, size, request}), q
+		q.entries, c.nonEmpty[message.DstID] = append(q.entries, entry{message, c.arrived, size, request}), q
 		q.accept(c.limit)
 	})
 	return err
@@ -166,7 +177,8 @@ func (c *carrier) serve(r *brpc.Request) {
 	message, err := parseMessage(r.Body.Message)
 	size := len(r.Body.Message)
 	r.Body.Release()
-	if r.Body = nil; err == nil {
+	r.Body = nil
+	if err == nil {
 		err = c.put(message, size, r)
 	}
 	switch {
@@ -181,11 +193,11 @@ var errClosing = errors.New("its bus is closing")
 
 func (c *carrier) close() {
 	c.mu.Change(func() {
-		for _, q := range c.filled {
+		for _, q := range c.nonEmpty {
 			for _, held := range q.entries[q.accepted:] {
 				held.request.Fail(transport.ErrStopping, errClosing)
 			}
 		}
-		c.closed, c.queues, c.filled = true, nil, nil
+		c.closed, c.queues, c.nonEmpty = true, nil, nil
 	})
 }

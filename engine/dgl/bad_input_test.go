@@ -54,7 +54,8 @@ func TestBadBytesEndOnlyTheirConnection(t *testing.T) {
 			memory := counted(t)
 			r := listen(t, Config{QueueSize: 200, Memory: memory}, 2)
 			culprit, bystander := dialBare(t, r), dialBare(t, r)
-			if write(t, culprit, append(framed(plain), bad.wire...)); bad.hangsUp {
+			write(t, culprit, append(framed(plain), bad.wire...))
+			if bad.hangsUp {
 				require.NoError(t, culprit.Close())
 			}
 			first, _, err := r.RecvMessage(testnet.Patiently(t))
@@ -89,7 +90,7 @@ func TestMemoryFollowsTheBytesAndNotTheClaim(t *testing.T) {
 	require.NoError(t, conn.Close())
 	_, _, err := r.Recv(testnet.Patiently(t))
 	assert.ErrorContains(t, err, "cut after 1000 of")
-	assert.Equal(t, firstGrant, memory.peak)
+	assert.Equal(t, initialAllocation, memory.peak)
 }
 
 func TestAddressesAsPeopleTypeThem(t *testing.T) {
@@ -111,7 +112,8 @@ type scarceMemory struct {
 }
 
 func (m *scarceMemory) Grow(old []byte, size int, backlog int64) []byte {
-	if m.left--; m.left < 0 {
+	m.left--
+	if m.left < 0 {
 		return nil
 	}
 	return m.countedMemory.Grow(old, size, backlog)
@@ -145,7 +147,9 @@ func FuzzStream(f *testing.F) {
 		r := listen(t, Config{QueueSize: queueSize, Memory: memory}, 1)
 		in := &r.inboxes[0]
 		r.mu.Change(func() { in.conn = spare })
-		r.running.Go(func() { (&intake{Receiver: r, in: in, conn: spare}).readAll(bufio.NewReader(bytes.NewReader(stream))) })
+		r.running.Go(func() {
+			(&connReader{Receiver: r, in: in, conn: spare}).readAll(bufio.NewReader(bytes.NewReader(stream)))
+		})
 		for i := 0; ; i++ {
 			d := r.receive(testnet.Patiently(t), anySender, asMessages>>(i%8)&1 == 1)
 			if d.err != nil {

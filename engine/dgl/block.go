@@ -4,20 +4,21 @@ import "golang.org/x/sys/unix"
 
 const blockSize = 256 << 10
 
-// block is a stretch of a connection's bytes. It is mapped, because in Go's heap a full queue would let as much
-// garbage gather again, and a lack of memory would end the process.
+// block holds up to blockSize bytes of a connection's queue. Its memory comes from mmap. In Go's heap, a full queue
+// would let the collector keep as much garbage again, and running out of memory would end the process.
 type block struct {
 	bytes   []byte
-	payload int64 // How many of them are not lengths.
+	payload int64 // How many of the bytes count against the queue's size. Length prefixes do not.
 }
 
-// spareBlocks save a busy connection its page faults.
-var spareBlocks = make(chan *block, 32)
+// freeBlocks keeps a few blocks for reuse, which saves a busy connection from page faults.
+var freeBlocks = make(chan *block, 32)
 
-// newBlock is told whether one lies ahead of it. It is then likely to fill, and its pages cost less all at once.
+// newBlock returns an empty block. behindAnother says that the queue already has a block. The new block is then likely
+// to fill, so its pages are faulted in all at once, which is cheaper.
 func newBlock(behindAnother bool) (*block, error) {
 	select {
-	case b := <-spareBlocks:
+	case b := <-freeBlocks:
 		return b, nil
 	default:
 		flags := unix.MAP_PRIVATE | unix.MAP_ANONYMOUS
@@ -34,7 +35,7 @@ func (b *block) room() int { return blockSize - len(b.bytes) }
 func (b *block) free() {
 	*b = block{bytes: b.bytes[:0]}
 	select {
-	case spareBlocks <- b:
+	case freeBlocks <- b:
 	default:
 		_ = unix.Munmap(b.bytes[:blockSize])
 	}

@@ -36,7 +36,7 @@ type Tensor struct {
 	Data  []byte
 }
 
-// TypeCode is DLPack's. Others than these pass through.
+// TypeCode is DLPack's code for a type. Codes other than the ones below are passed through unchanged.
 type TypeCode uint8
 
 const (
@@ -63,7 +63,8 @@ func (t *Tensor) size() (int64, error) {
 	size := uint64(t.Bits / 8)
 	for _, n := range t.Shape {
 		var high uint64
-		if high, size = bits.Mul64(size, uint64(n)); high != 0 || size >= 1<<50 {
+		high, size = bits.Mul64(size, uint64(n))
+		if high != 0 || size >= 1<<50 {
 			return 0, fmt.Errorf("its shape %v is too large", t.Shape)
 		}
 	}
@@ -74,10 +75,10 @@ func (t *Tensor) mismatch(wanted, got int64) error {
 	return fmt.Errorf("its shape %v of %d-bit elements needs %d bytes, and it has %d", t.Shape, t.Bits, wanted, got)
 }
 
-// frame is one on the wire, in pieces.
+// frame is the body of one frame on the wire, in pieces that are sent end to end.
 type frame [][]byte
 
-// frames checks a message and gives its header frame, then one for each tensor that has bytes.
+// frames checks a message and encodes it: a header frame, then a frame for each tensor that has bytes.
 func (m *Message) frames() ([]frame, error) {
 	if len(m.Tensors) > MaxTensors {
 		return nil, errs.Argument("the message has %d tensors, and the limit is %d", len(m.Tensors), MaxTensors)
@@ -107,7 +108,8 @@ func (m *Message) frames() ([]frame, error) {
 		for _, n := range t.Shape {
 			b = le.AppendUint64(b, uint64(n))
 		}
-		if b = append(b, 0); size > 0 {
+		b = append(b, 0)
+		if size > 0 {
 			frames = append(frames, frame{t.Data})
 		}
 	}
@@ -116,7 +118,7 @@ func (m *Message) frames() ([]frame, error) {
 	return frames, nil
 }
 
-// header is a decoded header frame. Its data points into the frame, and its tensors have none yet.
+// header is a decoded header frame. Its Data points into the frame, and its tensors have no Data yet.
 type header struct {
 	Message
 	awaited []awaitedTensor
@@ -141,7 +143,8 @@ func decodeHeader(frame []byte) (*header, error) {
 		if err != nil {
 			return nil, fmt.Errorf("tensor %d: %w", i, err)
 		}
-		if h.Tensors = append(h.Tensors, t); size > 0 {
+		h.Tensors = append(h.Tensors, t)
+		if size > 0 {
 			h.awaited, h.bytes = append(h.awaited, awaitedTensor{i, size}), h.bytes+size
 		}
 	}

@@ -15,9 +15,9 @@ import (
 
 // Receiver takes frames from a fixed number of senders. It is safe for concurrent use.
 //
-// A receive whose context ends wraps [ErrEmpty], and has taken nothing. [ErrClosed] says that nothing more will
-// come. A [*PeerError] names a sender that died or sent bad bytes. It comes after all that the sender had sent
-// before: once to a receive from any sender, and every time to one from that sender.
+// If a receive's context ends, the error wraps [ErrEmpty] and nothing has been taken. [ErrClosed] says that nothing
+// more will come. A [*PeerError] names a sender that died or sent bad bytes. That error comes after everything that the
+// sender had sent: once to a receive from any sender, and every time to a receive from that sender.
 type Receiver struct {
 	config       Config
 	accepting    context.Context
@@ -25,17 +25,19 @@ type Receiver struct {
 	running      sync.WaitGroup
 	binding      sync.Mutex // Held by Listen, whose look-up of a name must hold up nothing else.
 
-	mu         monitor.Monitor
-	listener   *endpoint.Listener
-	asked      string // The address as it was given.
-	inboxes    []inbox
-	free       []int // Ids of places, in order.
-	settled    int   // Places whose sender has sent a byte.
-	lastAccept time.Time
-	turn       int // The sender that is asked first.
-	ending     bool
-	drained    bool
-	closed     bool
+	// mu guards the fields below and the inboxes. Listen sets listener and inboxes once. An inbox's id is in free
+	// exactly while it has no connection. ending, drained and closed are never cleared, and the last two imply ending.
+	mu               monitor.Monitor
+	listener         *endpoint.Listener
+	requestedAddress string // The address as it was given.
+	inboxes          []inbox
+	free             []int // The ids of the free slots, in ascending order.
+	confirmed        int   // How many slots have a sender that has sent a byte.
+	lastAccept       time.Time
+	nextSender       int // Where the next receive from any sender starts, so that the senders take turns.
+	ending           bool
+	drained          bool
+	closed           bool
 }
 
 func NewReceiver(config Config) (*Receiver, error) {
@@ -49,7 +51,7 @@ func NewReceiver(config Config) (*Receiver, error) {
 	return r, nil
 }
 
-// Recv takes one frame, from each sender that has one in turn.
+// Recv takes one frame from any sender. The senders that have frames are served in turn.
 func (r *Receiver) Recv(ctx context.Context) (data []byte, sender int, err error) {
 	d := r.receive(ctx, anySender, false)
 	return d.frame, d.sender, d.err
@@ -75,13 +77,14 @@ func (r *Receiver) RecvMessageFrom(ctx context.Context, sender int) (*Message, e
 
 var anySender *int
 
-// delivery is what a receive gives. It is nothing yet if it has no frame and no error.
+// delivery is the result of one try at receiving. With neither a frame nor an error, nothing has arrived yet.
 type delivery struct {
 	sender  int
 	frame   []byte
 	message *Message
 	err     error
-	// changed says that the sender has become spent, which other waits may be waiting for.
+	// changed says that this receive took the last frame of a sender that has ended. Other waits, such as Drain, may be
+	// waiting for that.
 	changed bool
 }
 
@@ -90,7 +93,7 @@ func (d *delivery) ready() bool { return d.frame != nil || d.err != nil }
 func (r *Receiver) receive(ctx context.Context, from *int, asMessage bool) (d delivery) {
 	r.mu.Lock()
 	ready := r.mu.Await(ctx, func() bool {
-		d = r.look(from, asMessage)
+		d = r.tryReceive(from, asMessage)
 		return d.ready()
 	})
 	r.mu.Unlock()
@@ -101,55 +104,57 @@ func (r *Receiver) receive(ctx context.Context, from *int, asMessage bool) (d de
 		d.err = monitor.Unfinished(ctx, ErrEmpty)
 	}
 	if m := d.message; m != nil {
-		m.Data = d.frame[:copy(d.frame, m.Data)] // As Memory promises.
+		m.Data = d.frame[:copy(d.frame, m.Data)] // Memory promises that Data starts where its allocation does.
 	}
 	return d
 }
 
-func (in *inbox) spent() bool { return in.ended && len(in.frames) == 0 }
+// exhausted reports whether the sender has ended and all its frames have been taken.
+func (in *inbox) exhausted() bool { return in.ended && len(in.frames) == 0 }
 
-func (r *Receiver) look(from *int, asMessage bool) delivery {
+// tryReceive takes a frame or a message without waiting. The caller holds r.mu.
+func (r *Receiver) tryReceive(from *int, asMessage bool) delivery {
 	switch {
 	case r.closed:
 		return delivery{sender: -1, err: ErrClosed}
 	case r.listener == nil:
 		return delivery{sender: -1, err: errs.State("the receiver is not listening")}
 	case from == anySender:
-		return r.lookAtAll(asMessage)
+		return r.tryReceiveAny(asMessage)
 	case *from < 0 || *from >= len(r.inboxes):
 		return delivery{sender: -1, err: errs.Argument("sender %d is not one of the %d", *from, len(r.inboxes))}
 	}
 	in := &r.inboxes[*from]
-	d := r.lookAt(in, asMessage)
-	if !d.ready() && r.over(in) {
+	d := r.tryReceiveFrom(in, asMessage)
+	if !d.ready() && r.isFinished(in) {
 		d.err = fmt.Errorf("sender %d has %w", in.id, ErrClosed)
 	}
 	return d
 }
 
-// over says that nothing is left of a place, and nothing will come.
-func (r *Receiver) over(in *inbox) bool { return in.spent() || in.conn == nil && r.ending }
+// isFinished reports whether a slot is empty and will stay empty.
+func (r *Receiver) isFinished(in *inbox) bool { return in.exhausted() || in.conn == nil && r.ending }
 
-func (r *Receiver) lookAtAll(asMessage bool) delivery {
-	over := 0
+func (r *Receiver) tryReceiveAny(asMessage bool) delivery {
+	finished := 0
 	for range r.inboxes {
-		in := &r.inboxes[r.turn]
-		r.turn = (r.turn + 1) % len(r.inboxes)
-		if d := r.lookAt(in, asMessage); d.ready() && !in.reported {
+		in := &r.inboxes[r.nextSender]
+		r.nextSender = (r.nextSender + 1) % len(r.inboxes)
+		if d := r.tryReceiveFrom(in, asMessage); d.ready() && !in.reported {
 			in.reported = d.err != nil
 			return d
 		}
-		if r.over(in) {
-			over++
+		if r.isFinished(in) {
+			finished++
 		}
 	}
-	if over == len(r.inboxes) {
+	if finished == len(r.inboxes) {
 		return delivery{sender: -1, err: fmt.Errorf("every sender has %w", ErrClosed)}
 	}
 	return delivery{sender: -1}
 }
 
-func (r *Receiver) lookAt(in *inbox, asMessage bool) delivery {
+func (r *Receiver) tryReceiveFrom(in *inbox, asMessage bool) delivery {
 	d, hadFrames := delivery{sender: in.id}, len(in.frames) > 0
 	var fatal error
 	switch {
@@ -168,12 +173,12 @@ func (r *Receiver) lookAt(in *inbox, asMessage bool) delivery {
 		in.discard()
 		d.err = in.err
 	}
-	in.seen, d.changed = in.seen || d.err != nil, hadFrames && in.spent()
+	in.seen, d.changed = in.seen || d.err != nil, hadFrames && in.exhausted()
 	return d
 }
 
-// Drain takes no more senders, and waits until those connected have ended and all that they sent has been taken.
-// A [*PeerError] names a sender whose end no receive has reported.
+// Drain accepts no more senders. It waits until the connected senders have ended and everything that they sent has been
+// taken. A [*PeerError] names a sender whose failure no receive has reported.
 func (r *Receiver) Drain(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -188,7 +193,7 @@ func (r *Receiver) Drain(ctx context.Context) error {
 	drained := r.mu.Await(ctx, func() bool {
 		open = open[:0]
 		for id := range r.inboxes {
-			if !r.closed && !r.over(&r.inboxes[id]) {
+			if !r.closed && !r.isFinished(&r.inboxes[id]) {
 				open = append(open, int32(id))
 			}
 		}
@@ -210,7 +215,7 @@ func (r *Receiver) Drain(ctx context.Context) error {
 	return nil
 }
 
-// Finalize is [Receiver.Drain] and then, whatever came of that, [Receiver.Close].
+// Finalize calls [Receiver.Drain] and then, even if that failed, [Receiver.Close].
 func (r *Receiver) Finalize(ctx context.Context) error { return errors.Join(r.Drain(ctx), r.Close()) }
 
 // Close ends every wait and connection at once, and drops what is queued.

@@ -20,11 +20,14 @@ type Sender struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
+	// mu guards the fields below and the outboxes. dialling counts the outboxes that are being dialled. Once ending is
+	// set, it stays set and no new send starts.
 	mu       monitor.Monitor
 	outboxes map[int]*outbox
-	budgets  map[int]*budget
+	queues   map[int]*queueUsage
 	dialling int
-	// tries is that of the last round of dials, until its result has been returned.
+	// tries is the argument of the ConnectReceiverFinalize whose result has not been returned yet, or 0. A call with
+	// the same argument resumes that round of dials, and does not dial a failed receiver again.
 	tries  int
 	ending bool
 }
@@ -34,24 +37,24 @@ func NewSender(config Config) (*Sender, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sender{config: config, outboxes: map[int]*outbox{}, budgets: map[int]*budget{}}
+	s := &Sender{config: config, outboxes: map[int]*outbox{}, queues: map[int]*queueUsage{}}
 	s.mu.Hook = config.Changed
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	return s, nil
 }
 
-// ids names the receivers of which something is true.
-func (s *Sender) ids(such func(*outbox) bool) string {
+// ids lists the ids of the matching receivers, folded into ranges.
+func (s *Sender) ids(matches func(*outbox) bool) string {
 	var ids []int32
 	for id, o := range s.outboxes {
-		if such(o) {
+		if matches(o) {
 			ids = append(ids, int32(id))
 		}
 	}
 	return action.FoldRanks(ids)
 }
 
-// failure is the error of the first receiver that has failed in some way, and names any others.
+// failure returns the error of the first receiver for which failed is true, and names any other such receivers.
 func (s *Sender) failure(failed func(*outbox) bool) error {
 	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(s.outboxes)), func(id int) bool { return !failed(s.outboxes[id]) })
 	switch len(ids) {
@@ -73,7 +76,7 @@ func (s *Sender) Send(ctx context.Context, data []byte, id int) error {
 	return s.send(ctx, []frame{{data}}, id)
 }
 
-// SendMessage is [Sender.Send] for a message, whose frames no other can come between.
+// SendMessage is [Sender.Send] for a message. Its frames are never interleaved with those of another send.
 func (s *Sender) SendMessage(ctx context.Context, message *Message, id int) error {
 	frames, err := message.frames()
 	if err != nil {
@@ -93,7 +96,7 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 	}
 	var wasPut bool
 	defer func() {
-		if wasPut && size >= blockSize { // Others may have begun to wait meanwhile.
+		if wasPut && size >= blockSize { // put released the lock, so other sends may be waiting for it to finish.
 			s.mu.Announce()
 		}
 	}()
@@ -109,7 +112,7 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 		return errs.State("receiver %d is not connected", id)
 	}
 	hasRoom := s.mu.Await(ctx, func() bool {
-		b, wanted := o.budget, o.budget.promised+size
+		b, wanted := o.usage, o.usage.reserved+size
 		return s.ending || o.err != nil || !o.filling && b.payload+wanted <= limit && b.wire+wanted <= limit+queueSlack
 	})
 	switch {
@@ -120,12 +123,12 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 	case o.err != nil:
 		return o.err
 	}
-	o.filling, o.budget.promised = true, o.budget.promised+size
+	o.filling, o.usage.reserved = true, o.usage.reserved+size
 	if size >= blockSize && o.unsent > 0 && o.unsent <= batchBlocks*blockSize {
-		s.letEmpty(o)
+		s.awaitEmptyQueue(o)
 	}
 	o.put(frames, size)
-	o.filling, o.budget.promised, wasPut = false, o.budget.promised-size, true
+	o.filling, o.usage.reserved, wasPut = false, o.usage.reserved-size, true
 	if s.ending {
 		o.end()
 	}
@@ -135,15 +138,16 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 	return o.err
 }
 
-// letEmpty gives a short queue a moment, since all that is put behind it must be copied too.
-func (s *Sender) letEmpty(o *outbox) {
-	ctx, cancel := context.WithTimeout(s.ctx, keepingUp)
+// awaitEmptyQueue waits briefly for a short queue to empty. A large message can then be written directly, whereas
+// behind queued bytes it would have to be copied.
+func (s *Sender) awaitEmptyQueue(o *outbox) {
+	ctx, cancel := context.WithTimeout(s.ctx, directWriteTimeout)
 	defer cancel()
 	s.mu.Await(ctx, func() bool { return o.unsent == 0 })
 }
 
-// Drain refuses further sends, and waits until every receiver's host has acknowledged all that is queued and the end
-// signal. A [*PeerError] names one that went away before that. If ctx ends, the sending goes on.
+// Drain refuses further sends, and waits until every receiver's host has acknowledged the queued bytes and the end
+// signal. A [*PeerError] names a receiver that went away before that. If ctx ends, sending goes on in the background.
 func (s *Sender) Drain(ctx context.Context) error {
 	s.mu.Lock()
 	first := !s.ending
@@ -161,19 +165,19 @@ func (s *Sender) Drain(ctx context.Context) error {
 	sending := func(o *outbox) bool { return o.conn != nil && !o.finished }
 	if !s.mu.Await(ctx, func() bool { return !slices.ContainsFunc(slices.Collect(maps.Values(s.outboxes)), sending) }) {
 		var unsent int64
-		for _, b := range s.budgets {
+		for _, b := range s.queues {
 			unsent += b.payload
 		}
 		return monitor.Unfinished(ctx, fmt.Errorf("receivers %s have yet to take %d bytes", s.ids(sending), unsent))
 	}
 	err := s.failure(func(o *outbox) bool { return o.lost })
 	if errors.Is(err, ErrClosed) {
-		return ErrClosed // And no fault of the receiver's.
+		return ErrClosed // Close interrupted the drain, so no receiver is to blame.
 	}
 	return err
 }
 
-// Finalize is [Sender.Drain] and then, whatever came of that, [Sender.Close].
+// Finalize calls [Sender.Drain] and then, even if that failed, [Sender.Close].
 func (s *Sender) Finalize(ctx context.Context) error { return errors.Join(s.Drain(ctx), s.Close()) }
 
 // Close ends every wait and connection at once. Without a Drain before it, receivers take the sender for dead.

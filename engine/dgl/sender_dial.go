@@ -17,10 +17,11 @@ const (
 	// tryInterval is DGL's pause between two tries. We try more often, for as long as it would.
 	tryInterval = 3 * time.Second
 	dialPause   = time.Second / 4
-	dialLimit   = 10 * time.Second
+	dialTimeout = 10 * time.Second
 )
 
-// ConnectReceiver records "tcp://HOST:PORT" under an id. The same id again overwrites, until it is dialled.
+// ConnectReceiver records "tcp://HOST:PORT" under an id. A later call with the same id replaces the address, unless it
+// has been dialled.
 func (s *Sender) ConnectReceiver(address string, id int) error {
 	hostPort, err := parseAddress(address)
 	if err != nil {
@@ -44,16 +45,16 @@ func (s *Sender) ConnectReceiver(address string, id int) error {
 	if threads := s.config.MaxThreadCount; threads > 0 {
 		queue %= threads
 	}
-	if s.budgets[queue] == nil {
-		s.budgets[queue] = &budget{}
+	if s.queues[queue] == nil {
+		s.queues[queue] = &queueUsage{}
 	}
-	s.outboxes[id] = &outbox{id: id, address: hostPort, budget: s.budgets[queue], work: sync.Cond{L: &s.mu}}
+	s.outboxes[id] = &outbox{id: id, address: hostPort, usage: s.queues[queue], work: sync.Cond{L: &s.mu}}
 	return nil
 }
 
-// ConnectReceiverFinalize dials all recorded receivers side by side, for 3 s for each try after the first. Its
-// error names those that it did not reach, which another call dials again. If ctx ends, the dialling goes on, and
-// the next call waits for that.
+// ConnectReceiverFinalize dials all recorded receivers in parallel. It keeps trying for 3 s for each try after the
+// first. Its error names the receivers that it did not reach, and another call dials those again. If ctx ends, the
+// dialling goes on, and the next call waits for its result.
 func (s *Sender) ConnectReceiverFinalize(ctx context.Context, tries int) error {
 	if tries < 1 {
 		return errs.Argument("it takes at least one try, not %d", tries)
@@ -63,7 +64,7 @@ func (s *Sender) ConnectReceiverFinalize(ctx context.Context, tries int) error {
 	if s.ending {
 		return ErrClosed
 	}
-	if s.dialling == 0 { // Or else this is one more look at the same round.
+	if s.dialling == 0 { // Otherwise this call resumes a round, whose files are already reserved.
 		if err := endpoint.ReserveFiles(len(s.outboxes)); err != nil {
 			return err
 		}
@@ -83,13 +84,13 @@ func (s *Sender) ConnectReceiverFinalize(ctx context.Context, tries int) error {
 	return s.failure(func(o *outbox) bool { return o.conn == nil && o.err != nil })
 }
 
-func (s *Sender) dial(o *outbox, patience time.Duration) {
-	limit := backoff.WithMaxElapsedTime(patience + 2*dialPause) // So that the last try is no earlier than DGL's.
-	if patience == 0 {
+func (s *Sender) dial(o *outbox, retryFor time.Duration) {
+	limit := backoff.WithMaxElapsedTime(retryFor + 2*dialPause) // So that the last try is no earlier than DGL's.
+	if retryFor == 0 {
 		limit = backoff.WithMaxTries(1)
 	}
 	conn, err := backoff.Retry(s.ctx, func() (*endpoint.Conn, error) {
-		ctx, cancel := context.WithTimeout(s.ctx, dialLimit)
+		ctx, cancel := context.WithTimeout(s.ctx, dialTimeout)
 		defer cancel()
 		return endpoint.Dial(ctx, o.address, true, 0) // A receiver may be slow for as long as it likes.
 	}, limit, backoff.WithBackOff(&backoff.ExponentialBackOff{
@@ -97,7 +98,8 @@ func (s *Sender) dial(o *outbox, patience time.Duration) {
 	}))
 	s.mu.Change(func() {
 		o.dialling = false
-		if s.dialling--; err != nil {
+		s.dialling--
+		if err != nil {
 			o.err = fmt.Errorf("receiver %d cannot be reached: %w", o.id, err)
 			return
 		}

@@ -13,11 +13,15 @@ import (
 	"go.uber.org/zap"
 )
 
-// retryEvery is how often refused files are tried again unchanged: a new certificate may just be early.
+// retryEvery is how often refused files are tried again even if they have not changed, because a new certificate may
+// simply not be valid yet.
 const retryEvery = time.Second
 
-// Source hands out TLS settings that follow the files on disk. It is safe for concurrent use, and has no
-// goroutine of its own.
+// Source hands out TLS settings that follow the files on disk. It is safe for concurrent use, and has no goroutine of
+// its own.
+//
+// A handshake always gets credentials that passed every check together. Changed files replace them all at once, or not
+// at all.
 type Source struct {
 	log      *zap.Logger
 	password string
@@ -25,8 +29,8 @@ type Source struct {
 	mu        sync.Mutex
 	cert, key *file
 	cas, crls []*file
-	good      *credentials
-	// refusal is why the files on disk are not the ones in use, if they are not.
+	lastGood  *credentials
+	// refusal says why the files on disk were refused. It is empty while they are the files in use.
 	refusal   string
 	refusedAt time.Time
 }
@@ -61,7 +65,7 @@ func Load(c Config, log *zap.Logger) (*Source, error) {
 	for _, path := range c.CRLFiles {
 		s.crls = append(s.crls, openFile("revocation list", path))
 	}
-	if err := s.adoptFiles(); err != nil {
+	if err := s.loadFiles(); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -103,7 +107,7 @@ func (s *Source) common(peerUsage x509.ExtKeyUsage) *tls.Config {
 	}
 }
 
-// certificate returns even an expired one, so that the peer can name the cause too.
+// certificate returns this end's certificate even if it has expired, so that the peer's error can name the cause too.
 func (s *Source) certificate() *tls.Certificate {
 	c := s.current()
 	if err := checkDates(c.own.chain[0]); err != nil {
@@ -120,21 +124,21 @@ func (s *Source) current() *credentials {
 		due = f.refresh() || due
 	}
 	if !due {
-		return s.good
+		return s.lastGood
 	}
-	if err := s.adoptFiles(); err != nil {
+	if err := s.loadFiles(); err != nil {
 		if err.Error() != s.refusal {
 			s.log.Warn("the changed TLS files are unusable; keeping the last good ones", zap.Error(err))
 		}
 		s.refusal, s.refusedAt = err.Error(), time.Now()
 	} else {
 		s.refusal = ""
-		s.log.Info("loaded the changed TLS files", zap.Time("expires", s.good.own.chain[0].NotAfter))
+		s.log.Info("loaded the changed TLS files", zap.Time("expires", s.lastGood.own.chain[0].NotAfter))
 	}
-	return s.good
+	return s.lastGood
 }
 
-func (s *Source) adoptFiles() error {
+func (s *Source) loadFiles() error {
 	own, err := parseIdentity(s.cert, s.key, s.password)
 	if err != nil {
 		return err
@@ -143,9 +147,9 @@ func (s *Source) adoptFiles() error {
 	if err != nil {
 		return err
 	}
-	s.good = &credentials{own: own, peers: peers}
-	// Only a warning: refusing a list that names this end would drop its other entries too. And the two ends may
-	// well have different CAs.
+	s.lastGood = &credentials{own: own, peers: peers}
+	// This is only a warning, because refusing a revocation list that names this end would also drop the list's other
+	// entries. An unknown authority is not even that, because the two ends may have different CAs.
 	if err := peers.verify(own.chain, x509.ExtKeyUsageAny); err != nil && !errors.Is(err, errUnknownAuthority) {
 		s.warnOfOwnCertificate(err)
 	}
@@ -153,5 +157,5 @@ func (s *Source) adoptFiles() error {
 }
 
 func (s *Source) warnOfOwnCertificate(err error) {
-	s.log.Warn("peers are likely to refuse the own TLS certificate", zap.Error(s.cert.blame(err)))
+	s.log.Warn("peers are likely to refuse the own TLS certificate", zap.Error(s.cert.wrapError(err)))
 }

@@ -16,7 +16,7 @@ import (
 type call struct {
 	to   *brpc.Client
 	body *brpc.Body
-	// take, unless nil, is given a reply that is not a refusal, and must not keep the attachment.
+	// take, unless nil, is given the reply if the server did not refuse the call. It must not keep the attachment.
 	take func(reply *pb.PsReply, attachment []byte) error
 }
 
@@ -30,8 +30,9 @@ func (c command) isPush() bool {
 
 func (c command) isPull() bool { return c == pullDense || c == pullSparse || c == pullGeoParam }
 
-// goesOn is whether it may be a later step of a save or a load, which a full queue must not leave half done.
-func (c command) goesOn() bool {
+// isFollowUp reports whether the command may be a later step of a save or a load. A full queue must not refuse such a
+// step, or the save or load would be left half done.
+func (c command) isFollowUp() bool {
 	return c >= saveOne && c <= loadAll || c.method() == ownMethod && c != stageSave
 }
 
@@ -40,12 +41,12 @@ func (c *Client) start(ctx context.Context, cmd command, calls []call) *Future {
 	c.starting.Lock()
 	defer c.starting.Unlock()
 	if cmd.isPush() || cmd == barrier {
-		for _, server := range c.servers { // A barrier lasts until the last of them gives up.
-			c.attend(server)
+		for _, server := range c.servers { // Every server must see this trainer die, since a barrier waits for all of them.
+			c.showPresence(server)
 		}
 	}
 	for _, each := range calls {
-		if err := each.to.CheckRoom(ctx, each.body, cmd.goesOn()); err != nil {
+		if err := each.to.CheckRoom(ctx, each.body, cmd.isFollowUp()); err != nil {
 			return failed(err)
 		}
 	}
@@ -54,7 +55,7 @@ func (c *Client) start(ctx context.Context, cmd command, calls []call) *Future {
 	if cmd.isPush() {
 		end = c.track(f)
 	}
-	options := brpc.Call{Method: cmd.method(), Urgent: cmd.goesOn(), Repeatable: cmd == pullDense || cmd == pullSparse}
+	options := brpc.Call{Method: cmd.method(), Urgent: cmd.isFollowUp(), Repeatable: cmd == pullDense || cmd == pullSparse}
 	if !cmd.isPush() && !cmd.isPull() {
 		options.Timeout = brpc.Forever
 	}
@@ -62,7 +63,7 @@ func (c *Client) start(ctx context.Context, cmd command, calls []call) *Future {
 	return f
 }
 
-// gather starts calls, and calls end when the last has ended.
+// gather starts the calls. When the last has ended, it calls end with their failures, or with nil.
 func gather(ctx context.Context, options brpc.Call, calls []call, end func(error)) {
 	failures := make(transport.PeerErrors, len(calls))
 	var left atomic.Int64
@@ -80,7 +81,8 @@ func gather(ctx context.Context, options brpc.Call, calls []call, end func(error
 	for i, each := range calls {
 		started := options
 		started.Body, started.Done = each.body, func(reply *brpc.Body, err error) {
-			if failures[i] = err; err == nil {
+			failures[i] = err
+			if err == nil {
 				failures[i] = each.read(reply)
 			}
 			finish()
@@ -104,43 +106,45 @@ func (c call) read(body *brpc.Body) error {
 	return nil
 }
 
-// attend keeps a call open at a server for as long as this trainer lives, so that no barrier waits for it afterwards.
-func (c *Client) attend(server *brpc.Client) {
-	if c.attending == nil || c.attending[server.ID].Swap(true) {
+// showPresence keeps a call open at a server for as long as this trainer lives. When the call's connection goes away,
+// the server knows that the trainer is dead, and fails barriers instead of waiting for it.
+func (c *Client) showPresence(server *brpc.Client) {
+	if c.presence == nil || c.presence[server.ID].Swap(true) {
 		return
 	}
-	ended := func(_ *brpc.Body, err error) { c.attending[server.ID].Store(isPaddle(err)) }
+	ended := func(_ *brpc.Body, err error) { c.presence[server.ID].Store(isPaddle(err)) }
 	if err := server.Start(context.Background(), &brpc.Call{
-		Method: ownMethod, Body: brpc.Marshal(c.request(attend, AllTables), 0), Repeatable: true, Urgent: true,
+		Method: ownMethod, Body: brpc.Marshal(c.request(showPresence, AllTables), 0), Repeatable: true, Urgent: true,
 		Timeout: brpc.Forever, Done: ended,
 	}); err != nil {
 		ended(nil, err)
 	}
 }
 
-// isPaddle takes the error of a call of ownMethod.
+// isPaddle reports whether the error of a call to ownMethod shows that the server is Paddle's.
 func isPaddle(err error) bool { return errors.Is(err, transport.ErrNoMethod) }
 
-type taker func(server int, reply *pb.PsReply, attachment []byte) error
+type replyHandler func(server int, reply *pb.PsReply, attachment []byte) error
 
-func (c *Client) tell(ctx context.Context, servers []*brpc.Client, request *pb.PsRequest, take taker) *Future {
+func (c *Client) send(ctx context.Context, servers []*brpc.Client, request *pb.PsRequest, take replyHandler) *Future {
 	calls := make([]call, len(servers))
 	for i, server := range servers {
-		if calls[i] = (call{to: server, body: brpc.Marshal(request, 0)}); take != nil {
+		calls[i] = call{to: server, body: brpc.Marshal(request, 0)}
+		if take != nil {
 			calls[i].take = func(reply *pb.PsReply, attachment []byte) error { return take(server.ID, reply, attachment) }
 		}
 	}
 	return c.start(ctx, command(request.GetCommand()), calls)
 }
 
-func (c *Client) tellAll(ctx context.Context, cmd command, id uint32, take taker, params ...[]byte) *Future {
-	return c.tell(ctx, c.servers, c.request(cmd, id, params...), take)
+func (c *Client) sendToAll(ctx context.Context, cmd command, id uint32, take replyHandler, params ...[]byte) *Future {
+	return c.send(ctx, c.servers, c.request(cmd, id, params...), take)
 }
 
-// tellTable refuses a table that is not of one of these kinds.
-func (c *Client) tellTable(ctx context.Context, request *pb.PsRequest, take taker, kinds ...table.Kind) *Future {
+// sendForTable sends a request to all servers. It fails if kinds are given and the request's table has none of them.
+func (c *Client) sendForTable(ctx context.Context, request *pb.PsRequest, take replyHandler, kinds ...table.Kind) *Future {
 	if _, err := c.tables.find(request.GetTable(), kinds...); err != nil {
 		return failed(err)
 	}
-	return c.tell(ctx, c.servers, request, take)
+	return c.send(ctx, c.servers, request, take)
 }

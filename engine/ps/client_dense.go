@@ -14,7 +14,7 @@ import (
 // regions are the pieces of a dense table in the caller's memory, end to end.
 type regions [][]float32
 
-// overlap shows the pieces that lie from begin to end, each with its offset from begin.
+// overlap visits the parts of the regions that lie from begin to end, each with its offset from begin.
 func (all regions) overlap(begin, end int, visit func(offset int, piece []float32)) {
 	start := 0
 	for _, region := range all {
@@ -47,7 +47,7 @@ func (c *Client) PullDense(ctx context.Context, id uint32, into ...[]float32) *F
 		return failed(err)
 	}
 	all, stride := append(regions{}, into...), spec.Stride(len(c.servers))
-	return c.tellAll(ctx, pullDense, id, func(server int, _ *pb.PsReply, attachment []byte) error {
+	return c.sendToAll(ctx, pullDense, id, func(server int, _ *pb.PsReply, attachment []byte) error {
 		if len(attachment) != 4*stride {
 			return fmt.Errorf("%d bytes came for %d floats", len(attachment), stride)
 		}
@@ -74,7 +74,8 @@ func (c *Client) writeDense(ctx context.Context, cmd command, id uint32, all reg
 	stride, calls := spec.Stride(len(c.servers)), make([]call, len(c.servers))
 	for i, server := range c.servers {
 		var counted []byte
-		if calls[i].to = server; cmd == pushDense {
+		calls[i].to = server
+		if cmd == pushDense {
 			calls[i].body, counted = marshalRequest(c.request(cmd, id), 4+4*stride, 0)
 		} else {
 			calls[i].body, _ = marshalRequest(c.request(cmd, id), 0, 4+4*stride)
@@ -89,12 +90,13 @@ func (c *Client) writeDense(ctx context.Context, cmd command, id uint32, all reg
 	return c.start(ctx, cmd, calls)
 }
 
-// fill copies and checks a stretch at a time, while that is in the cache, and pads with zeros.
+// fill copies the elements from begin to end into out, and pads out with zeros. It checks each chunk right after
+// copying it, while the chunk is still in the cache.
 func fill(out []float32, all regions, begin, end int) (err error) {
-	const stretch = 16 << 10
+	const chunkSize = 16 << 10
 	all.overlap(begin, end, func(offset int, piece []float32) {
-		for done := 0; done < len(piece) && err == nil; done += stretch {
-			part := piece[done:min(done+stretch, len(piece))]
+		for done := 0; done < len(piece) && err == nil; done += chunkSize {
+			part := piece[done:min(done+chunkSize, len(piece))]
 			copy(out[offset+done:], part)
 			err = table.CheckDense(part, begin+offset+done)
 		}

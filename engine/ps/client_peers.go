@@ -16,7 +16,7 @@ import (
 type Message struct {
 	Type uint32
 	From int
-	// Data is the receiver's own.
+	// Data belongs to the receiver, which may keep it.
 	Data []byte
 }
 
@@ -59,7 +59,7 @@ func (c *Client) Address() string {
 	return c.peers.listener.Address()
 }
 
-// PeerOptions take the place of the client's own for other clients, where they are not zero.
+// PeerOptions replace the client's own options in calls to other clients, where they are not zero.
 type PeerOptions struct {
 	CallTimeout, ConnectTimeout time.Duration
 	MaxRetry                    int
@@ -68,7 +68,7 @@ type PeerOptions struct {
 // ConnectClients is Paddle's create_client2client_connection. It takes the address of every client in the order of their
 // ids, and fails the messages that are on their way under an earlier list.
 func (c *Client) ConnectClients(addresses []string, options PeerOptions) error {
-	clients, err := dialAll("client", addresses, c.settings.With(options.ConnectTimeout, options.CallTimeout, options.MaxRetry))
+	clients, err := newClients("client", addresses, c.settings.With(options.ConnectTimeout, options.CallTimeout, options.MaxRetry))
 	if err != nil {
 		return err
 	}

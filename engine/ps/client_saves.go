@@ -20,42 +20,45 @@ import (
 type SaveMode int32
 
 const (
-	// Checkpoint has all.
+	// Checkpoint saves all rows.
 	Checkpoint SaveMode = iota
-	// Delta has those that score enough, have been seen lately, and have gained enough since the last Delta or Base.
+	// Delta saves the rows that score enough, have been seen lately, and have gained enough since the last Delta or
+	// Base.
 	Delta
 	// Base is Delta without the last condition.
 	Base
-	// EndOfDay has all, and then counts one more day that each has not been seen.
+	// EndOfDay saves all rows, and then adds one to each row's count of days unseen.
 	EndOfDay
 )
 
-// filing is a save or a load in progress.
-type filing struct {
+// fileOperation is a save or a load in progress.
+type fileOperation struct {
 	*Client
 	id     uint32
 	params [][]byte
 }
 
-func (c *Client) file(id uint32, path string, mode SaveMode, start func(filing) *Future) *Future {
+// startFileOperation checks the arguments of a save or a load, and calls start.
+func (c *Client) startFileOperation(id uint32, path string, mode SaveMode, start func(fileOperation) *Future) *Future {
 	if _, err := c.tables.find(id); err != nil && id != AllTables {
 		return failed(err)
 	}
 	if mode < Checkpoint || mode > EndOfDay {
 		return failed(errs.Argument("the mode is from %d to %d, not %d", Checkpoint, EndOfDay, mode))
 	}
-	return start(filing{c, id, [][]byte{[]byte(path), []byte(strconv.Itoa(int(mode)))}})
+	return start(fileOperation{c, id, [][]byte{[]byte(path), []byte(strconv.Itoa(int(mode)))}})
 }
 
-// step gives each server's list of saves.
-func (f filing) step(ctx context.Context, servers []*brpc.Client, cmd command, ids ...string) ([][]string, error) {
-	lists, step := f.begin(ctx, servers, cmd, ids...)
+// step sends one step to these servers and waits. It returns the ids of saves in each reply, by server.
+func (f fileOperation) step(ctx context.Context, servers []*brpc.Client, cmd command, ids ...string) ([][]string, error) {
+	lists, step := f.startStep(ctx, servers, cmd, ids...)
 	return lists, step.Wait()
 }
 
-// first sends a step to all servers at once, so that no later call overtakes it, and goes on from its result.
-func (f filing) first(ctx context.Context, cmd command, ids []string, rest func(committed []string, err error) error) *Future {
-	lists, step := f.begin(ctx, f.servers, cmd, ids...)
+// firstStep sends a step to all servers before it returns, so that no later call overtakes the step. It then calls rest
+// in the background, with the step's error and the ids that any server reported.
+func (f fileOperation) firstStep(ctx context.Context, cmd command, ids []string, rest func(committed []string, err error) error) *Future {
+	lists, step := f.startStep(ctx, f.servers, cmd, ids...)
 	if step.Refused() != nil {
 		return step
 	}
@@ -65,17 +68,17 @@ func (f filing) first(ctx context.Context, cmd command, ids []string, rest func(
 	})
 }
 
-func (f filing) begin(ctx context.Context, servers []*brpc.Client, cmd command, ids ...string) ([][]string, *Future) {
+func (f fileOperation) startStep(ctx context.Context, servers []*brpc.Client, cmd command, ids ...string) ([][]string, *Future) {
 	request, lists := f.request(cmd, f.id, f.params...), make([][]string, len(f.servers))
 	request.Saves = ids
-	return lists, f.tell(ctx, servers, request, func(server int, reply *pb.PsReply, _ []byte) error {
+	return lists, f.send(ctx, servers, request, func(server int, reply *pb.PsReply, _ []byte) error {
 		lists[server] = reply.Saves
 		return nil
 	})
 }
 
-// plain is Paddle's command for one table, or for all.
-func (f filing) plain(ctx context.Context, servers []*brpc.Client, one, all command, ids ...string) error {
+// paddleStep sends one of Paddle's own commands: one for a single table, or all for AllTables.
+func (f fileOperation) paddleStep(ctx context.Context, servers []*brpc.Client, one, all command, ids ...string) error {
 	if f.id == AllTables {
 		one = all
 	}
@@ -83,8 +86,9 @@ func (f filing) plain(ctx context.Context, servers []*brpc.Client, one, all comm
 	return err
 }
 
-// tellApart takes the error of a step that went to all servers. It leaves the failures of those that are ours.
-func (f filing) tellApart(err error) (ours, paddles []*brpc.Client, _ error) {
+// splitServers takes the error of a step that only our servers know, which went to all servers. It sorts the servers
+// into ours and Paddle's, and returns the failures of ours.
+func (f fileOperation) splitServers(err error) (ours, paddleServers []*brpc.Client, _ error) {
 	failures, ofServers := errors.AsType[transport.PeerErrors](err)
 	ours = slices.Clone(f.servers)
 	if !ofServers {
@@ -93,29 +97,33 @@ func (f filing) tellApart(err error) (ours, paddles []*brpc.Client, _ error) {
 	var left transport.PeerErrors
 	for _, failure := range failures {
 		if e, ok := errors.AsType[*transport.PeerError](failure); ok && isPaddle(e) {
-			paddles, ours[e.ID] = append(paddles, ours[e.ID]), nil
+			paddleServers, ours[e.ID] = append(paddleServers, ours[e.ID]), nil
 		} else {
 			left = append(left, failure)
 		}
 	}
-	if ours = slices.DeleteFunc(ours, func(server *brpc.Client) bool { return server == nil }); len(left) == 0 {
-		return ours, paddles, nil
+	ours = slices.DeleteFunc(ours, func(server *brpc.Client) bool { return server == nil })
+	if len(left) == 0 {
+		return ours, paddleServers, nil
 	}
-	return ours, paddles, left
+	return ours, paddleServers, left
 }
 
-// Save writes a table, or AllTables, under a path in the servers' data directories. It has the pushes that were made
-// before it. On our servers it takes the place of the last save there only once every one has written its share.
+// Save writes a table, or AllTables, under a path in the servers' data directories. The save includes the pushes that
+// were made before it. On our servers it replaces the last save at that path only once every server has written its
+// share.
 func (c *Client) Save(ctx context.Context, id uint32, path string, mode SaveMode) *Future {
-	return c.file(id, path, mode, func(f filing) *Future {
+	return c.startFileOperation(id, path, mode, func(f fileOperation) *Future {
 		save := saves.NewID()
-		return f.first(ctx, stageSave, []string{save}, func(committed []string, err error) error {
-			ours, paddles, err := f.tellApart(err)
-			if err == nil { // A commit drops the shares of earlier saves, even of one that another server has committed.
+		return f.firstStep(ctx, stageSave, []string{save}, func(committed []string, err error) error {
+			ours, paddleServers, err := f.splitServers(err)
+			// First finish any earlier save that some server has committed, because this save's commit will drop
+			// whatever is still staged.
+			if err == nil {
 				_, err = f.step(ctx, ours, recoverSaves, committed...)
 			}
 			if err == nil {
-				err = f.plain(ctx, paddles, saveOne, saveAll)
+				err = f.paddleStep(ctx, paddleServers, saveOne, saveAll)
 			}
 			if err != nil {
 				f.abort(ctx, ours, save)
@@ -129,8 +137,9 @@ func (c *Client) Save(ctx context.Context, id uint32, path string, mode SaveMode
 	})
 }
 
-// abort only frees the disk, so it is not waited for long.
-func (f filing) abort(ctx context.Context, servers []*brpc.Client, save string) {
+// abort drops a staged save. That only frees disk space, so abort waits for at most a second and lets the rest happen
+// in the background.
+func (f fileOperation) abort(ctx context.Context, servers []*brpc.Client, save string) {
 	aborted := inBackground(func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 		defer cancel()
@@ -145,11 +154,12 @@ func (f filing) abort(ctx context.Context, servers []*brpc.Client, save string) 
 }
 
 // Load reads a table, or AllTables, which any number of servers may have saved. A sparse table keeps the rows that the
-// save lacks. None of our servers changes unless all have found their files whole. Wait for it before the next call.
+// save lacks. None of our servers changes its tables unless all have found their files intact. Wait for the load before
+// the next call.
 func (c *Client) Load(ctx context.Context, id uint32, path string) *Future {
-	return c.file(id, path, Checkpoint, func(f filing) *Future {
-		return f.first(ctx, recoverSaves, nil, func(committed []string, err error) error {
-			ours, _, err := f.tellApart(err)
+	return c.startFileOperation(id, path, Checkpoint, func(f fileOperation) *Future {
+		return f.firstStep(ctx, recoverSaves, nil, func(committed []string, err error) error {
+			ours, _, err := f.splitServers(err)
 			if err != nil {
 				return err
 			}
@@ -161,20 +171,21 @@ func (c *Client) Load(ctx context.Context, id uint32, path string) *Future {
 			if err != nil {
 				return err
 			}
-			return f.plain(ctx, f.servers, loadOne, loadAll, checked...)
+			return f.paddleStep(ctx, f.servers, loadOne, loadAll, checked...)
 		})
 	})
 }
 
-// sameSaves takes each server's save of each table, which is empty where it needs no file and has none. It gives the one
-// save of each table.
+// sameSaves checks that all servers found the same save of each table, and returns those ids. found has an id for each
+// server and table, which is empty if the server needs no file of the table and has none.
 func sameSaves(servers []*brpc.Client, found [][]string, path string) (ids []string, err error) {
 	for _, server := range servers {
 		for table, save := range found[server.ID] {
 			if table == len(ids) {
 				ids = append(ids, save)
 			}
-			if ids[table] = cmp.Or(ids[table], save); save != "" && save != ids[table] {
+			ids[table] = cmp.Or(ids[table], save)
+			if save != "" && save != ids[table] {
 				return nil, server.Error(transport.ErrRefused, fmt.Errorf("its files in %q are from another save than those of the servers before it", path))
 			}
 		}

@@ -32,8 +32,8 @@ type ServerConfig struct {
 	transport.Options
 }
 
-// Server holds one share of every table. It runs the calls of one of our clients in their order, and those of different
-// clients side by side.
+// Server holds one share of every table. It runs the calls of one of our clients in their order, and the calls of
+// different clients in parallel. The set of tables never changes, and each table has its own locks.
 type Server struct {
 	specs    *Tables
 	tables   map[uint32]table.Table
@@ -44,9 +44,9 @@ type Server struct {
 	saver    saver
 	profiler profiler
 
-	open context.Context
-	shut context.CancelFunc
-	done chan struct{}
+	lifetime    context.Context
+	endLifetime context.CancelFunc
+	done        chan struct{}
 }
 
 // NewServer starts listening.
@@ -60,7 +60,7 @@ func NewServer(config ServerConfig) (s *Server, err error) {
 	case config.Index < 0 || config.Index >= s.share.Servers:
 		return nil, errs.Argument("with %d servers the index is from 0 to %d, not %d", s.share.Servers, s.share.Servers-1, config.Index)
 	}
-	if s.settings, err = brpc.Settle(config.Options); err != nil {
+	if s.settings, err = brpc.NewSettings(config.Options); err != nil {
 		return nil, err
 	}
 	if err := cmp.Or(s.settings.CheckAddress(config.Listen), s.specs.checkFit(s.share.Servers, s.settings)); err != nil {
@@ -78,14 +78,14 @@ func NewServer(config ServerConfig) (s *Server, err error) {
 		}
 	}
 	s.barriers = newBarriers(s.specs, cmp.Or(config.BarrierTimeout, 10*time.Minute), s.pour)
-	s.open, s.shut = context.WithCancel(context.Background())
+	s.lifetime, s.endLifetime = context.WithCancel(context.Background())
 	handlers := map[brpc.Method]brpc.Handler{paddleMethod: s.serve, ownMethod: s.serve}
 	if s.listener, err = brpc.Listen(config.Listen, s.settings, handlers); err != nil {
-		s.shut()
+		s.endLifetime()
 		s.free()
 		return nil, err
 	}
-	context.AfterFunc(s.open, s.stop)
+	context.AfterFunc(s.lifetime, s.stop)
 	return s, nil
 }
 
@@ -99,7 +99,7 @@ func (s *Server) Done() <-chan struct{} { return s.done }
 
 // Close drops the tables. A save that has not been committed is given up.
 func (s *Server) Close() error {
-	s.shut()
+	s.endLifetime()
 	<-s.done
 	return nil
 }
@@ -120,6 +120,7 @@ func (s *Server) free() {
 	}
 }
 
+// pour makes every synchronous dense table apply the gradients that it has kept. The word is Paddle's.
 func (s *Server) pour() {
 	for _, t := range s.tables {
 		if dense, ok := t.(*table.Dense); ok {
@@ -128,14 +129,15 @@ func (s *Server) pour() {
 	}
 }
 
-// request is one that has been parsed. What points into it is valid until its handler returns.
+// request is a parsed request. Slices that point into it are valid only until its handler returns.
 type request struct {
 	*pb.PsRequest
 	attachment []byte
 	call       *brpc.Request
 }
 
-// A handler that gives neither a reply nor an error has answered by itself, or will.
+// handler serves one command. If serve returns neither a reply nor an error, it has answered the request itself or will
+// do so later.
 type handler struct {
 	name  string
 	serve func(*Server, request) (*brpc.Body, error)
@@ -155,7 +157,7 @@ var handlers = map[command]handler{
 	clearAll:       {"clear", (*Server).clear},
 	tableStat:      {"table_stat", (*Server).tableStat},
 	barrier:        {"barrier", (*Server).barrier},
-	attend:         {"attend", (*Server).attend},
+	showPresence:   {"attend", (*Server).showPresence},
 	saveOne:        {"save", (*Server).save},
 	saveAll:        {"save", (*Server).save},
 	stageSave:      {"save", (*Server).stageSave},
@@ -187,7 +189,7 @@ func (s *Server) serve(call *brpc.Request) {
 	case parsed.Table == nil:
 		err = errors.New("the request has no table_id")
 	default:
-		s.barriers.heardFrom(parsed.GetClient())
+		s.barriers.markAlive(parsed.GetClient())
 		began := time.Now()
 		if reply, err = h.serve(s, request{parsed, body.Attachment, call}); err == nil && s.specs.specs[parsed.GetTable()] != nil {
 			s.profiler.count(h.name, parsed.GetTable(), len(body.Message)+len(body.Attachment), time.Since(began))
@@ -210,7 +212,7 @@ func done(err error) (*brpc.Body, error) {
 	return marshalReply(new(pb.PsReply), 0), nil
 }
 
-// withAttachment refuses one that could not travel, before it takes memory.
+// withAttachment allocates a reply with an attachment of this size, unless the reply would be too large to send.
 func (s *Server) withAttachment(size int) (*brpc.Body, error) {
 	if err := s.settings.CheckSize(size + envelopeSize); err != nil {
 		return nil, fmt.Errorf("the reply: %s", brpc.TextOf(err))
@@ -221,6 +223,6 @@ func (s *Server) withAttachment(size int) (*brpc.Body, error) {
 func (s *Server) stopByClient(r request) (*brpc.Body, error) {
 	s.settings.Logger.Info("told to stop", zap.Int32("client", r.GetClient()))
 	_ = r.call.Reply(marshalReply(new(pb.PsReply), 0))
-	s.shut()
+	s.endLifetime()
 	return nil, nil
 }

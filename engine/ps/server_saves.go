@@ -21,7 +21,7 @@ type saver struct {
 	dir *saves.Dir
 
 	mu sync.Mutex
-	// staged has what the tables are to do if a save is committed, for the last few.
+	// staged has, for the last few staged saves, the functions that the tables want called if the save is committed.
 	staged []stagedSave
 }
 
@@ -30,14 +30,15 @@ type stagedSave struct {
 	saved []func()
 }
 
-// step is what the commands for files have in common. Their params are a path and a mode.
+// step holds the arguments that all commands for saving and loading share. Their params are a path and a mode.
 type step struct {
-	saves.Place
+	saves.Location
 	mode   table.Mode
 	tables map[uint32]table.Table
-	id     string // Of the save, in a step of one that all servers make together.
+	id     string // The id of the save, if all servers are making it together.
 }
 
+// withStep parses a request's step, and calls take with the saver's lock held.
 func (s *Server) withStep(r request, take func(step) (*pb.PsReply, error)) (_ *brpc.Body, err error) {
 	if s.saver.dir == nil {
 		return nil, errors.New("the server has no data directory")
@@ -50,10 +51,10 @@ func (s *Server) withStep(r request, take func(step) (*pb.PsReply, error)) (_ *b
 		return nil, fmt.Errorf("the mode is from %d to %d, not %.20q", Checkpoint, EndOfDay, r.Params[1])
 	}
 	st := step{mode: table.Mode(mode), id: strings.Join(r.Saves, " ")}
-	if st.Place, err = s.saver.dir.At(string(r.Params[0])); err != nil {
+	if st.Location, err = s.saver.dir.At(string(r.Params[0])); err != nil {
 		return nil, err
 	}
-	if st.tables, err = s.chosen(r); err != nil {
+	if st.tables, err = s.selectedTables(r); err != nil {
 		return nil, err
 	}
 	s.saver.mu.Lock()
@@ -80,7 +81,7 @@ func (s *Server) save(r request) (*brpc.Body, error) {
 	})
 }
 
-// stageSave gives the saves that are in place.
+// stageSave writes this server's share of a save without committing it. The reply lists the published saves.
 func (s *Server) stageSave(r request) (*brpc.Body, error) {
 	return s.withStep(r, func(st step) (*pb.PsReply, error) {
 		err := s.stage(st, true)
@@ -110,12 +111,12 @@ func (s *Server) stage(st step, together bool) error {
 			return err
 		}
 	}
-	if err := st.Stage(s.open, st.id, together, writers); err != nil {
+	if err := st.Stage(s.lifetime, st.id, together, writers); err != nil {
 		return err
 	}
-	const mostStaged = 16 // Clients may die between the steps.
+	const maxStaged = 16 // Clients may die between the steps.
 	if len(staged.saved) > 0 {
-		s.saver.staged = append(slices.Delete(s.saver.staged, 0, len(s.saver.staged)/mostStaged), staged)
+		s.saver.staged = append(slices.Delete(s.saver.staged, 0, len(s.saver.staged)/maxStaged), staged)
 	}
 	return nil
 }
@@ -146,7 +147,7 @@ func (s *Server) recoverSaves(r request) (*brpc.Body, error) {
 	})
 }
 
-// checkLoad is a load that changes nothing. It gives the save that each table is from.
+// checkLoad reads a save as load does, but changes no table. The reply has the id of the save that each table is from.
 func (s *Server) checkLoad(r request) (*brpc.Body, error) {
 	return s.withStep(r, func(st step) (*pb.PsReply, error) {
 		reply := new(pb.PsReply)
@@ -184,7 +185,7 @@ func (s *Server) read(st step, committedElsewhere []string, take func(*saves.Sav
 		return err
 	}
 	for _, id := range slices.Sorted(maps.Keys(st.tables)) {
-		saved, err := st.Read(s.open, id)
+		saved, err := st.Read(s.lifetime, id)
 		if err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"rankcall/engine/action"
 	"rankcall/engine/control"
 	"rankcall/engine/control/mindio"
+	"rankcall/engine/internal/errs"
 )
 
 // callLine is one line of the controller's input.
@@ -27,13 +28,14 @@ type callLine struct {
 
 // message is what some ranks get: the top level of a line, or one of its "messages".
 type message struct {
-	// Targets takes the key of Request.Ranks, so that is given as OpRanks.
+	// Targets are the ranks to call. The field hides Request.Ranks, which has the same key, so a line gives
+	// Request.Ranks as "op_ranks".
 	Targets       json.RawMessage `json:"ranks"`
 	OpRanks       []int32         `json:"op_ranks"`
 	Payload       *string         `json:"payload"`
 	PayloadBase64 *string         `json:"payload_base64"`
-	// Renamer hides Request.Rank, in which a "rank":0 that was meant as "ranks" would go unnoticed.
-	Renamer *int32 `json:"rank"`
+	// RenameRank hides Request.Rank. It is a pointer so that "rank":0, mistyped for "ranks", can be told from no key.
+	RenameRank *int32 `json:"rank"`
 	mindio.Request
 }
 
@@ -47,7 +49,8 @@ func parseCall(text []byte, world int) (call control.Call, err error) {
 	}
 	call.Name = line.Name
 	if line.ID != nil {
-		if call.ID = *line.ID; call.ID == "" {
+		call.ID = *line.ID
+		if call.ID == "" {
 			return call, errors.New(`"id" is empty`)
 		}
 	}
@@ -87,7 +90,7 @@ func (l *callLine) groups(targets rankSet) (groups []control.Group, err error) {
 	return groups, nil
 }
 
-// op is nil for a named action.
+// op returns the MindIO op that the line names, or nil for a named action.
 func (l *callLine) op() (*action.Op, error) {
 	switch {
 	case l.Op != "" && l.Name != "":
@@ -113,7 +116,7 @@ func parseMessage(text []byte, op *action.Op, targets rankSet) (control.Group, e
 }
 
 func (m *message) group(op *action.Op, targets rankSet) (group control.Group, err error) {
-	if m.Renamer != nil && (op == nil || *op != action.OpRename) {
+	if m.RenameRank != nil && (op == nil || *op != action.OpRename) {
 		return group, errors.New(`only the op rename has a "rank"; the ranks to call go in "ranks"`)
 	}
 	if group.Ranks, err = parseTargets(m.Targets, targets); err != nil {
@@ -127,7 +130,8 @@ func (m *message) group(op *action.Op, targets rankSet) (group control.Group, er
 	return group, err
 }
 
-// parseTargets returns nil, which is everyone, only if the key is absent.
+// parseTargets returns the ranks to call, and adds them to targets. It returns nil, which means every rank, only if the
+// key is absent.
 func parseTargets(text json.RawMessage, targets rankSet) (ranks []int32, err error) {
 	if text == nil {
 		return nil, nil
@@ -174,13 +178,13 @@ func (m *message) request(op action.Op, world int) (*mindio.Request, error) {
 	}
 	request := m.Request
 	request.Op, request.Ranks = op, m.OpRanks
-	if m.Renamer != nil {
-		request.Rank = *m.Renamer
+	if m.RenameRank != nil {
+		request.Rank = *m.RenameRank
 	}
 	// The controller would refuse it too, but in terms of Go's fields.
 	_, err := request.Encode(0, world)
 	if err != nil {
-		return nil, errors.New(opRanksKey.Replace(err.Error()))
+		return nil, errors.New(opRanksKey.Replace(errs.Reason(err)))
 	}
 	return &request, nil
 }

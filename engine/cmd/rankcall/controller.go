@@ -12,6 +12,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/control"
+	"rankcall/engine/internal/errs"
 )
 
 const controllerHelp = `Usage: rankcall controller --listen ADDR --world N [flags]
@@ -29,10 +30,10 @@ standard output: its report, or {"ok":false,"error":"line N: cause"}. Ends at th
 A line with an "id" may be given again, to this controller or its successor, and no worker runs it twice.
 `
 
-// joinLimits say how long to wait for the world. Zero is for ever.
+// joinLimits say how long to wait for the world to join. A zero duration means no limit.
 type joinLimits struct {
-	timeout  time.Duration // Then exit.
-	grace    time.Duration // From when minRanks have joined. Then go on.
+	timeout  time.Duration // The command exits when this has passed.
+	grace    time.Duration // How long to wait for the other ranks once minRanks have joined.
 	minRanks int           // Zero to wait for all.
 }
 
@@ -84,7 +85,7 @@ func parseControllerFlags(args []string, out io.Writer) (config control.Controll
 		return config, join, err
 	}
 	if config.Policy, err = action.ParsePolicy(*policy); err != nil {
-		return config, join, usageError("--policy: %w", err)
+		return config, join, errs.Wrap(err, "--policy")
 	}
 	if join.minRanks < 0 || join.minRanks > max(config.WorldSize, 0) {
 		return config, join, usageError("--min-ranks must be from 1 to the world's %d, not %d", config.WorldSize, join.minRanks)
@@ -96,7 +97,7 @@ func parseControllerFlags(args []string, out io.Writer) (config control.Controll
 	return config, join, err
 }
 
-// drainEvents only frees the queue: the library logs the events that matter.
+// drainEvents discards events so that their queue never fills. The library itself logs the events that matter.
 func drainEvents(ctx context.Context, controller *control.Controller) {
 	for {
 		if _, err := controller.NextEvent(ctx); err != nil {
@@ -107,7 +108,7 @@ func drainEvents(ctx context.Context, controller *control.Controller) {
 
 var errGraceOver = errors.New("--join-grace has passed")
 
-// awaitWorld says now and then whom it is waiting for.
+// awaitWorld waits for the ranks to join, within the limits. Every 10 s it logs which ranks are missing.
 func awaitWorld(ctx context.Context, controller *control.Controller, join joinLimits, log *zap.Logger) error {
 	if join.timeout > 0 {
 		var cancel context.CancelFunc
@@ -152,7 +153,8 @@ func logLastAction(controller *control.Controller, log *zap.Logger) {
 	}
 }
 
-// serveLines lets a superseded controller answer one more line, so that whoever writes them is told.
+// serveLines runs one action for each line of input. A superseded controller answers one more line before it exits, so
+// that the writer of the lines learns why.
 func serveLines(ctx context.Context, controller *control.Controller, world int, std streams) error {
 	for lines := readLines(ctx, std.in); ctx.Err() == nil; {
 		select {
@@ -164,11 +166,11 @@ func serveLines(ctx context.Context, controller *control.Controller, world int, 
 			if line.err != nil && line.err != errLongLine {
 				return fmt.Errorf("cannot read standard input: %w", line.err)
 			}
-			output, verdict := runLine(ctx, controller, world, line)
+			output, callErr := runLine(ctx, controller, world, line)
 			if err := writeJSONLine(std.out, output); err != nil {
 				return fmt.Errorf("cannot write to standard output: %w", err)
 			}
-			if errors.Is(verdict, control.ErrSuperseded) {
+			if errors.Is(callErr, control.ErrSuperseded) {
 				return control.ErrSuperseded
 			}
 		}
@@ -195,7 +197,7 @@ func runLine(ctx context.Context, controller *control.Controller, world int, lin
 	if report != nil {
 		return report, err
 	}
-	return errorLine{Error: fmt.Sprintf("line %d: %s", line.number, explain(err))}, err
+	return errorLine{Error: fmt.Sprintf("line %d: %s", line.number, errs.Reason(err))}, err
 }
 
 func writeJSONLine(w io.Writer, value any) error {

@@ -13,6 +13,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/control"
+	"rankcall/engine/internal/errs"
 )
 
 // echoBudget bounds the bytes that a process's ranks echo for one action, all of which end up in one report.
@@ -20,13 +21,14 @@ const echoBudget = 64 << 20
 
 const trainPhase = "train"
 
-// drill is how stand-in ranks behave.
+// drill says how the stand-in ranks of "rankcall worker" behave: which are slow, fail or stall. Only runs and
+// stepLocked change after assign has returned.
 type drill struct {
 	flags               flagSet
 	names               []string // Of the handlers; nil for every name.
 	delay, stepInterval time.Duration
 	failStatus          int32
-	mindIOWorld         int // Zero unless the ranks are to pass for MindIO's processors.
+	mindIOWorld         int // Zero unless the ranks imitate MindIO's processors.
 
 	slow, failing, stalled map[int32]bool
 	echoLimit              int
@@ -51,7 +53,7 @@ func addDrillFlags(flags flagSet) *drill {
 	return d
 }
 
-// assign checks the parsed flags, and gives each of the process's ranks its part.
+// assign checks the parsed flags, and decides which of the process's ranks are slow, failing or stalled.
 func (d *drill) assign(ranks []int32) (err error) {
 	given := d.flags.Changed
 	switch {
@@ -109,8 +111,8 @@ func (d *drill) chosenRanks(flag string, own map[int32]bool, allByDefault bool) 
 	return chosen.taken, nil
 }
 
-// equip gives a rank's worker its handlers.
-func (d *drill) equip(worker *control.Worker, rank int32, log *zap.Logger) error {
+// installHandlers registers the drill's handler with a rank's worker, and sets the rank's first step.
+func (d *drill) installHandlers(worker *control.Worker, rank int32, log *zap.Logger) error {
 	handler := func(ctx context.Context, request control.Request) ([]byte, error) {
 		d.runs.Add(1)
 		log.Info("running an action", zap.Int32("rank", rank), zap.String("name", request.Name))
@@ -123,17 +125,17 @@ func (d *drill) equip(worker *control.Worker, rank int32, log *zap.Logger) error
 		return d.answer(ctx, rank, request.Payload)
 	}
 	if d.stepInterval > 0 || d.mindIOWorld > 0 {
-		_ = worker.SetProgress(d.firstStep(), trainPhase) // Both are valid.
+		_ = worker.SetProgress(d.firstStep(), trainPhase) // This fails only for a bad step or phase.
 	}
 	if d.runLog != nil {
-		handler = d.runLog.around(handler, rank)
+		handler = d.runLog.wrap(handler, rank)
 	}
 	if d.names == nil {
 		worker.HandleOthers(handler)
 	}
 	for _, name := range d.names {
 		if err := worker.Handle(strings.TrimSpace(name), handler); err != nil {
-			return usageError("--names: %w", err)
+			return errs.Wrap(err, "--names")
 		}
 	}
 	return nil
@@ -172,7 +174,7 @@ func (d *drill) advanceSteps(ctx context.Context, workers map[int32]*control.Wor
 			step++
 			for rank, worker := range workers {
 				if !d.stalled[rank] {
-					_ = worker.SetProgress(step, trainPhase) // Both are valid.
+					_ = worker.SetProgress(step, trainPhase) // This fails only for a bad step or phase.
 				}
 			}
 		}

@@ -16,7 +16,7 @@ const maxLine = 64 << 20
 
 var errLongLine = fmt.Errorf("it is longer than %d MiB", maxLine>>20)
 
-// withoutBOM drops a byte-order mark, and turns the UTF-16 that one may announce into UTF-8.
+// withoutBOM drops a byte-order mark. If the mark says that the text is UTF-16, the text is converted to UTF-8.
 func withoutBOM(r io.Reader) io.Reader {
 	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 }
@@ -62,7 +62,8 @@ func readLine(reader *bufio.Reader) (text []byte, tooLong bool, err error) {
 	for size, more := 0, true; more; {
 		var part []byte
 		part, more, err = reader.ReadLine()
-		if size += len(part); size > maxLine {
+		size += len(part)
+		if size > maxLine {
 			parts, tooLong = nil, true
 		} else {
 			parts = append(parts, bytes.Clone(part))

@@ -13,7 +13,7 @@ import (
 	"rankcall/engine/control"
 )
 
-// What keeps the text on one screen, whatever the size of the world.
+// These limits keep the text on one screen, whatever the size of the world.
 const (
 	maxRows  = 12 // Of connected ranks, and again of the others.
 	maxHosts = 4
@@ -41,16 +41,18 @@ func (s *status) text() string {
 		if r.state == control.Absent {
 			return fmt.Sprintf("%v\t-\t-\t-\t%s\tnever joined", r.state, action.FoldRanks(r.ranks))
 		}
-		return fmt.Sprintf("%v\t%s\t%s\t%s", r.state, r.place(), action.FoldRanks(r.ranks), cell(r.cause))
+		return fmt.Sprintf("%v\t%s\t%s\t%s", r.state, r.locationCells(), action.FoldRanks(r.ranks), cell(r.cause))
 	})
 	writeTable(&text, "STATE\tHOST\tSTEP\tPHASE\tSTILL FOR\tLAST HEARD\tRANKS", connected, func(r *row) string {
 		return fmt.Sprintf("%v\t%s\t%v\t%v ago\t%s",
-			r.state, r.place(), span(float64(r.stillMS)), span(float64(r.silentMS)), action.FoldRanks(r.ranks))
+			r.state, r.locationCells(), roundDuration(float64(r.stillMS)), roundDuration(float64(r.silentMS)), action.FoldRanks(r.ranks))
 	})
 	return text.String()
 }
 
-func (r *row) place() string { return fmt.Sprintf("%s\t%d\t%s", cell(r.host), r.step, cell(r.phase)) }
+func (r *row) locationCells() string {
+	return fmt.Sprintf("%s\t%d\t%s", cell(r.host), r.step, cell(r.phase))
+}
 
 func (s *status) writeCounts(w io.Writer) {
 	inState := map[control.Presence]int{}
@@ -78,9 +80,9 @@ func (s *status) writeAction(w io.Writer) {
 	}
 	running := a.Result == action.ResultRunning.String()
 	if running {
-		fmt.Fprintf(w, "Action %s has run for %v of %v\n", cell(a.Name), span(a.ElapsedMS), span(a.LimitMS))
+		fmt.Fprintf(w, "Action %s has run for %v of %v\n", cell(a.Name), roundDuration(a.ElapsedMS), roundDuration(a.LimitMS))
 	} else {
-		fmt.Fprintf(w, "No action is running. The last, %s, ended after %v: %s\n", cell(a.Name), span(a.ElapsedMS), cell(a.Result))
+		fmt.Fprintf(w, "No action is running. The last, %s, ended after %v: %s\n", cell(a.Name), roundDuration(a.ElapsedMS), cell(a.Result))
 	}
 	for state := action.StatePending; state <= action.StateNotSent; state++ {
 		switch ranks := inState[state.String()]; {
@@ -101,7 +103,8 @@ func (s *status) hostsOf(ranks []int32) string {
 		}
 	}
 	slices.Sort(hosts)
-	if hosts = slices.Compact(hosts); len(hosts) > maxHosts {
+	hosts = slices.Compact(hosts)
+	if len(hosts) > maxHosts {
 		return fmt.Sprintf("%s and %d more", strings.Join(hosts[:maxHosts], ", "), len(hosts)-maxHosts)
 	}
 	return strings.Join(hosts, ", ")
@@ -131,7 +134,7 @@ func writeTable(w io.Writer, heading string, rows []*row, cells func(*row) strin
 	fmt.Fprintf(w, "and %d more at %s (hosts: %d); --json lists every rank\n", ranks, steps, len(hosts))
 }
 
-// cell makes a peer's text safe, short and visible.
+// cell escapes and shortens a peer's text for the table. An empty text becomes "-".
 func cell(text string) string {
 	escaped := []rune(escapeText(text))
 	if len(escaped) > maxCell {
@@ -140,8 +143,8 @@ func cell(text string) string {
 	return cmp.Or(string(escaped), "-")
 }
 
-// span is only as fine as an operator needs.
-func span(ms float64) time.Duration {
+// roundDuration converts milliseconds to a duration that is only as precise as an operator needs.
+func roundDuration(ms float64) time.Duration {
 	d := time.Duration(ms * float64(time.Millisecond))
 	switch {
 	case d >= time.Minute:

@@ -15,7 +15,10 @@ import (
 
 const summaryInterval = 500 * time.Millisecond
 
-// summary folds what many ranks log alike into one entry, with their ranks and the first one's fields.
+// summary folds the log entries of many ranks that have the same message and action into one entry. The folded entry
+// lists the ranks, and has the other fields of the first entry.
+//
+// folded and inOrder hold the same entries: those added since the last flush.
 type summary struct {
 	out *zap.Logger
 
@@ -60,7 +63,8 @@ func (s *summary) add(entry zapcore.Entry, fields []zap.Field) {
 		folded = &foldedEntry{entry: entry, fields: others, ranks: map[int32]bool{}}
 		s.folded[key], s.inOrder = folded, append(s.inOrder, folded)
 	}
-	if folded.count++; rank >= 0 {
+	folded.count++
+	if rank >= 0 {
 		folded.ranks[rank] = true
 	}
 }

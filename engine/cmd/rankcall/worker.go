@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"sync"
@@ -14,6 +13,7 @@ import (
 	"rankcall/engine/action"
 	"rankcall/engine/control"
 	"rankcall/engine/internal/endpoint"
+	"rankcall/engine/internal/errs"
 )
 
 const workerHelp = `Usage: rankcall worker --connect ADDR --ranks 0-1023 [flags]
@@ -23,10 +23,11 @@ the payload of a named action. It keeps reconnecting, and ends when all its rank
 is refused for good, or on SIGINT or SIGTERM.
 `
 
-// With TLS, ranks take turns to join: thousands of handshakes at once would starve the heartbeats of those that have.
+// With TLS, at most maxHandshakes ranks join at a time, and each holds its slot for at most joinSlotTimeout. Thousands
+// of handshakes at once would delay the heartbeats of the ranks that have already joined.
 const (
-	maxHandshakes = 256
-	joinTurn      = 2 * time.Second
+	maxHandshakes   = 256
+	joinSlotTimeout = 2 * time.Second
 )
 
 type workerOptions struct {
@@ -41,7 +42,7 @@ func runWorker(ctx context.Context, args []string, std streams) error {
 		return err
 	}
 	err = runRanks(ctx, options, newLogger(std.err))
-	if _, asked := errors.AsType[interruption](err); asked {
+	if _, interrupted := errors.AsType[interruption](err); interrupted {
 		return nil // A signal is the usual way to end a worker.
 	}
 	return err
@@ -60,43 +61,44 @@ func runRanks(ctx context.Context, options workerOptions, log *zap.Logger) error
 	log.Info("standing in", zap.String("ranks", action.FoldRanks(options.ranks)), zap.String("at", options.config.Connect))
 
 	ctx, stop := context.WithCancelCause(ctx)
-	var ranks, chores sync.WaitGroup
-	chores.Go(func() { summary.flushUntil(ctx) })
-	chores.Go(func() { options.drill.advanceSteps(ctx, workers) })
-	joining := make(chan struct{}, options.joiningAtOnce())
+	var ranks, background sync.WaitGroup
+	background.Go(func() { summary.flushUntil(ctx) })
+	background.Go(func() { options.drill.advanceSteps(ctx, workers) })
+	joining := make(chan struct{}, options.maxConcurrentJoins())
 	for _, rank := range options.ranks {
 		joining <- struct{}{}
 		ranks.Go(func() {
-			if err := standIn(ctx, workers[rank], func() { <-joining }); err != nil {
-				stop(fmt.Errorf("rank %d: %w", rank, err))
+			if err := runRank(ctx, workers[rank], func() { <-joining }); err != nil {
+				stop(errs.Wrap(err, "rank %d", rank))
 			}
 		})
 	}
 	ranks.Wait()
 	err = context.Cause(ctx)
 	stop(nil)
-	chores.Wait()
+	background.Wait()
 	summary.flush()
 	log.Info("stopped", zap.Int64("handlers_run", options.drill.runs.Load()))
 	return err
 }
 
-func (o *workerOptions) joiningAtOnce() int {
+func (o *workerOptions) maxConcurrentJoins() int {
 	if o.config.TLS != nil {
 		return maxHandshakes
 	}
 	return len(o.ranks)
 }
 
-// standIn runs a worker until ctx ends or the worker does. Its error is a refusal.
-func standIn(ctx context.Context, worker *control.Worker, endTurn func()) error {
+// runRank runs a worker until ctx ends or the worker stops. It returns an error only if the worker cannot go on, as
+// when the controller refuses it.
+func runRank(ctx context.Context, worker *control.Worker, releaseSlot func()) error {
 	defer worker.Close()
 	if ctx.Err() == nil && worker.Start() == nil {
-		turn, cancel := context.WithTimeout(ctx, joinTurn)
-		_ = worker.WaitJoined(turn) // It goes on trying.
+		joinCtx, cancel := context.WithTimeout(ctx, joinSlotTimeout)
+		_ = worker.WaitJoined(joinCtx) // After a timeout the worker keeps trying in the background.
 		cancel()
 	}
-	endTurn()
+	releaseSlot()
 	select {
 	case <-ctx.Done():
 	case <-worker.Done():
@@ -131,7 +133,8 @@ func parseWorkerFlags(args []string, out io.Writer) (o workerOptions, err error)
 	return o, err
 }
 
-// newWorkers watches ctx because each rank loads the TLS files, which adds up.
+// newWorkers makes a worker for each rank. It checks ctx between ranks, because loading the TLS files for thousands of
+// ranks takes a while.
 func (o *workerOptions) newWorkers(ctx context.Context) (map[int32]*control.Worker, error) {
 	workers := make(map[int32]*control.Worker, len(o.ranks))
 	for _, rank := range o.ranks {
@@ -139,16 +142,17 @@ func (o *workerOptions) newWorkers(ctx context.Context) (map[int32]*control.Work
 			return nil, context.Cause(ctx)
 		}
 		config := o.config
-		if config.Rank = rank; o.drill.mindIOWorld > 0 {
+		config.Rank = rank
+		if o.drill.mindIOWorld > 0 {
 			config.Replicas = replicaReport(int(rank), o.drill.mindIOWorld)
 		}
 		worker, err := control.NewWorker(config)
 		if err != nil && len(workers) > 0 {
-			return nil, fmt.Errorf("%w (each rank reads the TLS files anew, so none can be a pipe)", err)
+			return nil, usageError("%s (each rank reads the TLS files anew, so none can be a pipe)", errs.Reason(err))
 		} else if err != nil {
 			return nil, err
 		}
-		if err := o.drill.equip(worker, rank, config.Logger); err != nil {
+		if err := o.drill.installHandlers(worker, rank, config.Logger); err != nil {
 			return nil, err
 		}
 		workers[rank] = worker

@@ -20,39 +20,44 @@ var (
 	errForgotten  = errors.New("the call has run, but its reply was lost with a connection and is no longer kept")
 )
 
-// Caller is what a server knows of one client. One of ours keeps it across connections; any other has one for each.
+// Caller is what a server knows about one client. One of our clients keeps its Caller across connections. Any other
+// client gets a new Caller for each connection.
 //
-// Our client numbers its calls in the order in which it sends them, and after a break sends the unanswered ones again,
-// in order. So a call is new exactly if its id is above every one seen, provided that only one connection counts.
+// Our client numbers its calls in the order in which it sends them. After a connection breaks, it sends the unanswered
+// calls again, in order. A call that is not repeatable runs at most once, because of these invariants:
+//   - Only the newest connection, link, has its requests admitted.
+//   - A call is new exactly if its id is above highestID, which never falls.
+//   - A repeated call is never run. It gets the reply of its entry in recent, or an error if that entry is gone.
 type Caller struct {
 	settings *Settings
 	address  net.Addr // Of its first connection.
 	ours     bool
-	// orphaned is the server's sum of what is owed to callers without a connection.
+	// orphaned is shared by all the server's callers. It is the sum of pendingCost over those without a connection.
 	orphaned *atomic.Int64
-	// turn is held from a request's admission until its handler returns, which keeps the order across connections.
-	turn sync.Mutex
+	// handlerMu is held from a request's admission until its handler returns, which keeps requests in order across
+	// connections. It is taken before mu.
+	handlerMu sync.Mutex
 
 	mu         sync.Mutex
 	link       *link // Nil between connections.
 	connection uint64
 	highestID  int64
-	// inherited is the highest id that went to an earlier server at this address.
-	inherited int64
-	// remembered are the calls that may come again, and must not run again.
-	remembered map[int64]*Request
-	unread     []*Request // Those of them whose replies have been sent on link, in order.
-	keptBytes  int        // Of their replies.
-	owed       int        // Requests without an answer.
-	owedBytes  int
-	admitted   bool // A request has been.
-	onLeave    func()
+	// previousServerID is the highest id that the client sent to an earlier server at this address.
+	previousServerID int64
+	// recent has the calls that the client may send again, running or answered, by id.
+	recent       map[int64]*Request
+	unread       []*Request // The recent calls whose replies were sent on link and may be unread, in order.
+	keptBytes    int        // The size of the replies in recent.
+	pendingCalls int        // Requests without an answer.
+	pendingBytes int
+	admitted     bool // At least one request has been admitted.
+	onLeave      func()
 }
 
-// Ours is whether the client is one of our own, which keeps a connection while it has a call.
+// Ours reports whether the client is one of our own. Such a client keeps a connection while it has a call.
 func (c *Caller) Ours() bool { return c.ours }
 
-// Connected is whether the caller has a connection now.
+// Connected reports whether the caller has a connection now.
 func (c *Caller) Connected() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -66,7 +71,8 @@ func (c *Caller) OnLeave(left func()) {
 	c.onLeave = left
 }
 
-// greet makes l the connection that counts, unless a newer one has been.
+// greet makes l the caller's current connection, unless a newer connection has already greeted. It forgets the calls
+// that the client no longer waits for.
 func (c *Caller) greet(greeting *pb.Greeting, l *link) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -76,22 +82,23 @@ func (c *Caller) greet(greeting *pb.Greeting, l *link) {
 	if c.link != nil {
 		c.link.close()
 	} else {
-		c.orphaned.Add(-c.debt())
+		c.orphaned.Add(-c.pendingCost())
 	}
 	c.link, c.connection, c.unread = l, greeting.GetConnection(), nil
 	wanted := make(map[int64]bool, len(greeting.Unanswered))
 	for _, id := range greeting.Unanswered {
 		wanted[id] = true
 	}
-	for id, r := range c.remembered {
+	for id, r := range c.recent {
 		if !wanted[id] {
 			c.forget(r)
 		}
 	}
 }
 
-// admit gives a request that is to be answered, or nil if the frame repeats one. crowded says why it must not run.
-func (c *Caller) admit(l *link, f *frame) (r *Request, crowded, err error) {
+// admit returns the request in a frame, which must then be answered. It returns no request if the frame repeats an
+// earlier call. If overload is not nil, the request must be refused for that reason and not run.
+func (c *Caller) admit(l *link, f *frame) (r *Request, overload, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.link != l {
@@ -106,19 +113,19 @@ func (c *Caller) admit(l *link, f *frame) (r *Request, crowded, err error) {
 			f.body.Release()
 			return nil, nil, c.repeat(r)
 		}
-		c.highestID, c.remembered[r.id] = r.id, r
+		c.highestID, c.recent[r.id] = r.id, r
 	}
-	// Our client stays below this, unless it abandons calls that are still owed.
-	if c.owed >= 2*transport.MaxCalls || c.owedBytes+r.size > 2*c.settings.QueueSize {
-		crowded = fmt.Errorf("%d calls of %d bytes from this caller await their replies", c.owed, c.owedBytes)
+	// Our client stays below this, unless it abandons calls that are still unanswered here.
+	if c.pendingCalls >= 2*transport.MaxCalls || c.pendingBytes+r.size > 2*c.settings.QueueSize {
+		overload = fmt.Errorf("%d calls of %d bytes from this caller await their replies", c.pendingCalls, c.pendingBytes)
 	}
-	// Or else callers that come and go could leave any amount.
+	// Without this limit, callers that connect, send and disconnect could leave any amount of work behind.
 	if orphaned := c.orphaned.Load(); !c.admitted && orphaned > int64(2*c.settings.QueueSize) {
-		crowded = fmt.Errorf("calls of %d bytes from callers that have gone await their replies", orphaned)
+		overload = fmt.Errorf("calls of %d bytes from callers that have gone await their replies", orphaned)
 	}
-	c.admitted = c.admitted || crowded == nil
-	c.owed, c.owedBytes = c.owed+1, c.owedBytes+r.size
-	return r, crowded, nil
+	c.admitted = c.admitted || overload == nil
+	c.pendingCalls, c.pendingBytes = c.pendingCalls+1, c.pendingBytes+r.size
+	return r, overload, nil
 }
 
 // checkRoom refuses a large reply for a caller that asks faster than it reads.
@@ -134,15 +141,17 @@ func (c *Caller) checkRoom(size int) error {
 	return nil
 }
 
-func (c *Caller) debt() int64 { return int64(c.owedBytes + c.owed*callOverhead) }
+// pendingCost is what the unanswered requests count for in orphaned. The caller holds c.mu.
+func (c *Caller) pendingCost() int64 { return int64(c.pendingBytes + c.pendingCalls*callOverhead) }
 
-// repeat has the first copy of a call answered on the connection of the second.
+// repeat handles a call that has arrived a second time: the reply to the first copy goes to the connection of the
+// second. The caller holds c.mu.
 func (c *Caller) repeat(second *Request) error {
-	first := c.remembered[second.id]
+	first := c.recent[second.id]
 	switch {
 	case first == nil:
 		code, cause := transport.ErrInternal, errForgotten
-		if second.id <= c.inherited {
+		if second.id <= c.previousServerID {
 			code, cause = transport.ErrBroken, errRestarted
 		}
 		second.reply.response.ErrorCode, second.reply.response.ErrorText = new(int32(code)), new(cause.Error())
@@ -150,7 +159,8 @@ func (c *Caller) repeat(second *Request) error {
 	case first.link == second.link:
 		return fmt.Errorf("%w: call %d came twice on one connection", errProtocol, second.id)
 	default:
-		if first.link = second.link; first.answered {
+		first.link = second.link
+		if first.answered {
 			first.sendReply()
 			c.unread = append(c.unread, first)
 		}
@@ -158,13 +168,15 @@ func (c *Caller) repeat(second *Request) error {
 	return nil
 }
 
+// answer sends a request's first answer and ignores later ones. It keeps the reply in case the call is repeated, and
+// drops the oldest replies when too many bytes are kept.
 func (c *Caller) answer(r *Request, code transport.Code, text string, compression transport.Compression, body *Body) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if r.answered {
 		return
 	}
-	r.answered, c.owed, c.owedBytes = true, c.owed-1, c.owedBytes-r.size
+	r.answered, c.pendingCalls, c.pendingBytes = true, c.pendingCalls-1, c.pendingBytes-r.size
 	if c.link == nil {
 		c.orphaned.Add(-int64(r.size + callOverhead))
 	}
@@ -173,7 +185,7 @@ func (c *Caller) answer(r *Request, code transport.Code, text string, compressio
 		r.reply.response.ErrorText = &text
 	}
 	r.sendReply()
-	if c.remembered[r.id] != r {
+	if c.recent[r.id] != r {
 		body.Release()
 		return
 	}
@@ -195,12 +207,12 @@ func (c *Caller) forgetOldest() {
 	c.unread[0], c.unread = nil, c.unread[1:]
 }
 
-// forget is false if it had been.
+// forget removes a call from recent. It returns false if the call was not there.
 func (c *Caller) forget(r *Request) bool {
-	if c.remembered[r.id] != r {
+	if c.recent[r.id] != r {
 		return false
 	}
-	delete(c.remembered, r.id)
+	delete(c.recent, r.id)
 	if r.answered {
 		c.keptBytes -= r.reply.body.size() + callOverhead
 		r.reply.body.Release()
@@ -208,13 +220,13 @@ func (c *Caller) forget(r *Request) bool {
 	return true
 }
 
-// leave is false if l was no longer the connection that counts.
+// leave records that connection l has ended. It returns false if l was no longer the current connection.
 func (c *Caller) leave(l *link) bool {
 	c.mu.Lock()
 	current, left := c.link == l, c.onLeave
 	if current {
 		c.link, c.unread = nil, nil
-		c.orphaned.Add(c.debt())
+		c.orphaned.Add(c.pendingCost())
 	}
 	c.mu.Unlock()
 	if current && left != nil {
@@ -223,11 +235,12 @@ func (c *Caller) leave(l *link) bool {
 	return current
 }
 
-// forgetReplies keeps only what stops a call from running again.
+// forgetReplies frees the replies that are kept for a caller that has not come back. highestID still stops those calls
+// from running again.
 func (c *Caller) forgetReplies() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, r := range c.remembered {
+	for _, r := range c.recent {
 		if r.answered && c.link == nil {
 			c.forget(r)
 		}

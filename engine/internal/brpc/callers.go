@@ -11,22 +11,26 @@ import (
 )
 
 const (
-	// replyKeeping is how long replies wait for a caller to come back. It gives up sooner, unless it is stopped.
-	replyKeeping = 4 * hostPatience
-	maxAbsent    = 2 * transport.MaxPeers
+	// replyRetention is how long replies are kept for a caller that has no connection. A client gives up sooner than
+	// that, unless its process is suspended.
+	replyRetention = 4 * hostTimeout
+	maxAbsent      = 2 * transport.MaxPeers
 )
 
-// callers finds our own clients again when they come back on a new connection.
+// callers finds the Caller of one of our own clients again when that client comes back on a new connection.
+//
+// byIdentity and byCaller hold the same entries. The entries without a connection are also in absent, which is bounded
+// by maxAbsent. mu is taken before a Caller's mu.
 type callers struct {
 	orphaned atomic.Int64
 
-	mu     sync.Mutex
-	known  map[uint64]*acquaintance
-	places map[*Caller]*acquaintance
-	absent list.List // Of *acquaintance, longest first.
+	mu         sync.Mutex
+	byIdentity map[uint64]*callerEntry
+	byCaller   map[*Caller]*callerEntry
+	absent     list.List // Of *callerEntry, the longest absent first.
 }
 
-type acquaintance struct {
+type callerEntry struct {
 	*Caller
 	identity uint64
 	// Both are nil while it has a connection.
@@ -34,7 +38,8 @@ type acquaintance struct {
 	timer   *time.Timer
 }
 
-// join gives the caller of a connection, whose first request has this greeting or none.
+// join returns the Caller for a new connection. greeting is from the connection's first request, and is nil if the
+// client is not ours.
 func (all *callers) join(greeting *pb.Greeting, l *link, settings *Settings) *Caller {
 	fresh := &Caller{settings: settings, address: l.tcp.RemoteAddr(), ours: greeting != nil, orphaned: &all.orphaned}
 	if !fresh.ours {
@@ -43,48 +48,49 @@ func (all *callers) join(greeting *pb.Greeting, l *link, settings *Settings) *Ca
 	}
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if all.known == nil {
-		all.known, all.places = map[uint64]*acquaintance{}, map[*Caller]*acquaintance{}
+	if all.byIdentity == nil {
+		all.byIdentity, all.byCaller = map[uint64]*callerEntry{}, map[*Caller]*callerEntry{}
 	}
-	a := all.known[greeting.GetCaller()]
+	a := all.byIdentity[greeting.GetCaller()]
 	if a == nil {
-		fresh.remembered, fresh.highestID, fresh.inherited = map[int64]*Request{}, greeting.GetLastSent(), greeting.GetLastSent()
-		a = &acquaintance{Caller: fresh, identity: greeting.GetCaller()}
-		all.known[a.identity], all.places[fresh] = a, a
+		fresh.recent, fresh.highestID, fresh.previousServerID = map[int64]*Request{}, greeting.GetLastSent(), greeting.GetLastSent()
+		a = &callerEntry{Caller: fresh, identity: greeting.GetCaller()}
+		all.byIdentity[a.identity], all.byCaller[fresh] = a, a
 	}
 	a.greet(greeting, l)
-	all.review(a)
+	all.updateAbsence(a)
 	return a.Caller
 }
 
-// leave takes the caller that join gave for l, or nil.
+// leave records that connection l has ended. c is what join returned for l, or nil if no request came.
 func (all *callers) leave(c *Caller, l *link) {
 	if c == nil || !c.leave(l) {
 		return
 	}
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if a := all.places[c]; a != nil {
-		all.review(a)
+	if a := all.byCaller[c]; a != nil {
+		all.updateAbsence(a)
 	}
 }
 
-// review lists a caller as absent, or no longer.
-func (all *callers) review(a *acquaintance) {
+// updateAbsence puts an entry on the absent list or takes it off, according to whether it has a connection. The caller
+// holds all.mu.
+func (all *callers) updateAbsence(a *callerEntry) {
 	all.unlist(a)
 	if a.Connected() {
 		return
 	}
-	a.absence, a.timer = all.absent.PushBack(a), time.AfterFunc(replyKeeping, a.forgetReplies)
+	a.absence, a.timer = all.absent.PushBack(a), time.AfterFunc(replyRetention, a.forgetReplies)
 	if all.absent.Len() > maxAbsent {
-		oldest := all.absent.Front().Value.(*acquaintance)
+		oldest := all.absent.Front().Value.(*callerEntry)
 		all.unlist(oldest)
-		delete(all.known, oldest.identity)
-		delete(all.places, oldest.Caller)
+		delete(all.byIdentity, oldest.identity)
+		delete(all.byCaller, oldest.Caller)
 	}
 }
 
-func (all *callers) unlist(a *acquaintance) {
+func (all *callers) unlist(a *callerEntry) {
 	if a.absence != nil {
 		all.absent.Remove(a.absence)
 		a.timer.Stop()
@@ -95,8 +101,8 @@ func (all *callers) unlist(a *acquaintance) {
 func (all *callers) close() {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	for _, a := range all.known {
+	for _, a := range all.byIdentity {
 		all.unlist(a)
 	}
-	all.known, all.places = nil, nil
+	all.byIdentity, all.byCaller = nil, nil
 }

@@ -2,15 +2,15 @@ package endpoint
 
 import (
 	"crypto/tls"
-	"fmt"
 
 	"go.uber.org/zap"
 
-	"rankcall/engine/action"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/mtls"
 )
 
-// Security is what a user's TLS and Insecure settings come to. The zero value is traffic in clear, on loopback.
+// Security is the result of a user's TLS and Insecure settings. The zero value allows only traffic in clear, on
+// loopback.
 type Security struct {
 	// MayExpose allows addresses other than loopback.
 	MayExpose bool
@@ -24,14 +24,14 @@ func NewSecurity(config *mtls.Config, insecure bool, log *zap.Logger) (Security,
 	}
 	source, err := mtls.Load(*config, log)
 	if err != nil {
-		return Security{}, fmt.Errorf("%w: %w", action.ErrArgument, err)
+		return Security{}, errs.Argument("%w", err)
 	}
 	return Security{MayExpose: true, source: source}, nil
 }
 
 func (s Security) HasTLS() bool { return s.source != nil }
 
-// Client is nil without TLS.
+// Client returns the TLS settings for dialling, or nil without TLS.
 func (s Security) Client() *tls.Config {
 	if s.source == nil {
 		return nil
@@ -39,7 +39,7 @@ func (s Security) Client() *tls.Config {
 	return s.source.Client()
 }
 
-// Server is nil without TLS.
+// Server returns the TLS settings for accepting, or nil without TLS.
 func (s Security) Server() *tls.Config {
 	if s.source == nil {
 		return nil

@@ -10,22 +10,22 @@ import (
 	"rankcall/engine/transport"
 )
 
-// askPatience is how much longer than its timeout a barrier may take, to learn who is missing.
-const askPatience = time.Second
+// queryTimeout is how much longer than its timeout a barrier may take, to learn who is missing.
+const queryTimeout = time.Second
 
-var errNoWord = errors.New("it has not said who is missing")
+var errMissingUnknown = errors.New("it has not said who is missing")
 
-// follower is the part of every rank but 0.
+// follower is the barrier's state at every rank but 0.
 type follower struct {
 	// Both are false until rank 0 has answered.
 	leaderIsOurs, leaderIsPaddle bool
 }
 
-// arrive is called with the lock.
+// arrive tells rank 0 that this rank has arrived. The caller holds b.mu.
 func (b *barrier) arrive() {
 	round := b.round
-	arrival := &pb.Arrival{Round: &round, Life: &b.life, Purpose: new(b.purpose), Ranks: new(uint32(len(b.mesh.Table)))}
-	b.tell(0, arrival, func(reply *pb.BusReply, err error) {
+	arrival := &pb.Arrival{Round: &round, Life: &b.incarnation, Purpose: new(b.purpose), Ranks: new(uint32(len(b.mesh.Table)))}
+	b.sendControl(0, arrival, func(reply *pb.BusReply, err error) {
 		switch state := reply.GetBarrier(); {
 		case b.round != round || b.broken != nil:
 		case err != nil:
@@ -33,34 +33,35 @@ func (b *barrier) arrive() {
 		case state == nil:
 			b.leaderIsPaddle = true
 		case state.Fault != nil:
-			b.breakFor(toldFault{brpc.PeerText(state.GetFault()), state.GetOutOfStep()}, state.Ranks...)
+			b.markBroken(remoteFault{brpc.PeerText(state.GetFault()), state.GetOutOfStep()}, state.Ranks...)
 		default:
 			b.round, b.stage, b.leaderIsOurs = round+1, released, true
 		}
 	})
 }
 
-// toldFault is why rank 0 says that the barrier is broken.
-type toldFault struct {
+// remoteFault is the reason that rank 0 gave for breaking the barrier.
+type remoteFault struct {
 	error
 	outOfStep bool
 }
 
-func (f toldFault) Unwrap() error {
+func (f remoteFault) Unwrap() error {
 	if f.outOfStep {
 		return transport.ErrOutOfStep
 	}
 	return transport.ErrBroken
 }
 
-// takeBareRelease is called with the lock. One that nothing waits for is a duplicate.
-func (b *barrier) takeBareRelease() {
+// countUnnumberedRelease handles a release by a rank 0 that is Paddle's. If this rank is not waiting, the release is a
+// duplicate and is ignored. The caller holds b.mu.
+func (b *barrier) countUnnumberedRelease() {
 	if b.stage == entered && !b.leaderIsOurs {
 		b.round, b.stage = b.round+1, released
 	}
 }
 
-// askWhoIsMissing gives nothing if rank 0 cannot say.
+// askWhoIsMissing asks rank 0 which ranks have not arrived. It returns nil if rank 0 cannot say.
 func (b *barrier) askWhoIsMissing() []int32 {
 	b.mu.Lock()
 	leaderIsPaddle := b.leaderIsPaddle
@@ -69,7 +70,7 @@ func (b *barrier) askWhoIsMissing() []int32 {
 	if err != nil || leaderIsPaddle || !client.Connected() {
 		return nil
 	}
-	body, err := client.Do(context.Background(), &brpc.Call{Method: missingMethod, Repeatable: true, Urgent: true, Timeout: askPatience})
+	body, err := client.Do(context.Background(), &brpc.Call{Method: missingMethod, Repeatable: true, Urgent: true, Timeout: queryTimeout})
 	reply, _ := ReadReply(client.Peer, body, err)
 	return reply.GetBarrier().GetRanks()
 }

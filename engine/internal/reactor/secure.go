@@ -50,7 +50,7 @@ func (l *secureLayer) handshake() {
 	defer s.Unlock()
 	l.handshaking = false
 	if err != nil {
-		l.conn.breakOff(fmt.Errorf("TLS handshake: %w", err))
+		l.conn.fail(fmt.Errorf("TLS handshake: %w", err))
 	} else if l.conn.open() {
 		l.conn.peer.Secured()
 		l.decrypt()
@@ -63,14 +63,14 @@ func (l *secureLayer) received(data []byte) {
 		l.unread = data
 		l.decrypt()
 	case len(l.unread) > maxUnprocessed:
-		l.conn.breakOff(errHandshakeFlood)
+		l.conn.fail(errHandshakeFlood)
 	default:
 		l.unread = append(l.unread, data...)
 		l.arrived.Signal()
 	}
 }
 
-// decrypt hands over all that is unread. crypto/tls keeps the start of a record whose end has not come.
+// decrypt decrypts the unread bytes and passes them to the Peer. crypto/tls keeps any incomplete record.
 func (l *secureLayer) decrypt() {
 	c := l.conn
 	for c.open() {
@@ -81,13 +81,13 @@ func (l *secureLayer) decrypt() {
 		if err == os.ErrDeadlineExceeded {
 			break
 		} else if err != nil {
-			c.breakOff(err)
+			c.fail(err)
 		}
 	}
 	l.unread = nil
 	if c.open() && !c.blocked && len(c.wire) > 0 { // TLS has answered something by itself.
 		if err := c.flush(); err != nil {
-			c.breakOff(err)
+			c.fail(err)
 		}
 	}
 }
@@ -96,7 +96,7 @@ func (l *secureLayer) Read(p []byte) (int, error) {
 	if !l.handshaking {
 		return l.take(p)
 	}
-	// Waiting for the peer is not computing, so the place is given up meanwhile.
+	// Waiting for the peer uses no CPU, so the handshake gives up its slot meanwhile.
 	s := l.conn.server
 	<-s.handshakes
 	defer func() { s.handshakes <- struct{}{} }()

@@ -44,11 +44,14 @@ type Peer interface {
 }
 
 const (
-	chunkSize     = 64 << 10
-	acceptsInTurn = 256
+	chunkSize         = 64 << 10
+	maxAcceptsPerTurn = 256
 )
 
-// Server is a listener and its connections. Hold its lock to use any of them. Only the owner announces changes.
+// Server is a listener and its connections. Hold its lock to use the server or any connection. The server never
+// announces on its monitor; only the Owner does.
+//
+// conns holds exactly the open connections.
 type Server struct {
 	monitor.Monitor
 	owner    Owner
@@ -64,7 +67,8 @@ type Server struct {
 	acceptAgain time.Time
 
 	tls *tls.Config
-	// handshakes has a place for each handshake that may compute, so that a crowd cannot starve the loop.
+	// handshakes is a semaphore that bounds the TLS handshakes that compute at once, so that they cannot starve the
+	// loop.
 	handshakes chan struct{}
 
 	inbound, plain, outbound, sealed []byte // Scratch for one connection at a time.
@@ -162,7 +166,7 @@ func (s *Server) turn(events []unix.EpollEvent, n int) []unix.EpollEvent {
 }
 
 func (s *Server) accept() {
-	for range acceptsInTurn {
+	for range maxAcceptsPerTurn {
 		fd, address, err := unix.Accept4(s.listenFD, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
 		switch err {
 		case nil:
@@ -171,7 +175,7 @@ func (s *Server) accept() {
 			s.conns[c.fd] = c
 			c.peer = s.owner.Accepted(c)
 			if err := c.watch(unix.EPOLL_CTL_ADD); err != nil {
-				c.breakOff(err)
+				c.fail(err)
 			}
 		case unix.EAGAIN:
 			return

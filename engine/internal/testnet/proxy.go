@@ -28,7 +28,7 @@ type Proxy struct {
 	listener net.Listener
 	running  sync.WaitGroup
 	conns    []net.Conn
-	accepted chan struct{} // No more will be.
+	accepted chan struct{} // Closed when the proxy has stopped accepting.
 }
 
 func NewProxy(t require.TestingT, target string, cuts ...Cut) *Proxy {
@@ -59,7 +59,8 @@ func (p *Proxy) accept(target string, cuts []Cut) {
 		}
 		carry := func(to, from net.Conn, bytes int64) {
 			_, _ = io.CopyN(struct{ io.Writer }{to}, from, bytes) // Not by splice, which keeps pipes in a pool.
-			if _ = client.Close(); !cut.Unnoticed {
+			_ = client.Close()
+			if !cut.Unnoticed {
 				_ = server.Close()
 			}
 		}

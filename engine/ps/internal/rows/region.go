@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// region is zeroed memory outside Go's heap. There the collector would let as much garbage gather again, growing would
-// copy, and a lack of memory would end the process.
+// region is zeroed memory outside Go's heap. In the heap, the collector would keep as much garbage again, growing would
+// copy the rows, and running out of memory would end the process.
 type region []byte
 
 // reserve makes the region at least this long. Pages take memory only once they are written.
@@ -26,7 +26,8 @@ func (r *region) reserve(size int) (err error) {
 	if err != nil {
 		return fmt.Errorf("taking %d bytes for rows: %w", size, err)
 	}
-	if *r = grown; size >= hugeFrom {
+	*r = grown
+	if size >= hugeFrom {
 		_ = unix.Madvise(grown, unix.MADV_HUGEPAGE) // Rows are read at random.
 	}
 	return nil

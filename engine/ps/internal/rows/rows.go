@@ -11,13 +11,13 @@ import (
 )
 
 const (
-	partBits  = 4
-	partCount = 1 << partBits
-	warmBatch = 32
+	partBits      = 4
+	partCount     = 1 << partBits
+	prefetchBatch = 32
 )
 
-// Map has rows of two widths. It is safe for concurrent use, and must be freed. A row that it shows is valid only
-// during that visit.
+// Map maps keys to rows, each of which has one of two widths, short or long. It is safe for concurrent use. Its memory
+// is freed only by Clear. A row that is passed to a callback is valid only during that call, because rows move.
 type Map struct {
 	short int
 	parts [partCount]part
@@ -50,7 +50,7 @@ type lookup struct {
 
 var scratch = sync.Pool{New: func() any { return new([]lookup) }}
 
-// byPart gives each part its keys, in their order.
+// byPart visits each part that has some of the keys, with those keys in their original order.
 func (m *Map) byPart(keys []uint64, visit func(*part, []lookup) error) error {
 	var ends [partCount]int
 	for _, key := range keys {
@@ -81,7 +81,7 @@ func (m *Map) byPart(keys []uint64, visit func(*part, []lookup) error) error {
 	return nil
 }
 
-// Read shows the row of each key, or nil, with the key's position.
+// Read calls visit with each key's position and its row, which is nil if the key has none.
 func (m *Map) Read(keys []uint64, visit func(position int, row []float32)) {
 	_ = m.byPart(keys, func(p *part, lookups []lookup) error {
 		p.mu.RLock()
@@ -92,8 +92,8 @@ func (m *Map) Read(keys []uint64, visit func(position int, row []float32)) {
 			}
 			return nil
 		}
-		for batch := range slices.Chunk(lookups, warmBatch) {
-			runtime.KeepAlive(p.warm(batch))
+		for batch := range slices.Chunk(lookups, prefetchBatch) {
+			runtime.KeepAlive(p.prefetch(batch))
 			for _, l := range batch {
 				_, row := p.find(keys[l.position], l.hash)
 				visit(l.position, row)
@@ -103,7 +103,7 @@ func (m *Map) Read(keys []uint64, visit func(position int, row []float32)) {
 	})
 }
 
-// Cursor is at one key.
+// Cursor lets a callback of Write change or create the row of one key.
 type Cursor struct {
 	// Row is nil if the key has none.
 	Row []float32
@@ -114,7 +114,8 @@ type Cursor struct {
 	key, hash uint64
 }
 
-// Resize gives the key a row of the short or the long width, which begins as its old one did and goes on with zeros.
+// Resize gives the key a row of the short or the long width. The row starts with the old row's values, and the rest is
+// zeros.
 func (c *Cursor) Resize(width int) []float32 {
 	if len(c.Row) == width {
 		return c.Row
@@ -123,25 +124,27 @@ func (c *Cursor) Resize(width int) []float32 {
 	if width == c.short {
 		which = 0
 	}
-	if c.Row = c.part.add(c.slot, c.key, c.hash, which); old != nil {
+	c.Row = c.part.add(c.slot, c.key, c.hash, which)
+	if old != nil {
 		copy(c.Row, old)
-		c.part.vacate(entry)
+		c.part.removeRow(entry)
 	}
 	return c.Row
 }
 
-// Write visits each key, and a repeated one in turn. It fails, part of the way, only if memory runs out.
+// Write calls visit for each key, and again for each repeat of a key. It fails only if memory runs out, and some keys
+// may have been visited by then.
 func (m *Map) Write(keys []uint64, visit func(position int, at *Cursor)) error {
 	cursor := &Cursor{short: m.short}
 	return m.byPart(keys, func(p *part, lookups []lookup) error {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		cursor.part = p
-		for batch := range slices.Chunk(lookups, warmBatch) {
+		for batch := range slices.Chunk(lookups, prefetchBatch) {
 			if err := p.reserve(len(batch)); err != nil {
 				return err
 			}
-			runtime.KeepAlive(p.warm(batch))
+			runtime.KeepAlive(p.prefetch(batch))
 			for _, l := range batch {
 				cursor.key, cursor.hash = keys[l.position], l.hash
 				cursor.slot, cursor.Row = p.find(cursor.key, l.hash)
@@ -152,7 +155,7 @@ func (m *Map) Write(keys []uint64, visit func(position int, at *Cursor)) error {
 	})
 }
 
-// Keys has no order. Its loop must not use the map.
+// Keys yields the keys in no particular order. The loop's body must not use the map.
 func (m *Map) Keys() iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
 		for i := range m.parts {
@@ -184,7 +187,7 @@ func (m *Map) eachLocked(change func(index int, p *part)) {
 	}
 }
 
-// Retain drops the rows that keep, which may change them, says no to.
+// Retain drops the rows for which keep returns false. keep may change the rows.
 func (m *Map) Retain(keep func(row []float32) bool) {
 	m.eachLocked(func(_ int, p *part) { p.retain(keep) })
 }
@@ -195,13 +198,14 @@ func (m *Map) Len() (all, long int) {
 	return all, long
 }
 
-// Absorb takes over the rows of a map of the same widths that nothing else uses, and leaves that empty.
-func (m *Map) Absorb(from *Map) (err error) {
+// Merge moves the rows of from into m, replacing rows with the same keys, and leaves from empty. The maps must have the
+// same widths, and nothing else may be using from.
+func (m *Map) Merge(from *Map) (err error) {
 	defer from.Clear()
 	m.eachLocked(func(i int, p *part) {
 		other := &from.parts[i]
 		if err == nil {
-			err = other.adopt(p)
+			err = other.copyMissing(p)
 		}
 		if err == nil {
 			p.indexMemory, other.indexMemory = other.indexMemory, p.indexMemory
@@ -213,8 +217,8 @@ func (m *Map) Absorb(from *Map) (err error) {
 	return err
 }
 
-// adopt copies the rows of the keys that it lacks.
-func (p *part) adopt(from *part) error {
+// copyMissing copies the rows of from whose keys p lacks.
+func (p *part) copyMissing(from *part) error {
 	for which := range from.slabs {
 		for n := range from.slabs[which].count {
 			if err := p.reserve(1); err != nil {

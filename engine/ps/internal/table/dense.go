@@ -20,7 +20,8 @@ type denseSpec struct {
 func (s *Spec) readDense(accessor *pb.PsAccessor, common *pb.PsCommon) error {
 	d := &s.dense
 	*d = denseSpec{ruleName: common.GetName(), rule: DenseRules[common.GetName()], sync: common.GetSync(), names: common.GetParams()}
-	switch s.Size = int(accessor.GetFeaDim()); {
+	s.Size = int(accessor.GetFeaDim())
+	switch {
 	case accessor == nil || accessor.FeaDim == nil || s.Size == 0:
 		return fmt.Errorf("a dense table needs its length in fea_dim")
 	case accessor.EmbedxDim != nil && accessor.GetEmbedxDim() != 1:
@@ -48,7 +49,8 @@ func (s *Spec) readDense(accessor *pb.PsAccessor, common *pb.PsCommon) error {
 // Synchronous is whether a barrier must apply the table's pushes.
 func (s *Spec) Synchronous() bool { return s.dense.sync }
 
-// Dense is Paddle's MemoryDenseTable.
+// Dense is one server's share of Paddle's MemoryDenseTable: the elements from begin to end. Every array in variables
+// has that many elements.
 type Dense struct {
 	*denseSpec
 	spec       *Spec
@@ -58,20 +60,21 @@ type Dense struct {
 	mu        sync.RWMutex
 	variables map[string][]float32 // A scalar has one element.
 	// The sum of the gradients since the last barrier, if the table is synchronous.
-	gathered []float32
-	pushes   int
+	gradientSum []float32
+	pushes      int
 }
 
 func newDense(spec *Spec, share Share) *Dense {
 	t := &Dense{denseSpec: &spec.dense, spec: spec, share: share, variables: map[string][]float32{}}
 	t.begin, t.end = spec.Span(share)
 	for _, name := range t.names {
-		if t.variables[name] = make([]float32, 1); t.isArray(name) {
+		t.variables[name] = make([]float32, 1)
+		if t.isArray(name) {
 			t.variables[name] = make([]float32, t.end-t.begin)
 		}
 	}
 	if t.sync {
-		t.gathered = make([]float32, t.end-t.begin)
+		t.gradientSum = make([]float32, t.end-t.begin)
 	}
 	t.Clear()
 	return t
@@ -89,7 +92,7 @@ func (t *Dense) Clear() {
 }
 
 func (t *Dense) forgetPushes() {
-	clear(t.gathered)
+	clear(t.gradientSum)
 	t.pushes = 0
 }
 
@@ -106,15 +109,15 @@ func (t *Dense) CheckStride(count int) error {
 	return nil
 }
 
-// Pull pads with zeros.
+// Pull copies the parameters into out, and pads out with zeros.
 func (t *Dense) Pull(out []float32) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	clear(out[copy(out, t.variables[Param]):])
 }
 
-// own drops the padding, which Paddle's client fills with anything.
-func (t *Dense) own(values []float32) ([]float32, error) {
+// trimPadding checks pushed values, and drops their padding, in which Paddle's client leaves arbitrary bytes.
+func (t *Dense) trimPadding(values []float32) ([]float32, error) {
 	if err := t.CheckStride(len(values)); err != nil {
 		return nil, err
 	}
@@ -124,7 +127,7 @@ func (t *Dense) own(values []float32) ([]float32, error) {
 
 // Set overwrites the parameters.
 func (t *Dense) Set(values []float32) error {
-	values, err := t.own(values)
+	values, err := t.trimPadding(values)
 	if err == nil {
 		t.mu.Lock()
 		defer t.mu.Unlock()
@@ -135,14 +138,14 @@ func (t *Dense) Set(values []float32) error {
 
 // Push applies a gradient, or keeps it for Pour.
 func (t *Dense) Push(gradient []float32) error {
-	gradient, err := t.own(gradient)
+	gradient, err := t.trimPadding(gradient)
 	if err != nil {
 		return err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.sync {
-		add(t.gathered, gradient)
+		add(t.gradientSum, gradient)
 		t.pushes++
 	} else {
 		t.apply(gradient)
@@ -150,25 +153,25 @@ func (t *Dense) Push(gradient []float32) error {
 	return nil
 }
 
-// Pour applies the mean of the gradients that have been kept.
+// Pour applies the mean of the gradients that were pushed since the last barrier. The name is Paddle's.
 func (t *Dense) Pour() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.pushes == 0 {
 		return
 	}
-	for i := range t.gathered {
-		t.gathered[i] /= float32(t.pushes)
+	for i := range t.gradientSum {
+		t.gradientSum[i] /= float32(t.pushes)
 	}
-	t.apply(t.gathered)
+	t.apply(t.gradientSum)
 	t.forgetPushes()
 }
 
 func (t *Dense) apply(gradient []float32) {
-	const stretch = 1 << 18
+	const chunkSize = 1 << 18
 	update := t.rule.begin(func(name string) *float32 { return &t.variables[name][0] })
-	_ = inParallel((len(gradient)+stretch-1)/stretch, func(i int) error {
-		from, to := i*stretch, min((i+1)*stretch, len(gradient))
+	_ = inParallel((len(gradient)+chunkSize-1)/chunkSize, func(i int) error {
+		from, to := i*chunkSize, min((i+1)*chunkSize, len(gradient))
 		var arrays [][]float32
 		for _, name := range t.rule.Arrays {
 			arrays = append(arrays, t.variables[name][from:to])

@@ -11,8 +11,8 @@ import (
 	"rankcall/engine/ps/internal/saves"
 )
 
-// columns names those of a file with this many lines; "" is one of zeros. Paddle saves the variables that are as long as
-// the parameters, so a file of one line has the scalars too.
+// columns names the columns of a file with this many lines, where "" is a column of zeros. Paddle saves every variable
+// that is as long as the parameters, so a file of one line has the scalars too.
 func (t *Dense) columns(lines int) (names []string) {
 	if t.ruleName == "summary" {
 		return []string{Param}
@@ -35,8 +35,8 @@ func (t *Dense) Save(w *saves.Writer, _ Mode) (func(), error) {
 	for _, name := range t.columns(t.end - t.begin) {
 		columns = append(columns, slices.Clone(t.variables[name]))
 	}
-	for _, name := range t.rule.advanced {
-		w.Note(name, strconv.FormatFloat(float64(t.variables[name][0]), 'g', -1, 32))
+	for _, name := range t.rule.updatedScalars {
+		w.SetState(name, strconv.FormatFloat(float64(t.variables[name][0]), 'g', -1, 32))
 	}
 	t.mu.RUnlock()
 	return nil, w.File(saves.NoShard, t.spec.compress, func(out *bufio.Writer) {
@@ -64,10 +64,10 @@ func (t *Dense) Load(saved *saves.Saved) (Loaded, error) {
 	if err != nil {
 		return Loaded{}, err
 	}
-	for _, name := range t.rule.advanced {
-		if note, found := saved.Note(name); found {
-			if loaded[name], err = parseFloats(nil, []byte(note)); err != nil || len(loaded[name]) != 1 {
-				return Loaded{}, saved.Errorf("its %s is %.40q", name, note)
+	for _, name := range t.rule.updatedScalars {
+		if text, found := saved.State(name); found {
+			if loaded[name], err = parseFloats(nil, []byte(text)); err != nil || len(loaded[name]) != 1 {
+				return Loaded{}, saved.Errorf("its %s is %.40q", name, text)
 			}
 		}
 	}
@@ -80,7 +80,7 @@ func (t *Dense) Load(saved *saves.Saved) (Loaded, error) {
 	}}, nil
 }
 
-// read takes the save to be from this many servers.
+// read reads this server's share, assuming that this many servers made the save.
 func (t *Dense) read(saved *saves.Saved, servers int) (map[string][]float32, error) {
 	arrays := map[string][]float32{}
 	for _, name := range t.rule.Arrays {

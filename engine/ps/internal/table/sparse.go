@@ -65,7 +65,8 @@ func (s *Spec) readSparse(accessor *pb.PsAccessor) (err error) {
 	}
 	r.shortWidth = weight + r.embed.size()
 	r.longWidth = r.shortWidth + r.embedx.size()
-	if s.PushWidth, s.PullWidth = pushedGradient+1+width, 1+width; r.ctr {
+	s.PushWidth, s.PullWidth = pushedGradient+1+width, 1+width
+	if r.ctr {
 		s.PullWidth += 2
 	}
 	return nil
@@ -79,14 +80,15 @@ func (s *sparseSpec) score(show, click float32) float32 {
 	return (show-click)*s.nonClick + click*s.perClick
 }
 
-// keyed is what sparse and geo tables share.
+// keyed is what sparse and geo tables share. It holds only keys that router assigns to this server.
 type keyed struct {
 	spec   *Spec
 	share  Share
 	router Router
 	rows   *rows.Map
-	// gate lets pushes run side by side, and keeps them out while the whole table is saved or changed.
-	gate sync.RWMutex
+	// tableMu is held shared by pushes, and exclusively while the whole table is saved or changed. Pulls do not take
+	// it. It is taken before the locks inside rows.
+	tableMu sync.RWMutex
 }
 
 func newKeyed(spec *Spec, share Share, short, long int) keyed {
@@ -99,8 +101,8 @@ func (t *keyed) Stat() (all, extended int64) {
 }
 
 func (t *keyed) Clear() {
-	t.gate.Lock()
-	defer t.gate.Unlock()
+	t.tableMu.Lock()
+	defer t.tableMu.Unlock()
 	t.rows.Clear()
 }
 
@@ -114,8 +116,8 @@ func (t *keyed) write(keys []uint64, pushed []float32, visit func(at *rows.Curso
 	if err := t.router.checkOwn(keys, t.share); err != nil {
 		return err
 	}
-	t.gate.RLock()
-	defer t.gate.RUnlock()
+	t.tableMu.RLock()
+	defer t.tableMu.RUnlock()
 	width := t.spec.PushWidth
 	return t.rows.Write(keys, func(i int, at *rows.Cursor) { visit(at, pushed[i*width:(i+1)*width]) })
 }
@@ -126,7 +128,7 @@ type Sparse struct {
 	*sparseSpec
 }
 
-// Pull fills out with a row for each key. What a key lacks is zeros.
+// Pull fills out with a row for each key. A missing row, or a missing embedx, reads as zeros.
 func (t *Sparse) Pull(keys []uint64, out []float32) error {
 	if err := t.router.checkOwn(keys, t.share); err != nil {
 		return err
@@ -141,7 +143,8 @@ func (t *Sparse) Pull(keys []uint64, out []float32) error {
 		if t.ctr {
 			pulled[0], pulled[1], pulled = row[show], row[click], pulled[2:]
 		}
-		if pulled[0] = row[weight]; len(row) == t.longWidth {
+		pulled[0] = row[weight]
+		if len(row) == t.longWidth {
 			copy(pulled[1:], row[t.shortWidth:])
 		} else {
 			clear(pulled[1:])
@@ -177,8 +180,8 @@ func (t *Sparse) update(at *rows.Cursor, pushed []float32) {
 
 // Shrink lets show and click decay, and drops the rows that are rare or old.
 func (t *Sparse) Shrink() {
-	t.gate.Lock()
-	defer t.gate.Unlock()
+	t.tableMu.Lock()
+	defer t.tableMu.Unlock()
 	decay, leastScore, mostDays := t.GetShowClickDecayRate(), t.GetDeleteThreshold(), t.GetDeleteAfterUnseenDays()
 	t.rows.Retain(func(row []float32) bool {
 		row[show] *= decay

@@ -15,7 +15,7 @@ import (
 const (
 	MaxShards = 99999 // What the names of the files have digits for.
 	MaxWidth  = 1 << 14
-	// AllTables is in place of an id.
+	// AllTables stands for every table, in place of an id.
 	AllTables = math.MaxUint32
 )
 
@@ -56,7 +56,7 @@ type Spec struct {
 	sparse   sparseSpec
 }
 
-// Check names the setting that is at fault.
+// Check turns a table's configuration into a Spec. Its error names the setting that is wrong.
 func Check(config *pb.PsTable) (*Spec, error) {
 	if config.GetTableId() >= AllTables {
 		return nil, fmt.Errorf("table_id %d is past the limit of %d", config.GetTableId(), AllTables-1)
@@ -91,13 +91,15 @@ func (s *Spec) read(config *pb.PsTable) error {
 	case DenseKind:
 		return s.readDense(accessor, config.GetCommon())
 	case SparseKind:
-		if s.shards = config.GetShardNum(); s.shards < 1 || s.shards > MaxShards {
+		s.shards = config.GetShardNum()
+		if s.shards < 1 || s.shards > MaxShards {
 			return fmt.Errorf("shard_num is from 1 to %d, not %d", MaxShards, s.shards)
 		}
 		return s.readSparse(accessor)
 	case GeoKind:
 		s.PullWidth = int(accessor.GetEmbedxDim())
-		if s.PushWidth = s.PullWidth; s.PullWidth < 1 || s.PullWidth > MaxWidth {
+		s.PushWidth = s.PullWidth
+		if s.PullWidth < 1 || s.PullWidth > MaxWidth {
 			return fmt.Errorf("embedx_dim is from 1 to %d, not %d", MaxWidth, s.PullWidth)
 		}
 	case BarrierKind, StepKind:
@@ -118,16 +120,17 @@ type Share struct{ Server, Servers int }
 // Stride is Paddle's dense_dim_per_shard: how many floats of a dense table travel to and from every server.
 func (s *Spec) Stride(servers int) int { return s.Size/servers + 1 }
 
-// Span is the elements of a dense table that a server has, which may be none.
+// Span returns the range of a dense table's elements that a server holds. The range may be empty.
 func (s *Spec) Span(share Share) (begin, end int) {
 	stride := s.Stride(share.Servers)
 	return min(share.Server*stride, s.Size), min((share.Server+1)*stride, s.Size)
 }
 
-// Router finds the server of a key: that of its shard, where each has a run of shards.
+// Router finds the server of a key. The key modulo shards is its shard, and each server has perServer consecutive
+// shards.
 type Router struct {
-	shards  uint64
-	perHost uint32
+	shards    uint64
+	perServer uint32
 }
 
 func (s *Spec) Router(servers int) Router {
@@ -138,10 +141,10 @@ func (s *Spec) Router(servers int) Router {
 }
 
 func (r Router) Server(key uint64) int {
-	if r.shards <= uint64(r.perHost) {
+	if r.shards <= uint64(r.perServer) {
 		return 0
 	}
-	return int(uint32(key%r.shards) / r.perHost)
+	return int(uint32(key%r.shards) / r.perServer)
 }
 
 func (r Router) checkOwn(keys []uint64, share Share) error {

@@ -24,20 +24,21 @@ type Table interface {
 	Stat() (rows, extended int64)
 	// Clear leaves the table as it was at the start.
 	Clear()
-	// Save writes a snapshot. What it returns, unless nil, is to be called if the save comes to count.
+	// Save writes a snapshot. If saved is not nil, the caller must call it once the save has been committed.
 	Save(*saves.Writer, Mode) (saved func(), err error)
 	// Load changes nothing until the result is applied.
 	Load(*saves.Saved) (Loaded, error)
 	Close()
 }
 
-// Loaded is the content of a save. Drop must be called in the end, applied or not.
+// Loaded is the content of a save that has been read. The caller must call Drop in the end, whether or not it called
+// Apply.
 type Loaded struct {
 	Apply func() error
 	Drop  func()
 }
 
-// New is nil for a barrier.
+// New returns a server's share of a table, or nil for a barrier table, which has no content.
 func New(spec *Spec, share Share) Table {
 	switch spec.Kind {
 	case DenseKind:
@@ -56,7 +57,7 @@ func New(spec *Spec, share Share) Table {
 // Step is the sum of the steps that trainers have pushed.
 type Step struct{ atomic.Int64 }
 
-const stepsNote = "steps"
+const stepsKey = "steps"
 
 // Stat has the sum in place of rows.
 func (t *Step) Stat() (steps, _ int64) { return t.Int64.Load(), 0 }
@@ -79,7 +80,7 @@ func (t *Step) Clear() { t.Store(0) }
 func (t *Step) Close() {}
 
 func (t *Step) Save(w *saves.Writer, _ Mode) (func(), error) {
-	w.Note(stepsNote, strconv.FormatInt(t.Int64.Load(), 10))
+	w.SetState(stepsKey, strconv.FormatInt(t.Int64.Load(), 10))
 	return nil, nil
 }
 
@@ -88,8 +89,8 @@ func (t *Step) Load(saved *saves.Saved) (Loaded, error) {
 	if saved.Omitted {
 		return Loaded{}, saved.Errorf("the save lacks this table")
 	}
-	note, found := saved.Note(stepsNote)
-	steps, err := strconv.ParseInt(note, 10, 64)
+	text, found := saved.State(stepsKey)
+	steps, err := strconv.ParseInt(text, 10, 64)
 	if found && err != nil {
 		return Loaded{}, fmt.Errorf("the saved steps: %w", err)
 	}

@@ -14,13 +14,14 @@ import (
 	"rankcall/engine/internal/monitor"
 )
 
-// This file is the part of a receiver that gives out its places. DGL's senders say nothing when they connect, so
-// every connection gets a place. One that closes before it has sent a byte gives it back.
+// A receiver has one slot for each sender, and this file assigns them. DGL's senders send nothing when they connect, so
+// every connection gets a slot. A connection confirms its slot with its first byte. If it closes before that, as a port
+// probe does, the slot is released.
 
-// probeTime is how long a silent connection must have lasted before a wait counts on it.
-const probeTime = 100 * time.Millisecond
+// minSilentAge is how long a connection that has sent nothing must stay open before Wait counts it as a sender.
+const minSilentAge = 100 * time.Millisecond
 
-// Listen binds "tcp://HOST:PORT" for this many senders, unless an earlier call with the same arguments has.
+// Listen binds "tcp://HOST:PORT" for this many senders. A second call with the same arguments does nothing.
 func (r *Receiver) Listen(address string, senders int) error {
 	hostPort, err := parseAddress(address)
 	if err != nil {
@@ -47,7 +48,7 @@ func (r *Receiver) Listen(address string, senders int) error {
 		_ = listener.Close()
 		return ErrClosed
 	}
-	r.listener, r.asked, r.inboxes = listener, hostPort, make([]inbox, senders)
+	r.listener, r.requestedAddress, r.inboxes = listener, hostPort, make([]inbox, senders)
 	for id := range r.inboxes {
 		r.inboxes[id] = inbox{id: id, memory: r.config.Memory, room: sync.Cond{L: &r.mu}}
 		r.free = append(r.free, id)
@@ -64,10 +65,10 @@ func (r *Receiver) boundTo(hostPort string, senders int) (bool, error) {
 		return false, ErrClosed
 	case r.listener == nil:
 		return false, nil
-	case len(r.inboxes) == senders && (hostPort == r.asked || hostPort == r.listener.Addr().String()):
+	case len(r.inboxes) == senders && (hostPort == r.requestedAddress || hostPort == r.listener.Addr().String()):
 		return true, nil
 	default:
-		return false, errs.State("the receiver is at %s for %d senders", r.asked, len(r.inboxes))
+		return false, errs.State("the receiver is at %s for %d senders", r.requestedAddress, len(r.inboxes))
 	}
 }
 
@@ -90,7 +91,7 @@ func (r *Receiver) Wait(ctx context.Context, address string, senders int) error 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	complete := r.mu.Await(ctx, func() bool {
-		return r.ending || r.settled == senders || len(r.free) == 0 && time.Since(r.lastAccept) >= probeTime
+		return r.ending || r.confirmed == senders || len(r.free) == 0 && time.Since(r.lastAccept) >= minSilentAge
 	})
 	switch {
 	case !complete:
@@ -101,11 +102,12 @@ func (r *Receiver) Wait(ctx context.Context, address string, senders int) error 
 	return nil
 }
 
-// accept leaves connections with the kernel while no place is free, in case one is given back.
+// accept gives each new connection the lowest free slot. While no slot is free it leaves connections in the kernel's
+// backlog, because a slot may yet be released.
 func (r *Receiver) accept() {
 	defer r.listener.Close()
-	probesGone := time.AfterFunc(probeTime, r.mu.Announce)
-	defer probesGone.Stop()
+	silenceTimer := time.AfterFunc(minSilentAge, r.mu.Announce)
+	defer silenceTimer.Stop()
 	for {
 		r.mu.Until(r.accepting, func() bool { return len(r.free) > 0 })
 		conn := r.listener.Next(r.accepting, zap.NewNop())
@@ -119,26 +121,30 @@ func (r *Receiver) accept() {
 			}
 			in := &r.inboxes[r.free[0]]
 			in.conn, r.free, r.lastAccept = conn, r.free[1:], time.Now()
-			r.running.Go((&intake{Receiver: r, in: in, conn: conn}).run)
+			r.running.Go((&connReader{Receiver: r, in: in, conn: conn}).run)
 		})
-		probesGone.Reset(probeTime)
+		silenceTimer.Reset(minSilentAge)
 	}
 }
 
-// stopAccepting is called with the lock.
+// stopAccepting closes the listener. The caller holds r.mu.
 func (r *Receiver) stopAccepting() {
-	if r.endAccepting(); r.listener != nil {
+	r.endAccepting()
+	if r.listener != nil {
 		_ = r.listener.Close()
 	}
 }
 
-func (r *Receiver) settle() {
-	if r.settled++; r.settled == len(r.inboxes) {
+// confirmSlot counts a connection that has sent its first byte. The caller holds r.mu.
+func (r *Receiver) confirmSlot() {
+	r.confirmed++
+	if r.confirmed == len(r.inboxes) {
 		r.stopAccepting()
 	}
 }
 
-func (r *Receiver) vacate(in *inbox) {
+// releaseSlot frees the slot of a connection that closed without a byte. The caller holds r.mu.
+func (r *Receiver) releaseSlot(in *inbox) {
 	at, _ := slices.BinarySearch(r.free, in.id)
 	in.conn, r.free = nil, slices.Insert(r.free, at, in.id)
 }
