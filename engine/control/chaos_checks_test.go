@@ -7,25 +7,26 @@ import (
 	"strconv"
 
 	"rankcall/engine/action"
+	"rankcall/engine/control/internal/liveness"
 	"rankcall/engine/control/mindio"
 )
 
 // started checks that a handler may start, and records that it has.
 func (c *chaos) started(w *chaosWorker, request Request) *chaosRun {
-	d, rank := c.deedOf(request), w.agent.rank
-	r := &chaosRun{number: len(c.runs), deed: d, worker: w, controller: w.agent.controller}
-	c.log("%s starts deed %d as run %d", w.name, d.number, r.number)
-	c.check(d.runBy(w) == nil, "%s ran deed %d twice", w.name, d.number)
-	c.check(d.targets(rank), "%s ran deed %d, which was for others", w.name, d.number)
+	d, rank := c.actionOf(request), w.core.rank
+	r := &chaosRun{number: len(c.runs), action: d, worker: w, controller: w.core.controller}
+	c.log("%s starts action %d as run %d", w.name, d.number, r.number)
+	c.check(d.runBy(w) == nil, "%s ran action %d twice", w.name, d.number)
+	c.check(d.targets(rank), "%s ran action %d, which was for others", w.name, d.number)
 	commander := c.terms[r.controller]
-	c.check(commander.Epoch > 0 && !commander.before(w.obeyed), "%s obeyed the term %v after %v", w.name, commander, w.obeyed)
+	c.check(commander.Epoch > 0 && !commander.Before(w.obeyed), "%s obeyed the term %v after %v", w.name, commander, w.obeyed)
 	w.obeyed = commander
 	c.runs, d.runs[rank] = append(c.runs, r), append(d.runs[rank], r)
 	return r
 }
 
-func (d *chaosDeed) runBy(w *chaosWorker) *chaosRun {
-	for _, r := range d.runs[w.agent.rank] {
+func (d *chaosAction) runBy(w *chaosWorker) *chaosRun {
+	for _, r := range d.runs[w.core.rank] {
 		if r.worker == w {
 			return r
 		}
@@ -33,10 +34,10 @@ func (d *chaosDeed) runBy(w *chaosWorker) *chaosRun {
 	return nil
 }
 
-func (d *chaosDeed) targets(rank int32) bool { return d.isTarget == nil || d.isTarget[rank] }
+func (d *chaosAction) targets(rank int32) bool { return d.isTarget == nil || d.isTarget[rank] }
 
 func (k *chaosController) checkInTime(call *chaosCall) {
-	k.check(k.now-call.began-call.stopped <= chaosTimeout+3*tick, "%s has run deed %d past its limit", k.name, call.deed.number)
+	k.check(k.now-call.began-call.stopped <= chaosTimeout+3*liveness.Tick, "%s has run action %d past its limit", k.name, call.action.number)
 }
 
 func (k *chaosController) checkReport(call *chaosCall, report *action.Report, err error) {
@@ -54,13 +55,13 @@ func (k *chaosController) checkReport(call *chaosCall, report *action.Report, er
 		}
 	}
 	for rank := range int32(len(k.ranks)) {
-		if call.deed.targets(rank) {
+		if call.action.targets(rank) {
 			listed++
 		}
 	}
 	k.check(len(report.Ranks) == listed, "a report has %d of %d ranks", len(report.Ranks), listed)
-	if err == nil && call.deed.call.ID != "" && k.chance(0.1) {
-		k.checkReuseIsRefused(call.deed)
+	if err == nil && call.action.call.ID != "" && k.chance(0.1) {
+		k.checkReuseIsRefused(call.action)
 	}
 	if err == nil && call.final && k.aloneInCommand() {
 		k.checkRecent()
@@ -68,13 +69,13 @@ func (k *chaosController) checkReport(call *chaosCall, report *action.Report, er
 	}
 }
 
-// checkReply holds a rank's line to the run that it quotes.
+// checkReply compares a rank's line with the run that it quotes.
 func (k *chaosController) checkReply(call *chaosCall, line *action.RankReport) {
 	number, err := strconv.Atoi(cmp.Or(string(line.Data), line.ErrorText))
 	k.check(err == nil, "rank %d is %v with %q and %q", line.Rank, line.State, line.Data, line.ErrorText)
 	r := k.runs[number]
-	k.check(r.deed == call.deed && r.worker.agent.rank == line.Rank && r.ended && r.fails == (line.State == action.StateFailed),
-		"rank %d is %v in deed %d, by run %d of deed %d", line.Rank, line.State, call.deed.number, number, r.deed.number)
+	k.check(r.action == call.action && r.worker.core.rank == line.Rank && r.ended && r.fails == (line.State == action.StateFailed),
+		"rank %d is %v in action %d, by run %d of action %d", line.Rank, line.State, call.action.number, number, r.action.number)
 	if line.Recalled {
 		k.tally["recalled replies"]++
 	}
@@ -83,8 +84,8 @@ func (k *chaosController) checkReply(call *chaosCall, line *action.RankReport) {
 	if line.Restarted {
 		k.tally["restarted ranks"]++
 	}
-	k.check(!line.Restarted || !r.worker.founder || k.misordered, "%s is marked as restarted", r.worker.name)
-	for _, earlier := range call.deed.runs[line.Rank] {
+	k.check(!line.Restarted || !r.worker.original || k.misordered, "%s is marked as restarted", r.worker.name)
+	for _, earlier := range call.action.runs[line.Rank] {
 		if earlier.number < number && k.knowsOf(call, earlier, r.worker) {
 			k.check(line.Restarted, "%s repeated run %d, and is not marked as restarted", r.worker.name, earlier.number)
 		}
@@ -92,14 +93,14 @@ func (k *chaosController) checkReply(call *chaosCall, line *action.RankReport) {
 }
 
 // knowsOf is true if this controller started a run, or has a witness of it who was there when the call began.
-func (k *chaosController) knowsOf(call *chaosCall, run *chaosRun, heir *chaosWorker) bool {
+func (k *chaosController) knowsOf(call *chaosCall, run *chaosRun, replacement *chaosWorker) bool {
 	if run.controller == k.name {
 		return true
 	}
-	if heir.bornUnder != run.controller && k.terms[heir.bornUnder].Epoch <= k.terms[run.controller].Epoch {
+	if replacement.firstJoinedUnder != run.controller && k.terms[replacement.firstJoinedUnder].Epoch <= k.terms[run.controller].Epoch {
 		return false // It was restarted on the older side of a partition, or under a wrong clock.
 	}
-	for rank, runs := range call.deed.runs {
+	for rank, runs := range call.action.runs {
 		for _, r := range runs {
 			if r.controller == run.controller && r.number < call.runsBefore && call.connected[rank] == r.worker {
 				return true
@@ -112,35 +113,36 @@ func (k *chaosController) knowsOf(call *chaosCall, run *chaosRun, heir *chaosWor
 // blameless is true of a rank that was connected when the call began, and has had no excuse since.
 func (k *chaosController) blameless(call *chaosCall, rank int32) bool {
 	w := call.connected[rank]
-	if w == nil || max(k.ranks[rank].excusedUntil, k.excusedUntil) > call.began || k.hub.term != k.newestTerm {
+	if w == nil || max(k.ranks[rank].excusedUntil, k.excusedUntil) > call.began || k.core.election.Term() != k.newestTerm {
 		return false
 	}
-	r := call.deed.runBy(w)
+	r := call.action.runBy(w)
 	return r == nil || !r.overdue
 }
 
-func (k *chaosController) checkReuseIsRefused(d *chaosDeed) {
+func (k *chaosController) checkReuseIsRefused(d *chaosAction) {
 	other := d.call
-	if other.Groups = slices.Clone(other.Groups); other.Name != "" {
+	other.Groups = slices.Clone(other.Groups)
+	if other.Name != "" {
 		other.Groups[0].Payload = []byte("another")
 	} else {
 		other.Groups[0].MindIO = &mindio.Request{Op: action.OpPause, Step: 1 << 40}
 	}
-	err := k.hub.begin(other, nil)
-	k.check(errors.Is(err, action.ErrArgument), "the id of deed %d was taken with another payload: %v", d.number, err)
+	err := k.core.begin(other, nil)
+	k.check(errors.Is(err, action.ErrArgument), "the id of action %d was taken with another payload: %v", d.number, err)
 	k.tally["refused reuses"]++
 }
 
 func (k *chaosController) aloneInCommand() bool {
 	return !slices.ContainsFunc(k.controllers, func(other *chaosController) bool {
-		return other != k && !other.dead && other.hub.role == RoleCommanding
+		return other != k && !other.dead && other.core.role() == RoleCommanding
 	})
 }
 
-// checkRecent holds what the controller has learnt to what the living workers have done.
+// checkRecent compares what the controller has learnt with what the living workers have done.
 func (k *chaosController) checkRecent() {
 	byID := map[string]Recent{}
-	for _, recent := range k.hub.recent() {
+	for _, recent := range k.core.recent() {
 		byID[recent.ID] = recent
 	}
 	for _, d := range k.window {
@@ -152,7 +154,7 @@ func (k *chaosController) checkRecent() {
 			_, running := slices.BinarySearch(recent.Running, rank)
 			switch {
 			case r == nil:
-				k.check(!ok && !failed && !running, "deed %d is listed for rank %d, which has not run it", d.number, rank)
+				k.check(!ok && !failed && !running, "action %d is listed for rank %d, which has not run it", d.number, rank)
 			case r.overdue: // Word of its end may be on its way.
 				k.check(running || ok && r.ended, "run %d is not listed as running", r.number)
 			default:

@@ -4,14 +4,16 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"rankcall/engine/control/internal/liveness"
 )
 
-// chaosController stands in for the Controller round a hub, and for the program that calls it.
+// chaosController stands in for the Controller round a controllerCore, and for the program that calls it.
 type chaosController struct {
 	process
 	health
 	address int
-	hub     *hub
+	core    *controllerCore
 	role    Role
 	// commandedAt is when it took command.
 	commandedAt time.Duration
@@ -22,18 +24,18 @@ type chaosController struct {
 func (c *chaos) startController(address int) {
 	k := &chaosController{process: c.newProcess("c", address), address: address, role: RoleWaiting}
 	// Some clocks are off by more than the length of a term.
-	startedAt, born := time.Unix(1e9, 0).Add(c.now), c.now
+	startedAt, zero := time.Unix(1e9, 0).Add(c.now), c.now
 	if c.chance(0.2) {
 		startedAt = startedAt.Add(c.between(-time.Minute, time.Minute))
 	}
-	k.hub = newHub(c.config, k.name, startedAt, func() time.Duration { return c.now - born })
+	k.core = newControllerCore(c.config, k.name, startedAt, func() time.Duration { return c.now - zero })
 	c.controllers[address] = k
 	c.log("%s starts", k.name)
-	k.timer(tick, k.tick)
-	k.timer(tick, k.work)
+	k.timer(liveness.Tick, k.tick)
+	k.timer(liveness.Tick, k.work)
 }
 
-// restart is a supervisor's.
+// restart kills the controller and starts another at its address, as a supervisor would.
 func (k *chaosController) restart(withHost bool) {
 	k.kill(withHost)
 	k.after(k.between(0, 3*time.Second), func() { k.startController(k.address) })
@@ -44,24 +46,25 @@ func (k *chaosController) tick() {
 	if k.running != nil {
 		k.checkInTime(k.running)
 	}
-	k.timer(tick, k.tick)
+	k.timer(liveness.Tick, k.tick)
 }
 
 func (k *chaosController) catchUp() {
 	k.catchingUp = false
-	k.hub.caughtUp()
+	k.core.caughtUp()
 	k.noteRole()
 }
 
 func (k *chaosController) noteRole() {
-	if k.role == k.hub.role {
+	if k.role == k.core.role() {
 		return
 	}
-	k.log("%s is %s, term %v", k.name, k.hub.role, k.hub.term)
-	k.misordered = k.misordered || k.hub.role == RoleCommanding && k.hub.term.before(k.newestTerm)
-	k.terms[k.name] = k.hub.term
-	if k.role, k.commandedAt = k.hub.role, k.now; k.newestTerm.before(k.hub.term) {
-		k.newestTerm = k.hub.term
+	k.log("%s is %s, term %v", k.name, k.core.role(), k.core.election.Term())
+	k.misordered = k.misordered || k.core.role() == RoleCommanding && k.core.election.Term().Before(k.newestTerm)
+	k.terms[k.name] = k.core.election.Term()
+	k.role, k.commandedAt = k.core.role(), k.now
+	if k.newestTerm.Before(k.core.election.Term()) {
+		k.newestTerm = k.core.election.Term()
 	}
 	if k.role == RoleSuperseded {
 		k.tally["superseded controllers"]++
@@ -69,7 +72,7 @@ func (k *chaosController) noteRole() {
 	}
 }
 
-// woken is what follows each event: the hub catches up once others of the same instant are in.
+// woken follows each event. The controller catches up once the other events of the same instant are in.
 func (k *chaosController) woken() {
 	if !k.catchingUp {
 		k.catchingUp = true
@@ -79,7 +82,7 @@ func (k *chaosController) woken() {
 
 // work calls the script's next action if it is this controller's turn. Now and then it does so out of turn.
 func (k *chaosController) work() {
-	whole, waited := k.hub.present == len(k.ranks), k.now > k.commandedAt+time.Second
+	whole, waited := k.core.detector.Present() == len(k.ranks), k.now > k.commandedAt+time.Second
 	switch {
 	case k.actionsLeft <= 0 && k.role == RoleCommanding && whole:
 		k.call(k.lastCall())
@@ -98,12 +101,12 @@ func (k *chaosController) accept(s *chaosSocket) {
 	}
 	k.own(s)
 	l := &chaosLink{socket: s, controller: k}
-	l.peer = k.hub.accepted(l)
+	l.peer = k.core.accepted(l)
 	s.received = func(data []byte) { l.peer.Received(data); k.woken() }
 	s.broken = func(cause error) { l.peer.Broken(cause); k.woken() }
 }
 
-// chaosLink is the hub's view of a socket. Now and then the kernel's buffer is full.
+// chaosLink is the controller's view of a socket. Now and then the kernel's buffer is full.
 type chaosLink struct {
 	socket     *chaosSocket
 	controller *chaosController
@@ -124,7 +127,8 @@ func (l *chaosLink) Send(head, body []byte) (queued bool, err error) {
 }
 
 func (l *chaosLink) drained() {
-	if l.queued--; l.queued == 0 && !l.socket.closed {
+	l.queued--
+	if l.queued == 0 && !l.socket.closed {
 		l.peer.Flushed()
 		l.controller.woken()
 	}

@@ -2,7 +2,7 @@ package control
 
 import "time"
 
-// health says whether faults excuse a rank that is blamed. A mild one on its own is no excuse.
+// health says whether faults excuse a rank that is blamed. A single mild fault is no excuse.
 type health struct {
 	lastMild     time.Duration
 	excusedUntil time.Duration
@@ -11,35 +11,35 @@ type health struct {
 const (
 	mildFault   = 300 * time.Millisecond
 	severeFault = 4 * time.Second
-	// aftermath is how long after a fault a verdict may still be owed to it.
-	aftermath = 2 * chaosHeartbeatTimeout
+	// faultAftereffect is how long after a fault it may still cause a rank to be blamed.
+	faultAftereffect = 2 * chaosHeartbeatTimeout
 )
 
-func (c *chaos) harm(h *health, lasts time.Duration) {
-	h.excusedUntil = max(h.excusedUntil, c.now+lasts+aftermath)
+func (c *chaos) excuse(h *health, lasts time.Duration) {
+	h.excusedUntil = max(h.excusedUntil, c.now+lasts+faultAftereffect)
 }
 
 // disturb returns the length of a fault that is mild or severe, by chance.
 func (c *chaos) disturb(h *health) time.Duration {
 	if c.chance(0.6) {
-		c.nudge(h)
+		c.noteMildFault(h)
 		return c.between(0, mildFault)
 	}
 	lasts := c.between(mildFault, severeFault)
-	c.harm(h, lasts)
+	c.excuse(h, lasts)
 	return lasts
 }
 
-func (c *chaos) nudge(h *health) {
+func (c *chaos) noteMildFault(h *health) {
 	if c.now < h.lastMild+chaosTimeout+mildFault {
-		c.harm(h, mildFault)
+		c.excuse(h, mildFault)
 	}
 	h.lastMild = c.now
 }
 
 func (c *chaos) resetLink(r *chaosRank, _ *chaosController) {
 	if w := r.worker; w.socket != nil && !w.dead {
-		c.nudge(&r.health)
+		c.noteMildFault(&r.health)
 		w.socket.reset()
 	}
 }
@@ -66,9 +66,9 @@ func (c *chaos) stallController(_ *chaosRank, k *chaosController) {
 
 func (c *chaos) crashWorker(r *chaosRank, _ *chaosController) {
 	if w, down := r.worker, c.between(0, time.Second); !w.dead {
-		c.harm(&r.health, down)
+		c.excuse(&r.health, down)
 		w.kill(c.chance(0.3))
-		c.after(down, func() { c.startWorker(w.agent.rank) })
+		c.after(down, func() { c.startWorker(w.core.rank) })
 	}
 }
 
@@ -89,27 +89,27 @@ func (c *chaos) partition(_ *chaosRank, k *chaosController) {
 			}
 		}
 		if far || bothWays {
-			c.harm(&r.health, lasts)
+			c.excuse(&r.health, lasts)
 		}
 	}
 }
 
-// keepStriking makes faults until the script has run out.
-func (c *chaos) keepStriking() {
-	if c.now > c.stormLimit {
+// keepInjecting makes faults until the script has run out.
+func (c *chaos) keepInjecting() {
+	if c.now > c.faultsEndAt {
 		c.actionsLeft = 0
 	}
 	if c.actionsLeft > 0 {
-		c.strike()
-		c.after(c.between(0, 2*c.faultGap), c.keepStriking)
+		c.injectFault()
+		c.after(c.between(0, 2*c.faultGap), c.keepInjecting)
 	}
 }
 
-func (c *chaos) strike() {
+func (c *chaos) injectFault() {
 	c.lastFault = c.now
 	faults := []struct {
 		name   string
-		strike func(*chaosRank, *chaosController)
+		inject func(*chaosRank, *chaosController)
 	}{
 		{"resets", c.resetLink}, {"resets", c.resetLink}, {"delays", c.delay}, {"partitions", c.partition},
 		{"worker stalls", c.stallWorker}, {"controller stalls", c.stallController},
@@ -119,5 +119,5 @@ func (c *chaos) strike() {
 	rank, k := c.rand.IntN(len(c.ranks)), c.controllers[c.rand.IntN(len(c.controllers))]
 	c.log("fault: %s (rank %d, %s)", fault.name, rank, k.name)
 	c.tally[fault.name]++
-	fault.strike(&c.ranks[rank], k)
+	fault.inject(&c.ranks[rank], k)
 }

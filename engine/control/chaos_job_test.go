@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"runtime/debug"
 	"time"
+
+	"rankcall/engine/control/internal/wire"
 )
 
 const (
@@ -18,35 +20,35 @@ type chaosTally map[string]int
 
 // chaos is one simulated job: some addresses with a controller at each, and the ranks.
 type chaos struct {
-	now    time.Duration
-	agenda agenda
-	rand   *rand.Rand
-	tally  chaosTally
-	trace  func(string) // May be nil.
+	now      time.Duration
+	schedule schedule
+	rand     *rand.Rand
+	tally    chaosTally
+	trace    func(string) // May be nil.
 
 	config      ControllerConfig
 	controllers []*chaosController // By address. A dead one stays until it is replaced.
 	ranks       []chaosRank
-	terms       map[string]term // Of all controllers that have taken command.
+	terms       map[string]wire.Term // Of all controllers that have taken command.
 	// misordered is true once a wrong clock has given a controller an older term than one before it.
 	misordered bool
-	newestTerm term
+	newestTerm wire.Term
 	script
 
 	actionsLeft int           // Until the faults stop.
-	stormLimit  time.Duration // They stop then too, in case they keep the job from acting.
+	faultsEndAt time.Duration // They stop then too, in case they keep the job from acting.
 	faultGap    time.Duration
 	lastFault   time.Duration
 	recovered   bool
 }
 
 func newChaos(seed uint64, tally chaosTally, trace func(string)) *chaos {
-	c := &chaos{rand: rand.New(rand.NewPCG(seed, 0)), tally: tally, trace: trace, terms: map[string]term{}, actionsLeft: 200, stormLimit: time.Minute}
+	c := &chaos{rand: rand.New(rand.NewPCG(seed, 0)), tally: tally, trace: trace, terms: map[string]wire.Term{}, actionsLeft: 200, faultsEndAt: time.Minute}
 	config := ControllerConfig{WorldSize: 1 + c.rand.IntN(8), HeartbeatTimeout: chaosHeartbeatTimeout}
 	c.faultGap = c.between(100*time.Millisecond, time.Second)
 	c.controllers = make([]*chaosController, 1+c.rand.IntN(3))
 	if seed&hugeSeed != 0 {
-		config.WorldSize, c.actionsLeft, c.stormLimit, c.faultGap = hugeWorld, 6, 3*time.Second, time.Second/2
+		config.WorldSize, c.actionsLeft, c.faultsEndAt, c.faultGap = hugeWorld, 6, 3*time.Second, time.Second/2
 		c.controllers = make([]*chaosController, 2)
 	} else if c.chance(0.05) {
 		config.WorldSize = 40
@@ -82,9 +84,9 @@ func (c *chaos) run() (err error) {
 		c.ranks[rank].cutUntil = make([]time.Duration, len(c.controllers))
 		c.startWorker(rank)
 	}
-	c.after(c.faultGap, c.keepStriking)
+	c.after(c.faultGap, c.keepInjecting)
 	for !c.recovered {
-		next := heap.Pop(&c.agenda).(appointment)
+		next := heap.Pop(&c.schedule).(scheduled)
 		c.now = next.at
 		next.do()
 		c.check(c.now < c.lastFault+recoveryLimit, "the job has not recovered")
@@ -105,32 +107,32 @@ func (c *chaos) between(low, high time.Duration) time.Duration {
 }
 
 func (c *chaos) after(d time.Duration, do func()) {
-	c.agenda.made++
-	heap.Push(&c.agenda, appointment{c.now + d, c.agenda.made, do})
+	c.schedule.made++
+	heap.Push(&c.schedule, scheduled{c.now + d, c.schedule.made, do})
 }
 
-type appointment struct {
+type scheduled struct {
 	at    time.Duration
 	order uint64
 	do    func()
 }
 
-// agenda is a heap of what is to happen.
-type agenda struct {
-	due  []appointment
+// schedule is a heap of what is to happen.
+type schedule struct {
+	due  []scheduled
 	made uint64
 }
 
-func (a *agenda) Len() int      { return len(a.due) }
-func (a *agenda) Swap(i, j int) { a.due[i], a.due[j] = a.due[j], a.due[i] }
-func (a *agenda) Push(x any)    { a.due = append(a.due, x.(appointment)) }
+func (a *schedule) Len() int        { return len(a.due) }
+func (a *schedule) Swap(i, run int) { a.due[i], a.due[run] = a.due[run], a.due[i] }
+func (a *schedule) Push(x any)      { a.due = append(a.due, x.(scheduled)) }
 
-func (a *agenda) Less(i, j int) bool {
-	x, y := &a.due[i], &a.due[j]
+func (a *schedule) Less(i, run int) bool {
+	x, y := &a.due[i], &a.due[run]
 	return x.at < y.at || x.at == y.at && x.order < y.order
 }
 
-func (a *agenda) Pop() any {
+func (a *schedule) Pop() any {
 	last := a.due[len(a.due)-1]
 	a.due = a.due[:len(a.due)-1]
 	return last

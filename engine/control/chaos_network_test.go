@@ -32,7 +32,7 @@ type packet struct {
 
 // dial returns the worker's end.
 func (c *chaos) dial(w *chaosWorker, address int) *chaosSocket {
-	near := &chaosSocket{chaos: c, rank: w.agent.rank, address: address}
+	near := &chaosSocket{chaos: c, rank: w.core.rank, address: address}
 	near.other = &chaosSocket{chaos: c, rank: near.rank, address: address, other: near}
 	w.own(near)
 	return near
@@ -47,7 +47,8 @@ func (p *process) own(s *chaosSocket) {
 func (s *chaosSocket) send(p packet) {
 	to := s.other
 	p.at = max(s.now, s.ranks[s.rank].delayedUntil) + s.between(20*time.Microsecond, 2*time.Millisecond)
-	if to.inFlight = append(to.inFlight, p); len(to.inFlight) == 1 {
+	to.inFlight = append(to.inFlight, p)
+	if len(to.inFlight) == 1 {
 		s.after(p.at-s.now, to.arrive)
 	}
 }
@@ -71,7 +72,8 @@ func (s *chaosSocket) close() {
 
 // vanish closes the socket and tells nobody.
 func (s *chaosSocket) vanish() {
-	if s.closed = true; s.owner != nil {
+	s.closed = true
+	if s.owner != nil {
 		delete(s.owner.sockets, s)
 	}
 }
@@ -99,7 +101,8 @@ func (s *chaosSocket) arrive() {
 		s.after(due-s.now, s.arrive)
 		return
 	}
-	if s.inFlight = s.inFlight[1:]; len(s.inFlight) > 0 {
+	s.inFlight = s.inFlight[1:]
+	if len(s.inFlight) > 0 {
 		s.after(max(s.inFlight[0].at-s.now, 0), s.arrive)
 	}
 	if s.owner == nil && !s.closed {

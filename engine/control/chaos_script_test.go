@@ -19,15 +19,15 @@ const (
 
 // script is the program that every controller of a job runs.
 type script struct {
-	deeds      []*chaosDeed // By number.
-	window     []*chaosDeed // Those with an id, the newest at the end.
-	unfinished *chaosDeed   // Its last call has not ended well.
+	actions    []*chaosAction // By number.
+	window     []*chaosAction // Those with an id, the newest at the end.
+	unfinished *chaosAction   // Its last call has not ended well.
 	runs       []*chaosRun
 	begun      bool
 }
 
-// chaosDeed is one action, however often it is called. Its payload, or the step of its op, is its number.
-type chaosDeed struct {
+// chaosAction is one action, however often it is called. Its payload, or the step of its op, is its number.
+type chaosAction struct {
 	number   int
 	call     Call
 	runs     map[int32][]*chaosRun // By rank.
@@ -37,36 +37,36 @@ type chaosDeed struct {
 // chaosRun is one start of a handler.
 type chaosRun struct {
 	number                int
-	deed                  *chaosDeed
+	action                *chaosAction
 	worker                *chaosWorker
 	controller            string
 	overdue, fails, ended bool
 }
 
-// chaosCall is one call of a deed.
+// chaosCall is one call of an action.
 type chaosCall struct {
-	deed       *chaosDeed
+	action     *chaosAction
 	began      time.Duration
-	stopped    time.Duration // For which its controller was.
+	stopped    time.Duration // How long its controller was stopped during the call.
 	runsBefore int
-	connected  []*chaosWorker // By rank: those that were, at both ends, when it began.
+	connected  []*chaosWorker // By rank: the workers that both ends had as connected when the call began.
 	final      bool
 }
 
-func (c *chaos) newDeed() *chaosDeed {
-	d := &chaosDeed{number: len(c.deeds), runs: map[int32][]*chaosRun{}}
-	c.deeds = append(c.deeds, d)
+func (c *chaos) newAction() *chaosAction {
+	d := &chaosAction{number: len(c.actions), runs: map[int32][]*chaosRun{}}
+	c.actions = append(c.actions, d)
 	d.call = Named("work", []byte(strconv.Itoa(d.number)))
 	d.call.Timeout = chaosTimeout
 	return d
 }
 
-func (c *chaos) lastCall() *chaosCall { return &chaosCall{deed: c.newDeed(), final: true} }
+func (c *chaos) lastCall() *chaosCall { return &chaosCall{action: c.newAction(), final: true} }
 
 func (c *chaos) nextCall() *chaosCall {
 	c.actionsLeft--
 	if c.chance(0.02) {
-		c.after(c.between(0, 5*time.Millisecond), c.strike)
+		c.after(c.between(0, 5*time.Millisecond), c.injectFault)
 	}
 	d := c.unfinished
 	switch {
@@ -74,18 +74,19 @@ func (c *chaos) nextCall() *chaosCall {
 	case len(c.window) > 0 && c.chance(0.1):
 		d = c.window[c.rand.IntN(len(c.window))]
 	default:
-		d = c.newDeed()
-		if c.vary(d); d.call.ID != "" {
+		d = c.newAction()
+		c.vary(d)
+		if d.call.ID != "" {
 			c.window = append(c.window[max(len(c.window)+1-repeatWindow, 0):], d)
 		}
 	}
 	if d.call.ID != "" {
 		c.unfinished = d
 	}
-	return &chaosCall{deed: d}
+	return &chaosCall{action: d}
 }
 
-func (c *chaos) vary(d *chaosDeed) {
+func (c *chaos) vary(d *chaosAction) {
 	call := &d.call
 	if c.chance(0.7) {
 		call.ID = "id" + strconv.Itoa(d.number)
@@ -110,37 +111,37 @@ func (c *chaos) vary(d *chaosDeed) {
 	}
 }
 
-func (c *chaos) deedOf(request Request) *chaosDeed {
+func (c *chaos) actionOf(request Request) *chaosAction {
 	if request.MindIO != nil {
-		return c.deeds[request.MindIO.Step-1]
+		return c.actions[request.MindIO.Step-1]
 	}
 	number, err := strconv.Atoi(string(request.Payload))
 	c.check(err == nil, "a handler ran with the payload %q", request.Payload)
-	return c.deeds[number]
+	return c.actions[number]
 }
 
 func (k *chaosController) call(call *chaosCall) {
 	if k.chance(0.3) { // It gets the sn of the last action, as if 65,535 had come between.
 		k.tally["repeated sns"]++
-		k.hub.serial += math.MaxUint16
+		k.core.serial += math.MaxUint16
 	}
 	call.began, call.runsBefore, call.connected = k.now, len(k.runs), make([]*chaosWorker, len(k.ranks))
 	for rank := range k.ranks {
-		w, m := k.ranks[rank].worker, &k.hub.members[rank]
-		if !w.dead && w.agent.controller == k.name && m.peer != nil && m.who.Incarnation == w.name {
+		w, m := k.ranks[rank].worker, &k.core.members[rank]
+		if !w.dead && w.core.controller == k.name && m.peer != nil && m.intro.Incarnation == w.name {
 			call.connected[rank] = w
-			w.founder = w.founder || !k.begun && len(k.terms) == 1 && w.agent.commanded
+			w.original = w.original || !k.begun && len(k.terms) == 1 && w.core.follower.Commanded
 		}
 	}
 	k.begun = true
-	k.log("%s calls deed %d, id %q", k.name, call.deed.number, call.deed.call.ID)
+	k.log("%s calls action %d, id %q", k.name, call.action.number, call.action.call.ID)
 	k.running = call
 	waiting := true // The caller plans the next call if this one ends at once.
-	err := k.hub.begin(call.deed.call, func(report *action.Report, err error) {
+	err := k.core.begin(call.action.call, func(report *action.Report, err error) {
 		k.log("%s reports %v: %v", k.name, report.Result, report)
 		k.running = nil
 		k.checkReport(call, report, err)
-		if err == nil && k.unfinished == call.deed {
+		if err == nil && k.unfinished == call.action {
 			k.unfinished = nil
 		}
 		if !waiting {
@@ -149,7 +150,7 @@ func (k *chaosController) call(call *chaosCall) {
 	})
 	waiting = false
 	if err != nil {
-		k.check(errors.Is(err, ErrSuperseded) && k.hub.role == RoleSuperseded, "%s refused a call: %v", k.name, err)
+		k.check(errors.Is(err, ErrSuperseded) && k.core.role() == RoleSuperseded, "%s refused a call: %v", k.name, err)
 		k.running = nil
 		return
 	}

@@ -1,7 +1,7 @@
 package control
 
-// The chaos files run the production hub, agent, route and engine on fake time and a fake network, under faults
-// that are drawn from a seed. docs/failover.md says what they check.
+// The chaos files run the production cores of the controller and the worker, with the engine, on fake time and a
+// fake network, under faults that are drawn from a seed. docs/failover.md says what they check.
 
 import (
 	"cmp"

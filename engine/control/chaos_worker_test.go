@@ -9,6 +9,9 @@ import (
 
 	"go.uber.org/zap"
 
+	"rankcall/engine/control/internal/failover"
+	"rankcall/engine/control/internal/once"
+	"rankcall/engine/control/internal/wire"
 	"rankcall/engine/internal/acclink"
 )
 
@@ -20,26 +23,26 @@ type chaosRank struct {
 	cutUntil     []time.Duration // From each address.
 }
 
-// chaosWorker stands in for the Worker round an agent and a route.
+// chaosWorker stands in for the Worker round a workerCore and a route.
 type chaosWorker struct {
 	process
-	agent    agent
-	route    route
+	core     workerCore
+	route    failover.Route
 	socket   *chaosSocket // Nil between tries.
 	dialedAt time.Duration
-	visiting bool
+	probing  bool
 
 	// obeyed is the newest term that has started a handler here.
-	obeyed    term
-	bornUnder string // The controller that gave it its moment of birth.
-	// founder is true if it was with the job's first controller before the first action.
-	founder bool
+	obeyed           wire.Term
+	firstJoinedUnder string // The controller that told it when it first joined.
+	// original is true if it was with the job's first controller before the first action.
+	original bool
 }
 
 func (c *chaos) startWorker(rank int32) {
-	w := &chaosWorker{process: c.newProcess("w", int(rank)), route: newRoute(len(c.controllers), 0)}
-	w.agent = agent{rank: rank, log: zap.NewNop(), self: introduction{
-		Version: extensionVersion, Incarnation: w.name, Standbys: len(c.controllers) > 1,
+	w := &chaosWorker{process: c.newProcess("w", int(rank)), route: failover.NewRoute(len(c.controllers), 0)}
+	w.core = workerCore{rank: rank, log: zap.NewNop(), self: wire.Introduction{
+		Version: wire.Version, Incarnation: w.name, Standbys: len(c.controllers) > 1,
 	}}
 	c.ranks[rank].worker = w
 	w.timer(c.between(0, 100*time.Millisecond), w.connect)
@@ -53,10 +56,11 @@ func (w *chaosWorker) hello(address int, answered func(), deliver func(acclink.F
 	s.broken = broken
 	s.received = func(data []byte) {
 		if s == w.socket {
-			w.agent.heard()
+			w.core.follower.Heard()
 		}
 		if n := min(missing, len(data)); n > 0 {
-			if missing, data = missing-n, data[n:]; missing == 0 {
+			missing, data = missing-n, data[n:]
+			if missing == 0 {
 				answered()
 			}
 		}
@@ -64,7 +68,7 @@ func (w *chaosWorker) hello(address int, answered func(), deliver func(acclink.F
 			broken(err)
 		}
 	}
-	s.write(acclink.AppendHello(nil, w.agent.rank), nil)
+	s.write(acclink.AppendHello(nil, w.core.rank), nil)
 	return s
 }
 
@@ -77,97 +81,98 @@ func (w *chaosWorker) connect() {
 			}
 		})
 	}
-	s = w.hello(w.route.at, func() {
-		w.agent.connect()
+	s = w.hello(w.route.Current(), func() {
+		w.core.connect()
 		w.flush()
 		w.timer(chaosHeartbeatTimeout/5, func() { w.beat(s) })
-		unless(&w.agent.joined, admissionPatience)
+		unless(&w.core.joined, registerTimeout)
 	}, w.receive, w.hangUp)
 	w.socket, w.dialedAt = s, w.now
-	unless(&w.agent.connected, w.route.patience())
+	unless(&w.core.connected, w.route.DialTimeout())
 }
 
 func (w *chaosWorker) hangUp(cause error) {
-	if w.agent.joined {
-		w.log("%s leaves %s: %v", w.name, w.agent.controller, cause)
+	if w.core.joined {
+		w.log("%s leaves %s: %v", w.name, w.core.controller, cause)
 	}
-	pause, again := w.route.after(w.agent.joined, w.now-w.dialedAt, cause)
+	pause, again := w.route.Next(w.core.joined, w.now-w.dialedAt, cause)
 	w.check(again, "%s gave up: %v", w.name, cause)
 	w.socket.close()
 	w.socket = nil
-	w.agent.disconnect()
+	w.core.disconnect()
 	w.timer(pause, w.connect)
 }
 
 func (w *chaosWorker) flush() {
-	for _, f := range w.agent.outbox {
+	for _, f := range w.core.outbox {
 		w.socket.write(frameStart(f), nil)
 	}
-	w.agent.outbox = nil
+	w.core.outbox = nil
 }
 
 func (w *chaosWorker) beat(s *chaosSocket) {
 	if w.socket != s {
 		return
 	}
-	w.agent.heartbeat()
+	w.core.heartbeat()
 	w.flush()
-	visit, err := w.agent.keepWatch(w.agent.interval)
+	probe, err := w.core.tickFollower(w.core.interval)
 	if err != nil {
 		w.hangUp(err)
 		return
 	}
-	if visit && !w.visiting {
-		w.visit(s, 0)
+	if probe && !w.probing {
+		w.probe(s, 0)
 	}
-	w.timer(w.agent.interval, func() { w.beat(s) })
+	w.timer(w.core.interval, func() { w.beat(s) })
 }
 
-// visit calls at each other address in turn, from this one on, for as long as home lasts.
-func (w *chaosWorker) visit(home *chaosSocket, address int) {
+// probe tries each other address in turn, starting at this address, for as long as the connection home lasts.
+func (w *chaosWorker) probe(home *chaosSocket, address int) {
 	if address == home.address {
 		address++
 	}
-	if w.visiting = w.socket == home && address < len(w.controllers); !w.visiting {
+	w.probing = w.socket == home && address < len(w.controllers)
+	if !w.probing {
 		return
 	}
 	var s *chaosSocket
 	end := func(error) {
 		if !s.closed {
 			s.close()
-			w.visit(home, address+1)
+			w.probe(home, address+1)
 		}
 	}
-	s = w.hello(address, func() { s.write(frameStart(w.agent.visitFrame()), nil) }, func(f acclink.Frame) error {
-		if w.socket == home && w.agent.prefers(f, address < home.address) {
+	s = w.hello(address, func() { s.write(frameStart(w.core.probeFrame()), nil) }, func(f acclink.Frame) error {
+		if w.socket == home && w.core.follower.Prefers(w.core.controller, f, address < home.address) {
 			w.tally["moves"]++
-			w.hangUp(move{to: address})
+			w.hangUp(failover.Move{To: address})
 		}
 		return errHungUp
 	}, end)
-	w.timer(visitPatience, func() { end(os.ErrDeadlineExceeded) })
+	w.timer(probeTimeout, func() { end(os.ErrDeadlineExceeded) })
 }
 
 func (w *chaosWorker) receive(f acclink.Frame) error {
-	joined, born := w.agent.joined, w.agent.self.Born
+	joined, firstJoined := w.core.joined, w.core.self.FirstJoined
 	f.Body = bytes.Clone(f.Body)
-	j, err := w.agent.receive(f)
-	if w.agent.self.Born != born {
-		w.bornUnder = w.agent.controller
+	run, err := w.core.receive(f)
+	if w.core.self.FirstJoined != firstJoined {
+		w.firstJoinedUnder = w.core.controller
 	}
-	if w.agent.joined && !joined {
-		w.log("%s joins %s", w.name, w.agent.controller)
+	if w.core.joined && !joined {
+		w.log("%s joins %s", w.name, w.core.controller)
 	}
-	if j != nil {
-		w.handle(j)
+	if run != nil {
+		w.handle(run)
 	}
 	w.flush()
 	return err
 }
 
 // handle runs a handler, which may be slow, hang or fail. Its reply is the number of the run.
-func (w *chaosWorker) handle(j *job) {
-	r := w.started(w, j.request)
+func (w *chaosWorker) handle(run *once.Run) {
+	r := w.started(w, requestOf(run))
 	takes := w.between(0, 3*time.Millisecond)
 	switch luck := w.rand.Float64() * float64(len(w.ranks)); {
 	case w.actionsLeft <= 0:
@@ -183,10 +188,11 @@ func (w *chaosWorker) handle(j *job) {
 	}
 	w.timer(takes, func() {
 		r.ended = true
-		if number := strconv.Itoa(r.number); r.fails {
-			w.agent.finish(j, j.resultOf(w.agent.rank, nil, errors.New(number)))
+		number := strconv.Itoa(r.number)
+		if r.fails {
+			w.core.finish(run, resultOf(run, w.core.rank, nil, errors.New(number)))
 		} else {
-			w.agent.finish(j, j.resultOf(w.agent.rank, []byte(number), nil))
+			w.core.finish(run, resultOf(run, w.core.rank, []byte(number), nil))
 		}
 		w.flush()
 	})

@@ -9,18 +9,19 @@ import (
 	"time"
 
 	"rankcall/engine/action"
+	"rankcall/engine/control/internal/liveness"
 	"rankcall/engine/internal/endpoint"
 	"rankcall/engine/internal/reactor"
 )
 
 // Controller listens for workers and runs actions on them, one at a time. It is safe for concurrent use.
 type Controller struct {
-	server *reactor.Server // Its lock guards the fields up to the gap.
-	hub    *hub
+	server *reactor.Server // Its lock guards core, closed and the two announced fields.
+	core   *controllerCore
 	closed bool
-	// Waits are woken when the hub has had more events than announced, or changed its role.
-	announced     uint64
-	announcedRole Role
+	// The count of events and the role when the waits were last woken. A change of either wakes them again.
+	announcedEvents uint64
+	announcedRole   Role
 
 	status    *statusServer // Nil without StatusListen.
 	closeOnce func() error
@@ -43,40 +44,42 @@ func NewController(config ControllerConfig) (*Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	server, err := reactor.New(listener, security.Server(), tick)
+	server, err := reactor.New(listener, security.Server(), liveness.Tick)
 	if err != nil {
 		return nil, err
 	}
 
-	epoch := time.Now()
+	startedAt := time.Now()
 	c := &Controller{server: server}
-	c.hub = newHub(config, rand.Text(), epoch, func() time.Duration { return time.Since(epoch) })
+	c.core = newControllerCore(config, rand.Text(), startedAt, func() time.Duration { return time.Since(startedAt) })
 	c.closeOnce = sync.OnceValue(c.close)
 	server.Start(serverOwner{c})
 	if config.StatusListen != "" {
-		if c.status, err = serveStatus(c, config.StatusListen, config.Insecure); err != nil {
+		c.status, err = serveStatus(c, config.StatusListen, config.Insecure)
+		if err != nil {
 			return nil, errors.Join(fmt.Errorf("the status address: %w", err), c.Close())
 		}
 	}
 	return c, nil
 }
 
-// serverOwner keeps the reactor's calls out of Controller's methods.
+// serverOwner implements reactor.Owner, so that those methods are not part of Controller's public API.
 type serverOwner struct{ *Controller }
 
-func (o serverOwner) Accepted(conn *reactor.Conn) reactor.Peer { return o.hub.accepted(conn) }
+func (o serverOwner) Accepted(conn *reactor.Conn) reactor.Peer { return o.core.accepted(conn) }
 
-func (o serverOwner) Starved(cause error) { o.hub.starved(cause) }
+func (o serverOwner) Starved(cause error) { o.core.starved(cause) }
 
 func (o serverOwner) CaughtUp() {
-	o.hub.caughtUp()
-	if o.announced != o.hub.events.pushed || o.announcedRole != o.hub.role {
+	o.core.caughtUp()
+	if o.announcedEvents != o.core.events.pushed || o.announcedRole != o.core.role() {
 		o.announce()
 	}
 }
 
+// announce wakes the waits. The caller holds the lock.
 func (c *Controller) announce() {
-	c.announced, c.announcedRole = c.hub.events.pushed, c.hub.role
+	c.announcedEvents, c.announcedRole = c.core.events.pushed, c.core.role()
 	c.server.AnnounceLocked()
 }
 
@@ -109,7 +112,8 @@ func (c *Controller) Call(ctx context.Context, call Call) (report *action.Report
 	select {
 	case <-ended:
 	case <-ctx.Done():
-		if cancel(); errors.Is(err, action.ErrCancelled) {
+		cancel() // It sets report and err before it returns.
+		if errors.Is(err, action.ErrCancelled) {
 			err = fmt.Errorf("%w: %w", err, context.Cause(ctx))
 		}
 	}
@@ -117,47 +121,130 @@ func (c *Controller) Call(ctx context.Context, call Call) (report *action.Report
 }
 
 // Begin is [Controller.Call] without the wait: it sends, and returns. Unless the action is refused, done gets its
-// report and error once, at the latest before cancel returns. It must be brief and not call the controller.
+// report and error once, at the latest before cancel returns. done must be brief and not call the controller.
+//
+// Unstable: exported for this module's own use, and may change in any release.
 func (c *Controller) Begin(call Call, done func(*action.Report, error)) (cancel func(), err error) {
 	c.server.Lock()
 	defer c.server.Unlock()
 	if c.closed {
 		return nil, action.ErrClosed
 	}
-	if err := c.hub.begin(call, done); err != nil {
+	if err := c.core.begin(call, done); err != nil {
 		return nil, err
 	}
-	serial := c.hub.serial
+	serial := c.core.serial
 	return func() {
 		c.server.Lock()
 		defer c.server.Unlock()
-		if c.hub.serial == serial {
-			c.hub.cancel()
+		if c.core.serial == serial {
+			c.core.cancel()
 		}
 	}, nil
 }
 
 // Report copies the report of the running action, or else of the last one, without the ranks' attached bytes.
-// It is nil if there has been none.
+// It is nil before the first action.
 func (c *Controller) Report() *action.Report {
 	c.server.Lock()
 	defer c.server.Unlock()
-	return c.hub.report()
+	return c.core.report()
 }
 
 // Status copies what the controller knows of every rank.
 func (c *Controller) Status() *Status {
 	c.server.Lock()
 	defer c.server.Unlock()
-	return c.hub.status()
+	return c.core.status()
 }
 
-// Recent lists the actions with an id that the ranks remember, the oldest first. Those of earlier controllers
-// are among them, since each worker brings its own when it joins.
+// Recent lists the actions with an id that the ranks remember, the oldest first. That includes the actions of
+// earlier controllers, because each worker reports what it remembers when it joins.
 func (c *Controller) Recent() []Recent {
 	c.server.Lock()
 	defer c.server.Unlock()
-	return c.hub.recent()
+	return c.core.recent()
+}
+
+// MissingError names the ranks that had not joined, or were lost, when a wait for the world ended.
+type MissingError struct {
+	Ranks []int32
+	Cause error
+}
+
+func (e *MissingError) Error() string {
+	return fmt.Sprintf("ranks %s are missing: %v", action.FoldRanks(e.Ranks), e.Cause)
+}
+
+func (e *MissingError) Unwrap() error { return e.Cause }
+
+// WaitForWorld returns once every rank has joined and none is lost. If ctx ends first, the error is a
+// [*MissingError].
+func (c *Controller) WaitForWorld(ctx context.Context) error {
+	err := c.WaitForRanks(ctx, len(c.core.members))
+	if err == nil || err == action.ErrClosed || err == ErrSuperseded {
+		return err
+	}
+	c.server.Lock()
+	defer c.server.Unlock()
+	if ranks := c.core.missing(); len(ranks) > 0 {
+		return &MissingError{Ranks: ranks, Cause: err}
+	}
+	return nil
+}
+
+// WaitForCommand returns once the controller has taken command, which for a standby means that more than half of
+// the world has come to it. The error is [ErrSuperseded] if a newer controller has taken command since.
+func (c *Controller) WaitForCommand(ctx context.Context) error {
+	return c.awaitUnlessSuperseded(ctx, func() bool { return c.core.role() == RoleCommanding })
+}
+
+// WaitForRanks returns once at least this many ranks have joined and are not lost.
+func (c *Controller) WaitForRanks(ctx context.Context, n int) error {
+	return c.awaitUnlessSuperseded(ctx, func() bool { return c.core.detector.Present() >= n })
+}
+
+func (c *Controller) awaitUnlessSuperseded(ctx context.Context, ready func() bool) error {
+	var superseded bool
+	err := c.await(ctx, func() bool {
+		superseded = c.core.role() == RoleSuperseded
+		return superseded || ready()
+	})
+	if superseded {
+		return ErrSuperseded
+	}
+	return err
+}
+
+// NextEvent takes the oldest event, waiting for one until ctx ends. An event that is already queued is returned
+// even if ctx has ended.
+func (c *Controller) NextEvent(ctx context.Context) (event Event, err error) {
+	err = c.await(ctx, func() (ok bool) {
+		event, ok = c.core.events.take()
+		return ok
+	})
+	return event, err
+}
+
+// WaitForEvent returns once [Controller.NextEvent] has an event to give. It does not take the event.
+//
+// Unstable: exported for this module's own use, and may change in any release.
+func (c *Controller) WaitForEvent(ctx context.Context) error {
+	return c.await(ctx, func() bool { return !c.core.events.empty() })
+}
+
+// await returns once ready is true. It calls ready with the lock held, and again after each event or change of role.
+func (c *Controller) await(ctx context.Context, ready func() bool) error {
+	c.server.Lock()
+	defer c.server.Unlock()
+	switch {
+	case !c.server.Await(ctx, func() bool { return c.closed || ready() }):
+		return context.Cause(ctx)
+	case c.closed:
+		return action.ErrClosed
+	default:
+		return nil
+	}
 }
 
 // Close cancels the running action, ends every wait, and closes all connections.
@@ -166,7 +253,7 @@ func (c *Controller) Close() error { return c.closeOnce() }
 func (c *Controller) close() error {
 	c.server.Lock()
 	c.closed = true
-	c.hub.cancel()
+	c.core.cancel()
 	c.announce()
 	c.server.Unlock()
 	if c.status != nil {

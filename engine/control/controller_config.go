@@ -7,6 +7,8 @@ import (
 	"go.uber.org/zap"
 
 	"rankcall/engine/action"
+	"rankcall/engine/control/internal/liveness"
+	"rankcall/engine/control/internal/wire"
 	"rankcall/engine/internal/errs"
 	"rankcall/engine/mtls"
 )
@@ -19,18 +21,21 @@ const (
 )
 
 const (
-	minHeartbeatTimeout = 100 * time.Millisecond
-	// MindIO's own. Its processors keep their interval, whatever they are told.
+	minHeartbeatTimeout  = 100 * time.Millisecond
+	minHeartbeatInterval = minHeartbeatTimeout / 5
+	// minSilenceTimeout keeps a short heartbeat timeout from sending workers to a standby at the controller's first pause.
+	minSilenceTimeout = time.Second
+	// These two are MindIO's own values. Its processors keep their interval, whatever they are told.
 	mindIOHeartbeatInterval = 2 * time.Second
 	mindIOHeartbeatTimeout  = 8 * time.Second
 )
 
 // ControllerConfig sets up a controller. Only Listen and WorldSize are needed.
 type ControllerConfig struct {
-	// Listen is HOST:PORT. Port 0 takes a free one.
+	// Listen is HOST:PORT. Port 0 takes a free port.
 	Listen    string
 	WorldSize int
-	// Job, unless empty, refuses our workers that state another or none. MindIO processors cannot state one.
+	// Job, unless empty, is the job id that our workers must state. MindIO processors cannot state one, and are let in.
 	Job string
 
 	TLS *mtls.Config
@@ -39,9 +44,9 @@ type ControllerConfig struct {
 	// StatusListen, unless empty, is where to serve /status and /metrics over plain HTTP.
 	StatusListen string
 
-	// Policy is that of calls that name none. Zero means [action.Isolate].
+	// Policy is for calls that name no policy. Zero means [action.Isolate].
 	Policy action.Policy
-	// Timeout is that of calls that give none.
+	// Timeout is for calls that give no timeout.
 	Timeout time.Duration
 	// Grace is how long a rank whose link broke has to come back before it is lost.
 	Grace time.Duration
@@ -54,8 +59,9 @@ type ControllerConfig struct {
 	Logger *zap.Logger
 }
 
+// checked returns the config with its defaults filled in, or the first rule that it breaks.
 func (c ControllerConfig) checked() (ControllerConfig, error) {
-	if err := cmp.Or(action.CheckWorld(c.WorldSize), checkName("job id", c.Job)); err != nil {
+	if err := cmp.Or(action.CheckWorld(c.WorldSize), wire.CheckName("job id", c.Job)); err != nil {
 		return c, err
 	}
 	c.Policy = cmp.Or(c.Policy, action.Isolate)
@@ -77,25 +83,28 @@ func checkDuration(what string, d, least time.Duration) error {
 	return nil
 }
 
-// heartbeatInterval also keeps progress fresh enough that a moving rank never looks stalled.
+// heartbeatInterval is how often our workers are told to beat. Beats carry the progress, so the interval also
+// follows the progress limit: a rank that moves must never look stalled.
 func (c *ControllerConfig) heartbeatInterval() time.Duration {
 	interval := min(c.HeartbeatTimeout, DefaultHeartbeatTimeout, cmp.Or(c.ProgressLimit, action.MaxLimit)) / 5
-	return max(interval, minHeartbeatTimeout/5)
+	return max(interval, minHeartbeatInterval)
 }
 
-// longestGap is what a stall of the controller may cost a rank: a small part of the shortest time that it has.
-func (c *ControllerConfig) longestGap() time.Duration {
-	return min(max(min(c.Grace, c.HeartbeatTimeout)/4, 3*tick/2), 5*tick)
-}
-
-// silenceLimit is how long a present member may go unheard.
-func (c *ControllerConfig) silenceLimit(m *member) time.Duration {
-	switch {
-	case m.presence == Reconnecting:
-		return c.Grace
-	case m.who == nil:
-		return max(c.HeartbeatTimeout, mindIOHeartbeatTimeout)
-	default:
+// heartbeatTimeoutOf is how long a connected member may be silent before it is lost.
+func (c *ControllerConfig) heartbeatTimeoutOf(m *member) time.Duration {
+	if m.isWorker() {
 		return c.HeartbeatTimeout
 	}
+	return max(c.HeartbeatTimeout, mindIOHeartbeatTimeout)
+}
+
+// workerSilenceTimeout is how long the controller may be silent before a worker with standbys leaves it.
+func (c *ControllerConfig) workerSilenceTimeout() time.Duration {
+	return max(c.HeartbeatTimeout, minSilenceTimeout)
+}
+
+// maxClockGap is the most that one pause of the controller may cost a rank. It is a quarter of the rank's shortest
+// timeout, kept between 30 and 100 ms.
+func (c *ControllerConfig) maxClockGap() time.Duration {
+	return min(max(min(c.Grace, c.HeartbeatTimeout)/4, 3*liveness.Tick/2), 5*liveness.Tick)
 }

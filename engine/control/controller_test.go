@@ -128,7 +128,7 @@ func TestABadConfigIsRefused(t *testing.T) {
 	for want, config := range map[string]ControllerConfig{
 		"not an address":    {Listen: ":29600", WorldSize: 1},
 		"the world has":     {Listen: here},
-		"job id":            {Listen: here, WorldSize: 1, Job: strings.Repeat("j", MaxName+1)},
+		"job id":            {Listen: here, WorldSize: 1, Job: strings.Repeat("run", MaxName+1)},
 		"grace":             {Listen: here, WorldSize: 1, Grace: -1},
 		"heartbeat timeout": {Listen: here, WorldSize: 1, HeartbeatTimeout: 99 * ms},
 		"certificate":       {Listen: here, WorldSize: 1, TLS: &mtls.Config{}},

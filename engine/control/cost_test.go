@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"rankcall/engine/control/internal/wire"
 	"rankcall/engine/guest"
 	"rankcall/engine/internal/testcert"
 )
@@ -34,11 +35,11 @@ func TestASendABeatAndAnAnswerAllocateNothing(t *testing.T) {
 	c.processor(0)
 	c.server.Lock()
 	defer c.server.Unlock()
-	p, body := c.hub.members[0].peer, []byte("request")
-	incoming := append(wire(typeBeat, progress{1, 1, "forward"}.encode()), wire(typeAnswer, answer{}.encode())...)
+	p, body := c.core.members[0].peer, []byte("request")
+	incoming := append(encodeFrame(wire.TypeBeat, wire.Progress{Step: 1, PhaseChanges: 1, Phase: "forward"}.Encode()), encodeFrame(wire.TypeAnswer, wire.Answer{}.Encode())...)
 	sent := true
 	assert.Zero(t, testing.AllocsPerRun(100, func() {
-		sent = c.hub.transmit(p, typeCall, 0, body) && sent
+		sent = c.core.transmit(p, wire.TypeCall, 0, body) && sent
 		p.Received(incoming)
 	}))
 	assert.True(t, sent)

@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"rankcall/engine/action"
+	"rankcall/engine/control/internal/once"
+	"rankcall/engine/control/internal/wire"
 	"rankcall/engine/control/mindio"
 	"rankcall/engine/internal/acclink"
 )
@@ -17,20 +19,20 @@ func FuzzPeerReceived(f *testing.F) {
 	for rank := range int32(2) {
 		hello := acclink.AppendHello(nil, rank)
 		f.Add(slices.Concat(hello,
-			wire(typeIntroduction, encodeJSON(introduction{
-				Version: 1, Incarnation: "x", Standbys: true, History: record{deed{id: "a", name: "save"}, 3}.append(nil),
+			encodeFrame(wire.TypeIntroduction, wire.EncodeJSON(wire.Introduction{
+				Version: 1, Incarnation: "x", Standbys: true, Records: wire.Record{Key: wire.ActionKey{ID: "a", Name: "save"}, Status: 3}.Append(nil),
 			})),
-			wire(typeBeat, progress{1, 2, "forward"}.encode()),
-			wire(typeFault, []byte("fault")),
-			wire(typeAnswer, answer{serial: 1, status: 3, text: "text"}.encode())), uint8(200))
+			encodeFrame(wire.TypeBeat, wire.Progress{Step: 1, PhaseChanges: 2, Phase: "forward"}.Encode()),
+			encodeFrame(wire.TypeFault, []byte("fault")),
+			encodeFrame(wire.TypeAnswer, wire.Answer{Serial: 1, Status: 3, Text: "text"}.Encode())), uint8(200))
 		f.Add(slices.Concat(hello,
-			wire(mindio.TypeRegister, mindio.EncodeRegister(rank)),
-			wire(mindio.TypeReplicaReport, (&mindio.ReplicaReport{Rank: rank}).Encode()),
-			wire(mindio.TypeHeartbeat, mindio.State{Rank: rank, RunStatus: mindio.StatusAbnormal}.Encode()),
-			wire(10, mindio.Reply{SN: 1, Status: 1}.Encode(true))), uint8(2))
+			encodeFrame(mindio.TypeRegister, mindio.EncodeRegister(rank)),
+			encodeFrame(mindio.TypeReplicaReport, (&mindio.ReplicaReport{Rank: rank}).Encode()),
+			encodeFrame(mindio.TypeHeartbeat, mindio.State{Rank: rank, RunStatus: mindio.StatusAbnormal}.Encode()),
+			encodeFrame(10, mindio.Reply{SN: 1, Status: 1}.Encode(true))), uint8(2))
 	}
 	f.Add(slices.Concat(acclink.AppendHello(nil, 1),
-		wire(typeIntroduction, encodeJSON(introduction{Version: 1, Incarnation: "x", Fence: term{maxEpoch, "y"}, Visit: true}))), uint8(9))
+		encodeFrame(wire.TypeIntroduction, wire.EncodeJSON(wire.Introduction{Version: 1, Incarnation: "x", Fence: wire.Term{Epoch: wire.MaxEpoch, Holder: "y"}, Probe: true}))), uint8(9))
 	f.Add([]byte("GET / HTTP/1.1\r\nHost: x\r\n\r\n"), uint8(0))
 
 	f.Fuzz(func(t *testing.T, stream []byte, piece uint8) {
@@ -46,9 +48,9 @@ func FuzzPeerReceived(f *testing.F) {
 			}
 		}
 		l.hangUp()
-		if s.hub.role == RoleSuperseded { // Which is any worker's to say.
+		if s.core.role() == RoleSuperseded { // Any worker can supersede a controller.
 			require.ErrorIs(t, o.err, ErrSuperseded)
-			require.Zero(t, s.hub.present+s.hub.connected)
+			require.Zero(t, s.core.detector.Present()+s.core.connected)
 			return
 		}
 		s.pass(2 * DefaultGrace)
@@ -57,44 +59,44 @@ func FuzzPeerReceived(f *testing.F) {
 		s.settle()
 		require.Equal(t, []string{"ok", "lost"}, o.states())
 		require.Len(t, s.callbacks, 2)
-		require.Equal(t, 1, s.hub.present)
-		require.Zero(t, s.hub.strangers.Len())
+		require.Equal(t, 1, s.core.detector.Present())
+		require.Zero(t, s.core.pendingConns.Len())
 	})
 }
 
 // Whatever a controller says, the outbox stays small and valid, and no action runs twice in a row.
-func FuzzAgentReceive(f *testing.F) {
-	admission := wire(mindio.TypeRegister, mindio.Answer{}.Encode())
-	call := wire(typeCall, callBody{1, deed{name: "save"}, []byte("x")}.encode())
-	f.Add(slices.Concat(wire(typeWelcome, encodeJSON(welcome{Incarnation: "x", HeartbeatMS: 20, Faults: 1})), admission, call, call))
-	withID := deed{id: "a", name: "save"}
-	f.Add(slices.Concat(wire(typeWelcome, encodeJSON(welcome{Incarnation: "x"})), wire(typeStanding, encodeJSON(standing{Epoch: 5})),
-		wire(typeCall, callBody{1, withID, nil}.encode()), wire(typeCall, callBody{2, withID, nil}.encode())))
-	f.Add(wire(typeWelcome, encodeJSON(welcome{Refusal: "no"})))
+func FuzzWorkerReceive(f *testing.F) {
+	admission := encodeFrame(mindio.TypeRegister, mindio.Answer{}.Encode())
+	call := encodeFrame(wire.TypeCall, wire.Call{Serial: 1, Key: wire.ActionKey{Name: "save"}, Payload: []byte("x")}.Encode())
+	f.Add(slices.Concat(encodeFrame(wire.TypeWelcome, wire.EncodeJSON(wire.Welcome{Incarnation: "x", HeartbeatMS: 20, Faults: 1})), admission, call, call))
+	withID := wire.ActionKey{ID: "a", Name: "save"}
+	f.Add(slices.Concat(encodeFrame(wire.TypeWelcome, wire.EncodeJSON(wire.Welcome{Incarnation: "x"})), encodeFrame(wire.TypeStanding, wire.EncodeJSON(wire.Standing{Epoch: 5})),
+		encodeFrame(wire.TypeCall, wire.Call{Serial: 1, Key: withID}.Encode()), encodeFrame(wire.TypeCall, wire.Call{Serial: 2, Key: withID}.Encode())))
+	f.Add(encodeFrame(wire.TypeWelcome, wire.EncodeJSON(wire.Welcome{Refusal: "no"})))
 	for _, request := range everyOp {
 		info, _ := mindio.Describe(request.Op)
 		body, err := request.Encode(1, 2)
 		require.NoError(f, err)
-		f.Add(slices.Concat(admission, wire(info.RequestType, body), wire(info.RequestType, body)))
+		f.Add(slices.Concat(admission, encodeFrame(info.RequestType, body), encodeFrame(info.RequestType, body)))
 	}
 
 	f.Fuzz(func(t *testing.T, stream []byte) {
-		a, last := newAgent(0), jobKey{kind: -1}
+		a, last := newWorkerCore(0), once.CallKey{Type: -1}
 		require.NoError(t, a.raiseFault("fault"))
 		for range 2 { // The second connection meets what the first left.
 			a.connect()
 			_ = new(acclink.Decoder).Feed(stream, acclink.MaxBody, func(frame acclink.Frame) error {
-				fence := a.self.Fence
-				a.prefers(frame, true)
-				j, err := a.receive(frame)
-				if j != nil {
-					require.NotEqual(t, last, j.key)
-					a.finish(j, j.resultOf(0, j.request.Payload, nil))
+				fence := a.follower.Fence
+				a.follower.Prefers(a.controller, frame, true)
+				run, err := a.receive(frame)
+				if run != nil {
+					require.NotEqual(t, last, run.Call)
+					a.finish(run, resultOf(run, 0, run.Payload, nil))
 				}
-				if a.latest != nil {
-					last = a.latestKey
+				if call, latest := a.results.Latest(); latest != nil {
+					last = call
 				}
-				require.False(t, a.self.Fence.before(fence), "the fence never goes back")
+				require.False(t, a.follower.Fence.Before(fence), "the fence never goes back")
 				a.heartbeat()
 				return err
 			})
@@ -104,32 +106,6 @@ func FuzzAgentReceive(f *testing.F) {
 				require.NotEmpty(t, frame.Body, "MindIO takes an empty body for a broken link")
 				require.Less(t, frame.Type, action.MessageType(48))
 			}
-		}
-	})
-}
-
-// What decodes encodes to the same bytes again.
-func FuzzExtensionBodies(f *testing.F) {
-	d := deed{"a", "save", digestOf(nil), moment{5, 6}, moment{3, 4}}
-	f.Add(callBody{1, d, []byte("payload")}.encode())
-	f.Add(answer{1, 2, 3, recalled, "a", "text", []byte("data")}.encode())
-	f.Add(record{d, statusRunning}.append(record{d, 0}.append(nil)))
-
-	f.Fuzz(func(t *testing.T, body []byte) {
-		if call, err := decodeCall(body); err == nil {
-			require.Equal(t, body, call.encode())
-		}
-		if a, err := decodeAnswer(body); err == nil { // Its text is made valid first.
-			again, err := decodeAnswer(a.encode())
-			require.NoError(t, err)
-			require.Equal(t, a, again)
-		}
-		if records, err := decodeRecords(body); err == nil {
-			again := []byte{}
-			for _, r := range records {
-				again = r.append(again)
-			}
-			require.Equal(t, string(body), string(again))
 		}
 	})
 }

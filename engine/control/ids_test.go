@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"rankcall/engine/action"
+	"rankcall/engine/control/internal/wire"
 	"rankcall/engine/control/mindio"
 )
 
@@ -21,7 +22,7 @@ func withID(id string, call Call) Call {
 
 // replaceController starts another with the same config. Only the workers given come to it.
 func (s *simulation) replaceController(workers ...*fakeWorker) {
-	s.startController(s.hub.config)
+	s.startController(s.core.config)
 	for _, w := range s.workers {
 		w.disconnect()
 	}
@@ -47,7 +48,7 @@ func TestANewControllerFinishesAnInterruptedAction(t *testing.T) {
 		missed.stopped = false
 		s.replaceController(workers...)
 
-		recent := s.hub.recent()
+		recent := s.core.recent()
 		require.Len(t, recent, 1)
 		assert.Equal(t, [][]int32{{0}, {1}, {2}}, [][]int32{recent[0].OK, recent[0].Failed, recent[0].Running})
 		assert.Equal(t, done.requests[0].Name, recent[0].Name)
@@ -69,7 +70,7 @@ func TestANewControllerFinishesAnInterruptedAction(t *testing.T) {
 func TestAWorkerRemembersItsLast64IDsAndAllThatStillRun(t *testing.T) {
 	s, workers := populated(t, ControllerConfig{WorldSize: 1})
 	w := workers[0]
-	call := func(id int) { s.begin(withID(strconv.Itoa(id), Named("save", nil))); s.hub.cancel() }
+	call := func(id int) { s.begin(withID(strconv.Itoa(id), Named("save", nil))); s.core.cancel() }
 	w.slow = true
 	call(-1)
 	w.slow = false
@@ -85,28 +86,28 @@ func TestAWorkerRemembersItsLast64IDsAndAllThatStillRun(t *testing.T) {
 	for id := range 10 * RememberedIDs {
 		call(1000 + id)
 	}
-	assert.Len(t, w.history, 1+RememberedIDs)
-	assert.Len(t, s.hub.members[0].ledger, RememberedIDs)
+	assert.Equal(t, 1+RememberedIDs, w.results.Len())
+	assert.Len(t, s.core.rankLogs[0], RememberedIDs)
 }
 
-func TestTheLongestHistoryFitsAFirstFrame(t *testing.T) {
+func TestTheLongestRecordsFitAFirstFrame(t *testing.T) {
 	s, workers := populated(t, ControllerConfig{WorldSize: 1})
 	for id := range RememberedIDs {
 		s.begin(withID(strings.Repeat("\x01", MaxName-2)+strconv.Itoa(10+id), Named(strings.Repeat("n", MaxName), nil)))
 	}
 	workers[0].connect()
-	assert.Less(t, len(workers[0].outbox[0].Body), strangerFrame*3/4)
+	assert.Less(t, len(workers[0].outbox[0].Body), wire.MaxFirstFrame*3/4)
 }
 
 func TestAnIDMeansOneThing(t *testing.T) {
 	s, workers := populated(t, ControllerConfig{WorldSize: 2})
 	s.begin(withID("a", Named("save", []byte("x"), 0)))
 	s.replaceController(workers...)
-	assert.ErrorContains(t, s.hub.begin(withID("a", Named("save", []byte("y"))), nil), `"a" has been used with another payload, on rank 0`)
-	assert.ErrorContains(t, s.hub.begin(withID("a", Named("load", []byte("x"), 1)), nil), `used for the action "save"`)
+	assert.ErrorContains(t, s.core.begin(withID("a", Named("save", []byte("y"))), nil), `"a" has been used with another payload, on rank 0`)
+	assert.ErrorContains(t, s.core.begin(withID("a", Named("load", []byte("x"), 1)), nil), `used for the action "save"`)
 	assert.Empty(t, workers[1].requests)
 
-	s.hub.members[0].ledger = nil // As for an id that has outlived 64 others by still running.
+	s.core.rankLogs[0] = nil // As for an id that has outlived 64 others by still running.
 	o := s.begin(withID("a", Named("save", []byte("y"), 0)))
 	assert.Contains(t, o.report.Ranks[0].ErrorText, "another payload")
 	assert.Len(t, workers[0].requests, 1)
@@ -116,9 +117,9 @@ func TestBadIDsAreRefused(t *testing.T) {
 	s := simulate(t, ControllerConfig{WorldSize: 2})
 	s.worker(0, "")
 	s.processor(1)
-	assert.ErrorContains(t, s.hub.begin(withID(strings.Repeat("x", 256), Named("save", nil, 0)), nil), "the limit is 255")
-	assert.ErrorContains(t, s.hub.begin(withID("\xff", Named("save", nil, 0)), nil), "UTF-8")
-	assert.ErrorContains(t, s.hub.begin(withID("a", MindIO(collection)), nil), "rank 1 is a MindIO processor")
+	assert.ErrorContains(t, s.core.begin(withID(strings.Repeat("x", 256), Named("save", nil, 0)), nil), "the limit is 255")
+	assert.ErrorContains(t, s.core.begin(withID("\xff", Named("save", nil, 0)), nil), "UTF-8")
+	assert.ErrorContains(t, s.core.begin(withID("a", MindIO(collection)), nil), "rank 1 is a MindIO processor")
 }
 
 func TestARestartedWorkerShows(t *testing.T) {
@@ -149,7 +150,7 @@ func TestARestartedWorkerShows(t *testing.T) {
 		s.begin(withID("step-9", save))
 		restart(s, workers[1])
 		s.begin(withID("step-10", save))
-		assert.Equal(t, "step-10", s.hub.recent()[1].ID)
+		assert.Equal(t, "step-10", s.core.recent()[1].ID)
 	})
 	t.Run("to the same controller, for every id that it had", func(t *testing.T) {
 		s, workers := populated(t, ControllerConfig{WorldSize: 1})
@@ -171,7 +172,7 @@ func TestAReplyFrom65536ActionsAgoIsNotTakenForAFreshOne(t *testing.T) {
 		stale := w.outbox[0]
 		s.settle()
 
-		s.hub.serial += math.MaxUint16
+		s.core.serial += math.MaxUint16
 		o := s.begin(call)
 		require.Len(t, w.requests, 2, "nor the call for a repeat")
 		w.link.write(stale.Type, stale.Body)

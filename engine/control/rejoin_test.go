@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"rankcall/engine/action"
+	"rankcall/engine/control/internal/wire"
 	"rankcall/engine/control/mindio"
 )
 
@@ -60,7 +61,8 @@ func TestAnActionRunsOnceWheneverItsLinkBreaks(t *testing.T) {
 			w := workers[0]
 			o := breakAndBegin(s, w)
 			s.pass(DefaultGrace / 2)
-			if w.stopped = false; !w.connected {
+			w.stopped = false
+			if !w.connected {
 				require.Nil(t, o.report)
 				w.dial()
 			}
@@ -83,13 +85,14 @@ func TestASendThatFailsWhileARankRejoinsCostsOnlyThatLink(t *testing.T) {
 			o := s.begin(Named("save", nil))
 			l, sends := s.hello(0), 0
 			l.onSend = func() {
-				if sends++; sends > failing {
+				sends++
+				if sends > failing {
 					l.failure = errReset
 				}
 			}
-			l.peer.Received(append(wire(typeIntroduction, encodeJSON(w.self)), wire(mindio.TypeRegister, mindio.EncodeRegister(0))...))
+			l.peer.Received(append(encodeFrame(wire.TypeIntroduction, wire.EncodeJSON(w.introduction())), encodeFrame(mindio.TypeRegister, mindio.EncodeRegister(0))...))
 			assert.True(t, l.closed)
-			assert.Zero(t, s.hub.strangers.Len())
+			assert.Zero(t, s.core.pendingConns.Len())
 
 			w.dial()
 			assert.Equal(t, []string{"ok"}, o.states())
@@ -110,7 +113,7 @@ func TestARestartedRankDoesNotInheritTheAction(t *testing.T) {
 	assert.Equal(t, []string{"lost"}, o.states())
 	assert.Empty(t, successor.requests)
 	assert.Equal(t, []Event{{Kind: EventLost, Text: "another process took its place"}, {Kind: EventReturned}}, s.events())
-	assert.Zero(t, s.hub.status().Ranks[0].Step)
+	assert.Zero(t, s.core.status().Ranks[0].Step)
 	assert.Equal(t, []string{"ok"}, s.begin(Named("save", nil)).states())
 }
 
@@ -121,12 +124,12 @@ func TestANewControllersActionIsNoRepeat(t *testing.T) {
 	s.begin(Named("save", nil))
 	old := w.running
 	w.cutOff()
-	s.startController(s.hub.config)
+	s.startController(s.core.config)
 	w.dial()
 
 	o := s.begin(Named("save", nil))
 	require.Len(t, w.requests, 2)
-	w.finish(old, old.resultOf(0, []byte("old"), nil))
+	w.finish(old, resultOf(old, 0, []byte("old"), nil))
 	s.settle()
 	require.Nil(t, o.report)
 	w.complete([]byte("new"), nil)

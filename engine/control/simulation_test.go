@@ -14,15 +14,18 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/action/statustable"
+	"rankcall/engine/control/internal/liveness"
+	"rankcall/engine/control/internal/once"
+	"rankcall/engine/control/internal/wire"
 	"rankcall/engine/control/mindio"
 	"rankcall/engine/internal/acclink"
 )
 
-// simulation is a hub and agents, wired in memory, on time that passes only when a test says so.
+// simulation is the cores of a controller and its workers, wired in memory, on time that passes only when a test says so.
 type simulation struct {
 	t         testing.TB
 	now       time.Duration
-	hub       *hub
+	core      *controllerCore
 	logs      *observer.ObservedLogs
 	workers   []*fakeWorker
 	callbacks []callbackMade
@@ -45,10 +48,10 @@ func simulate(t testing.TB, config ControllerConfig) *simulation {
 func (s *simulation) startController(config ControllerConfig) {
 	config, err := config.checked()
 	require.NoError(s.t, err)
-	s.hub = newHub(config, rand.Text(), time.Unix(1e9, 0), func() time.Duration { return s.now })
-	s.hub.callback = func(rank int32, sn uint16, result int32) statustable.Outcome {
+	s.core = newControllerCore(config, rand.Text(), time.Unix(1e9, 0), func() time.Duration { return s.now })
+	s.core.callback = func(rank int32, sn uint16, result int32) statustable.Outcome {
 		s.callbacks = append(s.callbacks, callbackMade{rank, sn, action.SendResult(result)})
-		return s.hub.table.Callback(rank, sn, result)
+		return s.core.table.Callback(rank, sn, result)
 	}
 }
 
@@ -59,20 +62,20 @@ func (s *simulation) settle() {
 		for _, w := range s.workers {
 			moved = w.exchange() || moved
 		}
-		s.hub.caughtUp()
+		s.core.caughtUp()
 	}
 }
 
 func (s *simulation) pass(d time.Duration) {
 	s.settle()
 	for end := s.now + d; s.now < end; s.settle() {
-		s.now += min(tick/2, end-s.now)
+		s.now += min(liveness.Tick/2, end-s.now)
 	}
 }
 
 // events takes all that are queued.
 func (s *simulation) events() (all []Event) {
-	for event, ok := s.hub.events.take(); ok; event, ok = s.hub.events.take() {
+	for event, ok := s.core.events.take(); ok; event, ok = s.core.events.take() {
 		all = append(all, event)
 	}
 	return all
@@ -94,7 +97,7 @@ type outcome struct {
 func (s *simulation) begin(call Call) *outcome {
 	s.t.Helper()
 	o := &outcome{}
-	require.NoError(s.t, s.hub.begin(call, func(report *action.Report, err error) {
+	require.NoError(s.t, s.core.begin(call, func(report *action.Report, err error) {
 		require.Nil(s.t, o.report, "an action ends once")
 		*o = outcome{report, err}
 	}))
@@ -109,7 +112,7 @@ func (o *outcome) states() []string {
 	return states(o.report)
 }
 
-// fakeLink is the hub's end of a connection.
+// fakeLink is the controller's end of a connection.
 type fakeLink struct {
 	peer    *peer
 	sent    []byte // With the kernel, and not yet read by the other end.
@@ -151,7 +154,7 @@ func (l *fakeLink) hangUp() {
 	l.peer.Broken(io.EOF)
 }
 
-func (l *fakeLink) write(t action.MessageType, body []byte) { l.peer.Received(wire(t, body)) }
+func (l *fakeLink) write(t action.MessageType, body []byte) { l.peer.Received(encodeFrame(t, body)) }
 
 // frames takes those that have been sent.
 func (l *fakeLink) frames(t testing.TB) (all []acclink.Frame) {
@@ -163,13 +166,13 @@ func (l *fakeLink) frames(t testing.TB) (all []acclink.Frame) {
 	return all
 }
 
-func wire(t action.MessageType, body []byte) []byte {
+func encodeFrame(t action.MessageType, body []byte) []byte {
 	return append(acclink.Frame{Type: t, Body: body}.AppendHeader(nil), body...)
 }
 
 func (s *simulation) accept() *fakeLink {
 	l := &fakeLink{}
-	l.peer = s.hub.accepted(l)
+	l.peer = s.core.accepted(l)
 	return l
 }
 
@@ -188,27 +191,27 @@ func (s *simulation) processor(rank int32) *fakeLink {
 	return l
 }
 
-// fakeWorker stands in for the Worker round an agent. Its actions echo their payload at once, unless it is slow.
+// fakeWorker stands in for the Worker round a workerCore. Its actions echo treplacement payload at once, unless it is slow.
 type fakeWorker struct {
-	agent
+	workerCore
 	sim      *simulation
 	link     *fakeLink
 	beatAt   time.Duration
 	slow     bool
 	stopped  bool
-	requests []Request // That it has run.
-	running  *job
+	requests []Request // The requests that it has run.
+	running  *once.Run
 	ended    error // Why it last gave up a link.
 }
 
-func newAgent(rank int32) agent {
-	return agent{rank: rank, log: zap.NewNop(), self: introduction{
-		Version: extensionVersion, Incarnation: rand.Text(), Host: "node", PID: 100 + int(rank),
+func newWorkerCore(rank int32) workerCore {
+	return workerCore{rank: rank, log: zap.NewNop(), self: wire.Introduction{
+		Version: wire.Version, Incarnation: rand.Text(), Host: "node", PID: 100 + int(rank),
 	}}
 }
 
 func (s *simulation) worker(rank int32, job string) *fakeWorker {
-	w := &fakeWorker{agent: newAgent(rank), sim: s}
+	w := &fakeWorker{workerCore: newWorkerCore(rank), sim: s}
 	w.self.Job = job
 	s.workers = append(s.workers, w)
 	w.dial()
@@ -237,7 +240,7 @@ func (w *fakeWorker) cutOff() {
 }
 
 func (w *fakeWorker) complete(data []byte, err error) {
-	w.finish(w.running, w.running.resultOf(w.rank, data, err))
+	w.finish(w.running, resultOf(w.running, w.rank, data, err))
 }
 
 func (w *fakeWorker) exchange() (moved bool) {
@@ -245,10 +248,12 @@ func (w *fakeWorker) exchange() (moved bool) {
 		return false
 	}
 	for _, f := range w.link.frames(w.sim.t) {
-		j, err := w.receive(f)
-		if moved, w.ended = true, cmp.Or(w.ended, err); j != nil {
-			if w.running, w.requests = j, append(w.requests, j.request); !w.slow {
-				w.complete(j.request.Payload, nil)
+		run, err := w.receive(f)
+		moved, w.ended = true, cmp.Or(w.ended, err)
+		if run != nil {
+			w.running, w.requests = run, append(w.requests, requestOf(run))
+			if !w.slow {
+				w.complete(run.Payload, nil)
 			}
 		}
 	}
@@ -261,7 +266,8 @@ func (w *fakeWorker) exchange() (moved bool) {
 		w.heartbeat()
 	}
 	for _, f := range w.outbox {
-		if moved = true; !w.link.closed {
+		moved = true
+		if !w.link.closed {
 			w.link.write(f.Type, f.Body)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"rankcall/engine/action"
+	"rankcall/engine/control/internal/wire"
 	"rankcall/engine/control/mindio"
 	"rankcall/engine/internal/endpoint"
 	"rankcall/engine/internal/errs"
@@ -19,7 +20,8 @@ import (
 
 // WorkerConfig sets up a worker. Only Connect and Rank are needed.
 type WorkerConfig struct {
-	// Connect is the controller's HOST:PORT, and after commas those of its standbys. All workers need one order.
+	// Connect is the controller's HOST:PORT, followed by those of its standbys, with commas between them.
+	// All workers of a job must list them in the same order.
 	Connect string
 	Rank    int32
 	// Job lets a controller refuse this worker if it is a leftover from another job.
@@ -43,22 +45,22 @@ type Worker struct {
 	security  endpoint.Security
 	log       *zap.Logger
 	// ctx ends, with the reason as its cause, when the worker is closed or refused for good.
-	ctx    context.Context
-	stop   context.CancelCauseFunc
-	linked sync.WaitGroup
-	// posted tells the writer that the agent's outbox is not empty.
-	posted chan struct{}
+	ctx        context.Context
+	stop       context.CancelCauseFunc
+	connecting sync.WaitGroup // Waits for stayConnected.
+	// wakeWriter tells the writer that there are frames to send.
+	wakeWriter chan struct{}
 
-	mu        sync.Mutex // Guards all below.
-	agent     agent
+	mu        sync.Mutex // Guards all the fields below.
+	core      workerCore
 	started   bool
-	joined    chan struct{} // Closed while the agent is joined.
-	address   string        // Of the connection.
-	trouble   error         // Why the last connection failed.
-	receivers map[string]Receiver
-	others    Receiver
-	running   int
-	shortcut  shortcut
+	joined    chan struct{}       // Closed while the core is joined.
+	address   string              // The address of the present connection.
+	lastError error               // Why the last connection failed.
+	receivers map[string]Receiver // By the action's name.
+	others    Receiver            // For the names that are not in receivers.
+	running   int                 // How many runs have been handed to a receiver and have no result yet.
+	direct    directWriter
 }
 
 // NewWorker makes a worker. Give it its handlers, then start it.
@@ -72,27 +74,27 @@ func NewWorker(config WorkerConfig) (*Worker, error) {
 		return nil, err
 	}
 	addresses, err := parseAddresses(config.Connect, security.MayExpose)
-	if err := cmp.Or(err, checkName("job id", config.Job)); err != nil {
+	if err := cmp.Or(err, wire.CheckName("job id", config.Job)); err != nil {
 		return nil, err
 	}
 	w := &Worker{
-		config:    config,
-		addresses: addresses,
-		security:  security,
-		log:       log,
-		posted:    make(chan struct{}, 1),
-		joined:    make(chan struct{}),
-		receivers: map[string]Receiver{},
+		config:     config,
+		addresses:  addresses,
+		security:   security,
+		log:        log,
+		wakeWriter: make(chan struct{}, 1),
+		joined:     make(chan struct{}),
+		receivers:  map[string]Receiver{},
 	}
 	host, _ := os.Hostname()
-	w.agent = agent{rank: config.Rank, log: w.log, self: introduction{
-		Version: extensionVersion, Incarnation: rand.Text(), Host: cut(host, MaxName), PID: os.Getpid(), Job: config.Job,
+	w.core = workerCore{rank: config.Rank, log: w.log, self: wire.Introduction{
+		Version: wire.Version, Incarnation: rand.Text(), Host: wire.Truncate(host, MaxName), PID: os.Getpid(), Job: config.Job,
 		Standbys: len(addresses) > 1,
 	}}
 	if config.Replicas != nil {
 		report := *config.Replicas
 		report.Rank = config.Rank
-		w.agent.replicas = report.Encode()
+		w.core.replicas = report.Encode()
 	}
 	w.ctx, w.stop = context.WithCancelCause(context.Background())
 	return w, nil
@@ -109,7 +111,7 @@ func (w *Worker) Start() error {
 		return errs.State("the worker has been started already")
 	}
 	w.started = true
-	w.linked.Go(w.stayConnected)
+	w.connecting.Go(w.stayConnected)
 	return nil
 }
 
@@ -130,16 +132,16 @@ func (w *Worker) WaitJoined(ctx context.Context) error {
 	switch {
 	case w.ctx.Err() != nil:
 		return context.Cause(w.ctx)
-	case ctx.Err() == nil || w.agent.joined:
+	case ctx.Err() == nil || w.core.joined:
 		return nil
-	case w.trouble != nil:
-		return fmt.Errorf("not joined: %w; the last try ended with: %w", context.Cause(ctx), w.trouble)
+	case w.lastError != nil:
+		return fmt.Errorf("not joined: %w; the last try ended with: %w", context.Cause(ctx), w.lastError)
 	default:
 		return fmt.Errorf("not joined: %w", context.Cause(ctx))
 	}
 }
 
-// Done is closed when the worker has stopped for good. Err then says why.
+// Done is closed when the worker has stopped and will not reconnect. Err then says why.
 func (w *Worker) Done() <-chan struct{} { return w.ctx.Done() }
 
 // Err is nil until Done is closed. Then it is [action.ErrClosed], or wraps [ErrRefused] or [action.ErrArgument].
@@ -150,12 +152,12 @@ func (w *Worker) SetProgress(step int64, phase string) error {
 	if step < 0 {
 		return errs.Argument("the step is negative: %d", step)
 	}
-	if err := checkName("phase", phase); err != nil {
+	if err := wire.CheckName("phase", phase); err != nil {
 		return err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.agent.setProgress(step, phase)
+	w.core.setProgress(step, phase)
 	return nil
 }
 
@@ -165,37 +167,37 @@ func (w *Worker) RaiseFault(text string) (err error) {
 	if err := w.Err(); err != nil {
 		return err
 	}
-	w.update(func(a *agent) { err = a.raiseFault(text) })
+	w.update(func(c *workerCore) { err = c.raiseFault(text) })
 	return err
 }
 
 // Close sends what is waiting to go, for up to a second, and disconnects. It does not wait for handlers, so
 // they may call it.
 func (w *Worker) Close() error {
-	w.update(func(a *agent) {
-		a.leave()
+	w.update(func(c *workerCore) {
+		c.leave()
 		w.stop(action.ErrClosed)
 	})
-	w.linked.Wait()
+	w.connecting.Wait()
 	return nil
 }
 
-// update changes the agent, and passes on what that did.
-func (w *Worker) update(change func(*agent)) {
+// update changes the core under the lock. It then wakes WaitJoined and the writer, if the change concerns them.
+func (w *Worker) update(change func(*workerCore)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	wasJoined := w.agent.joined
-	change(&w.agent)
-	if w.agent.joined && !wasJoined {
-		w.trouble = nil
+	wasJoined := w.core.joined
+	change(&w.core)
+	if w.core.joined && !wasJoined {
+		w.lastError = nil
 		close(w.joined)
 		w.log.Info("joined the controller", zap.String("at", w.address))
-	} else if wasJoined && !w.agent.joined {
+	} else if wasJoined && !w.core.joined {
 		w.joined = make(chan struct{})
 	}
-	if len(w.agent.outbox) > 0 || len(w.shortcut.unsent) > 0 {
+	if len(w.core.outbox) > 0 || len(w.direct.unsent) > 0 {
 		select {
-		case w.posted <- struct{}{}:
+		case w.wakeWriter <- struct{}{}:
 		default:
 		}
 	}

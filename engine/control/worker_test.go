@@ -39,7 +39,7 @@ func TestAWorkerBeatsAndReconnectsWhileItsHandlerRuns(t *testing.T) {
 			runs.Add(1)
 			for step := range int64(3) {
 				c.server.Lock()
-				c.hub.members[0].peer.Broken(errReset)
+				c.core.members[0].peer.Broken(errReset)
 				c.server.Unlock()
 				assert.NoError(t, w.SetProgress(step+1, "saving"))
 				assert.Eventually(t, func() bool { return c.Status().Ranks[0].Step == step+1 }, testnet.Patience, ms)
@@ -89,9 +89,9 @@ func TestAWorkersCloseSendsItsLastFault(t *testing.T) {
 	plainAndTLS(t, func(t *testing.T, ca *testcert.CA) {
 		c := listen(t, ca, 1)
 		w := c.join(0)
-		require.NoError(t, w.RaiseFault("last words"))
+		require.NoError(t, w.RaiseFault("last fault"))
 		require.NoError(t, w.Close())
-		assert.Equal(t, "last words", c.next(EventFault).Text)
+		assert.Equal(t, "last fault", c.next(EventFault).Text)
 	})
 }
 

@@ -14,28 +14,29 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// Each bug replaces the text right with wrong in a file under engine/control. The simulation must then fail with a
+// message that matches caughtAs.
 var bugs = []struct{ name, file, right, wrong, caughtAs string }{
-	{"a worker forgets its ids when a link breaks", "agent.go",
-		"{ a.session = session{} }", "{ a.session, a.history = session{}, nil }", "twice"},
-	{"a worker runs a repeated call again", "agent.go",
-		"a.latestKey == next.key:", "a.latestKey == next.key && a.latest.result != nil:", "twice"},
-	{"answers are matched by the 16-bit sn", "frames.go",
-		"a.serial != h.serial", "uint16(a.serial) != uint16(h.serial)", "by run"},
-	{"a worker answers with whichever job ends", "agent.go",
-		"	if j == a.latest {\n", "	if a.latest = j; true {\n", "by run"},
-	{"a worker keeps no fence", "allegiance.go",
-		"a.self.Fence, a.self.Born, a.commanded = claimed, s.Born, true", "a.self.Born, a.commanded = s.Born, true",
-		"obeyed the term|not recovered"},
-	{"nobody visits the other controllers", "allegiance.go",
+	{"a worker forgets its ids when a link breaks", "internal/once/result_cache.go",
+		"EncodeRecords() (body []byte) {", "EncodeRecords() (body []byte) { c.runs = nil", "twice"},
+	{"a worker runs a repeated call again", "internal/once/result_cache.go",
+		"c.latestCall == run.Call {", "c.latestCall == run.Call && c.latest.Result != nil {", "twice"},
+	{"answers are matched by the 16-bit sn", "controller_action.go",
+		"answer.Serial != c.serial", "uint16(answer.Serial) != uint16(c.serial)", "by run"},
+	{"a worker answers with whichever run ends", "internal/once/result_cache.go",
+		"{ return run == c.latest }", "{ c.latest = run; return true }", "by run"},
+	{"a worker keeps no fence", "internal/failover/follower.go",
+		"f.Fence, f.Commanded = claimed, true", "f.Commanded = true", "obeyed the term|not recovered"},
+	{"nobody probes the other controllers", "internal/failover/follower.go",
 		"	return true, nil\n", "	return false, nil\n", "not recovered"},
-	{"a rank that reconnects is not sent the action again", "member.go",
-		"		h.resume(p.rank)\n", "", "calls the healthy rank"},
+	{"a rank that reconnects is not sent the action again", "controller_join.go",
+		"		c.resend(p.rank)\n", "", "calls the healthy rank"},
 	{"a rank whose link breaks gets no grace", "controller_config.go",
 		"= 250 * time.Millisecond", "= time.Millisecond", "calls the healthy rank"},
-	{"an action ends only when an event comes", "call.go",
-		" || asOf >= c.until", "", "past its limit"},
-	{"a restart is not marked", "member.go",
-		"m.who.Born.compare(at) >= 0", "m.who.Born.compare(at) > 0", "not marked as restarted"},
+	{"an action ends only when an event comes", "controller_action.go",
+		" || asOf >= a.waitUntil", "", "past its limit"},
+	{"a restart is not marked", "internal/once/restart_tracker.go",
+		"FirstJoined.Compare(origin) >= 0", "FirstJoined.Compare(origin) > 0", "not marked as restarted"},
 }
 
 func TestTheSimulationCatches(t *testing.T) {
@@ -47,7 +48,7 @@ func TestTheSimulationCatches(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, 1, strings.Count(string(source), bug.right), "the code has changed: plant this bug anew")
 
-			planted, overlay := filepath.Join(t.TempDir(), bug.file), filepath.Join(t.TempDir(), "overlay.json")
+			planted, overlay := filepath.Join(t.TempDir(), "planted.go"), filepath.Join(t.TempDir(), "overlay.json")
 			require.NoError(t, os.WriteFile(planted, []byte(strings.Replace(string(source), bug.right, bug.wrong, 1)), 0o600))
 			mapping, err := json.Marshal(map[string]any{"Replace": map[string]string{original: planted}})
 			require.NoError(t, err)

@@ -12,7 +12,7 @@ import (
 	"rankcall/engine/action"
 )
 
-// What real processors take.
+// The limits of the values that real processors accept.
 const (
 	maxOptimizers    = 1000
 	maxCommunicators = 2000
@@ -28,7 +28,7 @@ func (r *Request) check(uses fieldSet, world int) error {
 	if uses&stepField != 0 && (r.Step < 1 || r.Step == math.MaxInt64) {
 		return fmt.Errorf("step must be at least 1 and below 2^63-1, not %d", r.Step)
 	}
-	// A processor reads the first unit without asking whether there is one.
+	// A processor reads the first unit without checking that the list has any.
 	if uses&unitsField != 0 && len(r.Units) == 0 {
 		return errors.New("units needs at least one entry")
 	}

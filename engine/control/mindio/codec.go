@@ -92,15 +92,15 @@ func field64(c *codec, v *int64) {
 	}
 }
 
-// count writes n or reads a count in its place, and returns the one that is on the wire.
+// count writes n, or reads a count in its place. It returns the count that is on the wire.
 func (c *codec) count(n int) uint32 {
 	count := uint32(n)
 	field32(c, &count)
 	return count
 }
 
-// sized returns the list to walk. When reading it makes one, but only if count entries of at least entrySize
-// bytes have really arrived.
+// sized returns the list to walk. When reading, it allocates the list, but only if count entries of at least
+// entrySize bytes have really arrived.
 func sized[T any](c *codec, list *[]T, count uint32, entrySize int, what string) []T {
 	if c.decoding && count > 0 {
 		if uint64(count) > uint64(len(c.data)/entrySize) {
@@ -123,7 +123,7 @@ func (c *codec) countedRanks(list *[]int32) {
 	c.ranks(list, c.count(len(*list)))
 }
 
-// text is a length that counts the closing NUL, then the characters and that NUL.
+// text walks a string: a length that counts the closing NUL, then the characters and that NUL.
 func (c *codec) text(s *string) {
 	size := c.count(len(*s) + 1)
 	if !c.decoding {

@@ -2,7 +2,7 @@ package mindio
 
 import "strings"
 
-// fieldSet is some of a request's fields.
+// fieldSet is a subset of a request's fields.
 type fieldSet uint16
 
 const (
@@ -23,7 +23,7 @@ const (
 	variableFields = ranksField | groupsField | unitsField | textField
 )
 
-// requestFields has the names that JSON uses, since that is where people type them.
+// requestFields names the fields as JSON does, because errors quote them and people type requests as JSON.
 var requestFields = [...]struct {
 	field fieldSet
 	name  string

@@ -77,7 +77,7 @@ func walkRollbackHead(c *codec, r *Request, sn *uint16) {
 
 var rollbackLayout = layout{rollbackFields, func(c *codec, r *Request, sn *uint16) {
 	walkRollbackHead(c, r, sn)
-	c.pad(8) // Includes a text length of 0, which nobody reads.
+	c.pad(8) // This includes a text length of 0, which processors do not read.
 }}
 
 var upgradeRollbackLayout = layout{rollbackFields | textField, func(c *codec, r *Request, sn *uint16) {
@@ -96,7 +96,7 @@ var saveCkptLayout = layout{
 		c.flag(&r.StoreOK)
 		c.pad(1)
 		c.groups(&r.Groups, groups)
-		c.pad(4) // As for upgrade_rollback.
+		c.pad(4) // The same padding as in upgrade_rollback.
 	},
 }
 

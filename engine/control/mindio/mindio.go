@@ -10,7 +10,8 @@ import (
 	"rankcall/engine/action"
 )
 
-// What a processor sends unasked. The controller answers all but a heartbeat, with an [Answer] of the same type.
+// The types of the frames that a processor sends without being asked. The controller answers all but a heartbeat,
+// with an [Answer] of the same type.
 const (
 	TypeRegister action.MessageType = iota
 	TypeReplicaReport

@@ -7,13 +7,13 @@ import (
 	"rankcall/engine/internal/errs"
 )
 
-// OpInfo is how one op travels.
+// OpInfo describes an op's request and reply on the wire.
 type OpInfo struct {
 	Op          action.Op
 	Name        string
 	RequestType action.MessageType
-	// ReplyType is 0 if the op is never answered. Match a reply by its sn, not by this: real processors answer
-	// continue with the type of pause, and a repeated launch_store_server with that of device_stop.
+	// ReplyType is 0 if the op is never answered. Match a reply by its sn, not by its type: real processors
+	// answer continue with the type of pause, and a repeated launch_store_server with that of device_stop.
 	ReplyType action.MessageType
 	LongReply bool
 }
@@ -70,7 +70,7 @@ func indexOps() *opIndex {
 	return index
 }
 
-// Describe reports whether op is one of MindIO's, and how it travels.
+// Describe reports whether op is one of MindIO's, and returns its [OpInfo].
 func Describe(op action.Op) (OpInfo, bool) { return lookUp(ops.byOp[:], int64(op)) }
 
 // OpOfRequest finds the op that a message of type t asks for.

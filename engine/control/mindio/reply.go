@@ -11,8 +11,8 @@ const (
 type Reply struct {
 	Status int32 // Zero is success.
 	SN     uint16
-	// Rank is State.Rank in a long reply: set either. When a real processor fails notify_normal, its rank is
-	// arbitrary, so go by the link.
+	// In a long reply, Rank and State.Rank are one field on the wire, so set either. When a real processor fails
+	// notify_normal, Rank is arbitrary, so take the rank of the connection instead.
 	Rank int32
 	// RepairStep, -1 for none, and State are only in a long reply.
 	RepairStep int64

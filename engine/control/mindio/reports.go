@@ -57,7 +57,7 @@ func (r *ReplicaReport) walk(c *codec) {
 	}
 }
 
-// GroupReport names a rank's data-parallel group. Only processors with ZIT send one.
+// GroupReport names a rank's data-parallel group. Only processors with ZIT send it.
 type GroupReport struct {
 	Rank  int32   `json:"rank"`
 	Ranks []int32 `json:"ranks"`

@@ -33,7 +33,7 @@ type Request struct {
 	RepairType RepairType `json:"repair_type,omitempty"`
 	// RollbackKind takes the values of a [Unit]'s Kind.
 	RollbackKind int16 `json:"rollback_kind,omitempty"`
-	// Rank is the one that renames the checkpoint. Any other real processor fails the op.
+	// Rank is the rank that renames the checkpoint. Any other real processor fails the op.
 	Rank      int32 `json:"rank,omitempty"`
 	HotSwitch bool  `json:"hot_switch,omitempty"`
 	// StoreOK says that the job's TCP store still works. Otherwise ranks start a new client for it.
@@ -47,8 +47,8 @@ type Request struct {
 	Text   string  `json:"text,omitempty"`
 }
 
-// Group is the ranks of one optimizer or communicator. A real processor fails a request that has a group
-// without it.
+// Group is the ranks of one optimizer or communicator. A real processor fails a request in which any group
+// lacks its own rank.
 type Group struct {
 	// Index is -1 for the whole job, in downgrade_rebuild only.
 	Index int32   `json:"index"`

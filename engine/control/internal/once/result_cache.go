@@ -1,0 +1,91 @@
+package once
+
+import (
+	"slices"
+
+	"rankcall/engine/control/internal/wire"
+)
+
+// ResultCache is a worker's memory of its runs. It lasts as long as the worker, across connections and controllers.
+// The zero value is empty.
+//
+// Invariants:
+//   - It holds at most one run for each id, and [ResultCache.Admit] starts no run for an id that it holds.
+//   - It holds the [wire.MaxRecords] ids that were last called, and every older id whose handler still runs.
+//   - It holds the latest call, with or without an id. A controller sends no other call again, because it runs one
+//     action at a time.
+type ResultCache struct {
+	runs []*Run // The runs that have an id. The one that was last called is at the end.
+
+	latestCall CallKey
+	latest     *Run // The run that answers latestCall. An earlier call may have started it.
+}
+
+// Admit takes a call that has just arrived, and says whether to start its handler. If not, and there is no error,
+// the call is a repeat and [ResultCache.Latest] has the run that answers it. An error means that the id has been
+// used for something else.
+func (c *ResultCache) Admit(run *Run) (start bool, err error) {
+	if c.latest != nil && c.latestCall == run.Call {
+		return false, nil
+	}
+	c.latest, c.latestCall = run, run.Call
+	if run.Key.ID == "" {
+		return true, nil
+	}
+	earlier := c.touch(run.Key.ID)
+	if earlier == nil {
+		c.add(run)
+		return true, nil
+	}
+	if err := earlier.Key.Conflict(run.Key); err != nil {
+		return false, err
+	}
+	c.latest = earlier
+	return false, nil
+}
+
+// Latest returns the latest call and the run that answers it. The run is nil before the first call.
+func (c *ResultCache) Latest() (CallKey, *Run) { return c.latestCall, c.latest }
+
+// IsLatest reports whether run answers the latest call.
+func (c *ResultCache) IsLatest(run *Run) bool { return run == c.latest }
+
+// Forget frees the id of a run whose handler never started, so that the id can be called again.
+func (c *ResultCache) Forget(run *Run) {
+	c.runs = slices.DeleteFunc(c.runs, func(other *Run) bool { return other == run })
+}
+
+// Len is the number of ids held.
+func (c *ResultCache) Len() int { return len(c.runs) }
+
+// EncodeRecords describes the ids that were last called, for [wire.Introduction.Records].
+func (c *ResultCache) EncodeRecords() (body []byte) {
+	for _, run := range c.runs[max(len(c.runs)-wire.MaxRecords, 0):] {
+		record := wire.Record{Key: run.Key, Status: wire.StatusRunning}
+		if run.Result != nil {
+			record.Status = run.Result.Status
+		}
+		body = record.Append(body)
+	}
+	return body
+}
+
+// touch returns the run of an id, or nil, and makes that id the last called.
+func (c *ResultCache) touch(id string) *Run {
+	i := slices.IndexFunc(c.runs, func(run *Run) bool { return run.Key.ID == id })
+	if i < 0 {
+		return nil
+	}
+	run := c.runs[i]
+	c.runs = append(slices.Delete(c.runs, i, i+1), run)
+	return run
+}
+
+// add appends a run, and evicts the finished runs that are no longer among the last called.
+func (c *ResultCache) add(run *Run) {
+	c.runs = append(c.runs, run)
+	if excess := len(c.runs) - wire.MaxRecords; excess > 0 {
+		stillRunning := slices.DeleteFunc(c.runs[:excess], func(old *Run) bool { return old.Result != nil })
+		c.runs = slices.Delete(c.runs, len(stillRunning), excess)
+	}
+}

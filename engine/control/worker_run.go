@@ -1,0 +1,118 @@
+package control
+
+// This file takes a call from its frame to its answer. Package once decides whether its handler starts.
+
+import (
+	"errors"
+	"fmt"
+
+	"go.uber.org/zap"
+
+	"rankcall/engine/action"
+	"rankcall/engine/control/internal/once"
+	"rankcall/engine/control/internal/wire"
+	"rankcall/engine/control/mindio"
+	"rankcall/engine/internal/acclink"
+)
+
+// maxMindIOStatus is the highest status that a MindIO controller accepts in a reply.
+const maxMindIOStatus = 10
+
+// receiveCall returns the run that a frame asks for, if its handler is to start. A repeated call or id starts
+// nothing: it gets the earlier run's result, now or when that run finishes.
+func (c *workerCore) receiveCall(f acclink.Frame) (*once.Run, error) {
+	run, err := once.DecodeRun(c.controller, f)
+	if err != nil {
+		return nil, fmt.Errorf("a frame of type %d: %w", f.Type, err)
+	}
+	if run == nil {
+		return nil, nil // The frame is a keepalive, or belongs to a later version of the wire.
+	}
+	start, conflict := c.results.Admit(run)
+	if conflict != nil {
+		c.decline(run, conflict)
+		return nil, nil
+	}
+	if !start {
+		c.reply()
+		return nil, nil
+	}
+	if run.MindIO != nil && hasRepairID(run.MindIO.Op) {
+		c.repairID = run.MindIO.RepairID
+	}
+	return run, nil
+}
+
+// requestOf is what the handler of a run is given. The run must not have finished.
+func requestOf(run *once.Run) Request {
+	return Request{Name: run.Name, CallID: run.Key.ID, Payload: run.Payload, MindIO: run.MindIO}
+}
+
+// resultOf encodes what a handler returned. It needs no lock, so copying 10 MiB does not hold up a heartbeat.
+func resultOf(run *once.Run, rank int32, data []byte, err error) *once.Result {
+	if err == nil && len(data) > MaxPayload {
+		err = fmt.Errorf("the handler returned %d bytes, and the limit is %d", len(data), MaxPayload)
+	}
+	a := wire.Answer{Serial: run.Call.Serial, Rank: rank, ID: run.Key.ID, Data: data}
+	if err != nil {
+		// Unlike err.Error, Sprint survives a nil pointer inside err.
+		a.Status, a.Text, a.Data = 1, wire.Truncate(fmt.Sprint(err), MaxText), nil
+		if own, _ := errors.AsType[*StatusError](err); own != nil && own.Status > 0 {
+			a.Status = own.Status
+		}
+	}
+	return once.NewResult(a)
+}
+
+// finish stores the result of a run, and tells the controller.
+func (c *workerCore) finish(run *once.Run, result *once.Result) {
+	run.Finish(result)
+	if result.Status != 0 && c.failureLog.allow() {
+		c.log.Warn("action failed here", zap.String("name", run.Name), zap.String("error", result.Text))
+	}
+	if result.Status == 0 && run.Op.Op == action.OpNotifyNormal {
+		c.abnormal = false // The repair is over.
+	}
+	isLatest := c.results.IsLatest(run)
+	if isLatest {
+		c.reply()
+	}
+	call, _ := c.results.Latest()
+	awaited := isLatest && call.Controller == c.controller && run.ExpectsReply()
+	if run.Key.ID != "" && c.connected && !awaited {
+		// The controller expects no reply, but its rank log still has the id as running.
+		c.post(wire.TypeAnswer, wire.Answer{Rank: c.rank, Status: result.Status, Source: result.Source, ID: run.Key.ID}.Encode())
+	}
+}
+
+// decline fails a run whose handler has not started. Its id is not remembered.
+func (c *workerCore) decline(run *once.Run, cause error) {
+	c.results.Forget(run)
+	answer := resultOf(run, c.rank, nil, cause).Answer
+	answer.Source = wire.SourceDeclined
+	c.finish(run, once.NewResult(answer))
+}
+
+// reply answers the latest call, if its run has finished, its op has a reply, and the session's controller made it.
+func (c *workerCore) reply() {
+	call, run := c.results.Latest()
+	if run == nil || run.Result == nil || !run.ExpectsReply() || !c.joined || call.Controller != c.controller {
+		return
+	}
+	result := run.ResultFor(call)
+	reply := mindio.Reply{Status: result.Status, SN: uint16(call.Serial), Rank: c.rank, RepairStep: -1, State: c.mindIOState()}
+	switch {
+	case call.Type != wire.TypeCall: // The call came in MindIO's form, so the reply goes back in that form.
+		if reply.Status > maxMindIOStatus {
+			reply.Status = 1
+		}
+		c.post(run.Op.ReplyType, reply.Encode(run.Op.LongReply))
+	case run.Op.LongReply && result.Text == "" && len(result.Data) == 0:
+		// The handler returned nothing, so the data is the long reply that a MindIO processor would have sent.
+		withState := result.Answer
+		withState.Data = reply.Encode(true)
+		c.post(wire.TypeAnswer, withState.Encode())
+	default:
+		c.post(wire.TypeAnswer, result.Body)
+	}
+}
