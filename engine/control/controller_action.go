@@ -60,7 +60,8 @@ func (c *controllerCore) begin(call Call, done func(*action.Report, error)) erro
 		return err
 	}
 	err = c.machine.Begin(c.clock.Now(), action.Action{
-		Op: a.op, Name: a.name, Groups: a.groups, SN: uint16(c.serial + 1), NoReply: a.noReply, Limit: call.Timeout, Policy: call.Policy,
+		Op: a.op, Name: a.name, Groups: a.groups, SN: uint16(c.serial + 1), NoReply: a.noReply,
+		Limit: call.Timeout, Policy: call.Policy,
 	})
 	if err != nil {
 		return err

@@ -98,7 +98,9 @@ type member struct {
 func (m *member) isWorker() bool { return m.intro != nil }
 
 // newControllerCore takes a checked config, and a monotonic clock that read zero at startedAt.
-func newControllerCore(config ControllerConfig, incarnation string, startedAt time.Time, now func() time.Duration) *controllerCore {
+func newControllerCore(
+	config ControllerConfig, incarnation string, startedAt time.Time, now func() time.Duration,
+) *controllerCore {
 	c := &controllerCore{
 		config:      config,
 		log:         sampled(config.Logger),
@@ -114,7 +116,8 @@ func newControllerCore(config ControllerConfig, incarnation string, startedAt ti
 		events:      newEventQueue(config.WorldSize),
 	}
 	c.callback = c.table.Callback
-	c.machine = action.NewMachine(c.table, action.Config{Protocol: protocol(config.Timeout), Policy: config.Policy, Logger: c.log}, "")
+	machineConfig := action.Config{Protocol: protocol(config.Timeout), Policy: config.Policy, Logger: c.log}
+	c.machine = action.NewMachine(c.table, machineConfig, "")
 	for rank := range int32(config.WorldSize) {
 		c.allRanks = append(c.allRanks, rank)
 		c.table.DeclareLost(rank) // No action waits for a rank that has not joined.

@@ -90,6 +90,7 @@ func (w *Worker) connectOnce(at int, dialTimeout time.Duration) (joined bool, er
 			w.direct.socket, _ = socket.SyscallConn()
 		}
 	})
+	// A controller that does not accept the worker in time has its connection ended by a failed read.
 	unanswered := time.AfterFunc(registerTimeout, func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -98,6 +99,8 @@ func (w *Worker) connectOnce(at int, dialTimeout time.Duration) (joined bool, er
 		}
 	})
 	defer unanswered.Stop()
+
+	// When ctx ends, the writer has closeTimeout to send what is left.
 	ctx, hangUp := context.WithCancelCause(w.ctx)
 	defer context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now().Add(closeTimeout)) })()
 	var helpers sync.WaitGroup
@@ -117,6 +120,7 @@ func (w *Worker) connectOnce(at int, dialTimeout time.Duration) (joined bool, er
 		helpers.Go(func() { w.watchController(ctx, probeDue, leave) })
 		helpers.Go(func() { w.probeOthers(ctx, at, probeDue, leave) })
 	}
+
 	err = w.read(link)
 	w.update(func(c *workerCore) {
 		joined = c.joined
