@@ -77,7 +77,7 @@ func rc_go_engine_create(config *C.rankcall_engine_config, out *C.rc_object, mes
 		if e.config, err = e.config.Checked(); err != nil {
 			return err
 		}
-		*messageTypes = C.int32_t(e.config.Vocabulary("").MessageTypes)
+		*messageTypes = C.int32_t(e.config.EffectiveProtocol("").MessageTypes)
 		*out = C.rc_object(cgo.NewHandle(e))
 		return nil
 	})

@@ -13,7 +13,7 @@ import (
 
 // viewStatusTable lets Go arm and read a status table whose events C records.
 func viewStatusTable(table *C.rc_status_table) *statustable.Table {
-	takeAttachments := func() (attachments []statustable.Note) {
+	takeAttachments := func() (attachments []statustable.Attachment) {
 		list := (*C.rc_attachment)(atomic.SwapPointer((*unsafe.Pointer)(unsafe.Pointer(&table.attachments)), nil))
 		if list == nil {
 			return nil
@@ -28,9 +28,9 @@ func viewStatusTable(table *C.rc_status_table) *statustable.Table {
 	return statustable.View(unsafe.Pointer(&table.signals), unsafe.Pointer(table.cells), int(table.world), takeAttachments)
 }
 
-func attachmentOf(in *C.rc_attachment) statustable.Note {
+func attachmentOf(in *C.rc_attachment) statustable.Attachment {
 	data := unsafe.Add(unsafe.Pointer(in), unsafe.Sizeof(*in))
-	attachment := statustable.Note{
+	attachment := statustable.Attachment{
 		Rank: int32(in.rank),
 		Word: statustable.Word(in.word),
 		Text: C.GoStringN((*C.char)(unsafe.Add(data, in.data_size)), C.int(in.text_size)),

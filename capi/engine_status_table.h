@@ -30,7 +30,7 @@ typedef struct rc_signals {
     char padding_after[120];
 } rc_signals;
 
-/* statustable.Note. The data and then the text follow the struct. */
+/* statustable.Attachment. The data and then the text follow the struct. */
 typedef struct rc_attachment {
     struct rc_attachment *next;
     uint64_t word;

@@ -430,10 +430,10 @@ TEST(the_settings_of_a_transport_take_effect) {
     plain.max_retry = -1;
     hasty.call_timeout_ms = 10;
     Table table(5);
-    Bus sender(table, 0, &secure), receiver(table, 1, &secure), stranger(table, 2, &plain);
+    Bus sender(table, 0, &secure), receiver(table, 1, &secure), untrusted(table, 2, &plain);
     CHECK_OK(sender.Send(1, Large(1), error));
     CHECK_EQ(receiver.NextScope(), 1);
-    CHECK_REFUSED(PEER, "broke 1 times", stranger.Send(1, Message(), error));
+    CHECK_REFUSED(PEER, "broke 1 times", untrusted.Send(1, Message(), error));
     CHECK_REFUSED(TIMEOUT, "after 10ms", Bus(table, 3, &hasty).Send(4, Message(), error, -1));
 
     table.entries[4] = "192.0.2.1:1"; // It is never dialled.

@@ -39,10 +39,10 @@ func (c Config) Checked() (Config, error) {
 	return c, nil
 }
 
-// Vocabulary returns c.Protocol or, if that is nil, MindIO's protocol for this value of [TimeLimitVariable].
+// EffectiveProtocol returns c.Protocol or, if that is nil, MindIO's protocol for this value of [TimeLimitVariable].
 //
 // Unstable: exported for this module's own use, and may change in any release.
-func (c Config) Vocabulary(timeLimit string) Protocol {
+func (c Config) EffectiveProtocol(timeLimit string) Protocol {
 	if c.Protocol != nil {
 		return *c.Protocol
 	}

@@ -45,7 +45,7 @@ func New(config Config) (*Engine, error) {
 		return nil, err
 	}
 	e := &Engine{config: config, epoch: time.Now()}
-	e.hooks.init(config.Vocabulary(""))
+	e.hooks.init(config.EffectiveProtocol(""))
 	return e, nil
 }
 

@@ -38,7 +38,7 @@ func (e *Engine) HandleReply(message Message) error {
 	}
 	defer w.table.Settle(reply.Rank, word)
 	if len(reply.Data) > 0 || reply.ErrorText != "" {
-		w.table.Attach(statustable.Note{Rank: reply.Rank, Word: word, Data: bytes.Clone(reply.Data), Text: reply.ErrorText})
+		w.table.Attach(statustable.Attachment{Rank: reply.Rank, Word: word, Data: bytes.Clone(reply.Data), Text: reply.ErrorText})
 	}
 	if hook := e.hooks.reply[message.Type].Load(); hook != nil {
 		(*hook)(message)

@@ -95,7 +95,7 @@ type run struct {
 	allOK bool
 	// cause says why the action ends before all its ranks have had their time. No round follows it.
 	cause       cause
-	attachments []statustable.Note
+	attachments []statustable.Attachment
 }
 
 // cause is why an action ended early, in the words of its report. It is empty if the action did not.
@@ -113,7 +113,7 @@ const (
 //
 // Unstable: exported for this module's own use, and may change in any release.
 func NewMachine(table *statustable.Table, config Config, timeLimit string) *Machine {
-	m := &Machine{table: table, protocol: config.Vocabulary(timeLimit), policy: config.Policy, log: config.Logger}
+	m := &Machine{table: table, protocol: config.EffectiveProtocol(timeLimit), policy: config.Policy, log: config.Logger}
 	m.records, m.words = make([]rankRecord, table.World()), make([]statustable.Word, table.World())
 	m.sequential.Machine, m.isolating.Machine = m, m
 	m.isolating.outages = map[int32]*outage{}

@@ -153,7 +153,7 @@ func (m *Machine) report(now time.Duration) *Report {
 	}
 	// Attachments are taken after the words are read, so that no settled reply lacks its attachment.
 	m.attachments = append(m.attachments, m.table.TakeAttachments()...)
-	attachments := make(map[int32]*statustable.Note, len(m.attachments))
+	attachments := make(map[int32]*statustable.Attachment, len(m.attachments))
 	for i, attachment := range m.attachments {
 		if word := m.words[attachment.Rank]; word.Answered() && word.SameReply(attachment.Word) {
 			attachments[attachment.Rank] = &m.attachments[i]

@@ -43,7 +43,7 @@ func TestAnExposedPeerNeedsTLSOrLeave(t *testing.T) {
 		receiver := join(t, Config{Options: options}, 1, table)
 		table[1] = testnet.Exposed(table[1])
 		assert.ErrorIs(t, newBus(t, Config{}).Init(0, table, ""), endpoint.ErrExposed)
-		require.NoError(t, join(t, Config{Options: options}, 0, table).Send(testnet.Patiently(t), 1, &Message{DstID: 1, Type: Stop}))
+		require.NoError(t, join(t, Config{Options: options}, 0, table).Send(testnet.Context(t), 1, &Message{DstID: 1, Type: Stop}))
 		assert.Equal(t, Stop, recv(t, receiver, 1).Type)
 	}
 }
@@ -52,7 +52,7 @@ func TestARankSendsToItself(t *testing.T) {
 	for _, table := range [][]string{nil, testnet.Table(1)} {
 		b := newBus(t, Config{})
 		require.NoError(t, b.Init(0, table, ""))
-		require.NoError(t, b.Send(testnet.Patiently(t), 0, &Message{DstID: 1, ScopeIdx: 5}))
+		require.NoError(t, b.Send(testnet.Context(t), 0, &Message{DstID: 1, ScopeIdx: 5}))
 		assert.Equal(t, &Message{DstID: 1, Type: Reset, ScopeIdx: 5}, recv(t, b, 1))
 		assert.ErrorIs(t, b.Send(t.Context(), 1, &Message{DstID: 1}), action.ErrArgument)
 		assert.NoError(t, b.Barrier(testnet.AtOnce(t)))
@@ -85,7 +85,7 @@ func TestInterceptors(t *testing.T) {
 	var changes atomic.Int32
 	logger, awaitLog := testnet.Log(t)
 	sender, receiver := pair(t, Config{Options: transport.Options{Logger: logger}, Changed: func() { changes.Add(1) }})
-	err := sender.Send(testnet.Patiently(t), 1, &Message{DstID: SinkID})
+	err := sender.Send(testnet.Context(t), 1, &Message{DstID: SinkID})
 	assert.ErrorIs(t, err, transport.ErrBadRequest)
 	assert.Regexp(t, "^rank 1 at .*: bad request: there is no interceptor -2$", err)
 	awaitLog("there is no interceptor -2")
@@ -96,7 +96,7 @@ func TestInterceptors(t *testing.T) {
 
 	require.NoError(t, receiver.AddInterceptor(SinkID))
 	assert.ErrorIs(t, receiver.AddInterceptor(SinkID), action.ErrArgument)
-	require.NoError(t, sender.Send(testnet.Patiently(t), 1, &Message{SrcID: SourceID, DstID: SinkID}))
+	require.NoError(t, sender.Send(testnet.Context(t), 1, &Message{SrcID: SourceID, DstID: SinkID}))
 	assert.True(t, receiver.HasMessages())
 	_, err = receiver.Recv(testnet.Briefly(t), 1)
 	assert.ErrorIs(t, err, context.DeadlineExceeded)
@@ -111,17 +111,17 @@ var cramped = Config{Options: transport.Options{MaxBodySize: 4096, QueueSize: 40
 
 func TestAFullQueueHoldsUpOnlyItsOwnSenders(t *testing.T) {
 	sender, receiver := pair(t, cramped)
-	require.NoError(t, sender.Send(testnet.Patiently(t), 1, carrying(4000)))
+	require.NoError(t, sender.Send(testnet.Context(t), 1, carrying(4000)))
 	second, third := startSend(t, sender, 1, carrying(1900)), startSend(t, sender, 1, carrying(1901))
-	require.NoError(t, sender.Send(testnet.Patiently(t), 1, &Message{DstID: 2}))
-	testnet.All(t, 2, func(rank int) error { return []*Bus{sender, receiver}[rank].Barrier(testnet.Patiently(t)) })
+	require.NoError(t, sender.Send(testnet.Context(t), 1, &Message{DstID: 2}))
+	testnet.All(t, 2, func(rank int) error { return []*Bus{sender, receiver}[rank].Barrier(testnet.Context(t)) })
 	assert.Empty(t, second)
 	assert.ErrorIs(t, sender.Send(t.Context(), 1, carrying(1000)), transport.ErrOvercrowded)
 	assert.ErrorIs(t, receiver.Dispatch(&Message{DstID: 1}), transport.ErrOvercrowded)
 
 	assert.Equal(t, carrying(4000), recv(t, receiver, 1))
 	require.NoError(t, testnet.Take(t, second))
-	require.NoError(t, sender.Send(testnet.Patiently(t), 1, &Message{DstID: 2}))
+	require.NoError(t, sender.Send(testnet.Context(t), 1, &Message{DstID: 2}))
 	assert.Empty(t, third)
 	assert.Equal(t, carrying(1900), recv(t, receiver, 1))
 	require.NoError(t, testnet.Take(t, third))
@@ -130,7 +130,7 @@ func TestAFullQueueHoldsUpOnlyItsOwnSenders(t *testing.T) {
 
 func TestASendThatIsCancelledKeepsItsPlace(t *testing.T) {
 	sender, receiver := pair(t, cramped)
-	require.NoError(t, sender.Send(testnet.Patiently(t), 1, carrying(4000)))
+	require.NoError(t, sender.Send(testnet.Context(t), 1, carrying(4000)))
 	ctx, cancel := context.WithCancel(t.Context())
 	sent := make(chan error, 1)
 	require.NoError(t, sender.StartSend(ctx, 1, carrying(1), func(err error) { sent <- err }))
@@ -148,9 +148,9 @@ func TestControlMessagesMakeABarrier(t *testing.T) {
 	assert.ErrorIs(t, leader.IncreaseBarrierCount(0), action.ErrArgument)
 	assert.ErrorIs(t, leader.IncreaseBarrierCount(2), action.ErrArgument)
 	require.NoError(t, leader.IncreaseBarrierCount(1))
-	require.NoError(t, leader.Barrier(testnet.Patiently(t)))
-	require.NoError(t, follower.Send(testnet.Patiently(t), 0, &Message{SrcID: 1, Control: true}))
-	require.NoError(t, leader.Barrier(testnet.Patiently(t)))
+	require.NoError(t, leader.Barrier(testnet.Context(t)))
+	require.NoError(t, follower.Send(testnet.Context(t), 0, &Message{SrcID: 1, Control: true}))
+	require.NoError(t, leader.Barrier(testnet.Context(t)))
 	assert.EqualError(t, leader.Barrier(testnet.AtOnce(t)), "the barrier lacks rank 1: context deadline exceeded")
 	assert.False(t, leader.HasMessages() || follower.HasMessages())
 }
@@ -160,7 +160,7 @@ func TestClosingEndsEverything(t *testing.T) {
 	sender, b := join(t, cramped, 0, table), join(t, cramped, 1, table)
 	require.NoError(t, b.Dispatch(carrying(4000)))
 	held := startSend(t, sender, 1, carrying(1))
-	require.NoError(t, sender.Send(testnet.Patiently(t), 1, &Message{DstID: 2}))
+	require.NoError(t, sender.Send(testnet.Context(t), 1, &Message{DstID: 2}))
 	recv(t, b, 2)
 	waits := []<-chan error{
 		startSend(t, b, 2, &Message{}),
@@ -176,7 +176,7 @@ func TestClosingEndsEverything(t *testing.T) {
 	for _, err := range []error{err, b.Send(t.Context(), 0, &Message{}), b.Dispatch(&Message{}), b.AddInterceptor(3), b.Init(1, table, "")} {
 		assert.ErrorIs(t, err, action.ErrClosed)
 	}
-	assert.ErrorIs(t, sender.Send(testnet.Patiently(t), 1, &Message{DstID: 1}), transport.ErrBroken)
+	assert.ErrorIs(t, sender.Send(testnet.Context(t), 1, &Message{DstID: 1}), transport.ErrBroken)
 }
 
 func TestPeersThatComeAndGoLeaveOnlySoMuch(t *testing.T) {
@@ -227,5 +227,5 @@ func TestAFullQueueDoesNotHoldUpTheBarrier(t *testing.T) {
 	}
 	for second.StartSend(context.Background(), 0, &Message{DstID: 1}, func(error) {}) == nil {
 	}
-	testnet.All(t, 2, func(rank int) error { return []*Bus{first, second}[rank].Barrier(testnet.Patiently(t)) })
+	testnet.All(t, 2, func(rank int) error { return []*Bus{first, second}[rank].Barrier(testnet.Context(t)) })
 }

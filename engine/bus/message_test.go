@@ -58,7 +58,7 @@ func TestVariablesOfEveryType(t *testing.T) {
 	}
 	for compression := range transport.Zlib + 1 {
 		sender, receiver := pair(t, Config{Options: transport.Options{Compression: compression}})
-		require.NoError(t, sender.Send(testnet.Patiently(t), 1, message))
+		require.NoError(t, sender.Send(testnet.Context(t), 1, message))
 		assert.Equal(t, message, recv(t, receiver, 1))
 	}
 }

@@ -33,7 +33,7 @@ func pair(t testing.TB, config Config) (first, second *Bus) {
 
 func recv(t testing.TB, b *Bus, interceptor int64) *Message {
 	t.Helper()
-	message, err := b.Recv(testnet.Patiently(t), interceptor)
+	message, err := b.Recv(testnet.Context(t), interceptor)
 	require.NoError(t, err)
 	return message
 }

@@ -11,6 +11,7 @@ import (
 	"rankcall/engine/action"
 	"rankcall/engine/control/internal/liveness"
 	"rankcall/engine/internal/endpoint"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/reactor"
 )
 
@@ -57,7 +58,8 @@ func NewController(config ControllerConfig) (*Controller, error) {
 	if config.StatusListen != "" {
 		c.status, err = serveStatus(c, config.StatusListen, config.Insecure)
 		if err != nil {
-			return nil, errors.Join(fmt.Errorf("the status address: %w", err), c.Close())
+			_ = c.Close() // The first error is the one that the caller can act on.
+			return nil, errs.Wrap(err, "the status address")
 		}
 	}
 	return c, nil

@@ -260,7 +260,7 @@ func (c *controllerCore) receiveAnswer(rank int32, answer wire.Answer) error {
 	if outcome == statustable.First {
 		m.recalled = answer.Source == wire.SourceRecalled
 		if len(answer.Data) > 0 || answer.Text != "" {
-			c.table.Attach(statustable.Note{Rank: rank, Word: word, Data: bytes.Clone(answer.Data), Text: answer.Text})
+			c.table.Attach(statustable.Attachment{Rank: rank, Word: word, Data: bytes.Clone(answer.Data), Text: answer.Text})
 		}
 		c.table.Settle(rank, word)
 	}

@@ -81,7 +81,7 @@ func (c *cluster) holdAction() (finish func()) {
 		return []byte("mine"), nil
 	}))
 	go func() {
-		report, err := c.Call(testnet.Patiently(c.t), Named("hold", nil, 0))
+		report, err := c.Call(testnet.Context(c.t), Named("hold", nil, 0))
 		ended <- outcome{report, err}
 	}()
 	<-started
@@ -194,10 +194,10 @@ func TestPeersThatNeverReadOrSayNothingDelayNobody(t *testing.T) {
 		}
 		c.send(c.answered(c.sayHello(0)), encodeFrame(wire.TypeIntroduction, wire.EncodeJSON(newWorkerCore(0).self)))
 		c.join(1)
-		require.NoError(t, c.WaitForWorld(testnet.Patiently(t)))
+		require.NoError(t, c.WaitForWorld(testnet.Context(t)))
 
 		// Rank 0 comes first, and gets more than its socket holds.
-		ctx, cancel := context.WithCancel(testnet.Patiently(t))
+		ctx, cancel := context.WithCancel(testnet.Context(t))
 		ended := make(chan *action.Report, 1)
 		go func() {
 			report, _ := c.Call(ctx, Call{Name: "echo", Groups: []Group{

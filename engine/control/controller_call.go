@@ -87,7 +87,7 @@ func (c *controllerCore) prepare(call Call, serial uint64) (*runningAction, erro
 	}
 	for i, group := range call.Groups {
 		if err := c.addGroup(a, group, serial); err != nil {
-			return nil, fmt.Errorf("group %d: %w", i, err)
+			return nil, errs.Wrap(err, "group %d", i)
 		}
 	}
 	if call.ID != "" {

@@ -14,7 +14,7 @@ import (
 )
 
 func (c *cluster) fetch(method, path string) (status int, body []byte) {
-	request, err := http.NewRequestWithContext(testnet.Patiently(c.t), method, "http://"+c.StatusAddress()+path, nil)
+	request, err := http.NewRequestWithContext(testnet.Context(c.t), method, "http://"+c.StatusAddress()+path, nil)
 	require.NoError(c.t, err)
 	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
 	require.NoError(c.t, err)

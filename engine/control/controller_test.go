@@ -29,7 +29,7 @@ func TestAJobFromJoiningToALoss(t *testing.T) {
 	plainAndTLS(t, func(t *testing.T, ca *testcert.CA) {
 		c := listen(t, ca, 3, func(c *ControllerConfig) { c.Grace = 50 * time.Millisecond })
 		workers := []*Worker{c.join(0), c.join(1), c.join(2)}
-		require.NoError(t, c.WaitForWorld(testnet.Patiently(t)))
+		require.NoError(t, c.WaitForWorld(testnet.Context(t)))
 
 		for _, rank := range c.mustCall(Named("echo", []byte("step-1200"))).Ranks {
 			assert.Equal(t, "step-1200", string(rank.Data))
@@ -46,7 +46,7 @@ func TestAJobFromJoiningToALoss(t *testing.T) {
 		require.NoError(t, workers[2].Handle("save", func(ctx context.Context, _ Request) ([]byte, error) {
 			return nil, workers[2].Close()
 		}))
-		report, err := c.Call(testnet.Patiently(t), Named("save", nil))
+		report, err := c.Call(testnet.Context(t), Named("save", nil))
 		require.ErrorIs(t, err, action.ErrFailed)
 		assert.Equal(t, []string{"ok", "failed", "lost"}, states(report))
 		assert.Equal(t, "disk full", report.Ranks[1].ErrorText)
@@ -154,7 +154,7 @@ func TestCloseEndsEveryWait(t *testing.T) {
 		c.next(EventJoined)
 		handshaking := c.sayHello(1)
 		var waits sync.WaitGroup
-		ctx := testnet.Patiently(t)
+		ctx := testnet.Context(t)
 		waits.Go(func() { assert.ErrorIs(t, c.WaitForWorld(ctx), action.ErrClosed) })
 		waits.Go(func() {
 			_, err := c.NextEvent(ctx)

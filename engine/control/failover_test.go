@@ -137,7 +137,7 @@ func TestAWorkerThatCannotWriteStillLeavesASilentController(t *testing.T) {
 		encodeFrame(wire.TypeCall, wire.Call{Serial: 1, Key: wire.ActionKey{Name: "echo"}, Payload: make([]byte, MaxPayload)}.Encode())))
 	require.NoError(t, err)
 
-	require.NoError(t, standby.WaitForWorld(testnet.Patiently(t)))
+	require.NoError(t, standby.WaitForWorld(testnet.Context(t)))
 	assert.Equal(t, failover.ErrSilent.Error(), workerLogs.All()[0].ContextMap()["error"], "and not the kernel's timeout")
 }
 
@@ -153,14 +153,14 @@ func TestAStandbyTakesOver(t *testing.T) {
 				return nil, nil
 			}))
 		}
-		require.NoError(t, first.WaitForWorld(testnet.Patiently(t)))
+		require.NoError(t, first.WaitForWorld(testnet.Context(t)))
 		_, err := first.Begin(withID("a", Named("save", nil)), func(*action.Report, error) {})
 		require.NoError(t, err)
 		<-started
 		<-started
 		require.NoError(t, first.Close())
 
-		require.NoError(t, standby.WaitForCommand(testnet.Patiently(t)))
+		require.NoError(t, standby.WaitForCommand(testnet.Context(t)))
 		assert.Equal(t, []int32{0, 1}, standby.Recent()[0].Running)
 		close(release)
 		eventually(t, "word of the results", func() bool { return len(standby.Recent()[0].OK) == 2 })
@@ -174,16 +174,16 @@ func TestWorkersThatAreSplitEndAtTheNewerController(t *testing.T) {
 		older, newer := listen(t, ca, 2), listen(t, ca, 2)
 		newer.join(1)
 		older.join(0, func(c *WorkerConfig) { c.Connect = older.Address() + "," + newer.Address() })
-		require.NoError(t, older.WaitForEvent(testnet.Patiently(t)))
+		require.NoError(t, older.WaitForEvent(testnet.Context(t)))
 		older.mustCall(Named("echo", nil, 0))
 		time.Sleep(2 * time.Millisecond) // Treplacement workers have nothing in common, so treplacement clocks decide.
 		newer.mustCall(Named("echo", nil, 1))
 
-		require.NoError(t, newer.WaitForWorld(testnet.Patiently(t)))
+		require.NoError(t, newer.WaitForWorld(testnet.Context(t)))
 		older.next(EventSuperseded)
-		_, err := older.Call(testnet.Patiently(t), Named("echo", nil))
+		_, err := older.Call(testnet.Context(t), Named("echo", nil))
 		assert.ErrorIs(t, err, ErrSuperseded)
-		assert.ErrorIs(t, older.WaitForWorld(testnet.Patiently(t)), ErrSuperseded)
+		assert.ErrorIs(t, older.WaitForWorld(testnet.Context(t)), ErrSuperseded)
 		assert.Equal(t, RoleSuperseded, older.Status().Role)
 	})
 }
@@ -191,7 +191,7 @@ func TestWorkersThatAreSplitEndAtTheNewerController(t *testing.T) {
 func TestAnActionThatFoundNoHandlerIsNotRemembered(t *testing.T) {
 	c := listen(t, nil, 1)
 	worker := c.join(0)
-	_, err := c.Call(testnet.Patiently(t), withID("a", Named("save", nil)))
+	_, err := c.Call(testnet.Context(t), withID("a", Named("save", nil)))
 	require.ErrorIs(t, err, action.ErrFailed)
 	assert.Empty(t, c.Recent())
 	require.NoError(t, worker.Handle("save", echo))

@@ -18,7 +18,7 @@ func TestMain(m *testing.M) { testnet.Main(m) }
 
 func eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	require.Eventually(t, condition, testnet.Patience, 2*time.Millisecond, what)
+	require.Eventually(t, condition, testnet.Timeout, 2*time.Millisecond, what)
 }
 
 // cluster is a controller on loopback. Unless a test says otherwise, it loses no rank by timing.
@@ -72,13 +72,13 @@ func (c *cluster) start(rank int32, edits ...func(*WorkerConfig)) *Worker {
 
 func (c *cluster) join(rank int32, edits ...func(*WorkerConfig)) *Worker {
 	worker := c.start(rank, edits...)
-	require.NoError(c.t, worker.WaitJoined(testnet.Patiently(c.t)))
+	require.NoError(c.t, worker.WaitJoined(testnet.Context(c.t)))
 	return worker
 }
 
 func (c *cluster) mustCall(call Call) *action.Report {
 	c.t.Helper()
-	report, err := c.Call(testnet.Patiently(c.t), call)
+	report, err := c.Call(testnet.Context(c.t), call)
 	require.NoError(c.t, err)
 	return report
 }
@@ -86,7 +86,7 @@ func (c *cluster) mustCall(call Call) *action.Report {
 // next skips events of other kinds.
 func (c *cluster) next(kind EventKind) Event {
 	c.t.Helper()
-	for ctx := testnet.Patiently(c.t); ; {
+	for ctx := testnet.Context(c.t); ; {
 		event, err := c.NextEvent(ctx)
 		require.NoError(c.t, err)
 		if event.Kind == kind {

@@ -23,7 +23,7 @@ func TestAHandlersTroubleFailsOnlyItsAction(t *testing.T) {
 		return nil, nil
 	}))
 	for name, want := range map[string]string{"panic": "panic: oops", "goexit": "ended its goroutine", "unknown": "no handler"} {
-		report, err := c.Call(testnet.Patiently(t), Named(name, nil))
+		report, err := c.Call(testnet.Context(t), Named(name, nil))
 		require.ErrorIs(t, err, action.ErrFailed)
 		assert.Contains(t, report.Ranks[0].ErrorText, want)
 	}
@@ -42,7 +42,7 @@ func TestAWorkerBeatsAndReconnectsWhileItsHandlerRuns(t *testing.T) {
 				c.core.members[0].peer.Broken(errReset)
 				c.server.Unlock()
 				assert.NoError(t, w.SetProgress(step+1, "saving"))
-				assert.Eventually(t, func() bool { return c.Status().Ranks[0].Step == step+1 }, testnet.Patience, ms)
+				assert.Eventually(t, func() bool { return c.Status().Ranks[0].Step == step+1 }, testnet.Timeout, ms)
 			}
 			return nil, nil
 		}))
@@ -54,7 +54,7 @@ func TestAWorkerBeatsAndReconnectsWhileItsHandlerRuns(t *testing.T) {
 func TestARefusedWorkerStopsAndSaysWhy(t *testing.T) {
 	plainAndTLS(t, func(t *testing.T, ca *testcert.CA) {
 		w := listen(t, ca, 1, func(c *ControllerConfig) { c.Job = "new" }).start(0, func(c *WorkerConfig) { c.Job = "old" })
-		assert.ErrorIs(t, w.WaitJoined(testnet.Patiently(t)), ErrRefused)
+		assert.ErrorIs(t, w.WaitJoined(testnet.Context(t)), ErrRefused)
 		assert.ErrorContains(t, w.Err(), "old")
 	})
 }
@@ -63,7 +63,7 @@ func TestAWorkerOutsideTheWorldStopsAndSaysWhy(t *testing.T) {
 	plainAndTLS(t, func(t *testing.T, ca *testcert.CA) {
 		c := listen(t, ca, 1)
 		w := c.start(1)
-		assert.ErrorIs(t, w.WaitJoined(testnet.Patiently(t)), ErrRefused)
+		assert.ErrorIs(t, w.WaitJoined(testnet.Context(t)), ErrRefused)
 		assert.ErrorContains(t, w.Err(), "rank 1 is outside the world")
 		assert.EqualValues(t, 1, c.Status().Totals.Rejected)
 	})
@@ -75,10 +75,10 @@ func TestAWorkerThatCannotJoinSaysWhyAndCloses(t *testing.T) {
 	cancel()
 	assert.EventuallyWithT(t, func(t *assert.CollectT) {
 		assert.ErrorContains(t, w.WaitJoined(expired), "is the rank in its world")
-	}, testnet.Patience, ms)
+	}, testnet.Timeout, ms)
 
 	waited := make(chan error)
-	go func() { waited <- w.WaitJoined(testnet.Patiently(t)) }()
+	go func() { waited <- w.WaitJoined(testnet.Context(t)) }()
 	require.NoError(t, w.Close())
 	assert.ErrorIs(t, <-waited, action.ErrClosed)
 	assert.ErrorIs(t, w.Start(), action.ErrClosed)

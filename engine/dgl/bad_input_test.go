@@ -58,25 +58,25 @@ func TestBadBytesEndOnlyTheirConnection(t *testing.T) {
 			if bad.hangsUp {
 				require.NoError(t, culprit.Close())
 			}
-			first, _, err := r.RecvMessage(testnet.Patiently(t))
+			first, _, err := r.RecvMessage(testnet.Context(t))
 			require.NoError(t, err, "what came before is delivered")
 			memory.Free(first.Data)
 
-			_, sender, err := r.RecvMessage(testnet.Patiently(t))
+			_, sender, err := r.RecvMessage(testnet.Context(t))
 			require.ErrorContains(t, err, bad.cause)
 			assert.ErrorIs(t, err, action.ErrPeer)
 			peer, _ := errors.AsType[*PeerError](err)
 			require.NotNil(t, peer)
 			assert.Equal(t, []any{0, 0, culprit.LocalAddr().String()}, []any{sender, peer.ID, peer.Address})
-			_, again := r.RecvFrom(testnet.Patiently(t), 0)
+			_, again := r.RecvFrom(testnet.Context(t), 0)
 			assert.Equal(t, err, again)
 
 			write(t, bystander, framed(plain, nil))
-			last, sender, err := r.RecvMessage(testnet.Patiently(t))
+			last, sender, err := r.RecvMessage(testnet.Context(t))
 			require.NoError(t, err)
 			memory.Free(last.Data)
 			assert.Equal(t, 1, sender)
-			_, _, err = r.RecvMessage(testnet.Patiently(t))
+			_, _, err = r.RecvMessage(testnet.Context(t))
 			assert.ErrorIs(t, err, ErrClosed)
 		})
 	}
@@ -88,7 +88,7 @@ func TestMemoryFollowsTheBytesAndNotTheClaim(t *testing.T) {
 	conn := dialBare(t, r)
 	write(t, conn, append(length(10<<30), make([]byte, 1000)...))
 	require.NoError(t, conn.Close())
-	_, _, err := r.Recv(testnet.Patiently(t))
+	_, _, err := r.Recv(testnet.Context(t))
 	assert.ErrorContains(t, err, "cut after 1000 of")
 	assert.Equal(t, initialAllocation, memory.peak)
 }
@@ -124,8 +124,8 @@ func TestALackOfMemoryEndsTheConnectionAndLeaksNothing(t *testing.T) {
 	for allocations := range 3 {
 		r := listen(t, Config{Memory: &scarceMemory{counted(t), allocations}}, 1)
 		s := connect(t, Config{}, r.Address())
-		require.NoError(t, s.SendMessage(testnet.Patiently(t), &Message{Data: []byte("data"), Tensors: []Tensor{tensor, tensor}}, 0))
-		_, _, err := r.RecvMessage(testnet.Patiently(t))
+		require.NoError(t, s.SendMessage(testnet.Context(t), &Message{Data: []byte("data"), Tensors: []Tensor{tensor, tensor}}, 0))
+		_, _, err := r.RecvMessage(testnet.Context(t))
 		assert.ErrorContains(t, err, "no memory")
 	}
 }
@@ -151,7 +151,7 @@ func FuzzStream(f *testing.F) {
 			(&connReader{Receiver: r, in: in, conn: spare}).readAll(bufio.NewReader(bytes.NewReader(stream)))
 		})
 		for i := 0; ; i++ {
-			d := r.receive(testnet.Patiently(t), anySender, asMessages>>(i%8)&1 == 1)
+			d := r.receive(testnet.Context(t), anySender, asMessages>>(i%8)&1 == 1)
 			if d.err != nil {
 				require.NotErrorIs(t, d.err, ErrEmpty)
 				break

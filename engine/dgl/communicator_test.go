@@ -42,30 +42,30 @@ func TestThreeSendersAndThreeReceiversThatStartLate(t *testing.T) {
 		}
 		require.ErrorContains(t, s.ConnectReceiverFinalize(testnet.Briefly(t), 1024), "receivers 0-2 have not been reached")
 		senders.Go(func() {
-			assert.NoError(t, s.ConnectReceiverFinalize(testnet.Patiently(t), 1024))
+			assert.NoError(t, s.ConnectReceiverFinalize(testnet.Context(t), 1024))
 			for i := range 20 * len(addresses) {
-				assert.NoError(t, s.Send(testnet.Patiently(t), text, i%len(addresses)))
+				assert.NoError(t, s.Send(testnet.Context(t), text, i%len(addresses)))
 			}
-			assert.NoError(t, s.Finalize(testnet.Patiently(t)))
+			assert.NoError(t, s.Finalize(testnet.Context(t)))
 		})
 	}
 	for _, address := range addresses {
 		r, err := NewReceiver(config)
 		require.NoError(t, err)
 		senders.Go(func() {
-			assert.NoError(t, r.Wait(testnet.Patiently(t), address, 3))
+			assert.NoError(t, r.Wait(testnet.Context(t), address, 3))
 			for i := range 60 {
 				var data []byte
 				var err error
 				if i < 30 {
-					data, err = r.RecvFrom(testnet.Patiently(t), i/10)
+					data, err = r.RecvFrom(testnet.Context(t), i/10)
 				} else {
-					data, _, err = r.Recv(testnet.Patiently(t))
+					data, _, err = r.Recv(testnet.Context(t))
 				}
 				assert.NoError(t, err)
 				assert.Equal(t, text, data)
 			}
-			assert.NoError(t, r.Finalize(testnet.Patiently(t)))
+			assert.NoError(t, r.Finalize(testnet.Context(t)))
 		})
 	}
 }
@@ -112,10 +112,10 @@ func TestAQueueCountsPayloadBytes(t *testing.T) {
 
 	s.mu.Change(func() { o.unsent-- })
 	close(held)
-	require.NoError(t, s.Send(testnet.Patiently(t), []byte("55555"), 0))
+	require.NoError(t, s.Send(testnet.Context(t), []byte("55555"), 0))
 	assert.ErrorIs(t, send("666666"), Status(3401))
 	assert.ErrorIs(t, send(""), Status(3402))
-	require.NoError(t, s.Drain(testnet.Patiently(t)))
+	require.NoError(t, s.Drain(testnet.Context(t)))
 	assert.ErrorIs(t, send("1"), Status(3403))
 	assert.ErrorIs(t, send("1"), action.ErrClosed)
 	assert.ErrorIs(t, send("1"), action.ErrState)
@@ -124,11 +124,11 @@ func TestAQueueCountsPayloadBytes(t *testing.T) {
 func TestOneSenderThatEndsTwiceDoesNotCloseTheReceiver(t *testing.T) {
 	r := listen(t, Config{}, 2)
 	first, second := connect(t, Config{}, r.Address()), connect(t, Config{}, r.Address())
-	require.NoError(t, errors.Join(first.Finalize(testnet.Patiently(t)), first.Finalize(testnet.Patiently(t))))
+	require.NoError(t, errors.Join(first.Finalize(testnet.Context(t)), first.Finalize(testnet.Context(t))))
 	_, _, err := r.Recv(testnet.Briefly(t))
 	assert.ErrorIs(t, err, ErrEmpty)
-	require.NoError(t, second.Finalize(testnet.Patiently(t)))
-	_, _, err = r.Recv(testnet.Patiently(t))
+	require.NoError(t, second.Finalize(testnet.Context(t)))
+	_, _, err = r.Recv(testnet.Context(t))
 	assert.ErrorIs(t, err, ErrClosed)
 }
 
@@ -136,7 +136,7 @@ func TestConcurrentMessagesNeverInterleave(t *testing.T) {
 	const producers, each = 100, 100
 	r := listen(t, Config{QueueSize: 4000}, 1)
 	s := connect(t, Config{QueueSize: 4000}, r.Address())
-	ctx := testnet.Patiently(t)
+	ctx := testnet.Context(t)
 	var sending, receiving sync.WaitGroup
 	for producer := range producers {
 		sending.Go(func() {
@@ -196,13 +196,13 @@ func TestASlowReceiverCostsOnlyTheQueues(t *testing.T) {
 	memory.Unlock()
 
 	for i := range sent {
-		data, _, err := slow.Recv(testnet.Patiently(t))
+		data, _, err := slow.Recv(testnet.Context(t))
 		require.NoError(t, err)
 		require.True(t, bytes.Equal(body(i), data))
 		memory.Free(data)
 	}
-	require.NoError(t, s.Drain(testnet.Patiently(t)))
-	require.NoError(t, slow.Drain(testnet.Patiently(t)))
+	require.NoError(t, s.Drain(testnet.Context(t)))
+	require.NoError(t, slow.Drain(testnet.Context(t)))
 }
 
 func TestTinyFramesCannotOutgrowAQueue(t *testing.T) {
@@ -220,8 +220,8 @@ func TestAMessageThatFillsItsQueueArrivesWhateverGapsItLeaves(t *testing.T) {
 	config := Config{QueueSize: count * (size + 32)}
 	r := listen(t, config, 1)
 	message := &Message{Tensors: slices.Repeat([]Tensor{{Uint, 8, []int64{size}, make([]byte, size)}}, count)}
-	require.NoError(t, connect(t, config, r.Address()).SendMessage(testnet.Patiently(t), message, 0))
-	received, _, err := r.RecvMessage(testnet.Patiently(t))
+	require.NoError(t, connect(t, config, r.Address()).SendMessage(testnet.Context(t), message, 0))
+	received, _, err := r.RecvMessage(testnet.Context(t))
 	require.NoError(t, err)
 	assert.Len(t, received.Tensors, count)
 }
@@ -233,10 +233,10 @@ func TestAProbeGivesItsPlaceBack(t *testing.T) {
 	require.ErrorContains(t, r.Wait(testnet.Briefly(t), anyPort, 1), "0 of 1 senders")
 
 	lingering := dialBare(t, r)
-	require.NoError(t, r.Wait(testnet.Patiently(t), anyPort, 1), "a real sender is silent too")
-	require.NoError(t, connect(t, Config{}, r.Address()).Send(testnet.Patiently(t), []byte("x"), 0))
+	require.NoError(t, r.Wait(testnet.Context(t), anyPort, 1), "a real sender is silent too")
+	require.NoError(t, connect(t, Config{}, r.Address()).Send(testnet.Context(t), []byte("x"), 0))
 	require.NoError(t, lingering.Close())
-	data, err := r.RecvFrom(testnet.Patiently(t), 0)
+	data, err := r.RecvFrom(testnet.Context(t), 0)
 	require.NoError(t, err)
 	assert.Equal(t, "x", string(data))
 }
@@ -248,24 +248,24 @@ func TestAReceiverThatDiesIsNamed(t *testing.T) {
 	closing := accept()
 	require.NoError(t, s.Send(testnet.AtOnce(t), make([]byte, beyondKernel), 1))
 	time.AfterFunc(10*time.Millisecond, func() { _ = closing.Close() })
-	err := s.Send(testnet.Patiently(t), make([]byte, beyondKernel), 1)
+	err := s.Send(testnet.Context(t), make([]byte, beyondKernel), 1)
 	assert.ErrorContains(t, err, "receiver 1 at "+strings.TrimPrefix(address, scheme))
-	require.NoError(t, s.Send(testnet.Patiently(t), []byte("x"), 0))
-	assert.ErrorContains(t, s.Finalize(testnet.Patiently(t)), "not delivered")
-	_, _, err = healthy.Recv(testnet.Patiently(t))
+	require.NoError(t, s.Send(testnet.Context(t), []byte("x"), 0))
+	assert.ErrorContains(t, s.Finalize(testnet.Context(t)), "not delivered")
+	_, _, err = healthy.Recv(testnet.Context(t))
 	assert.NoError(t, err)
 }
 
 func TestAReceiverThatLeavesWithEverythingIsNoFailure(t *testing.T) {
 	address, accept := listenBare(t)
 	s := connect(t, Config{}, address)
-	require.NoError(t, s.Send(testnet.Patiently(t), []byte("x"), 0))
+	require.NoError(t, s.Send(testnet.Context(t), []byte("x"), 0))
 	conn := accept()
 	_, err := io.ReadFull(conn, make([]byte, 9))
 	require.NoError(t, errors.Join(err, conn.Close()))
 	until(t, &s.mu, func() bool { return s.outboxes[0].err != nil })
-	assert.ErrorIs(t, s.Send(testnet.Patiently(t), []byte("x"), 0), errHungUp)
-	assert.NoError(t, s.Finalize(testnet.Patiently(t)))
+	assert.ErrorIs(t, s.Send(testnet.Context(t), []byte("x"), 0), errHungUp)
+	assert.NoError(t, s.Finalize(testnet.Context(t)))
 }
 
 func TestAReceiverThatClosesOnTheEndSignalIsNeverBlamed(t *testing.T) {
@@ -276,7 +276,7 @@ func TestAReceiverThatClosesOnTheEndSignalIsNeverBlamed(t *testing.T) {
 		for i := range 20 * receivers {
 			require.NoError(t, s.Send(t.Context(), []byte("x"), i/20))
 		}
-		require.NoError(t, errors.Join(s.Finalize(testnet.Patiently(t)), r.Close()))
+		require.NoError(t, errors.Join(s.Finalize(testnet.Context(t)), r.Close()))
 	}
 }
 
@@ -287,23 +287,23 @@ func TestFinalizeWaitsUntilTheReceiversHostHasEverything(t *testing.T) {
 	require.NoError(t, o.conn.SetWriteBuffer(1<<20))
 	sent := 0
 	for ; o.unacknowledged() < 100<<10; time.Sleep(time.Millisecond) { // Until the window has closed.
-		require.NoError(t, s.Send(testnet.Patiently(t), make([]byte, 8<<10), 0))
+		require.NoError(t, s.Send(testnet.Context(t), make([]byte, 8<<10), 0))
 		sent += 8<<10 + lengthSize
 	}
 	require.ErrorIs(t, s.Drain(testnet.Briefly(t)), context.DeadlineExceeded)
 	_, err := io.ReadFull(accept(), make([]byte, sent+lengthSize))
-	require.NoError(t, errors.Join(err, s.Drain(testnet.Patiently(t))))
+	require.NoError(t, errors.Join(err, s.Drain(testnet.Context(t))))
 }
 
 func TestAReceiverThatDropsFramesTellsItsSender(t *testing.T) {
 	r := listen(t, Config{}, 1)
 	s := connect(t, Config{}, r.Address())
-	require.NoError(t, s.Send(testnet.Patiently(t), []byte("x"), 0))
+	require.NoError(t, s.Send(testnet.Context(t), []byte("x"), 0))
 	until(t, &r.mu, func() bool { return len(r.inboxes[0].frames) == 1 })
 	require.NoError(t, r.Close())
-	assert.ErrorIs(t, r.Drain(testnet.Patiently(t)), ErrClosed)
+	assert.ErrorIs(t, r.Drain(testnet.Context(t)), ErrClosed)
 	until(t, &s.mu, func() bool { return s.outboxes[0].err != nil })
-	assert.ErrorContains(t, s.Finalize(testnet.Patiently(t)), "reset")
+	assert.ErrorContains(t, s.Finalize(testnet.Context(t)), "reset")
 }
 
 func TestDrainLearnsOfDroppedFramesAndTellsOfUnseenDeaths(t *testing.T) {
@@ -314,7 +314,7 @@ func TestDrainLearnsOfDroppedFramesAndTellsOfUnseenDeaths(t *testing.T) {
 	require.NoError(t, dying.Close())
 	until(t, &r.mu, func() bool { return r.inboxes[0].ended && r.inboxes[1].ended })
 	time.AfterFunc(20*time.Millisecond, func() { _, _ = r.RecvMessageFrom(context.Background(), 0) })
-	ctx := testnet.Patiently(t)
+	ctx := testnet.Context(t)
 	assert.ErrorContains(t, r.Drain(ctx), "sender 1 at")
 	assert.NoError(t, ctx.Err())
 }
@@ -328,12 +328,12 @@ func TestLargeMessagesOfConcurrentSendersStayWhole(t *testing.T) {
 	for mark := range 3 {
 		sending.Go(func() {
 			for range each {
-				assert.NoError(t, s.Send(testnet.Patiently(t), bytes.Repeat([]byte{byte(mark)}, size), 0))
+				assert.NoError(t, s.Send(testnet.Context(t), bytes.Repeat([]byte{byte(mark)}, size), 0))
 			}
 		})
 	}
 	for range 3 * each {
-		data, _, err := r.Recv(testnet.Patiently(t))
+		data, _, err := r.Recv(testnet.Context(t))
 		require.NoError(t, err)
 		require.Equal(t, size, bytes.Count(data, data[:1]))
 	}
@@ -345,12 +345,12 @@ func TestReceiversThatAreNotThereAreNamedAndDialledAgain(t *testing.T) {
 	for id, address := range []string{there.Address(), nowhere, nowhere} {
 		require.NoError(t, s.ConnectReceiver(address, id))
 	}
-	assert.ErrorContains(t, s.ConnectReceiverFinalize(testnet.Patiently(t), 1), "receivers 1-2 failed")
-	assert.ErrorIs(t, s.Send(testnet.Patiently(t), []byte("x"), 1), action.ErrState)
+	assert.ErrorContains(t, s.ConnectReceiverFinalize(testnet.Context(t), 1), "receivers 1-2 failed")
+	assert.ErrorIs(t, s.Send(testnet.Context(t), []byte("x"), 1), action.ErrState)
 	assert.ErrorIs(t, s.ConnectReceiver(nowhere, 0), action.ErrState)
 	require.NoError(t, s.ConnectReceiver(there.Address(), 1))
-	assert.ErrorContains(t, s.ConnectReceiverFinalize(testnet.Patiently(t), 1), "receiver 2 cannot be reached")
-	assert.NoError(t, s.Send(testnet.Patiently(t), []byte("x"), 1))
+	assert.ErrorContains(t, s.ConnectReceiverFinalize(testnet.Context(t), 1), "receiver 2 cannot be reached")
+	assert.NoError(t, s.Send(testnet.Context(t), []byte("x"), 1))
 }
 
 func TestClosingEndsEveryWait(t *testing.T) {
@@ -361,9 +361,9 @@ func TestClosingEndsEveryWait(t *testing.T) {
 	require.NoError(t, s.Send(testnet.AtOnce(t), make([]byte, beyondKernel), 1))
 	until(t, &r.mu, func() bool { return len(r.inboxes[0].frames) == 1 })
 	var waits sync.WaitGroup
-	waits.Go(func() { assert.ErrorIs(t, r.Wait(testnet.Patiently(t), anyPort, 3), ErrClosed) })
-	waits.Go(func() { _, err := r.RecvFrom(testnet.Patiently(t), 1); assert.ErrorIs(t, err, ErrClosed) })
-	waits.Go(func() { assert.ErrorIs(t, s.Send(testnet.Patiently(t), make([]byte, beyondKernel), 1), ErrClosed) })
+	waits.Go(func() { assert.ErrorIs(t, r.Wait(testnet.Context(t), anyPort, 3), ErrClosed) })
+	waits.Go(func() { _, err := r.RecvFrom(testnet.Context(t), 1); assert.ErrorIs(t, err, ErrClosed) })
+	waits.Go(func() { assert.ErrorIs(t, s.Send(testnet.Context(t), make([]byte, beyondKernel), 1), ErrClosed) })
 	assert.ErrorContains(t, s.Finalize(testnet.Briefly(t)), "yet to take")
 	assert.ErrorContains(t, r.Finalize(testnet.Briefly(t)), "senders 0 have not ended")
 	waits.Wait()
@@ -375,8 +375,8 @@ func TestHostNamesAndIPv6(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, r.Listen(scheme+host+":0", 1))
 		_, port, _ := net.SplitHostPort(strings.TrimPrefix(r.Address(), scheme))
-		require.NoError(t, connect(t, Config{}, scheme+host+":"+port).Send(testnet.Patiently(t), []byte(host), 0))
-		data, _, err := r.Recv(testnet.Patiently(t))
+		require.NoError(t, connect(t, Config{}, scheme+host+":"+port).Send(testnet.Context(t), []byte(host), 0))
+		data, _, err := r.Recv(testnet.Context(t))
 		require.NoError(t, errors.Join(err, r.Close()))
 		assert.Equal(t, host, string(data))
 	}

@@ -55,10 +55,10 @@ func TestWeSendWhatDGLSends(t *testing.T) {
 	s := connect(t, Config{}, address)
 	var want []byte
 	for _, c := range captured {
-		require.NoError(t, s.SendMessage(testnet.Patiently(t), capturedMessage(c.tensors), 0))
+		require.NoError(t, s.SendMessage(testnet.Context(t), capturedMessage(c.tensors), 0))
 		want = append(want, framed(c.frames...)...)
 	}
-	require.NoError(t, s.Finalize(testnet.Patiently(t)))
+	require.NoError(t, s.Finalize(testnet.Context(t)))
 	got, err := io.ReadAll(accept())
 	require.NoError(t, err)
 	assert.Equal(t, append(want, length(0)...), got)
@@ -73,7 +73,7 @@ func TestWeReadWhatDGLSendsHoweverItIsCut(t *testing.T) {
 			require.ErrorIs(t, err, ErrEmpty)
 			write(t, conn, []byte{b})
 		}
-		got, _, err := r.RecvMessage(testnet.Patiently(t))
+		got, _, err := r.RecvMessage(testnet.Context(t))
 		require.NoError(t, err)
 		assert.Equal(t, capturedMessage(c.tensors), got)
 	}
@@ -92,8 +92,8 @@ func TestEveryShapeArrivesIntact(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		sent := &Message{MsgSeq: rapid.Int64().Draw(rt, "seq"), ClientID: -1, Data: rapid.SliceOf(rapid.Byte()).Draw(rt, "data")}
 		sent.Tensors = append(sent.Tensors, rapid.SliceOfN(tensor, 0, 4).Draw(rt, "tensors")...)
-		require.NoError(rt, s.SendMessage(testnet.Patiently(t), sent, 0))
-		got, _, err := r.RecvMessage(testnet.Patiently(t))
+		require.NoError(rt, s.SendMessage(testnet.Context(t), sent, 0))
+		got, _, err := r.RecvMessage(testnet.Context(t))
 		require.NoError(rt, err)
 		require.Equal(rt, sent, got)
 	})
@@ -102,8 +102,8 @@ func TestEveryShapeArrivesIntact(t *testing.T) {
 func TestAMessageOfTheMostTensorsArrives(t *testing.T) {
 	r := listen(t, Config{}, 1)
 	sent := &Message{Data: []byte{1}, Tensors: slices.Repeat([]Tensor{{Int, 64, []int64{2}, sevenEight}}, MaxTensors)}
-	require.NoError(t, connect(t, Config{}, r.Address()).SendMessage(testnet.Patiently(t), sent, 0))
-	got, _, err := r.RecvMessage(testnet.Patiently(t))
+	require.NoError(t, connect(t, Config{}, r.Address()).SendMessage(testnet.Context(t), sent, 0))
+	got, _, err := r.RecvMessage(testnet.Context(t))
 	require.NoError(t, err)
 	assert.Equal(t, sent, got)
 }

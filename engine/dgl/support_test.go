@@ -52,7 +52,7 @@ func connect(t testing.TB, config Config, addresses ...string) *Sender {
 	for id, address := range addresses {
 		require.NoError(t, s.ConnectReceiver(address, id))
 	}
-	require.NoError(t, s.ConnectReceiverFinalize(testnet.Patiently(t), 1))
+	require.NoError(t, s.ConnectReceiverFinalize(testnet.Context(t), 1))
 	return s
 }
 

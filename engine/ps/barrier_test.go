@@ -52,7 +52,7 @@ func TestABarrierAppliesTheMeanOfThePushes(t *testing.T) {
 }
 
 func TestQuickReentryStrandsNobody(t *testing.T) {
-	j, ctx := serve(t, synchronous(t, 3), "", ""), testnet.Patiently(t)
+	j, ctx := serve(t, synchronous(t, 3), "", ""), testnet.Context(t)
 	trainers := []*Client{j.Client, j.trainer(1), j.trainer(2)}
 	testnet.All(t, 3, func(id int) error {
 		c, pulled := trainers[id], make([]float32, 3)

@@ -154,7 +154,7 @@ func TestAFullDiskLeavesTheLastSave(t *testing.T) {
 	const inChild = "RANKCALL_TEST_FULL_DISK"
 	if os.Getenv(inChild) == "" { // The limit is on the whole process.
 		t.Parallel()
-		child := exec.CommandContext(testnet.Patiently(t), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+		child := exec.CommandContext(testnet.Context(t), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
 		child.Env = append(os.Environ(), inChild+"=1", "GORACE=atexit_sleep_ms=0")
 		output, err := child.CombinedOutput()
 		require.NoError(t, err, "%s", output)

@@ -79,7 +79,7 @@ func TestInitializeMayBeTriedAgain(t *testing.T) {
 
 func TestTheConnectTimeoutEndsInitialize(t *testing.T) {
 	s := newServer(t, Config{Rank: 1, Table: testnet.Table(2), Options: transport.Options{ConnectTimeout: 10 * time.Millisecond}})
-	err := s.Initialize(testnet.Patiently(t))
+	err := s.Initialize(testnet.Context(t))
 	assert.ErrorIs(t, err, transport.ErrUnreachable)
 	assert.ErrorContains(t, err, "lacks rank 0")
 }
@@ -130,9 +130,9 @@ func TestMismatchedCollectivesFailEverywhere(t *testing.T) {
 		g.add(t, echo, true)
 		for _, err := range testnet.Each(3, func(rank int) error {
 			if rank == 2 {
-				return other(g[rank], testnet.Patiently(t))
+				return other(g[rank], testnet.Context(t))
 			}
-			return g[rank].RemoveService(testnet.Patiently(t), services[rank])
+			return g[rank].RemoveService(testnet.Context(t), services[rank])
 		}) {
 			assert.ErrorIs(t, err, transport.ErrOutOfStep)
 			assert.Regexp(t, "lacks rank 2.*"+name, err)
@@ -150,7 +150,7 @@ func TestFinalizeWaitsForCallsAndOwedReplies(t *testing.T) {
 	ended := send(t.Context(), t, services[0], 1)
 	var finalized []<-chan error
 	for _, s := range g {
-		finalized = append(finalized, testnet.Go(func() error { return s.Finalize(testnet.Patiently(t)) }))
+		finalized = append(finalized, testnet.Go(func() error { return s.Finalize(testnet.Context(t)) }))
 		awaitCollective(t, s)
 		assert.ErrorIs(t, s.Finalize(t.Context()), action.ErrState, "a second thread")
 	}

@@ -33,7 +33,7 @@ func TestEveryRankCallsEveryRank(t *testing.T) {
 				from, to := i/3, i%3
 				for n := range 10 {
 					v, part := services[n%2][from], bytes.Repeat([]byte{byte(i)}, 1000*n)
-					response, err := v.Call(testnet.Patiently(t), to, int32(-n), part, nil, part)
+					response, err := v.Call(testnet.Context(t), to, int32(-n), part, nil, part)
 					if err != nil {
 						return err
 					}

@@ -32,7 +32,7 @@ func initialise(t testing.TB, ranks int, config Config) (g group) {
 
 func (g group) all(t testing.TB, call func(*Server, context.Context) error) {
 	t.Helper()
-	testnet.All(t, len(g), func(rank int) error { return call(g[rank], testnet.Patiently(t)) })
+	testnet.All(t, len(g), func(rank int) error { return call(g[rank], testnet.Context(t)) })
 }
 
 func (g group) add(t testing.TB, handler Handler, simplex bool) []*Service {
@@ -64,7 +64,7 @@ func send(ctx context.Context, t testing.TB, v *Service, rank int, parts ...[]by
 }
 
 func call(t testing.TB, v *Service, rank int, payload string) (string, error) {
-	response, err := v.Call(testnet.Patiently(t), rank, 0, []byte(payload))
+	response, err := v.Call(testnet.Context(t), rank, 0, []byte(payload))
 	if err != nil {
 		return "", err
 	}

@@ -120,7 +120,8 @@ func (p *player) send(messageType action.MessageType, body []byte, offer action.
 		attempt := p.step.attemptOf(rank, p.offers[rank])
 		p.offers[rank]++
 		if attempt.refuse {
-			if refusal = errors.New("refused"); p.plainSender {
+			refusal = errors.New("refused")
+			if p.plainSender {
 				break
 			}
 			continue

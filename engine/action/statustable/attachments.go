@@ -6,16 +6,16 @@ import "sync"
 // to it, so repeats cannot make it grow.
 type attachmentList struct {
 	mu    sync.Mutex
-	items []Note
+	items []Attachment
 }
 
-func (l *attachmentList) add(attachment Note) {
+func (l *attachmentList) add(attachment Attachment) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.items = append(l.items, attachment)
 }
 
-func (l *attachmentList) take() []Note {
+func (l *attachmentList) take() []Attachment {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	attachments := l.items

@@ -93,7 +93,7 @@ func (t *Table) Reply(rank int32, sn uint16, status int32, now time.Duration) (O
 }
 
 // Attach stores the attachment of a first reply. Call it between Reply and Settle.
-func (t *Table) Attach(attachment Note) { t.attachments.add(attachment) }
+func (t *Table) Attach(attachment Attachment) { t.attachments.add(attachment) }
 
 // Settle records that the hook of a first reply has returned.
 func (t *Table) Settle(rank int32, replied Word) {

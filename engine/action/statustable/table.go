@@ -20,8 +20,8 @@ type Cell struct {
 	repliedAt atomic.Int64
 }
 
-// Note is the data and error text that a rank attached to its first reply.
-type Note struct {
+// Attachment is the data and error text that a rank attached to its first reply.
+type Attachment struct {
 	Rank int32
 	Word Word // The rank's word as that reply left it.
 	Data []byte
@@ -39,7 +39,7 @@ type Table struct {
 	woken   chan struct{} // Nil in a table from View, whose waiter sleeps on the futex.
 
 	attachments     attachmentList
-	takeAttachments func() []Note
+	takeAttachments func() []Attachment
 }
 
 // New makes a table in Go memory.
@@ -50,7 +50,7 @@ func New(world int) *Table {
 }
 
 // View makes a table over memory that the C library owns and records events in.
-func View(signals, cells unsafe.Pointer, world int, takeAttachments func() []Note) *Table {
+func View(signals, cells unsafe.Pointer, world int, takeAttachments func() []Attachment) *Table {
 	return &Table{
 		cells:           unsafe.Slice((*Cell)(cells), world),
 		signals:         (*Signals)(signals),
@@ -87,7 +87,7 @@ func (t *Table) RepliedAt(rank int32) time.Duration {
 }
 
 // TakeAttachments returns the attachments that have come since it was last called.
-func (t *Table) TakeAttachments() []Note { return t.takeAttachments() }
+func (t *Table) TakeAttachments() []Attachment { return t.takeAttachments() }
 
 // update applies change to a rank's word atomically.
 func (t *Table) update(rank int32, change func(Word) Word) {

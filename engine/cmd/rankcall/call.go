@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"strings"
 	"time"
 
 	"rankcall/engine/action"
@@ -181,13 +180,9 @@ func (m *message) request(op action.Op, world int) (*mindio.Request, error) {
 	if m.RenameRank != nil {
 		request.Rank = *m.RenameRank
 	}
-	// The controller would refuse it too, but in terms of Go's fields.
-	_, err := request.Encode(0, world)
-	if err != nil {
-		return nil, errors.New(opRanksKey.Replace(errs.Reason(err)))
+	// The controller would refuse a bad request too, but would call op_ranks "ranks".
+	if err := request.Check(world, "op_ranks"); err != nil {
+		return nil, errors.New(errs.Reason(err))
 	}
 	return &request, nil
 }
-
-// opRanksKey renames Request.Ranks where Encode's errors name it: as their subject, or in a list of fields.
-var opRanksKey = strings.NewReplacer(": ranks", ": op_ranks", ", ranks", ", op_ranks", "for ranks", "for op_ranks")

@@ -18,12 +18,12 @@ const (
 	maxCommunicators = 2000
 )
 
-func (r *Request) check(uses fieldSet, world int) error {
+func (r *Request) check(uses fieldSet, world int, ranksName string) error {
 	if world < 1 || world > action.MaxWorld {
 		return fmt.Errorf("a world has 1 to %d ranks, not %d", action.MaxWorld, world)
 	}
 	if extra := r.setFields() &^ uses; extra != 0 {
-		return fmt.Errorf("the op has no place for %s; it takes %s", extra, uses)
+		return fmt.Errorf("the op has no place for %s; it takes %s", extra.names(ranksName), uses.names(ranksName))
 	}
 	if uses&stepField != 0 && (r.Step < 1 || r.Step == math.MaxInt64) {
 		return fmt.Errorf("step must be at least 1 and below 2^63-1, not %d", r.Step)
@@ -36,7 +36,7 @@ func (r *Request) check(uses fieldSet, world int) error {
 		checkRange("repair_type", int64(r.RepairType), int(RepairDowngrade)),
 		checkRange("rollback_kind", int64(r.RollbackKind), KindLoadRebuild),
 		checkRank("rank", r.Rank, world),
-		checkRanks("ranks", r.Ranks, world),
+		checkRanks(ranksName, r.Ranks, world),
 		r.checkGroups(world),
 		r.checkUnits(world),
 		r.checkText(world),

@@ -53,13 +53,18 @@ func (r *Request) setFields() (set fieldSet) {
 	return set
 }
 
-func (s fieldSet) String() string {
+// names lists the fields, with ranksName for Request.Ranks.
+func (s fieldSet) names(ranksName string) string {
 	if s == 0 {
 		return "no fields"
 	}
 	var names []string
 	for _, f := range requestFields {
-		if s&f.field != 0 {
+		switch {
+		case s&f.field == 0:
+		case f.field == ranksField:
+			names = append(names, ranksName)
+		default:
 			names = append(names, f.name)
 		}
 	}

@@ -88,20 +88,30 @@ const (
 
 // Encode returns the body for a job of world ranks. It refuses a field that the op has no place for, and any
 // value for which a real processor would drop the request and never answer.
-func (r *Request) Encode(sn uint16, world int) ([]byte, error) {
+func (r *Request) Encode(sn uint16, world int) ([]byte, error) { return r.encode(sn, world, "ranks") }
+
+// Check returns the error that Encode would, but calls the field Ranks by the caller's own name for it.
+//
+// Unstable: exported for this module's own use, and may change in any release.
+func (r *Request) Check(world int, ranksName string) error {
+	_, err := r.encode(0, world, ranksName)
+	return err
+}
+
+func (r *Request) encode(sn uint16, world int, ranksName string) ([]byte, error) {
 	info, ok := Describe(r.Op)
 	if !ok {
 		return nil, errs.Argument("MindIO has no op %d", r.Op)
 	}
 	layout := opSpecs[r.Op].layout
-	if err := r.check(layout.uses, world); err != nil {
+	if err := r.check(layout.uses, world, ranksName); err != nil {
 		return nil, errs.Argument("%s: %v", info.Name, err)
 	}
 	var c codec
 	layout.walk(&c, r, &sn)
 	if len(c.data) > acclink.MaxBody {
 		return nil, errs.Argument("%s: with its %s the body has %d bytes; the limit is %d",
-			info.Name, layout.uses&variableFields, len(c.data), acclink.MaxBody)
+			info.Name, (layout.uses & variableFields).names(ranksName), len(c.data), acclink.MaxBody)
 	}
 	return c.data, nil
 }

@@ -34,7 +34,7 @@ func TestBodiesOfEverySize(t *testing.T) {
 	testnet.All(t, len(sizes), func(i int) error {
 		all := string(noise[len(noise)-sizes[i]:])
 		for _, border := range []int{0, len(all) / 3, len(all)} {
-			reply, err := c.Do(testnet.Patiently(t), &Call{Method: echo, Body: bodyOf(all[:border], all[border:])})
+			reply, err := c.Do(testnet.Context(t), &Call{Method: echo, Body: bodyOf(all[:border], all[border:])})
 			if err != nil {
 				return err
 			}
@@ -173,7 +173,7 @@ func TestAServerThatGoesIsDeadUntilItReturns(t *testing.T) {
 	ended := start(t.Context(), t, c, hold, "")
 	testnet.Take(t, s.held)
 	s.Close()
-	assert.ErrorIs(t, c.Watch(testnet.Patiently(t)), transport.ErrBroken)
+	assert.ErrorIs(t, c.Watch(testnet.Context(t)), transport.ErrBroken)
 	err := testnet.Take(t, ended).err
 	assert.ErrorIs(t, err, transport.ErrBroken)
 	assert.ErrorIs(t, err, syscall.ECONNREFUSED)
@@ -252,7 +252,7 @@ func TestARestartedServerDoesNotRunItsPredecessorsCalls(t *testing.T) {
 	address := testnet.Table(1)[0]
 	first, client := serveAt(t, address, options{}), dial(t, address, options{})
 	requireEcho(t, client, "a", "")
-	ended := start(testnet.Patiently(t), t, client, hold, "once")
+	ended := start(testnet.Context(t), t, client, hold, "once")
 	testnet.Take(t, first.held)
 	client.mu.Lock() // It must not find the address unserved.
 	first.Close()
@@ -268,7 +268,7 @@ func TestARestartedServerDoesNotRunItsPredecessorsCalls(t *testing.T) {
 func TestEachCallHasItsOwnTimeToConnect(t *testing.T) {
 	const connectTimeout = 200 * time.Millisecond
 	client := dial(t, testnet.Table(1)[0], options{ConnectTimeout: connectTimeout})
-	early := start(testnet.Patiently(t), t, client, echo, "early")
+	early := start(testnet.Context(t), t, client, echo, "early")
 	time.Sleep(connectTimeout / 2)
 	began := time.Now()
 	require.ErrorIs(t, call(t, client, echo, "late"), transport.ErrUnreachable)
@@ -282,7 +282,7 @@ func TestACallThatWasRefusedCanBeStartedAgain(t *testing.T) {
 	call := &Call{Method: echo, Body: bodyOf(message, "")}
 	_, err := client.Do(testnet.AtOnce(t), call)
 	require.ErrorIs(t, err, transport.ErrTimeout)
-	reply, err := client.Do(testnet.Patiently(t), call)
+	reply, err := client.Do(testnet.Context(t), call)
 	require.NoError(t, err)
 	assert.Equal(t, message, string(reply.Message))
 }

@@ -76,13 +76,13 @@ func start(ctx context.Context, t testing.TB, c *Client, method Method, message 
 }
 
 func call(t testing.TB, c *Client, method Method, message string) error {
-	_, err := c.Do(testnet.Patiently(t), &Call{Method: method, Body: bodyOf(message, "")})
+	_, err := c.Do(testnet.Context(t), &Call{Method: method, Body: bodyOf(message, "")})
 	return err
 }
 
 func requireEcho(t testing.TB, c *Client, message, attachment string) {
 	t.Helper()
-	reply, err := c.Do(testnet.Patiently(t), &Call{Method: echo, Body: bodyOf(message, attachment)})
+	reply, err := c.Do(testnet.Context(t), &Call{Method: echo, Body: bodyOf(message, attachment)})
 	require.NoError(t, err)
 	require.True(t, message == string(reply.Message) && attachment == string(reply.Attachment), "the echo differs")
 	reply.Release()

@@ -35,12 +35,12 @@ func passRounds(t *testing.T, all []*Mesh, rounds int, wait func(*Mesh) error) {
 
 func TestManyRounds(t *testing.T) {
 	for _, ranks := range []int{1, 2, 8} {
-		passRounds(t, joinAll(t, ranks), 100, func(m *Mesh) error { return m.Barrier(testnet.Patiently(t), "test") })
+		passRounds(t, joinAll(t, ranks), 100, func(m *Mesh) error { return m.Barrier(testnet.Context(t), "test") })
 	}
 }
 
 func TestManyRoundsOfWaitsThatRunOut(t *testing.T) {
-	limit := testnet.Patiently(t)
+	limit := testnet.Context(t)
 	passRounds(t, joinAll(t, 3), 30, func(m *Mesh) error {
 		for {
 			if err := m.Barrier(testnet.Within(t, 50*time.Microsecond), "test"); !errors.Is(err, context.DeadlineExceeded) || limit.Err() != nil {
@@ -63,7 +63,7 @@ func TestManyRoundsThroughCuts(t *testing.T) {
 		defer func() { assert.Greater(t, proxy.Connections.Load(), int64(len(cuts))) }()
 		all = append(all, join(t, rank, slices.Concat([]string{proxy.Address}, table[1:])))
 	}
-	passRounds(t, all, 50, func(m *Mesh) error { return m.Barrier(testnet.Patiently(t), "test") })
+	passRounds(t, all, 50, func(m *Mesh) error { return m.Barrier(testnet.Context(t), "test") })
 }
 
 func TestATimeoutNamesTheMissingAndIsTakenUpAgain(t *testing.T) {
@@ -138,7 +138,7 @@ func TestAnotherPurposeIsOutOfStep(t *testing.T) {
 	all := joinAll(t, 3)
 	for range 2 { // And stays so.
 		for _, err := range testnet.Each(3, func(rank int) error {
-			return all[rank].Barrier(testnet.Patiently(t), []string{"this", "this", "that"}[rank])
+			return all[rank].Barrier(testnet.Context(t), []string{"this", "this", "that"}[rank])
 		}) {
 			requireLacks(t, err, transport.ErrOutOfStep, 2)
 			assert.ErrorContains(t, err, `it is in "that", and rank 0 in "this"`)

@@ -35,7 +35,7 @@ func joinAll(t testing.TB, ranks int) (all []*Mesh) {
 }
 
 func enter(t testing.TB, m *Mesh) <-chan error {
-	return testnet.Go(func() error { return m.Barrier(testnet.Patiently(t), "test") })
+	return testnet.Go(func() error { return m.Barrier(testnet.Context(t), "test") })
 }
 
 func pass(t testing.TB, all ...*Mesh) {

@@ -57,7 +57,7 @@ func adopt(t testing.TB, conn net.Conn, err error) Conn {
 	t.Helper()
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	require.NoError(t, conn.SetDeadline(time.Now().Add(Patience)))
+	require.NoError(t, conn.SetDeadline(time.Now().Add(Timeout)))
 	return Conn{conn.(*net.TCPConn), t}
 }
 
@@ -71,7 +71,7 @@ func Listen(t testing.TB, address string) (accept func() Conn) {
 	listener, err := net.Listen("tcp", address)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
-	require.NoError(t, listener.(*net.TCPListener).SetDeadline(time.Now().Add(Patience)))
+	require.NoError(t, listener.(*net.TCPListener).SetDeadline(time.Now().Add(Timeout)))
 	return func() Conn {
 		conn, err := listener.Accept()
 		return adopt(t, conn, err)

@@ -17,8 +17,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Patience bounds every wait for something that should happen at once, however busy the machine is.
-const Patience = 30 * time.Second
+// Timeout bounds every wait for something that should happen at once, however busy the machine is.
+const Timeout = 30 * time.Second
 
 // Main runs a package's tests from a fixed seed, and looks for goroutines that they leave.
 func Main(m *testing.M) {
@@ -51,20 +51,20 @@ func Within(t testing.TB, d time.Duration) context.Context {
 	return ctx
 }
 
-func Patiently(t testing.TB) context.Context { return Within(t, Patience) }
-func Briefly(t testing.TB) context.Context   { return Within(t, 30*time.Millisecond) }
-func AtOnce(t testing.TB) context.Context    { return Within(t, 0) }
+func Context(t testing.TB) context.Context { return Within(t, Timeout) }
+func Briefly(t testing.TB) context.Context { return Within(t, 30*time.Millisecond) }
+func AtOnce(t testing.TB) context.Context  { return Within(t, 0) }
 
 // Until polls until holds returns true, and fails the test if that takes too long.
 func Until(t require.TestingT, holds func() bool) {
-	require.Eventually(t, holds, Patience, time.Millisecond)
+	require.Eventually(t, holds, Timeout, time.Millisecond)
 }
 
 // Take waits for a channel's next value.
 func Take[T any](t require.TestingT, values <-chan T) (value T) {
 	select {
 	case value = <-values:
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		require.FailNow(t, "nothing came")
 	}
 	return value
@@ -104,6 +104,6 @@ func Log(t testing.TB) (logger *zap.Logger, await func(text string)) {
 			return logs.Filter(func(e observer.LoggedEntry) bool {
 				return strings.Contains(fmt.Sprint(e.Message, e.ContextMap()), text)
 			}).Len() > 0
-		}, Patience, time.Millisecond, "the log lacks %q", text)
+		}, Timeout, time.Millisecond, "the log lacks %q", text)
 	}
 }

@@ -118,7 +118,8 @@ func (s *server) batch() []uint64 {
 func (s *server) pullSparse() {
 	last := pulled[(batchSize-1)*pullWidth:]
 	clear(last)
-	if check(s.client.PullSparse(ctx, sparseTable, s.batch(), pulled).Wait()); last[0] >= 0 || slices.Max(last[1:]) == 0 && slices.Min(last[1:]) == 0 {
+	check(s.client.PullSparse(ctx, sparseTable, s.batch(), pulled).Wait())
+	if last[0] >= 0 || slices.Max(last[1:]) == 0 && slices.Min(last[1:]) == 0 {
 		panic(fmt.Sprint("a row that has been pushed down is ", last))
 	}
 }
