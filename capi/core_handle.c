@@ -18,6 +18,7 @@ _Static_assert(sizeof(uintptr_t) == 8, "a handle needs 64 bits");
 #endif
 enum { BARRIER_ON_ALL_THREADS = 1 << 3, REGISTER_FOR_BARRIERS = 1 << 4 };
 
+/* The pins that one thread can hold at once. With 14, its record fits 128 bytes. */
 enum { MAX_DEPTH = 14 };
 
 /* The handles that one thread's calls have pinned, outermost first. A record is never freed, so the list
@@ -32,7 +33,8 @@ static pin_record *_Atomic records;
 static pthread_key_t record_key;
 static bool has_record_key, has_membarrier;
 
-/* Go's own thread-local variable puts all of this library's in static storage, which is scarce. */
+/* Go's runtime forces all thread-local variables of this library into static TLS, which is scarce, so there
+ * is only this pointer. */
 _Thread_local rc_pin rc_first_pin __attribute__((tls_model("initial-exec")));
 
 rc_slot rc_slots[RC_SLOTS];

@@ -12,21 +12,21 @@
 #pragma GCC visibility push(hidden)
 
 /* Checks an array of `count` structs that the library is to read. All must have one size, of at least
- * `first_size`, and whatever lies past `known` must be zero. */
-rankcall_code rc_check_structs(const void *first, size_t count, size_t first_size, size_t known,
+ * `oldest_size`, and whatever lies past `library_size` must be zero. */
+rankcall_code rc_check_structs(const void *array, size_t count, size_t oldest_size, size_t library_size,
                                const char *name, rankcall_error *error);
-#define RC_CHECK(type, first, count, error)                                                                  \
-    rc_check_structs(first, count, RC_FIRST_SIZE_##type, sizeof(type), #type, error)
+#define RC_CHECK(type, array, count, error)                                                                  \
+    rc_check_structs(array, count, RC_FIRST_SIZE_##type, sizeof(type), #type, error)
 
-/* Copies an entry of a checked array into `known` bytes. */
-static inline void rc_copy_struct(void *copy, size_t known, const void *first, size_t index) {
-    size_t size = *(const size_t *)first;
-    const char *entry = (const char *)first + index * size;
-    if (__builtin_expect(size >= known, 1)) {
-        memcpy(copy, entry, known);
+/* Copies an entry of a checked array into `library_size` bytes. */
+static inline void rc_copy_struct(void *copy, size_t library_size, const void *array, size_t index) {
+    size_t size = *(const size_t *)array;
+    const char *entry = (const char *)array + index * size;
+    if (__builtin_expect(size >= library_size, 1)) {
+        memcpy(copy, entry, library_size);
     } else {
         memcpy(copy, entry, size);
-        memset((char *)copy + size, 0, known - size);
+        memset((char *)copy + size, 0, library_size - size);
     }
 }
 
@@ -43,13 +43,13 @@ typedef struct rc_output {
     void *target;
     size_t size;
     const void *copy;
-    size_t known;
+    size_t library_size;
 } rc_output;
 
-rankcall_code rc_check_struct_size(const void *pointer, size_t first_size, size_t known, const char *name,
-                                   rankcall_error *error);
+rankcall_code rc_check_struct_size(const void *pointer, size_t oldest_size, size_t library_size,
+                                   const char *name, rankcall_error *error);
 
-/* Overwrites all of the target but its struct_size. What lies past `known` becomes zero. */
+/* Overwrites all of the target but its struct_size. What lies past `library_size` becomes zero. */
 void rc_output_write(const rc_output *output);
 
 /* Makes the variable `pointer` point to a zeroed struct, which is copied to the caller's when the scope ends,
@@ -64,13 +64,13 @@ void rc_output_write(const rc_output *output);
 
 /* Cuts each struct of an array that the library has made to `size` bytes, and closes the gaps. The array
  * must not be memory in which Go's collector looks for pointers. */
-void rc_shorten_structs(void *first, size_t count, size_t size);
+void rc_shorten_structs(void *array, size_t count, size_t size);
 
 /* Shortens the structs of an array that is reached through the RC_OUTPUT `pointer` to the size that the
  * caller was compiled with, so that the caller can index it. That size follows from the size of the
  * caller's outer struct, since the ABI check makes the two grow together. */
-#define RC_OUTPUT_NESTED(outer, pointer, type, first, count)                                                 \
-    rc_shorten_structs((void *)(first), count, RC_SIZE_OF_##type##_IN_##outer(pointer##_output.size))
+#define RC_OUTPUT_NESTED(outer, pointer, type, array, count)                                                 \
+    rc_shorten_structs((void *)(array), count, RC_SIZE_OF_##type##_IN_##outer(pointer##_output.size))
 
 #pragma GCC visibility pop
 

@@ -60,12 +60,16 @@
 //
 // # Adding an option
 //
-// For an option of the controller, which control.ControllerConfig already has:
+// For an option of the controller:
 //
-//  1. Append a field to rankcall_controller_config in include/rankcall/control.h. Zero must mean the default.
-//  2. Run "make abi-update".
-//  3. Copy the field in rc_go_controller_create, in control_controller.go. No C changes, and Go checks the value.
-//  4. For Python, add the argument in python/rankcall/_controller.py.
+//  1. Add the field to control.ControllerConfig, in engine/control/controller_config.go. Its method checked there
+//     fills in the default and refuses a bad value, for every language.
+//  2. Append a field to rankcall_controller_config in include/rankcall/control.h. Zero must mean the default. The
+//     struct must have no implicit padding, so use a type of 8 bytes or name the padding. Times are int64_t, in ms.
+//  3. Run "make abi-update", which also writes Python's _abi.py.
+//  4. Copy the field in rc_go_controller_create, in control_controller.go. No C changes.
+//  5. Add the argument in python/rankcall/_controller.py, and a flag in engine/cmd/rankcall/controller.go.
+//  6. Describe it in docs/controller.md, python.md and command.md, and test it in engine/control.
 //
 // # Adding a function
 //

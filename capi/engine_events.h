@@ -29,7 +29,7 @@ typedef enum rc_outcome { RC_FIRST, RC_REPEAT, RC_NEGATIVE, RC_OUTSIDE, RC_STALE
 #define LINK_SHIFT 53
 #define LINK_MASK (UINT64_C(3) << LINK_SHIFT)
 #define LINK_CHANGED (UINT64_C(1) << 55)
-#define EPOCH_MASK (UINT64_C(0xff) << 56)
+#define GENERATION_MASK (UINT64_C(0xff) << 56)
 
 /* statustable.Link */
 typedef enum rc_link {
@@ -48,8 +48,8 @@ enum {
     FAILED_CALLBACKS = 16,
     FAILED_REPLIES = 32,
     COUNTED = FIRST_EVENTS | FIRST_CALLBACKS | FIRST_FAILURES | SETTLED_REPLIES,
-    BLOCK_SHIFT = 6,
-    WATCH_BLOCK_SHIFT = 8
+    BLOCK_SHIFT = 6,      /* A block is 64 neighbouring ranks, to which a watch can be narrowed. */
+    WATCH_BLOCK_SHIFT = 8 /* From this bit up, a watch holds its block's number plus one, or 0 for all. */
 };
 
 static inline uint64_t with(uint64_t word, uint64_t mask, uint64_t bits) {
@@ -60,6 +60,7 @@ static inline uint16_t sn_of(uint64_t word) {
     return (uint16_t)(word >> SN_SHIFT);
 }
 
+/* The bit of REPLY_IN_HOOK is set in REPLY_SETTLED too. */
 static inline bool answered(uint64_t word) {
     return (word & REPLY_IN_HOOK) != 0;
 }
@@ -162,7 +163,7 @@ static inline void rc_table_settle(rc_status_table *table, int32_t rank, uint64_
     rc_cell *cell = &table->cells[rank];
     uint64_t old = load(cell);
     do {
-        if ((old & REPLY_MASK) != REPLY_IN_HOOK || (old & EPOCH_MASK) != (replied & EPOCH_MASK)) {
+        if ((old & REPLY_MASK) != REPLY_IN_HOOK || (old & GENERATION_MASK) != (replied & GENERATION_MASK)) {
             return; /* A later action has armed the rank again. */
         }
     } while (!swap(cell, &old, with(old, REPLY_MASK, REPLY_SETTLED)));

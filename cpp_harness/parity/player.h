@@ -20,7 +20,7 @@ public:
     // Both arguments must outlive the player.
     Player(const Scenario &scenario, Trace &trace) : scenario_(scenario), trace_(trace) {}
 
-    // Plays one step into the trace's current one. Returns when its delayed events have run too.
+    // Plays a step, and records it as the trace's last. Returns when its delayed events have run too.
     void Play(size_t index);
 
 private:

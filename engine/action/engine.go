@@ -20,9 +20,9 @@ type SendFunc func(t MessageType, body []byte, offer Offer) error
 // Engine runs one action at a time. All its methods are safe for concurrent use, and may be called from the
 // send function and from hooks. It starts no goroutine, so it needs no closing.
 type Engine struct {
-	config Config
-	epoch  time.Time
-	hooks  hooks
+	config  Config
+	created time.Time
+	hooks   hooks
 	// busy is held by Process, until the status hook has returned, and by Initialize.
 	busy atomic.Bool
 	// world is nil until Initialize, which replaces it whole. Events in flight finish on the old world.
@@ -44,7 +44,7 @@ func New(config Config) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{config: config, epoch: time.Now()}
+	e := &Engine{config: config, created: time.Now()}
 	e.hooks.init(config.EffectiveProtocol(""))
 	return e, nil
 }
@@ -148,4 +148,4 @@ func (e *Engine) Report() *Report {
 	return nil
 }
 
-func (e *Engine) now() time.Duration { return time.Since(e.epoch) }
+func (e *Engine) now() time.Duration { return time.Since(e.created) }

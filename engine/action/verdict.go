@@ -10,7 +10,8 @@ import (
 	"rankcall/engine/action/statustable"
 )
 
-// decided reports that a rank has answered, and not with the status that leaves it silent.
+// decided reports whether a rank has answered with a status that counts. The protocol's SilentStatus, unless it is
+// zero, counts as no answer.
 func (m *Machine) decided(word statustable.Word) bool {
 	return word.Answered() && (word.Status() == 0 || word.Status() != m.protocol.SilentStatus)
 }
@@ -22,7 +23,7 @@ func (m *Machine) succeeded(word statustable.Word) bool {
 	return word.Answered() && word.Status() == 0
 }
 
-// stateOf returns a rank's state. A reply takes precedence over a loss, and a loss over the machine's own blame.
+// stateOf returns a rank's state. A reply takes precedence over a loss, and a loss over the state in rec.blame.
 func (m *Machine) stateOf(rec *rankRecord, word statustable.Word) State {
 	switch {
 	case rec.entryUnsent():

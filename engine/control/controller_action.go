@@ -177,7 +177,7 @@ func (c *controllerCore) offer(rank int32, group int) {
 	}
 	m.serial, m.group, m.callbackDue, m.recalled = c.serial, int32(group), true, false
 	c.restarts.Asked(rank, c.running.origin)
-	c.clock.Now() // Keep reading the clock, or it would take an offer to many ranks for a pause.
+	c.clock.Now() // Keep reading the clock, or a long loop of sends would look like a pause of the controller.
 	if m.peer != nil {
 		c.deliver(rank)
 	}

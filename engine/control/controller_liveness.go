@@ -32,8 +32,9 @@ func (c *controllerCore) checkLiveness(asOf time.Duration) {
 	}
 }
 
-// declareLost is the only place where a rank is declared lost. It is called when the rank's time has run out
-// (checkLiveness), and when a new process takes the rank (admit). The rank must be present.
+// declareLost is the only place that gives up a present rank and raises EventLost. It is called when the rank's time
+// has run out (checkLiveness), and when a new process takes the rank (admit). Reports also show a rank as lost if it
+// has never joined, or if the controller has stepped down and released it; neither raises the event.
 func (c *controllerCore) declareLost(rank int32, cause string) {
 	c.release(rank, cause)
 	c.totals.Losses++

@@ -25,7 +25,7 @@ extern "C" {
 #endif
 
 #define RANKCALL_MAX_PAYLOAD 10477568 /* Of an action, and of a worker's reply. */
-#define RANKCALL_MAX_NAME 255         /* Of an action, its id, a phase or a job. */
+#define RANKCALL_MAX_NAME 255         /* Of an action, its id, a phase, a job or a host. */
 #define RANKCALL_MAX_TEXT 4096        /* Of a fault or an error. A longer one is cut. */
 
 /* ---- The controller ---- */

@@ -25,6 +25,7 @@ SLICE_SECONDS = 0.05
 # Closing waits for the log to be drained. The wait is bounded, because a signal handler that closes an object
 # may have interrupted the holder of `logging`'s lock.
 _CLOSE_TIMEOUT_SECONDS = 10.0
+# The codes after which a wait that is cut into slices goes on with its next slice.
 UNFINISHED = (Code.TIMEOUT, Code.CANCELLED)
 
 _Self = TypeVar("_Self", bound="Closable")

@@ -9,7 +9,7 @@ func (t *Table) Arm(ranks []int32, sn uint16) (anyLost bool) {
 			old := Word(word.Load())
 			seen |= old
 			// The lost bit is next to the down bit, and starts as a copy of it.
-			if word.CompareAndSwap(uint64(old), uint64(fresh|(old+epochOne)&(epochMask|linkMask|down)|old&down<<1)) {
+			if word.CompareAndSwap(uint64(old), uint64(fresh|(old+generationOne)&(generationMask|linkMask|down)|old&down<<1)) {
 				break
 			}
 		}
@@ -54,7 +54,7 @@ func (t *Table) ClearReply(rank, status int32) {
 		if !w.Settled() || w.Status() != status {
 			return w
 		}
-		return w.with(replyMask|statusMask, replyAwaited) + epochOne
+		return w.with(replyMask|statusMask, replyAwaited) + generationOne
 	})
 }
 

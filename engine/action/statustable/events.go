@@ -100,7 +100,7 @@ func (t *Table) Settle(rank int32, replied Word) {
 	word := &t.cells[rank].word
 	for {
 		old := Word(word.Load())
-		if !old.InHook() || old&epochMask != replied&epochMask {
+		if !old.InHook() || old&generationMask != replied&generationMask {
 			return // A later action has armed the rank again.
 		}
 		if word.CompareAndSwap(uint64(old), uint64(old.with(replyMask, replySettled))) {

@@ -12,10 +12,10 @@ package statustable
 //	     52     lost: was down at some time in the rank's last action
 //	     53-54  link: up, or down with one of three kinds of evidence
 //	     55     the link has changed since the rank was armed or the waiter last looked
-//	     56-63  epoch
+//	     56-63  generation
 //
-// The epoch rises each time the rank starts to await a reply. It keeps a hook that outlives its action from settling
-// a later reply, unless the epoch has meanwhile risen by a multiple of 256.
+// The generation rises each time the rank starts to await a reply. It keeps a hook that outlives its action from settling
+// a later reply, unless the generation has meanwhile risen by a multiple of 256.
 type Word uint64
 
 const (
@@ -41,8 +41,8 @@ const (
 	linkMask    Word = 3 << linkShift
 	linkChanged Word = 1 << 55
 
-	epochOne  Word = 1 << 56
-	epochMask Word = 0xff << 56
+	generationOne  Word = 1 << 56
+	generationMask Word = 0xff << 56
 )
 
 // Link is what the transport last said of its connection to a rank.
@@ -93,7 +93,7 @@ func (w Word) LinkChanged() bool { return w&linkChanged != 0 }
 func (w Word) Status() int32 { return int32(w & statusMask) }
 
 // SameReply reports that two answered words of one rank hold the same status from the same round.
-func (w Word) SameReply(other Word) bool { return (w^other)&(epochMask|statusMask) == 0 }
+func (w Word) SameReply(other Word) bool { return (w^other)&(generationMask|statusMask) == 0 }
 
 func (w Word) sn() uint16 { return uint16(w & snMask >> snShift) }
 

@@ -59,7 +59,7 @@ func (d *FailureDetector) Present() int { return d.present }
 // HeardAt is when bytes last came from a rank or, while it is reconnecting, when its link broke.
 func (d *FailureDetector) HeardAt(rank int32) time.Duration { return d.ranks[rank].heardAt }
 
-// Timeout is how long a present rank may go unheard in its present state.
+// Timeout is how long a present rank may go unheard in its current state.
 func (d *FailureDetector) Timeout(rank int32) time.Duration { return d.ranks[rank].timeout }
 
 // Joined makes a rank connected, from any state.

@@ -12,8 +12,8 @@ import (
 // Invariants:
 //   - It holds at most one run for each id, and [ResultCache.Admit] starts no run for an id that it holds.
 //   - It holds the [wire.MaxRecords] ids that were last called, and every older id whose handler still runs.
-//   - It holds the latest call, with or without an id. A controller sends no other call again, because it runs one
-//     action at a time.
+//   - It holds the latest call, with or without an id. Only that call can be sent again, because a controller
+//     runs one action at a time.
 type ResultCache struct {
 	runs []*Run // The runs that have an id. The one that was last called is at the end.
 

@@ -46,7 +46,7 @@ type part struct {
 
 func (p *part) len() int { return p.slabs[0].count + p.slabs[1].count }
 
-// The low bits of a hash choose the slot, and the top ones the part.
+// tagOf takes an entry's tag from the middle of its hash, since the low bits choose the slot and the top ones the part.
 func tagOf(hash uint64) uint32 { return uint32(hash>>40) << tagShift }
 
 func entryFor(hash uint64, slab, number int) uint32 {
