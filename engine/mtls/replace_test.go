@@ -41,6 +41,22 @@ func TestReplacementTakesEffectOnceItIsWhole(t *testing.T) {
 	expect("second", 3)
 }
 
+func TestARevocationCountsWhileAnotherFileIsUnusable(t *testing.T) {
+	root := testcert.New(t)
+	ca := root.Intermediate()
+	own, peer := ca.Valid(), ca.Valid()
+	source := load(t, own)
+	require.NoError(t, os.Remove(own.KeyFile))
+	require.NoError(t, os.Remove(root.CRLFile))
+	connect(t, source.Server(), testcert.Unchecked(t, peer))
+
+	ca.Revoke(peer.CertFile)
+	assertBothEndsRefuse(t, source, peer, "is revoked")
+	require.NoError(t, os.Remove(ca.CRLFile))
+	assertBothEndsRefuse(t, source, peer, "is revoked")
+	connect(t, source.Server(), testcert.Unchecked(t, ca.Valid()))
+}
+
 func TestOnlyAChangeIsParsed(t *testing.T) {
 	ca := testcert.New(t)
 	own, next := ca.Valid(), ca.Valid(named("second"))

@@ -16,7 +16,10 @@ type revocationList struct {
 	file    *file
 	signed  *pkix.CertificateList
 	issuer  string
+	scope   scope
 	serials map[string]bool
+	// provisional marks a list that was read while the files as a set were unusable.
+	provisional bool
 }
 
 type revocations struct {
@@ -56,7 +59,13 @@ func (f *file) revocationLists() (lists []*revocationList, err error) {
 		if err != nil {
 			return nil, err
 		}
-		list := &revocationList{f, signed, signed.TBSCertList.Issuer.String(), map[string]bool{}}
+		scope, err := parseScope(signed.TBSCertList.Extensions)
+		if err != nil {
+			return nil, err
+		}
+		list := &revocationList{
+			file: f, signed: signed, issuer: signed.TBSCertList.Issuer.String(), scope: scope, serials: map[string]bool{},
+		}
 		for _, entry := range signed.TBSCertList.RevokedCertificates {
 			list.serials[entry.SerialNumber.String()] = true
 		}
@@ -66,7 +75,7 @@ func (f *file) revocationLists() (lists []*revocationList, err error) {
 }
 
 // check refuses a verified chain that has a revoked certificate. Like OpenSSL, it also refuses a certificate whose
-// issuer has no list that is in date.
+// issuer has no list that covers it and is in date.
 func (r *revocations) check(chain []*x509.Certificate) error {
 	if len(r.lists) == 0 {
 		return nil
@@ -84,6 +93,11 @@ func (r *revocations) check(chain []*x509.Certificate) error {
 		}
 		if len(lists) == 0 {
 			return fmt.Errorf("%s: no revocation list is from its CA %q", describe(certificate), issuer.Subject)
+		}
+		lists = slices.DeleteFunc(slices.Clone(lists), func(l *revocationList) bool { return !l.scope.covers(certificate) })
+		if len(lists) == 0 {
+			return fmt.Errorf("%s: no complete revocation list is from its CA %q, only a delta list or one of another scope",
+				describe(certificate), issuer.Subject)
 		}
 		if !slices.ContainsFunc(lists, (*revocationList).inDate) {
 			return fmt.Errorf("%s cannot be checked: %w", describe(certificate), lists[0].outOfDate())

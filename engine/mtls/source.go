@@ -21,7 +21,7 @@ const retryEvery = time.Second
 // its own.
 //
 // A handshake always gets credentials that passed every check together. Changed files replace them all at once, or not
-// at all.
+// at all. The exception is a new revocation list, which counts whatever is wrong with the other files.
 type Source struct {
 	log      *zap.Logger
 	password string
@@ -39,7 +39,7 @@ type Source struct {
 type credentials struct {
 	own        *identity
 	peers      *trust
-	ownExpired sync.Once
+	ownExpired *sync.Once
 }
 
 // Load reads and checks the files. log may be nil.
@@ -131,6 +131,9 @@ func (s *Source) current() *credentials {
 			s.log.Warn("the changed TLS files are unusable; keeping the last good ones", zap.Error(err))
 		}
 		s.refusal, s.refusedAt = err.Error(), time.Now()
+		kept := *s.lastGood
+		kept.peers = kept.peers.withNewLists(s.crls)
+		s.lastGood = &kept
 	} else {
 		s.refusal = ""
 		s.log.Info("loaded the changed TLS files", zap.Time("expires", s.lastGood.own.chain[0].NotAfter))
@@ -147,7 +150,7 @@ func (s *Source) loadFiles() error {
 	if err != nil {
 		return err
 	}
-	s.lastGood = &credentials{own: own, peers: peers}
+	s.lastGood = &credentials{own: own, peers: peers, ownExpired: new(sync.Once)}
 	// This is only a warning, because refusing a revocation list that names this end would also drop the list's other
 	// entries. An unknown authority is not even that, because the two ends may have different CAs.
 	if err := peers.verify(own.chain, x509.ExtKeyUsageAny); err != nil && !errors.Is(err, errUnknownAuthority) {

@@ -64,11 +64,47 @@ func TestParseTLSInfoErrorsKeepSecrets(t *testing.T) {
 	}
 }
 
+const infoWithoutLists = "tlsCert: /cert.pem; tlsCaFile: ca.pem; tlsPk: " + someKey
+
+func TestRevocationSettingsThatWouldDoNothingAreRefused(t *testing.T) {
+	for rest, want := range map[string]string{
+		"; tlsCrlPath: /crl":                                       "needs tlsCrlFile",
+		"; tlsCrlPath: /crl/crl.pem; tlsCrlFile: ;":                "needs tlsCrlFile",
+		"; tlsCrlFile: ,":                                          "needs tlsCrlFile",
+		"; tlsCrlFiles: /crl.pem":                                  "item 4 is about revocation",
+		"; tlsCrlFile = /crl.pem":                                  "item 4 is about revocation",
+		"; tls_crl_file: /crl.pem":                                 "item 4 is about revocation",
+		`; "crl": "/crl.pem"`:                                      "item 4 is about revocation",
+		"; other: hunter2 tlsCrlFile: /crl.pem":                    "item 4 is about revocation",
+		" tlsCrlFile: /crl.pem":                                    "tlsPk runs into",
+		"\ntlsCrl: /crl.pem":                                       "tlsPk runs into",
+		"; tlsPkPwd: hunter2 tlsCrlFile: /crl.pem":                 "tlsPkPwd runs into",
+		"; packagePath: /opt, tlsCrlPath: /crl, tlsCrlFile: a.pem": "packagePath runs into",
+		"; tlsCrlFile: /one.pem; tlsCrlFile: /two.pem":             "tlsCrlFile twice",
+		"; tlsCrlFile: /one.pem; tlsCrlPath: ; tlsCrlFile: ;":      "tlsCrlFile twice",
+	} {
+		_, err := mtls.ParseTLSInfo(infoWithoutLists + rest)
+		require.ErrorContains(t, err, want, rest)
+		assert.NotRegexp(t, "hunter2|c2VjcmV0", err.Error())
+	}
+}
+
+func TestRevocationListsStayOptional(t *testing.T) {
+	for _, rest := range []string{
+		"", "; tlsCrlPath: ; tlsCrlFile: ;", ";\n# tlsCrlPath: /crl;\n# tlsCrlFile: crl.pem;",
+		"; tlsPkPwd: crl", "; packagePath: /opt/crl", "\nCrlA/tlsCrl==",
+	} {
+		config, err := mtls.ParseTLSInfo(infoWithoutLists + rest)
+		require.NoError(t, err, rest)
+		assert.Empty(t, config.CRLFiles, rest)
+	}
+}
+
 func TestTLSInfoLoads(t *testing.T) {
 	dir, err := filepath.Abs(fromOpenSSL)
 	require.NoError(t, err)
 	for _, key := range []string{"good-pkcs8.key", "good-legacy.key"} {
-		config, err := mtls.ParseTLSInfo("tlsCert: " + dir + "/good.pem; tlsCrlFiles: misspelt; tlsCaPath: " + dir +
+		config, err := mtls.ParseTLSInfo("tlsCert: " + dir + "/good.pem; tlsVersion: 1.3; tlsCaPath: " + dir +
 			"; tlsCaFile: ca.pem; tlsPkPwd: secret; tlsPk: " + read(t, fromOpenSSL+key))
 		require.NoError(t, err)
 		source, warnings := loadWatched(t, *config)

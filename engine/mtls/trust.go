@@ -17,6 +17,26 @@ type trust struct {
 	revocations          *revocations
 }
 
+// withNewLists returns a copy that also has the revocation lists that can be read from the files. They replace what
+// an earlier call took from the same file, but no list of the last good set, so no revocation in that set is lost.
+func (t *trust) withNewLists(files []*file) *trust {
+	next := *t
+	next.revocations = &revocations{lists: slices.Clone(t.revocations.lists)}
+	for _, f := range files {
+		lists, err := f.revocationLists()
+		if err != nil {
+			continue
+		}
+		for _, list := range lists {
+			list.provisional = true
+		}
+		next.revocations.lists = append(slices.DeleteFunc(next.revocations.lists, func(l *revocationList) bool {
+			return l.provisional && l.file == f
+		}), lists...)
+	}
+	return &next
+}
+
 func parseTrust(caFiles, crlFiles []*file) (*trust, error) {
 	authorities, err := parseAuthorities(caFiles)
 	if err != nil {

@@ -46,5 +46,10 @@ def test_bad_settings(change, error, message):
         rankcall.Controller(1, ANY_PORT, tls=dataclasses.replace(GOOD, **change))
 
 
+def test_directory_of_revocation_lists_without_their_names_is_refused():
+    with pytest.raises(rankcall.ArgumentError, match="needs tlsCrlFile"):
+        rankcall.Controller(1, ANY_PORT, tls=f"tlsCrlPath: {FILES}; {TLS_INFO}")
+
+
 def test_password_is_not_shown():
     assert "secret" not in repr(GOOD)

@@ -49,7 +49,7 @@ def pointer_to(tls: TLS | str | None) -> Any:
             key_password=_arguments.optional_text("the key's password", tls.key_password),
             ca_files=authorities,
             ca_file_count=len(authorities),
-            crl_files=revocations,
+            crl_files=revocations if len(revocations) else None,
             crl_file_count=len(revocations),
         )
     )
