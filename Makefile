@@ -158,7 +158,7 @@ test-partition:
 	go test -tags partition -count=1 ./tests/partition
 
 # The oldest Python that the package allows, and the newest.
-OTHER_PYTHONS = $(BUILD)/python-3.9 $(BUILD)/python-3.15
+OTHER_PYTHONS = $(BUILD)/python-3.10 $(BUILD)/python-3.15
 
 test-wheel: library wheel portable-wheel $(OTHER_PYTHONS:=/ready)
 	$(WITH_COMMAND) PYTHONPATH=tests/python $(PYTEST)/bin/pytest tests/python/install \

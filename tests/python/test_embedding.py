@@ -72,6 +72,22 @@ def test_multiprocessing_and_the_job_leave_each_other_alone(python, method, pool
     assert python(PROGRAMS / "children.py", method, pools).output() == "['joined']\n"
 
 
+def test_handler_of_sigchld_may_run_on_the_threads_of_the_library(python):
+    assert python(PROGRAMS / "child_signals.py").output() == "True\n"
+
+
+def test_python_whose_handlers_could_crash_is_refused_before_the_library_loads(python):
+    program = """
+import sys, rankcall
+sys.version_info = (3, 9, 23)
+try:
+    rankcall.Engine(1, print)
+except rankcall.LibraryError as error:
+    print("needs Python 3.10" in str(error), "librankcall" in open("/proc/self/maps").read())
+"""
+    assert python("-c", program).output() == "True False\n"
+
+
 def test_forked_child_is_told_to_spawn(python):
     *errors, report, parent = python(PROGRAMS / "forked.py").output().splitlines()
     assert ['"spawn"' in error for error in errors] == [True] * 8

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import sys
 from collections.abc import Container
 from typing import Callable
 
@@ -37,6 +38,13 @@ def _path() -> str:
 
 @functools.cache
 def _library() -> ctypes.CDLL:
+    # Go unblocks SIGCHLD on its threads, where a handler without SA_ONSTACK overruns a goroutine's stack.
+    # Adding the flag after Python has installed a handler would leave a moment without it.
+    if sys.version_info < (3, 10):
+        raise _errors.LibraryError(
+            "rankcall needs Python 3.10 or later: an older one installs signal handlers without SA_ONSTACK, "
+            "so a handler of SIGCHLD, such as a DataLoader's, can crash the process"
+        )
     path = _path()
     try:
         with _timer_slack.for_new_threads():
