@@ -10,7 +10,10 @@ import (
 )
 
 func readDGLConfig(in *C.rankcall_dgl_config, changed func()) dgl.Config {
-	return dgl.Config{QueueSize: int64(in.queue_size), MaxThreadCount: int(in.max_thread_count), Memory: cMemory{}, Changed: changed}
+	return dgl.Config{
+		QueueSize: int64(in.queue_size), MaxThreadCount: int(in.max_thread_count),
+		SlotTimeout: longMilliseconds(in.slot_timeout_ms), Memory: cMemory{}, Changed: changed,
+	}
 }
 
 // dglMessage returns a message whose data still points into the caller's memory.

@@ -112,6 +112,13 @@ rankcall_code rankcall_rpc_next(rankcall_rpc *rpc, int64_t timeout_ms, rankcall_
     return RC_AWAIT(service, work, timeout_ms, error, rc_go_rpc_next(service->object, &wait, message, error));
 }
 
+rankcall_code rankcall_rpc_is_withdrawn(rankcall_rpc *rpc, uint64_t id, int32_t *withdrawn,
+                                        rankcall_error *error) {
+    USE_RPC(rpc, error);
+    RC_NEED(withdrawn, error);
+    return RC_GO(error, rc_go_rpc_is_withdrawn(service->object, id, withdrawn, error));
+}
+
 rankcall_code rankcall_rpc_reply(rankcall_rpc *rpc, uint64_t id, const rankcall_rpc_part *parts,
                                  size_t part_count, rankcall_error *error) {
     USE_RPC(rpc, error);

@@ -113,12 +113,15 @@ func (s *rpcServer) take(out *C.rankcall_rpc_message) (taken bool, err error) {
 	defer s.mu.Unlock()
 	for !taken && s.messages.waiting() {
 		pinned := s.messages.next()
-		taken = pinned.item.request == nil || !s.closed
-		if taken {
-			out.id = pinned.id
-			pinned.item.fill(out, &pinned.pinner)
-		} else { // Closing the server has already failed this request.
+		switch request := pinned.item.request; {
+		case request != nil && s.closed: // Closing the server has already failed this request.
 			s.messages.remove(pinned.id)
+		case request != nil && request.Withdrawn():
+			s.messages.remove(pinned.id)
+			go request.Fail(action.ErrCancelled) // The server's lock must not be taken under s.mu.
+		default:
+			taken, out.id = true, pinned.id
+			pinned.item.fill(out, &pinned.pinner)
 		}
 	}
 	s.refreshHasItems()
@@ -157,6 +160,24 @@ func (s *rpcServer) finish(id C.uint64_t, kind string, use func(*rpcMessage) err
 	defer pinned.item.Release()
 	defer pinned.pinner.Unpin()
 	return use(pinned.item)
+}
+
+//export rc_go_rpc_is_withdrawn
+func rc_go_rpc_is_withdrawn(object C.rc_object, id C.uint64_t, out *C.int32_t, failure *C.rankcall_error) C.rankcall_code {
+	return runExport(failure, func() error {
+		s := rpcOf(object)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		pinned := s.messages.open[id]
+		if pinned == nil || pinned.item.request == nil {
+			return fmt.Errorf("%w: no request is open under the id %d", action.ErrState, id)
+		}
+		*out = 0
+		if pinned.item.request.Withdrawn() {
+			*out = 1
+		}
+		return nil
+	})
 }
 
 //export rc_go_rpc_reply

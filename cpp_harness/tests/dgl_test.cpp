@@ -16,9 +16,10 @@ constexpr const char *kAnyPort = "tcp://127.0.0.1:0";
 
 // A sender that is connected to a receiver.
 struct Pair {
-    explicit Pair(int64_t queueSize = 0) {
+    explicit Pair(int64_t queueSize = 0, int64_t slotTimeoutMs = 0) {
         auto config = Blank<rankcall_dgl_config>();
         config.queue_size = queueSize;
+        config.slot_timeout_ms = slotTimeoutMs;
         CHECK_OK(rankcall_dgl_receiver_create(&config, &receiver, error));
         CHECK_REFUSED(TIMEOUT, "0 of 1 senders", rankcall_dgl_receiver_wait(receiver, kAnyPort, 1, 0, error));
         CHECK_OK(rankcall_dgl_receiver_address(receiver, address, sizeof address, nullptr, error));
@@ -128,6 +129,14 @@ TEST(a_dead_sender_is_named_after_what_it_sent) {
     CHECK_EQ(pair.Recv(kWaitLimitMs, &error), RANKCALL_ERR_PEER);
     CHECK_CONTAINS(error.message, "sender 0 at 127.0.0.1:");
     CHECK_EQ(pair.from, 0);
+}
+
+TEST(a_sender_that_dies_before_its_first_byte_is_named) {
+    Pair pair(0, 1);
+    CHECK_OK(rankcall_dgl_sender_destroy(pair.sender, error));
+    CHECK_REFUSED(PEER, "no sender took its slot within 1ms", pair.Recv(kWaitLimitMs, error));
+    CHECK_EQ(pair.from, 0);
+    CHECK_REFUSED(DGL_CLOSED, "every sender", pair.Recv(kWaitLimitMs, error));
 }
 
 TEST(cancel_and_destroy_end_waits) {

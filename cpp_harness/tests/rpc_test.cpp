@@ -227,6 +227,31 @@ TEST(a_call_can_fail_time_out_or_be_cancelled_or_freed) {
     CHECK_EQ(job.client.Outstanding(), 0);
 }
 
+TEST(next_skips_a_request_that_has_been_withdrawn) {
+    Job job;
+    Future taken, queued, last;
+    job.client.Call(Request("taken"), taken);
+    const uint64_t id = job.server.Next().id;
+    const auto withdrawn = [&] {
+        int32_t flag = -1;
+        CHECK_OK(rankcall_rpc_is_withdrawn(job.server, id, &flag, error));
+        return flag == 1;
+    };
+    CHECK(!withdrawn());
+    job.client.Call(Request("queued"), queued, 10);
+    CHECK_REFUSED(TIMEOUT, "rank 1", queued.Wait(error));
+    CHECK_OK(rankcall_future_cancel(taken.handle, error));
+    WaitUntil(withdrawn); // Withdrawals keep their order, so that of the queued request has come too.
+    job.client.Call(Request("last"), last);
+    const auto next = job.server.Next();
+    CHECK_EQ(Text(next.data, next.size), "last");
+
+    int32_t flag;
+    CHECK_REFUSED(ARGUMENT, "NULL", rankcall_rpc_is_withdrawn(job.server, id, nullptr, error));
+    CHECK_OK(job.server.Answer(id, "late", error));
+    CHECK_REFUSED(STATE, "no request", rankcall_rpc_is_withdrawn(job.server, id, &flag, error));
+}
+
 TEST(a_service_is_removed_once_nothing_is_outstanding) {
     Job job;
     uint64_t remote = 0;

@@ -92,8 +92,10 @@ func (b *Bus) initialised() (*mesh.Mesh, error) {
 	return nil, errs.State("the bus has not been initialised")
 }
 
-// Send returns once the message is in its interceptor's queue, and waits while that queue is full. After a timeout or a
-// connection error the message may still have arrived, but never twice, and never after a later message.
+// Send returns once the message is in its interceptor's queue, and waits while that queue is full. A timeout or a
+// cancel withdraws the message, so after those errors it never arrives and may be sent again. If the message was queued
+// first, Send succeeds. If the peer does not say which within a second, the error is [transport.ErrUnconfirmed]. After
+// that, or a connection error, the message may still arrive, but never twice, and never after a later message.
 func (b *Bus) Send(ctx context.Context, rank int, message *Message) error {
 	sent := make(chan error, 1)
 	if err := b.StartSend(ctx, rank, message, func(err error) { sent <- err }); err != nil {
@@ -119,7 +121,7 @@ func (b *Bus) StartSend(ctx context.Context, rank int, message *Message, done fu
 	if err != nil {
 		return err
 	}
-	call := &brpc.Call{Method: messageMethod, Ordered: true, Done: func(reply *brpc.Body, err error) {
+	call := &brpc.Call{Method: messageMethod, Ordered: true, Withdrawal: brpc.WithdrawAndWait, Done: func(reply *brpc.Body, err error) {
 		_, err = mesh.ReadReply(client.Peer, reply, err)
 		done(err)
 	}}

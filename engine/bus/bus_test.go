@@ -128,21 +128,6 @@ func TestAFullQueueHoldsUpOnlyItsOwnSenders(t *testing.T) {
 	assert.Equal(t, carrying(1901), recv(t, receiver, 1))
 }
 
-func TestASendThatIsCancelledKeepsItsPlace(t *testing.T) {
-	sender, receiver := pair(t, cramped)
-	require.NoError(t, sender.Send(testnet.Context(t), 1, carrying(4000)))
-	ctx, cancel := context.WithCancel(t.Context())
-	sent := make(chan error, 1)
-	require.NoError(t, sender.StartSend(ctx, 1, carrying(1), func(err error) { sent <- err }))
-	cancel()
-	assert.ErrorIs(t, testnet.Take(t, sent), transport.ErrCancelled)
-	last := startSend(t, sender, 1, carrying(2))
-	for _, size := range []int{4000, 1, 2} {
-		assert.Equal(t, carrying(size), recv(t, receiver, 1))
-	}
-	assert.NoError(t, testnet.Take(t, last))
-}
-
 func TestControlMessagesMakeABarrier(t *testing.T) {
 	leader, follower := pair(t, Config{})
 	assert.ErrorIs(t, leader.IncreaseBarrierCount(0), action.ErrArgument)

@@ -1,9 +1,11 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"rankcall/engine/action"
 	"rankcall/engine/internal/brpc"
@@ -32,7 +34,8 @@ type carrier struct {
 }
 
 // queue holds one interceptor's messages, oldest first. It applies backpressure by delaying replies: a remote message
-// past the limit is queued, but its sender gets no reply until the message is within the limit.
+// past the limit is queued, but its sender gets no reply until the message is within the limit. Until then the
+// sender may withdraw it.
 //
 // The first accepted entries have been answered, and every later entry has an unanswered request. The oldest entry is
 // always accepted, however large it is.
@@ -169,8 +172,25 @@ func (c *carrier) put(message *Message, size int, request *brpc.Request) (err er
 		c.arrived++
 		q.entries, c.nonEmpty[message.DstID] = append(q.entries, entry{message, c.arrived, size, request}), q
 		q.accept(c.limit)
+		if q.accepted < len(q.entries) {
+			number := c.arrived
+			request.OnWithdraw(func() { c.withdraw(q, number) })
+		}
 	})
 	return err
+}
+
+// withdraw removes the entry with this number, unless it has been accepted.
+func (c *carrier) withdraw(q *queue, number uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	at, found := slices.BinarySearchFunc(q.entries, number, func(e entry, number uint64) int { return cmp.Compare(e.number, number) })
+	if !found || at < q.accepted || c.closed {
+		return
+	}
+	q.entries[at].request.ConfirmWithdrawal()
+	q.entries = slices.Delete(q.entries, at, at+1)
+	q.accept(c.limit)
 }
 
 func (c *carrier) serve(r *brpc.Request) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -84,7 +85,7 @@ func TestBadBytesEndOnlyTheirConnection(t *testing.T) {
 
 func TestMemoryFollowsTheBytesAndNotTheClaim(t *testing.T) {
 	memory := counted(t)
-	r := listen(t, Config{Memory: memory}, 1)
+	r := listen(t, Config{Memory: memory, SlotTimeout: time.Millisecond}, 1)
 	conn := dialBare(t, r)
 	write(t, conn, append(length(10<<30), make([]byte, 1000)...))
 	require.NoError(t, conn.Close())
@@ -144,9 +145,9 @@ func FuzzStream(f *testing.F) {
 	f.Fuzz(func(t *testing.T, stream []byte, asMessages uint8) {
 		const queueSize = 256
 		memory := counted(t)
-		r := listen(t, Config{QueueSize: queueSize, Memory: memory}, 1)
+		r := listen(t, Config{QueueSize: queueSize, Memory: memory, SlotTimeout: time.Nanosecond}, 1)
 		in := &r.inboxes[0]
-		r.mu.Change(func() { in.conn = spare })
+		r.mu.Change(func() { in.conn, r.free = spare, nil })
 		r.running.Go(func() {
 			(&connReader{Receiver: r, in: in, conn: spare}).readAll(bufio.NewReader(bytes.NewReader(stream)))
 		})

@@ -226,21 +226,6 @@ func TestAMessageThatFillsItsQueueArrivesWhateverGapsItLeaves(t *testing.T) {
 	assert.Len(t, received.Tensors, count)
 }
 
-func TestAProbeGivesItsPlaceBack(t *testing.T) {
-	r := listen(t, Config{}, 1)
-	require.NoError(t, dialBare(t, r).Close())
-	until(t, &r.mu, func() bool { return len(r.free) == 1 })
-	require.ErrorContains(t, r.Wait(testnet.Briefly(t), anyPort, 1), "0 of 1 senders")
-
-	lingering := dialBare(t, r)
-	require.NoError(t, r.Wait(testnet.Context(t), anyPort, 1), "a real sender is silent too")
-	require.NoError(t, connect(t, Config{}, r.Address()).Send(testnet.Context(t), []byte("x"), 0))
-	require.NoError(t, lingering.Close())
-	data, err := r.RecvFrom(testnet.Context(t), 0)
-	require.NoError(t, err)
-	assert.Equal(t, "x", string(data))
-}
-
 func TestAReceiverThatDiesIsNamed(t *testing.T) {
 	address, accept := listenBare(t)
 	healthy := listen(t, Config{}, 1)
@@ -312,7 +297,7 @@ func TestDrainLearnsOfDroppedFramesAndTellsOfUnseenDeaths(t *testing.T) {
 	dying := dialBare(t, r)
 	write(t, dying, length(5))
 	require.NoError(t, dying.Close())
-	until(t, &r.mu, func() bool { return r.inboxes[0].ended && r.inboxes[1].ended })
+	until(t, &r.mu, func() bool { return r.inboxes[0].ended && r.inboxes[1].cutErr != nil })
 	time.AfterFunc(20*time.Millisecond, func() { _, _ = r.RecvMessageFrom(context.Background(), 0) })
 	ctx := testnet.Context(t)
 	assert.ErrorContains(t, r.Drain(ctx), "sender 1 at")

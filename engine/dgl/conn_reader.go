@@ -44,18 +44,18 @@ func (r *connReader) announceChanges() {
 
 func (r *connReader) run() {
 	defer r.conn.Close()
-	source := bufio.NewReaderSize(r, readSize)
-	if _, err := source.Peek(1); err != nil {
-		r.mu.Change(func() { r.releaseSlot(r.in) })
-		return
-	}
-	r.mu.Change(r.confirmSlot)
-	r.readAll(source)
+	r.readAll(bufio.NewReaderSize(r, readSize))
 }
 
 func (r *connReader) readAll(source *bufio.Reader) {
-	var err error
-	for more := true; more && err == nil; {
+	more, err := r.readFrame(source)
+	if err != nil && !errors.Is(err, errNoMemory) { // A lack of memory is this end's failure, and is reported at once.
+		r.conn.Abort()
+		r.mu.Change(func() { r.releaseSlot(r.in, err) })
+		return
+	}
+	r.mu.Change(func() { r.settleSlot(r.in) })
+	for more && err == nil {
 		more, err = r.readFrame(source)
 	}
 	r.mu.Change(func() {

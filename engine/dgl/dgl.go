@@ -7,6 +7,7 @@ package dgl
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	"rankcall/engine/internal/endpoint"
 	"rankcall/engine/internal/errs"
@@ -18,6 +19,8 @@ const NetType = "socket"
 const (
 	DefaultQueueSize = 20 << 30
 	MaxPeers         = 1 << 16
+	// DefaultSlotTimeout is long because a health check starts it too, perhaps well before the senders start.
+	DefaultSlotTimeout = 10 * time.Minute
 	// queueSlack is what the bookkeeping of tiny frames may take beyond a queue's size.
 	queueSlack = 4 << 20
 )
@@ -29,6 +32,9 @@ type Config struct {
 	// MaxThreadCount, unless zero, is how many queues a sender has: receiver r uses queue r modulo MaxThreadCount.
 	// Otherwise, and always in a receiver, each peer has its own queue.
 	MaxThreadCount int
+	// SlotTimeout is how long a receiver's slot may stay empty after its connection closed without a valid frame. Its
+	// sender then counts as dead. Zero means [DefaultSlotTimeout], and a negative time means no limit.
+	SlotTimeout time.Duration
 	// Memory, unless nil, holds what a receiver receives in place of Go's heap.
 	Memory Memory
 	// Changed, unless nil, is called whenever a blocked call might be able to return. It is for programs that wait by
@@ -46,6 +52,7 @@ func (c Config) checked() (Config, error) {
 		return c, errs.Argument("the thread count is negative: %d", c.MaxThreadCount)
 	}
 	c.QueueSize, c.Memory = cmp.Or(c.QueueSize, DefaultQueueSize), cmp.Or[Memory](c.Memory, heap{})
+	c.SlotTimeout = cmp.Or(c.SlotTimeout, DefaultSlotTimeout)
 	return c, nil
 }
 

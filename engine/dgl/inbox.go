@@ -1,6 +1,7 @@
 package dgl
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -19,6 +20,11 @@ type inbox struct {
 	id   int
 	conn *endpoint.Conn // Nil while the slot is free.
 	room sync.Cond      // Wakes the connReader when a frame leaves or the inbox ends.
+
+	accepted time.Time   // When conn got the slot.
+	expiry   time.Time   // When the slot expires if it is free. Zero until it has been released.
+	timer    *time.Timer // Runs while a released slot is free.
+	cutErr   error       // Names the slot's last sender if that died within its first frame and none has come since.
 
 	memory       Memory
 	small        frameBuffer
@@ -62,7 +68,9 @@ func (in *inbox) advance() {
 	in.room.Signal()
 }
 
-func noMemory(size int) error { return fmt.Errorf("there is no memory for a frame of %d bytes", size) }
+var errNoMemory = errors.New("there is no memory")
+
+func noMemory(size int) error { return fmt.Errorf("%w for a frame of %d bytes", errNoMemory, size) }
 
 // popMessage removes the first message, but only once all its frames have arrived, so that two callers can never split
 // a message. Until then it returns only nils. The returned frame is the allocation in which the message's Data lies. A
@@ -117,10 +125,14 @@ func (in *inbox) popWhole(h *header) (m *Message, frame []byte, err error) {
 func (in *inbox) end(cause error) {
 	in.ended = true
 	if cause != nil && in.err == nil {
-		in.err = &PeerError{Role: "sender", ID: in.id, Address: in.conn.RemoteAddr().String(), Cause: cause}
+		in.err = senderError(in.id, in.conn, cause)
 	}
 	_ = in.conn.SetDeadline(time.Now())
 	in.room.Signal()
+}
+
+func senderError(id int, conn *endpoint.Conn, cause error) *PeerError {
+	return &PeerError{Role: "sender", ID: id, Address: conn.RemoteAddr().String(), Cause: cause}
 }
 
 // discard drops the queued frames. If that loses any data, it resets the connection so that the sender learns of the

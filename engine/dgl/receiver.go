@@ -1,6 +1,7 @@
 package dgl
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,15 +27,20 @@ type Receiver struct {
 	binding      sync.Mutex // Held by Listen, whose look-up of a name must hold up nothing else.
 
 	// mu guards the fields below and the inboxes. Listen sets listener and inboxes once. An inbox's id is in free
-	// exactly while it has no connection. ending, drained and closed are never cleared, and the last two imply ending.
+	// exactly while it has no connection and has not ended. surplus is empty unless free is. ending, drained and closed
+	// are never cleared, and the last two imply ending.
 	mu               monitor.Monitor
 	listener         *endpoint.Listener
 	requestedAddress string // The address as it was given.
 	inboxes          []inbox
-	free             []int // The ids of the free slots, in ascending order.
-	confirmed        int   // How many slots have a sender that has sent a byte.
+	free             []int            // The ids of the free slots, in ascending order.
+	settled          int              // How many slots can never be free again: they have had a valid frame, or have expired.
+	surplus          []*endpoint.Conn // The connections that wait for a slot, oldest first.
+	surplusErr       error            // Names a surplus sender whose frames were dropped, until Drain has returned it.
+	expiredErr       error            // The error of the first slot that expired.
 	lastAccept       time.Time
-	nextSender       int // Where the next receive from any sender starts, so that the senders take turns.
+	silenceTimer     *time.Timer // Wakes Wait when the last connection has been silent for minSilentAge.
+	nextSender       int         // Where the next receive from any sender starts, so that the senders take turns.
 	ending           bool
 	drained          bool
 	closed           bool
@@ -178,7 +184,8 @@ func (r *Receiver) tryReceiveFrom(in *inbox, asMessage bool) delivery {
 }
 
 // Drain accepts no more senders. It waits until the connected senders have ended and everything that they sent has been
-// taken. A [*PeerError] names a sender whose failure no receive has reported.
+// taken. A [*PeerError] names a sender whose failure no receive has reported, or a sender too many whose frames
+// were dropped.
 func (r *Receiver) Drain(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -207,12 +214,15 @@ func (r *Receiver) Drain(ctx context.Context) error {
 	}
 	r.drained = true
 	for id := range r.inboxes {
-		if in := &r.inboxes[id]; in.err != nil && !in.seen {
+		in := &r.inboxes[id]
+		if err := cmp.Or(in.err, in.cutErr); err != nil && !in.seen {
 			in.seen = true
-			return in.err
+			return err
 		}
 	}
-	return nil
+	err := r.surplusErr
+	r.surplusErr = nil
+	return err
 }
 
 // Finalize calls [Receiver.Drain] and then, even if that failed, [Receiver.Close].
@@ -222,6 +232,9 @@ func (r *Receiver) Finalize(ctx context.Context) error { return errors.Join(r.Dr
 func (r *Receiver) Close() error {
 	r.mu.Change(func() {
 		r.ending, r.closed = true, true
+		if r.silenceTimer != nil {
+			r.silenceTimer.Stop()
+		}
 		r.stopAccepting()
 		for id := range r.inboxes {
 			if in := &r.inboxes[id]; in.conn != nil {

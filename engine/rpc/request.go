@@ -103,7 +103,15 @@ func (s *Server) serve(call *brpc.Request) {
 	}
 }
 
+// Withdrawn reports whether the call has timed out or been cancelled. A handler never begins for such a request, but
+// one that is running may use this to stop early. It must still answer.
+func (r *Request) Withdrawn() bool { return r.call.Withdrawn() }
+
 func (r *Request) run() {
+	if r.Withdrawn() {
+		_ = r.answerOnce(r.call.ConfirmWithdrawal)
+		return
+	}
 	returned := false
 	defer func() {
 		if !returned || !r.simplex {

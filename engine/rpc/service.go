@@ -87,7 +87,8 @@ func (v *Service) decrease(userCount int) error {
 
 // SendRequest copies the parts end to end, and returns without waiting. Unless SendRequest fails, the callback runs
 // once, on a goroutine of its own. It gets the response, or else the request's head and an error. That error is a
-// [*transport.PeerError] unless this server has closed. Calls have no order.
+// [*transport.PeerError] unless this server has closed. Calls have no order. A timeout or a cancel withdraws the
+// request, unless its handler has begun by the time that the other rank hears of it.
 func (v *Service) SendRequest(ctx context.Context, rank int, consumerID int32, callback func(*Message, error), parts ...[]byte) error {
 	if callback == nil {
 		return errs.Argument("a request needs a callback")
@@ -139,7 +140,7 @@ func (v *Service) start(ctx context.Context, rank int, consumerID int32, parts [
 	if err := v.increase(userCount); err != nil {
 		return err
 	}
-	err = client.Start(ctx, &brpc.Call{Method: method, Body: body, LogID: int64(head.ClientID), Done: func(reply *brpc.Body, err error) {
+	err = client.Start(ctx, &brpc.Call{Method: method, Body: body, LogID: int64(head.ClientID), Withdrawal: brpc.WithdrawInBackground, Done: func(reply *brpc.Body, err error) {
 		if err != nil {
 			done(&Message{Head: head}, err)
 		} else if response, err := parseResponse(reply, head); err != nil {

@@ -241,3 +241,20 @@ func TestAResponseToAnotherRequestIsAnError(t *testing.T) {
 	require.NoError(t, r.Reply())
 	assert.ErrorIs(t, testnet.Take(t, ended).err, transport.ErrBadResponse)
 }
+
+func TestAHandlerNeverBeginsForAWithdrawnRequest(t *testing.T) {
+	g, began, proceed := initialise(t, 1, Config{Threads: 1}), make(chan *Request, 3), make(chan struct{})
+	v := g.add(t, func(r *Request) { began <- r; <-proceed; echo(r) }, false)[0]
+	runningCtx, cancelRunning := context.WithCancel(t.Context())
+	send(runningCtx, t, v, 0)
+	running := testnet.Take(t, began)
+	assert.False(t, running.Withdrawn())
+
+	assert.ErrorIs(t, testnet.Take(t, send(testnet.Briefly(t), t, v, 0)).err, transport.ErrTimeout)
+	cancelRunning()
+	testnet.Until(t, running.Withdrawn) // Withdrawals keep their order, so the waiting request's has come too.
+	close(proceed)
+	requireEcho(t, v, 0)
+	assert.Len(t, began, 1)
+	g.all(t, (*Server).Finalize)
+}

@@ -13,6 +13,7 @@ type Code int32
 const (
 	ErrRefused     Code = -1  // A parameter server did not carry out the request.
 	ErrUnreachable Code = 112 // The peer was never reached. It is EHOSTDOWN, as in brpc.
+	ErrUnconfirmed Code = 115 // A send could not be withdrawn, and may yet arrive. It is EINPROGRESS.
 	ErrCancelled   Code = 125 // The call's context was cancelled. It is ECANCELED.
 	ErrNoService   Code = 1001
 	ErrNoMethod    Code = 1002
@@ -30,7 +31,7 @@ var codeNames = map[Code]string{
 	ErrUnreachable: "not reached", ErrCancelled: "cancelled", ErrNoService: "no such service",
 	ErrNoMethod: "no such method", ErrBadRequest: "bad request", ErrTimeout: "no reply in time", ErrBroken: "gone",
 	ErrOvercrowded: "queue full", ErrInternal: "failed", ErrBadResponse: "bad response", ErrStopping: "stopping",
-	ErrLimit: "over its limit", ErrRefused: "refused",
+	ErrLimit: "over its limit", ErrRefused: "refused", ErrUnconfirmed: "outcome unknown",
 }
 
 func (c Code) Error() string {
@@ -43,7 +44,7 @@ func (c Code) Error() string {
 // Is lets errors.Is match a code with its kind of error in package action, if it has one.
 func (c Code) Is(kind error) bool {
 	switch c {
-	case ErrBroken, ErrBadResponse, ErrStopping:
+	case ErrBroken, ErrBadResponse, ErrStopping, ErrUnconfirmed:
 		return kind == action.ErrPeer
 	case ErrOvercrowded, ErrLimit:
 		return kind == action.ErrBusy

@@ -109,6 +109,10 @@ rankcall_code rankcall_bus_is_init(rankcall_bus *bus, int32_t *initialised, rank
 /* Ends once the message is in its interceptor's queue, and so lasts while that has no room. Messages to one
  * rank arrive in the order of these calls, and at one of ours once. An unknown interceptor gives
  * RANKCALL_ERR_REFUSED.
+ *
+ * A timeout or a cancel withdraws the message: after RANKCALL_ERR_TIMEOUT or RANKCALL_ERR_CANCELLED it never
+ * arrives, and may be sent again. If it was queued first, the send succeeds. If the peer does not say which
+ * within a second, the send gives RANKCALL_ERR_PEER with the brpc_code 115, and the message may yet arrive.
  */
 rankcall_code rankcall_bus_send(rankcall_bus *bus, int32_t rank, const rankcall_bus_message *message,
                                 int64_t timeout_ms, rankcall_future **future, rankcall_error *error);

@@ -29,6 +29,9 @@ typedef struct rankcall_dgl_config {
      * A receiver always has one for each sender. */
     int32_t max_thread_count;
     int32_t padding;
+    /* How long a receiver's slot may stay empty after its connection closed without a valid frame. Its sender
+     * then counts as dead. 0 means 10 minutes, and negative no limit. */
+    int64_t slot_timeout_ms;
 } rankcall_dgl_config;
 
 /* DLPack's type codes. */
@@ -117,7 +120,8 @@ rankcall_code rankcall_dgl_receiver_cancel(rankcall_dgl_receiver *receiver, rank
 
 /* Listens at "tcp://HOST:PORT", unless an earlier call with the same arguments has, and waits until this many
  * senders have connected. They are numbered from 0 as they come. After RANKCALL_ERR_TIMEOUT it goes on
- * listening, so a `timeout_ms` of 0 only starts that. */
+ * listening, so a `timeout_ms` of 0 only starts that. RANKCALL_ERR_PEER names a slot that stayed empty past
+ * slot_timeout_ms. */
 rankcall_code rankcall_dgl_receiver_wait(rankcall_dgl_receiver *receiver, const char *address,
                                          int32_t senders, int64_t timeout_ms, rankcall_error *error);
 
@@ -142,7 +146,8 @@ rankcall_code rankcall_dgl_receiver_recv_message(rankcall_dgl_receiver *receiver
 rankcall_code rankcall_dgl_receiver_fd(rankcall_dgl_receiver *receiver, int *fd, rankcall_error *error);
 
 /* Takes no more senders, and waits until those connected have ended and all that they sent has been taken.
- * RANKCALL_ERR_PEER names one whose death no receive has reported. */
+ * RANKCALL_ERR_PEER names one whose death no receive has reported, or one too many whose frames were
+ * dropped. */
 rankcall_code rankcall_dgl_receiver_finalize(rankcall_dgl_receiver *receiver, int64_t timeout_ms,
                                              rankcall_error *error);
 

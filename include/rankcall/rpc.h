@@ -133,14 +133,20 @@ rankcall_code rankcall_rpc_call(rankcall_rpc *rpc, const rankcall_rpc_request *r
                                 rankcall_future **future, rankcall_error *error);
 
 /* Takes the next request or response into *message, whose struct_size must be set. RANKCALL_ERR_STATE says
- * that the server has closed, and that nothing more will come. */
+ * that the server has closed, and that nothing more will come. It skips requests that have been withdrawn. */
 rankcall_code rankcall_rpc_next(rankcall_rpc *rpc, int64_t timeout_ms, rankcall_rpc_message *message,
                                 rankcall_error *error);
 
-/* A descriptor that is readable while rankcall_rpc_next would not wait, or a line of the log is queued. Only
- * poll it; it stays the server's.
+/* A descriptor that is readable while rankcall_rpc_next would not wait, or a line of the log is queued. A
+ * queued request may be withdrawn at any time, so follow it with a `timeout_ms` of 0. Only poll it; it stays
+ * the server's.
  */
 rankcall_code rankcall_rpc_fd(rankcall_rpc *rpc, int *fd, rankcall_error *error);
+
+/* Sets *withdrawn to 1 if the call of an unanswered request has timed out or been cancelled, and else to 0.
+ * If you queue the requests that you take, ask before you begin one. It must be answered in either case. */
+rankcall_code rankcall_rpc_is_withdrawn(rankcall_rpc *rpc, uint64_t id, int32_t *withdrawn,
+                                        rankcall_error *error);
 
 /* One of these answers each request. The first is Paddle's send_response, and its parts may point into the
  * request. The second gives the caller RANKCALL_ERR_FAILED with this text, as does the first with parts that

@@ -64,7 +64,8 @@ typedef struct rankcall_outcome {
 rankcall_code rankcall_future_wait(rankcall_future *future, int64_t timeout_ms, rankcall_outcome *outcome,
                                    rankcall_error *error);
 
-/* Ends the work soon with RANKCALL_ERR_CANCELLED, unless it ends first. What has been sent may still run. */
+/* Ends the work soon with RANKCALL_ERR_CANCELLED, unless it ends first. What has been sent may still run,
+ * except as rankcall_bus_send says. */
 rankcall_code rankcall_future_cancel(rankcall_future *future, rankcall_error *error);
 
 /* Ends the waits for it. Work that has not ended goes on, but no longer writes to your memory. */

@@ -187,6 +187,28 @@ def test_full_queue_holds_a_send_until_there_is_room(cluster):
     assert future.result(0) is None
 
 
+def test_a_send_that_times_out_or_is_cancelled_never_arrives(cluster):
+    ranks = cluster(2)
+    bus, peer = ranks.bus(0, transport=SMALL), ranks.bus(1, transport=SMALL)
+    stuck = stuck_send(bus)
+    for timeout in (0, 0.01, 0.01):
+        failure(rankcall.Timeout, bus.send, 1, Message(dst_id=1, scope_idx=7), timeout)
+    cancelled = bus.start_send(1, Message(dst_id=1, scope_idx=7))
+    cancelled.cancel()
+    failure(rankcall.Cancelled, cancelled.result, WAIT_LIMIT)
+    assert {message.scope_idx for message in iter(lambda: peer.recv(timeout=0), None)} == {0}
+    stuck.result(WAIT_LIMIT)
+
+
+def test_a_send_that_cannot_be_withdrawn_is_not_cancelled(cluster, cleanup):
+    ranks = cluster(2)
+    mute = cleanup.enter_context(socket.create_server(("127.0.0.1", int(ranks.table[1].split(":")[1]))))
+    future = ranks.bus(0).start_send(1, Message())
+    assert cleanup.enter_context(mute.accept()[0]).recv(1)
+    future.cancel()
+    assert failure(rankcall.PeerError, future.result, WAIT_LIMIT, match="outcome unknown") == ([1], 115)
+
+
 def test_cancel(cluster):
     future = cluster(2).bus(0).start_send(1, Message())
     waits = [in_background(failure, rankcall.Cancelled, future.result) for _ in range(4)]

@@ -165,6 +165,16 @@ def test_dead_sender_is_named_after_what_it_sent(network):
     assert receiver.recv(WAIT_LIMIT) == (b"still here", 0)
 
 
+def test_sender_that_dies_before_its_first_byte_is_named(network):
+    receiver = network.receiver(slot_timeout=0.01)
+    network.raw_sender(receiver).close()
+    with pytest.raises(dgl.PeerError, match="no sender took its slot within 10ms") as caught:
+        receiver.recv(WAIT_LIMIT)
+    assert caught.value.peer == 0
+    with pytest.raises(dgl.QueueClosed):
+        receiver.recv(WAIT_LIMIT)
+
+
 def test_descriptor_says_when_to_look(network):
     sender, receiver = network.pair()
     receiver.wait(ANY_PORT, 1, WAIT_LIMIT)
@@ -285,6 +295,7 @@ print(tensor, tensor.data.cast("h").tolist())
         (lambda s, r: r.recv_from(-1), ValueError, "id must be"),
         (lambda s, r: r.recv_from(1), ValueError, "sender 1"),
         (lambda s, r: r.wait(ANY_PORT, 2), rankcall.StateError, "for 1 senders"),
+        (lambda s, r: Receiver(slot_timeout=0), ValueError, "slot_timeout"),
         (lambda s, r: Sender(0), ValueError, "queue_size"),
         (
             lambda s, r: s.send(RPCMessage(1, tensors=[Tensor(b"1", [1], "int8", [[0, 1]])]), 0),

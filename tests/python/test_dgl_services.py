@@ -111,6 +111,25 @@ def test_requests_without_a_response_are_served_before_the_end(new_job):
     assert notes == list(range(2000))
 
 
+def test_a_health_check_takes_no_clients_slot(network, new_file):
+    path = new_file()
+    server = network.keep(Server(0, path, 1, 1))
+    serving = in_background(server.serve)
+    probe = network.raw_sender(server)
+    probe.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+    with pytest.raises(ConnectionResetError):
+        probe.recv(1)
+    Client(path, timeout=WAIT_LIMIT).finalize(WAIT_LIMIT)
+    serving.result(WAIT_LIMIT)
+
+
+def test_server_gives_up_on_a_client_that_died_before_registering(network, new_file):
+    server = network.keep(Server(0, new_file(), 1, 2, slot_timeout=0.01))
+    network.raw_sender(server).close()
+    with pytest.raises(dgl.PeerError, match="no sender took its slot"):
+        server.serve(WAIT_LIMIT)
+
+
 def test_no_server(new_file):
     with pytest.raises(rankcall.Timeout, match="not been reached"):
         Client(new_file(), timeout=0.1)

@@ -284,3 +284,24 @@ def test_bad_arguments(cluster):
         with pytest.raises(error):
             call()
     assert (service.outstanding, bytes(service.call(0, b"fine"))) == (0, b"fine")
+
+
+def test_a_handler_never_begins_for_a_call_that_has_timed_out(cluster, held):
+    def handle(request):
+        held.put(request)
+        proceed.wait(WAIT_LIMIT)
+        request.reply()
+
+    proceed = threading.Event()
+    server, service = cluster(1).serving(0, handle, thread_num=1)
+    first = service.start_call(0)
+    running = held.take()
+    assert not running.withdrawn
+    for _ in range(3):
+        failure(rankcall.Timeout, service.call, 0, timeout=0.05)
+    first.cancel()
+    until(lambda: running.withdrawn)  # Withdrawals keep their order, so the earlier ones have come too.
+    proceed.set()
+    service.call(0, timeout=WAIT_LIMIT)
+    assert held.qsize() == 1
+    server.finalize(WAIT_LIMIT)

@@ -485,6 +485,7 @@ class DglConfig(Sized):
         ("queue_size", c_int64),
         ("max_thread_count", c_int32),
         ("padding", c_int32),
+        ("slot_timeout_ms", c_int64),
     )
 
 
@@ -883,6 +884,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "rpc_finalize": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
     "rpc_increase_request": (c_int32, c_void_p, c_uint64, POINTER(Error)),
     "rpc_initialize": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "rpc_is_withdrawn": (c_int32, c_void_p, c_uint64, POINTER(c_int32), POINTER(Error)),
     "rpc_next": (c_int32, c_void_p, c_int64, POINTER(RpcMessage), POINTER(Error)),
     "rpc_outstanding": (c_int32, c_void_p, c_uint64, POINTER(c_int64), POINTER(Error)),
     "rpc_release_response": (c_int32, c_void_p, c_uint64, POINTER(Error)),

@@ -86,7 +86,10 @@ class Future(Generic[T]):
         return self._poll(0)
 
     def cancel(self) -> None:
-        """Ends the work soon with Cancelled, unless it ends first. A request already sent may still run."""
+        """Ends the work soon with Cancelled, unless it ends first.
+
+        A bus's message is then withdrawn. Any other request that has been sent may still run.
+        """
         if handle := self._handle:
             invoke("future_cancel", handle.pointer)
 

@@ -21,6 +21,8 @@ type Call struct {
 	Ordered bool
 	// Urgent is for a small call that a full queue must not refuse.
 	Urgent bool
+	// Withdrawal says what is done if the call times out or is cancelled after it has been sent.
+	Withdrawal Withdrawal
 	// Timeout, unless zero, takes the place of the settings' CallTimeout.
 	Timeout time.Duration
 	// Done is called once, with the reply or an error, and must not block. It owns the reply.
@@ -29,6 +31,9 @@ type Call struct {
 	id               int64
 	size             int // Before compression, as the server counts it.
 	sends            int
+	sent             bool      // The call has been handed to a link, so the server may have it.
+	interruption     error     // The timeout or cancel, while the call waits to learn whether it was withdrawn.
+	withdrawal       *Call     // The call that asks for this call's withdrawal, during that wait.
 	began            time.Time // When the call began to wait for a link. Zero if there was a link.
 	compression      transport.Compression
 	timer            *time.Timer

@@ -71,8 +71,8 @@ func (c *Caller) OnLeave(left func()) {
 	c.onLeave = left
 }
 
-// greet makes l the caller's current connection, unless a newer connection has already greeted. It forgets the calls
-// that the client no longer waits for.
+// greet makes l the caller's current connection, unless a newer connection has already greeted. It withdraws and
+// forgets the calls that the client no longer waits for.
 func (c *Caller) greet(greeting *pb.Greeting, l *link) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -91,6 +91,7 @@ func (c *Caller) greet(greeting *pb.Greeting, l *link) {
 	}
 	for id, r := range c.recent {
 		if !wanted[id] {
+			r.markWithdrawn()
 			c.forget(r)
 		}
 	}
@@ -107,7 +108,7 @@ func (c *Caller) admit(l *link, f *frame) (r *Request, overload, err error) {
 	for len(c.unread) > 0 && c.unread[0].frame <= f.meta.GetRepliesRead() {
 		c.forgetOldest()
 	}
-	r = &Request{Body: f.body, Caller: c, id: f.meta.GetCorrelationId(), size: f.body.size(), link: l}
+	r = &Request{Body: f.body, Caller: c, id: f.meta.GetCorrelationId(), logID: f.meta.Request.GetLogId(), size: f.body.size(), link: l}
 	if c.ours && !f.meta.GetRepeatable() {
 		if r.id <= c.highestID {
 			f.body.Release()

@@ -64,7 +64,7 @@ func NewClient(peer Peer, settings *Settings) *Client {
 }
 
 // Start sends or queues a call, and never waits. If it fails, nothing was sent and Done is not called. A call that
-// times out or is cancelled may still run, but not after a later call has started.
+// times out or is cancelled may still run, as its Withdrawal says, but not after a later call has started.
 func (c *Client) Start(ctx context.Context, call *Call) error {
 	call.size = call.Body.size()
 	if err := c.settings.CheckSize(call.size); err != nil {
@@ -80,6 +80,12 @@ func (c *Client) Start(ctx context.Context, call *Call) error {
 	if kind != transport.Uncompressed {
 		call.Body.Message = packed
 	}
+	c.enqueue(ctx, call)
+	return nil
+}
+
+// enqueue numbers a call, and sends it or leaves it for the next link. The caller holds c.mu.
+func (c *Client) enqueue(ctx context.Context, call *Call) {
 	c.lastID++
 	call.id = c.lastID
 	c.calls[call.id], c.callBytes = call, c.callBytes+call.size
@@ -91,7 +97,6 @@ func (c *Client) Start(ctx context.Context, call *Call) error {
 		call.began = time.Now()
 	}
 	c.startLinkLoop()
-	return nil
 }
 
 // CheckRoom returns nil if Start would accept this body. That stays true until another call is started.
@@ -142,7 +147,7 @@ func (c *Client) Do(ctx context.Context, call *Call) (reply *Body, err error) {
 	return reply, err
 }
 
-// armDeadline arranges for a call to be abandoned when its timeout passes or ctx ends.
+// armDeadline arranges for a call to be interrupted when its timeout passes or ctx ends.
 func (c *Client) armDeadline(ctx context.Context, call *Call) {
 	timeout := call.Timeout
 	if timeout == 0 {
@@ -150,24 +155,33 @@ func (c *Client) armDeadline(ctx context.Context, call *Call) {
 	}
 	if timeout < Forever {
 		call.timer = time.AfterFunc(timeout, func() {
-			c.abandon(call, transport.ErrTimeout, fmt.Errorf("after %v: %w", timeout, context.DeadlineExceeded))
+			c.interrupt(call, transport.ErrTimeout, fmt.Errorf("after %v: %w", timeout, context.DeadlineExceeded))
 		})
 	}
 	if ctx.Done() != nil {
-		call.stopContextWatch = context.AfterFunc(ctx, func() { c.abandon(call, codeOf(ctx), context.Cause(ctx)) })
+		call.stopContextWatch = context.AfterFunc(ctx, func() { c.interrupt(call, codeOf(ctx), context.Cause(ctx)) })
 	}
 }
 
-func (c *Client) abandon(call *Call, code transport.Code, cause error) {
+// interrupt handles a call's timeout or cancel. Only the first has an effect.
+func (c *Client) interrupt(call *Call, code transport.Code, cause error) {
 	c.mu.Lock()
-	unanswered, err := c.take(call.id) != nil, c.interrupted(code, cause)
+	err := c.interrupted(code, cause)
+	ended := c.calls[call.id] == call && call.interruption == nil && !c.withdraw(call, err) && c.abandon(call)
+	c.mu.Unlock()
+	if ended {
+		call.end(nil, err)
+	}
+}
+
+// abandon takes a call whose reply is no longer awaited, and returns false if the call has ended already. The caller
+// holds c.mu.
+func (c *Client) abandon(call *Call) bool {
+	unanswered := c.take(call.id) != nil
 	if unanswered && c.link != nil {
 		c.abandoned += call.size + callOverhead
 	}
-	c.mu.Unlock()
-	if unanswered {
-		call.end(nil, err)
-	}
+	return unanswered
 }
 
 func (c *Client) interrupted(code transport.Code, cause error) error {
@@ -183,6 +197,9 @@ func (c *Client) take(id int64) *Call {
 	if call != nil {
 		delete(c.calls, id)
 		c.callBytes -= call.size
+		if call.withdrawal != nil { // It must go before the blocker does, or a server that is not ours would be sent it.
+			delete(c.calls, call.withdrawal.id)
+		}
 		if call == c.blocker {
 			c.blocker = nil
 			c.sendUnsent()
@@ -195,7 +212,7 @@ func (c *Client) take(id int64) *Call {
 // takeIf takes all the chosen calls, in the order of their ids.
 func (c *Client) takeIf(chosen func(*Call) bool) (taken []*Call) {
 	for _, id := range c.unanswered() {
-		if chosen(c.calls[id]) {
+		if call := c.calls[id]; call != nil && chosen(call) { // Taking a call may have removed its withdrawal.
 			taken = append(taken, c.take(id))
 		}
 	}
@@ -242,7 +259,7 @@ func (c *Client) send(call *Call) {
 			meta.Greeting.LastSent = new(c.lastSent)
 		}
 	}
-	call.sends, c.lastSent = call.sends+1, max(c.lastSent, call.id)
+	call.sent, call.sends, c.lastSent = true, call.sends+1, max(c.lastSent, call.id)
 	c.link.send(&meta, call.Body)
 }
 
@@ -259,6 +276,8 @@ func (c *Client) deliver(f *frame) {
 	switch response := f.meta.Response; {
 	case call == nil:
 		f.body.Release()
+	case call.interruption != nil && response.GetErrorCode() == int32(transport.ErrCancelled):
+		call.end(nil, call.interruption)
 	case response.GetErrorCode() != 0:
 		call.end(nil, c.Error(transport.Code(response.GetErrorCode()), PeerText(response.GetErrorText())))
 	case f.fault != nil:

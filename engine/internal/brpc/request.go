@@ -3,6 +3,7 @@ package brpc
 import (
 	"cmp"
 	"fmt"
+	"sync/atomic"
 
 	"go.uber.org/zap"
 
@@ -16,14 +17,17 @@ type Request struct {
 	Body   *Body
 	Caller *Caller
 
-	id   int64
-	size int
+	id        int64
+	logID     int64
+	size      int
+	withdrawn atomic.Bool // Set with Caller.mu held.
 
 	// Caller.mu guards these.
-	link     *link // Where the call was last seen.
-	answered bool
-	reply    reply
-	frame    uint64 // The number of the reply on link.
+	link       *link // Where the call was last seen.
+	answered   bool
+	onWithdraw func()
+	reply      reply
+	frame      uint64 // The number of the reply on link.
 }
 
 type reply struct {

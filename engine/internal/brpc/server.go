@@ -52,6 +52,7 @@ func Listen(address string, settings *Settings, handlers map[Method]Handler) (*S
 		bare := method.Service[strings.LastIndexByte(method.Service, '.')+1:]
 		s.handlers[method], s.handlers[Method{bare, method.Name}] = handler, handler
 	}
+	s.handlers[withdrawMethod] = serveWithdrawal
 	s.lifetime, s.endLifetime = context.WithCancel(context.Background())
 	s.running.Go(s.accept)
 	return s, nil

@@ -90,7 +90,10 @@ class MessageBus(Endpoint):
         invoke("bus_add_interceptor", self._checked_handle(), _interceptor(id))
 
     def send(self, rank: int, message: Message, timeout: float | None = None) -> None:
-        """Returns once the message is in its interceptor's queue, and so waits while that has no room."""
+        """Returns once the message is in its interceptor's queue, and so waits while that has no room.
+
+        After Timeout the message has been withdrawn: it never arrives, and may be sent again.
+        """
         keepalive: list[object] = []
         self._run(
             "send", _transport.peer(rank), to_struct(message, keepalive), timeout=timeout, decode=no_result

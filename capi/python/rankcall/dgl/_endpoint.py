@@ -14,6 +14,7 @@ from .._lifetime import SLICE_SECONDS, Closable, slices
 from ._errors import QueueClosed, exception
 
 DEFAULT_QUEUE_SIZE = 20 << 30
+DEFAULT_SLOT_TIMEOUT_SECONDS = 600.0
 MAX_ID = 2**31 - 1
 FULL_SLICE = ctypes.c_int64(round(SLICE_SECONDS * 1000))
 # A cancel that comes just before a slice begins is seen only when the slice ends.
@@ -42,12 +43,13 @@ class Endpoint(Closable):
 
     net_type = "socket"
 
-    def __init__(self, queue_size: int, max_thread_count: int) -> None:
+    def __init__(self, queue_size: int, max_thread_count: int, slot_timeout_ms: int = 0) -> None:
         self._cancels = 0  # How often `cancel` has been called.
         super().__init__(
             _abi.DglConfig(
                 queue_size=_arguments.integer("queue_size", queue_size, 1, 1 << 50),
                 max_thread_count=_arguments.integer("max_thread_count", max_thread_count, 0, MAX_ID),
+                slot_timeout_ms=slot_timeout_ms,
             )
         )
 

@@ -6,7 +6,8 @@ import time
 from typing import Callable, TypeVar
 
 from .. import _arguments
-from .._errors import Cancelled, Error
+from .._errors import Cancelled
+from ._endpoint import DEFAULT_SLOT_TIMEOUT_SECONDS
 from ._errors import PeerError, QueueClosed
 from ._message import RPCMessage
 from ._receiver import Receiver
@@ -34,12 +35,14 @@ class Deadline:
 class Node:
     """The base class of Server and Client. It owns one Sender and one Receiver, and closes them together."""
 
-    def __init__(self, peers: int, queue_size: int) -> None:
+    def __init__(
+        self, peers: int, queue_size: int, slot_timeout: float | None = DEFAULT_SLOT_TIMEOUT_SECONDS
+    ) -> None:
         self._peers, self._cancels = peers, 0
         self._sender = Sender(queue_size)
         try:
-            self._receiver = Receiver(queue_size)
-        except Error:
+            self._receiver = Receiver(queue_size, slot_timeout=slot_timeout)
+        except BaseException:
             self._sender.close()
             raise
 

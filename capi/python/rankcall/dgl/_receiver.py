@@ -10,7 +10,15 @@ from .. import _abi, _arguments
 from .._abi import Code
 from .._errors import Timeout
 from .._library import fetch, invoke
-from ._endpoint import DEFAULT_QUEUE_SIZE, FULL_SLICE, MAX_ID, Endpoint, after_first_slice, first_slice
+from ._endpoint import (
+    DEFAULT_QUEUE_SIZE,
+    DEFAULT_SLOT_TIMEOUT_SECONDS,
+    FULL_SLICE,
+    MAX_ID,
+    Endpoint,
+    after_first_slice,
+    first_slice,
+)
 from ._errors import PeerError, exception
 from ._message import RPCMessage
 from ._slots import NO_SENDER, BytesSlot, MessageSlot, Slot
@@ -35,12 +43,23 @@ class Receiver(Endpoint):
 
     _kind = "dgl_receiver"
 
-    def __init__(self, queue_size: int = DEFAULT_QUEUE_SIZE, max_thread_count: int = 0) -> None:
-        """It has a queue of `queue_size` bytes for each sender."""
+    def __init__(
+        self,
+        queue_size: int = DEFAULT_QUEUE_SIZE,
+        max_thread_count: int = 0,
+        *,
+        slot_timeout: float | None = DEFAULT_SLOT_TIMEOUT_SECONDS,
+    ) -> None:
+        """It has a queue of `queue_size` bytes for each sender.
+
+        A connection that closes without a valid frame frees its slot. If the slot then stays empty for
+        `slot_timeout` seconds, its sender counts as dead.
+        """
+        slot_timeout_ms = -1 if slot_timeout is None else _arguments.limit_ms("slot_timeout", slot_timeout)
         self._free_slots: dict[type[Slot], list[Slot]] = {BytesSlot: [], MessageSlot: []}
         # What interrupted receives had taken from the library, by the id of the outcome, oldest first.
         self._undelivered: dict[int, tuple[type[Slot], _Outcome]] = {}
-        super().__init__(queue_size, max_thread_count)
+        super().__init__(queue_size, max_thread_count, slot_timeout_ms)
 
     def listen(self, addr: str, n: int) -> str:
         """Begins to accept `n` senders at "tcp://HOST:PORT", and returns `address`. The port may be 0."""
@@ -52,7 +71,7 @@ class Receiver(Endpoint):
         """Listens, unless a call with the same `addr` and `n` already has, and waits for all `n` senders.
 
         Senders are numbered from 0 as they connect. It returns True as DGL does, or raises Timeout and keeps
-        listening.
+        listening. PeerError says that a slot has stayed empty past `slot_timeout`.
         """
         count = _arguments.integer("n", n, 1, _abi.DGL_MAX_PEERS)
         self._call("wait", _arguments.text("addr", addr), count, timeout=timeout)

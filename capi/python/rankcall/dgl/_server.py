@@ -11,7 +11,7 @@ from .. import _abi, _arguments
 from .._errors import ArgumentError, Cancelled, Timeout
 from .._logs import logger
 from . import _address_file, _services
-from ._endpoint import DEFAULT_QUEUE_SIZE
+from ._endpoint import DEFAULT_QUEUE_SIZE, DEFAULT_SLOT_TIMEOUT_SECONDS
 from ._errors import PayloadError, PeerError, QueueClosed, QueueFull
 from ._message import RPCMessage
 from ._node import Deadline, Node
@@ -36,6 +36,7 @@ class Server(Node):
         num_clients: int,
         *,
         queue_size: int = DEFAULT_QUEUE_SIZE,
+        slot_timeout: float | None = DEFAULT_SLOT_TIMEOUT_SECONDS,
     ) -> None:
         """`num_servers` counts those of one machine, and `num_clients` those of the whole job."""
         servers = _address_file.read(ip_config, num_servers)
@@ -51,7 +52,7 @@ class Server(Node):
         # Replies that the sender has not queued yet.
         self._replies: collections.deque[RPCMessage] = collections.deque()
         self._stopping = False  # Client 0 has ended the job.
-        super().__init__(self.num_clients, queue_size)
+        super().__init__(self.num_clients, queue_size, slot_timeout)
         try:
             self._receiver.listen(str(servers[self.server_id]), self.num_clients)
         except BaseException:

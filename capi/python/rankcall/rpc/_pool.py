@@ -45,6 +45,11 @@ class Pool:
             self._changed.notify_all()
 
     @property
+    def is_full(self) -> bool:
+        """Whether a task that is added now must wait for a running task to end."""
+        return self._unfinished >= self._limit
+
+    @property
     def threads(self) -> list[InternalThread]:
         return list(self._threads)
 

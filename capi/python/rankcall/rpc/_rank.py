@@ -143,9 +143,25 @@ class Rank(Endpoint):
         # Read this before `_services`: it changes only after the service that it names is in that dict.
         newest = self._newest
         if accept := self._services.get(message.service, newest):
-            handlers.add(accept(message))
+            task = accept(message)
+            if handlers.is_full:
+                task = functools.partial(self._serve_unless_withdrawn, message.id, task)
+            handlers.add(task)
         else:
             invoke("rpc_fail", self._handle, message.id, b"the service has been removed", allow=_ENDED)
+
+    def _serve_unless_withdrawn(self, id: int, serve: Callable[[], None]) -> None:
+        """Runs a request that has waited for a thread, during which its call may have ended."""
+        if self.is_withdrawn(id):
+            invoke("rpc_fail", self._handle, id, b"the call was withdrawn", allow=_ENDED)
+        else:
+            serve()
+
+    def is_withdrawn(self, id: int) -> bool:
+        """Whether the call of a request has timed out or been cancelled. It is False after the answer."""
+        withdrawn = ctypes.c_int32()
+        invoke("rpc_is_withdrawn", self._handle, id, withdrawn, allow=_ENDED)
+        return bool(withdrawn.value)
 
     def _dispatch_response(self, message: _abi.RpcMessage, callbacks: Pool) -> None:
         if pending := self._pending.pop(message.tag, None):

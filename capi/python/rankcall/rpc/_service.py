@@ -35,6 +35,11 @@ class Request:
             functools.partial(unchecked("rpc_fail"), self._rank._handle, self._id, _DROPPED, None)
         )
 
+    @property
+    def withdrawn(self) -> bool:
+        """Whether the call has timed out or been cancelled, so that a long handler can stop early."""
+        return self._rank.is_withdrawn(self._id.value)
+
     def reply(self, *archives: Part) -> None:
         """Paddle's send_response. The archives are copied end to end."""
         keepalive: list[object] = []
