@@ -134,8 +134,10 @@ TEST(a_dead_sender_is_named_after_what_it_sent) {
 TEST(a_sender_that_dies_before_its_first_byte_is_named) {
     Pair pair(0, 1);
     CHECK_OK(rankcall_dgl_sender_destroy(pair.sender, error));
-    CHECK_REFUSED(PEER, "no sender took its slot within 1ms", pair.Recv(kWaitLimitMs, error));
+    CHECK_EQ(pair.Recv(kWaitLimitMs), RANKCALL_ERR_PEER);
     CHECK_EQ(pair.from, 0);
+    CHECK_REFUSED(PEER, "no sender took its slot within 1ms",
+                  rankcall_dgl_receiver_wait(pair.receiver, kAnyPort, 1, kWaitLimitMs, error));
     CHECK_REFUSED(DGL_CLOSED, "every sender", pair.Recv(kWaitLimitMs, error));
 }
 
