@@ -1,6 +1,7 @@
 package dgl
 
 import (
+	"context"
 	"io"
 	"strings"
 	"syscall"
@@ -42,6 +43,33 @@ func TestAConnectionWithoutAValidFrameFreesItsSlot(t *testing.T) {
 			assert.NoError(t, r.Drain(testnet.Context(t)))
 		})
 	}
+}
+
+func TestASenderConnectsOnlyWhenASlotIsFree(t *testing.T) {
+	r := listen(t, Config{}, 1)
+	lingering := dialBare(t, r)
+	require.NoError(t, r.Wait(testnet.Context(t), anyPort, 1), "a real sender is silent too")
+	s := newSender(t, Config{})
+	require.NoError(t, s.ConnectReceiver(r.Address(), 0))
+	require.ErrorIs(t, s.ConnectReceiverFinalize(testnet.Briefly(t), 1), context.DeadlineExceeded)
+	require.NoError(t, lingering.Close())
+	require.NoError(t, s.ConnectReceiverFinalize(testnet.Context(t), 1))
+	requireDelivery(t, s, r, 0)
+}
+
+func TestARestartedSenderCannotConnect(t *testing.T) {
+	r := listen(t, Config{}, 2)
+	first, silent := dialBare(t, r), dialBare(t, r)
+	write(t, first, framed([]byte("x")))
+	require.NoError(t, first.Close())
+	until(t, &r.mu, func() bool { return r.inboxes[0].ended })
+
+	restarted := newSender(t, Config{})
+	require.NoError(t, restarted.ConnectReceiver(r.Address(), 0))
+	require.ErrorIs(t, restarted.ConnectReceiverFinalize(testnet.Briefly(t), 1), context.DeadlineExceeded)
+	assert.ErrorIs(t, restarted.Send(testnet.Context(t), []byte("x"), 0), action.ErrState)
+	write(t, silent, framed(nil))
+	assert.ErrorIs(t, restarted.ConnectReceiverFinalize(testnet.Context(t), 1), syscall.ECONNREFUSED)
 }
 
 // connectTogether makes a connection and then a sender connect before the receiver can give either its only slot.

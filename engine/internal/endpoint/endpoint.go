@@ -100,10 +100,15 @@ func Listen(address string, mayExpose bool) (*Listener, error) {
 	if resolved.IP.To4() != nil {
 		network = "tcp4"
 	}
-	listener, err := net.ListenTCP(network, resolved)
+	// Go listens with Multipath TCP by default. Such a socket refuses the filter with which a DGL receiver keeps out
+	// senders that have no slot.
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	bound, err := config.Listen(context.Background(), network, resolved.String())
 	if err != nil {
 		return nil, err
 	}
+	listener := bound.(*net.TCPListener)
 	return &Listener{listener, sync.OnceFunc(guest.Track(listener))}, nil
 }
 
