@@ -52,6 +52,13 @@ rankcall_code rankcall_report_rank_data(const rankcall_report *report, size_t in
     return copy_part(report, RC_RANK_DATA, index, buffer, capacity, needed, error);
 }
 
+rankcall_code rankcall_report_take_data(rankcall_report *handle, size_t index, size_t count, void *buffer,
+                                        size_t capacity, size_t *needed, rankcall_error *error) {
+    USE_REPORT(handle, error);
+    RC_RETURN_FILLED(buffer, capacity, needed, error,
+                     rc_go_report_take_data(report, index, count, &out, error));
+}
+
 rankcall_code rankcall_report_rank_error(const rankcall_report *report, size_t index, char *buffer,
                                          size_t capacity, size_t *needed, rankcall_error *error) {
     return copy_part(report, RC_RANK_ERROR, index, buffer, capacity, needed, error);
@@ -70,6 +77,12 @@ rankcall_code rankcall_report_text(const rankcall_report *report, char *buffer, 
 rankcall_code rankcall_report_json(const rankcall_report *report, char *buffer, size_t capacity,
                                    size_t *needed, rankcall_error *error) {
     return copy_part(report, RC_REPORT_JSON, 0, buffer, capacity, needed, error);
+}
+
+rankcall_code rankcall_report_metadata_json(const rankcall_report *handle, char *buffer, size_t capacity,
+                                            size_t *needed, rankcall_error *error) {
+    USE_REPORT(handle, error);
+    RC_RETURN_FILLED(buffer, capacity, needed, error, rc_go_report_metadata_json(report, &out, error));
 }
 
 rankcall_code rankcall_report_destroy(rankcall_report *handle, rankcall_error *error) {

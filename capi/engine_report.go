@@ -15,9 +15,13 @@ func reportOf(object C.rc_object) *action.Report { return cgo.Handle(object).Val
 func rankOf(object C.rc_object, index C.size_t) (*action.RankReport, error) {
 	ranks := reportOf(object).Ranks
 	if index >= C.size_t(len(ranks)) {
-		return nil, fmt.Errorf("%w: index %d is past the report's %d ranks", action.ErrArgument, index, len(ranks))
+		return nil, errPastReport(index, len(ranks))
 	}
 	return &ranks[index], nil
+}
+
+func errPastReport(index C.size_t, ranks int) error {
+	return fmt.Errorf("%w: index %d is past the report's %d ranks", action.ErrArgument, index, ranks)
 }
 
 //export rc_go_report_summary
@@ -64,37 +68,48 @@ func rc_go_report_part(object C.rc_object, part C.int, index C.size_t, out *C.rc
 	failure *C.rankcall_error,
 ) C.rankcall_code {
 	return runExport(failure, func() error {
-		content, err := reportPart(object, part, index)
+		switch part {
+		case C.RC_REPORT_TEXT:
+			return putTerminated(out, reportOf(object).String())
+		case C.RC_REPORT_ID:
+			return putTerminated(out, reportOf(object).ID)
+		case C.RC_REPORT_JSON:
+			return reportDataOf(object).putJSON(out, wholeJSON)
+		}
+		rank, err := rankOf(object, index)
 		if err != nil {
 			return err
 		}
-		return putWhole(out, content)
+		if part == C.RC_RANK_DATA {
+			return reportDataOf(object).put(out, rank)
+		}
+		return putTerminated(out, rank.ErrorText)
 	})
 }
 
-func reportPart(object C.rc_object, part C.int, index C.size_t) ([]byte, error) {
-	switch part {
-	case C.RC_REPORT_TEXT:
-		return []byte(reportOf(object).String() + "\x00"), nil
-	case C.RC_REPORT_ID:
-		return []byte(reportOf(object).ID + "\x00"), nil
-	case C.RC_REPORT_JSON:
-		text, err := reportOf(object).MarshalJSON()
-		return append(text, 0), err
-	}
-	rank, err := rankOf(object, index)
-	if err != nil {
-		return nil, err
-	}
-	if part == C.RC_RANK_DATA {
-		return rank.Data, nil
-	}
-	return []byte(rank.ErrorText + "\x00"), nil
+//export rc_go_report_metadata_json
+func rc_go_report_metadata_json(object C.rc_object, out *C.rc_buffer, failure *C.rankcall_error) C.rankcall_code {
+	return runExport(failure, func() error { return reportDataOf(object).putJSON(out, metadataJSON) })
+}
+
+//export rc_go_report_take_data
+func rc_go_report_take_data(object C.rc_object, index, count C.size_t, out *C.rc_buffer,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return runExport(failure, func() error {
+		ranks := reportOf(object).Ranks
+		if index > C.size_t(len(ranks)) {
+			return errPastReport(index, len(ranks))
+		}
+		ranks = ranks[index:]
+		return reportDataOf(object).take(out, ranks[:min(count, C.size_t(len(ranks)))])
+	})
 }
 
 //export rc_go_report_destroy
 func rc_go_report_destroy(object C.rc_object, failure *C.rankcall_error) C.rankcall_code {
 	return runExport(failure, func() error {
+		freeReportData(object)
 		cgo.Handle(object).Delete()
 		return nil
 	})

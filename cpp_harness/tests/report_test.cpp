@@ -26,6 +26,32 @@ void CheckBufferRules(const Fill &fill, const std::string &content) {
     CHECK_EQ(buffer, content + '#');
 }
 
+// Rank 0 attaches "zero", rank 1 nothing, rank 2 "two" and rank 3 "three".
+Report ReportWithData() {
+    const Engine engine(4);
+    const rankcall_parser attach = [](void *, const rankcall_message *message, rankcall_reply *reply) {
+        static const std::string data[] = {"zero", "", "two", "three"};
+        int32_t rank;
+        memcpy(&rank, static_cast<const char *>(message->body) + 8, sizeof rank);
+        *reply = {sizeof *reply, 0, rank, kSn, {}, data[rank].data(), data[rank].size(), nullptr, 0};
+    };
+    CHECK_OK(rankcall_engine_register_parser(engine, kReply, attach, nullptr, error));
+    return engine.Process(Action({0, 1, 2, 3})).report;
+}
+
+std::string Take(const Report &report, size_t index, size_t count) {
+    char buffer[64];
+    size_t size = SIZE_MAX;
+    CHECK_OK(rankcall_report_take_data(report.Handle(), index, count, buffer, sizeof buffer, &size, error));
+    return std::string(buffer, size);
+}
+
+std::string MetadataJson(const Report &report) {
+    char text[1024];
+    CHECK_OK(rankcall_report_metadata_json(report.Handle(), text, sizeof text, nullptr, error));
+    return text;
+}
+
 } // namespace
 
 TEST(a_report_has_each_rank_once_in_the_order_listed) {
@@ -134,6 +160,49 @@ TEST(short_buffers_are_left_alone) {
     CheckBufferRules([&](auto... rest) { return rankcall_report_rank_data(report, 0, rest...); }, "data");
     CheckBufferRules([&](auto... rest) { return rankcall_report_rank_error(report, 0, rest...); },
                      "text" + nul);
+}
+
+TEST(the_metadata_has_sizes_in_place_of_data) {
+    const Report report = ReportWithData();
+    const std::string metadata = MetadataJson(report);
+    CHECK_CONTAINS(metadata, R"("data_size":4},{"rank":1,)");
+    CHECK_EQ(metadata.find(R"("data":)"), std::string::npos);
+    CHECK_CONTAINS(report.Json(), R"("data":"emVybw=="},{"rank":1,)");
+    CHECK_EQ(report.Json().find("data_size"), std::string::npos);
+    CheckBufferRules([&](auto... rest) { return rankcall_report_metadata_json(report.Handle(), rest...); },
+                     metadata + '\0');
+}
+
+TEST(taken_data_leaves_the_report) {
+    const Report report = ReportWithData();
+    CHECK_EQ(Take(report, 0, 0), "");
+    CHECK_EQ(Take(report, 1, 2), "two");
+    CHECK_EQ(Take(report, 2, 1), "");
+    CHECK_EQ(Take(report, 4, 1), "");
+    CHECK_REFUSED(ARGUMENT, "index",
+                  rankcall_report_take_data(report.Handle(), 5, 0, nullptr, 0, nullptr, error));
+    CheckBufferRules(
+        [&](auto... rest) { return rankcall_report_take_data(report.Handle(), 0, SIZE_MAX, rest...); },
+        "zerothree");
+    CHECK_EQ(Take(report, 3, SIZE_MAX), "");
+    CHECK_EQ(report.Text(), "ok 0-3");
+}
+
+TEST(json_that_was_sized_before_a_take_lacks_the_taken_data) {
+    const Report report = ReportWithData();
+    CHECK_REFUSED(BUFFER, "too short", rankcall_report_json(report.Handle(), nullptr, 0, nullptr, error));
+    CHECK_EQ(Take(report, 0, SIZE_MAX), "zerotwothree");
+    CHECK_EQ(report.Json().find("data"), std::string::npos);
+}
+
+TEST(racing_threads_take_each_byte_once) {
+    for (int round = 0; round < 30; round++) {
+        const Report report = ReportWithData();
+        const auto takeAll = [&] { return Take(report, 0, SIZE_MAX); };
+        auto other = InBackground(takeAll);
+        const std::string mine = takeAll();
+        CHECK_EQ(mine + Await(other), "zerotwothree");
+    }
 }
 
 TEST(an_index_past_the_report_is_refused) {

@@ -110,20 +110,33 @@ type reportJSON struct {
 }
 
 type rankJSON struct {
-	Rank    int32    `json:"rank"`
-	State   string   `json:"state"`
-	Status  *int32   `json:"status,omitempty"`
-	Sends   uint32   `json:"sends"`
-	ReplyMS *float64 `json:"reply_ms,omitempty"`
-	Data    []byte   `json:"data,omitempty"`
-	Error   string   `json:"error,omitempty"`
+	Rank     int32    `json:"rank"`
+	State    string   `json:"state"`
+	Status   *int32   `json:"status,omitempty"`
+	Sends    uint32   `json:"sends"`
+	ReplyMS  *float64 `json:"reply_ms,omitempty"`
+	Data     []byte   `json:"data,omitempty"`
+	DataSize int      `json:"data_size,omitempty"`
+	Error    string   `json:"error,omitempty"`
 
 	Recalled  bool `json:"recalled,omitempty"`
 	Restarted bool `json:"restarted,omitempty"`
 }
 
 // MarshalJSON gives the form that docs/report.md describes.
-func (r *Report) MarshalJSON() ([]byte, error) {
+func (r *Report) MarshalJSON() ([]byte, error) { return json.Marshal(r.jsonForm()) }
+
+// MetadataJSON is the JSON form with the size of each rank's data in place of the data.
+func (r *Report) MetadataJSON() ([]byte, error) {
+	out := r.jsonForm()
+	for i := range out.Ranks {
+		rank := &out.Ranks[i]
+		rank.Data, rank.DataSize = nil, len(rank.Data)
+	}
+	return json.Marshal(out)
+}
+
+func (r *Report) jsonForm() reportJSON {
 	out := reportJSON{
 		OK:        r.Result == ResultOK,
 		Result:    r.Result.String(),
@@ -151,7 +164,7 @@ func (r *Report) MarshalJSON() ([]byte, error) {
 			out.Ranks[i].Status, out.Ranks[i].ReplyMS = &rank.Status, new(milliseconds(rank.ReplyTime))
 		}
 	}
-	return json.Marshal(out)
+	return out
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }

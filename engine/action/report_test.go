@@ -46,3 +46,18 @@ func TestJSONForm(t *testing.T) {
 			{"rank": 1, "state": "failed", "status": 3, "sends": 2, "reply_ms": 0, "error": "\"disk\"\n\ufffd"},
 			{"rank": 2, "state": "lost", "sends": 0}]}`, string(text))
 }
+
+func TestMetadataJSONHasSizesInPlaceOfData(t *testing.T) {
+	report := action.Report{Ranks: []action.RankReport{
+		{Rank: 0, State: action.StateOK, Data: []byte{0xff, 0}},
+		{Rank: 1, State: action.StateFailed, Status: 3, ErrorText: "disk"},
+	}}
+	text, err := report.MetadataJSON()
+	require.NoError(t, err)
+	var fields map[string]json.RawMessage
+	require.NoError(t, json.Unmarshal(text, &fields))
+	require.JSONEq(t, `[
+		{"rank": 0, "state": "ok", "status": 0, "sends": 0, "reply_ms": 0, "data_size": 2},
+		{"rank": 1, "state": "failed", "status": 3, "sends": 0, "reply_ms": 0, "error": "disk"}]`, string(fields["ranks"]))
+	require.Len(t, report.Ranks[0].Data, 2)
+}

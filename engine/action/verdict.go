@@ -132,6 +132,15 @@ func (m *Machine) Report(now time.Duration) *Report {
 	return m.report(now)
 }
 
+// DropAttachments makes the machine let go of the data and error texts of the action that has ended, which it would
+// otherwise keep until the next action begins. Reports that were copied earlier keep them, and later reports lack them.
+func (m *Machine) DropAttachments() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.table.TakeAttachments()
+	m.attachments = nil
+}
+
 func (m *Machine) name() string { return cmp.Or(m.action.Name, m.protocol.Ops[m.action.Op].Name) }
 
 func (m *Machine) report(now time.Duration) *Report {

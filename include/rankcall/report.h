@@ -1,6 +1,6 @@
 /* The report of an action: what became of each rank.
  *
- * A report is a copy. It never changes, and it outlives its engine.
+ * A report is a copy, which outlives its engine. Only rankcall_report_take_data changes it.
  *
  * Functions that fill a buffer store the size that it needs in *needed (may be NULL), which for text
  * includes the NUL. If `capacity` is less, they give RANKCALL_ERR_BUFFER and leave the buffer alone; pass
@@ -75,6 +75,12 @@ rankcall_code rankcall_report_rank(const rankcall_report *report, size_t index, 
 rankcall_code rankcall_report_rank_data(const rankcall_report *report, size_t index, void *buffer,
                                         size_t capacity, size_t *needed, rankcall_error *error);
 
+/* Moves the bytes of `count` ranks, from `index` on, into the buffer, end to end. A count that goes past the
+ * last rank stops there, so 0 and SIZE_MAX take all. Afterwards those ranks have no bytes in this report, and
+ * the library frees its memory as it goes, so large replies are not held twice. An error takes nothing. */
+rankcall_code rankcall_report_take_data(rankcall_report *report, size_t index, size_t count, void *buffer,
+                                        size_t capacity, size_t *needed, rankcall_error *error);
+
 /* The error text attached to that reply. None is "". */
 rankcall_code rankcall_report_rank_error(const rankcall_report *report, size_t index, char *buffer,
                                          size_t capacity, size_t *needed, rankcall_error *error);
@@ -87,9 +93,14 @@ rankcall_code rankcall_report_id(const rankcall_report *report, char *buffer, si
 rankcall_code rankcall_report_text(const rankcall_report *report, char *buffer, size_t capacity,
                                    size_t *needed, rankcall_error *error);
 
-/* The whole report as one JSON object. */
+/* The whole report as one JSON object, with the ranks' bytes in base64. Text that did not fit is kept for the
+ * next call, so asking for the size first does not build it twice. */
 rankcall_code rankcall_report_json(const rankcall_report *report, char *buffer, size_t capacity,
                                    size_t *needed, rankcall_error *error);
+
+/* The same object, but each rank that has bytes has their number, "data_size", in place of "data". */
+rankcall_code rankcall_report_metadata_json(const rankcall_report *report, char *buffer, size_t capacity,
+                                            size_t *needed, rankcall_error *error);
 
 /* Frees a report, once the calls that are reading it have returned. */
 rankcall_code rankcall_report_destroy(rankcall_report *report, rankcall_error *error);

@@ -1,8 +1,12 @@
+import base64
+import json
 import pickle
+import random
 
 import pytest
 
 import rankcall
+from rankcall import _report_reader
 
 
 def run(world_size, answer, lost=(), name="save"):
@@ -82,3 +86,44 @@ def test_reports_and_errors_cross_processes(mixed):
     )
     assert list(failed.report) == list(mixed)
     assert (str(missing), missing.ranks) == ("missing", [1, 2])
+
+
+BATCH = _report_reader._USUAL_SIZE
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        [0, 0],
+        [0, 3, 0, 1],
+        [BATCH - 1, 1],
+        [BATCH, 1],
+        [0, BATCH + 1, 0, 0, 5, BATCH - 5, 1, 3 * BATCH, 0],
+        [9 << 20, 7, 9 << 20],
+        [100] * 5000,
+    ],
+    ids=lambda sizes: f"{len(sizes)}-ranks-{sum(sizes)}-bytes",
+)
+def test_each_rank_gets_its_own_data(sizes):
+    replies = [random.Random(rank).randbytes(size) for rank, size in enumerate(sizes)]
+    report = run(len(sizes), lambda rank: {"data": replies[rank]})
+    unread = pickle.dumps(report)
+    for copy in report, pickle.loads(unread), rankcall.Report(report.to_json()):
+        assert [rank.data for rank in copy] == replies
+        assert {type(rank.data) for rank in copy} == {bytes}
+        entries = json.loads(copy.to_json())["ranks"]
+        assert [base64.b64decode(entry.get("data", "")) for entry in entries] == replies
+        assert not any("data_size" in entry for entry in entries)
+
+
+def test_an_engine_keeps_its_data_when_a_report_takes_it():
+    reply = b"x" * (9 << 20)
+    with rankcall.Engine(1, lambda message: engine.reply(0, message.serial, reply)) as engine:
+        assert engine.call("state")[0].data == engine.report()[0].data == engine.report()[0].data == reply
+
+
+def test_many_ranks_share_a_call_of_the_library(monkeypatch):
+    calls, invoke = [], _report_reader.invoke
+    monkeypatch.setattr(_report_reader, "invoke", lambda *all: calls.append(all[0]) or invoke(*all))
+    assert len(run(5000, lambda _: {"data": bytes(100)})) == 5000
+    assert calls == ["report_take_data"] * 2

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import io
 import itertools
 import json
-from binascii import a2b_base64
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from ._errors import ArgumentError, Error
 
@@ -36,6 +37,10 @@ class RankReport(NamedTuple):
 
 class Report:
     """An immutable copy of an action's outcome, indexed by rank. It is true if the action succeeded."""
+
+    # The library's JSON has only the size of each rank's data. The data is here, end to end, unless the
+    # entries were made at once.
+    _joined_data = b""
 
     def __init__(self, document: str | bytes, ok: bool | None = None) -> None:
         """`document` is the report's JSON, parsed on first use. Passing `ok` avoids parsing it now."""
@@ -80,24 +85,28 @@ class Report:
 
     def __iter__(self) -> Iterator[RankReport]:
         if self._entries is None:
-            self._entries = [
-                tuple.__new__(  # RankReport's own constructor is written in Python, and so is slower.
-                    RankReport,
-                    (
-                        entry["rank"],
-                        entry["state"],
-                        entry.get("status"),
-                        entry["sends"],
-                        entry["reply_ms"] / 1000 if "reply_ms" in entry else None,
-                        a2b_base64(entry.get("data", "")),
-                        entry.get("error", ""),
-                        "recalled" in entry,
-                        "restarted" in entry,
-                    ),
-                )
-                for entry in self._document()["ranks"]
-            ]
+            self._entries = self._make_entries(io.BytesIO(self._joined_data).read)
         return iter(self._entries)
+
+    def _make_entries(self, read: Callable[[int], bytes]) -> list[RankReport]:
+        """`read` is called in order for each rank that has a "data_size", and returns that rank's data."""
+        return [
+            tuple.__new__(  # RankReport's own constructor is written in Python, and so is slower.
+                RankReport,
+                (
+                    entry["rank"],
+                    entry["state"],
+                    entry.get("status"),
+                    entry["sends"],
+                    entry["reply_ms"] / 1000 if "reply_ms" in entry else None,
+                    read(entry["data_size"]) if "data_size" in entry else a2b_base64(entry.get("data", "")),
+                    entry.get("error", ""),
+                    "recalled" in entry,
+                    "restarted" in entry,
+                ),
+            )
+            for entry in self._document()["ranks"]
+        ]
 
     @functools.cached_property
     def _by_rank(self) -> dict[int, RankReport]:
@@ -129,7 +138,9 @@ class Report:
         return self
 
     def to_json(self) -> str:
-        return json.dumps(self._document())
+        document = self._document()
+        ranks = [_with_base64(entry, rank.data) for entry, rank in zip(document["ranks"], self)]
+        return json.dumps({**document, "ranks": ranks})
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {state}" for state, count in self.counts.items() if count)
@@ -173,6 +184,14 @@ class ActionFailed(Error):
     def report(self) -> Report:
         report: Report = self.args[0]
         return report
+
+
+def _with_base64(entry: dict[str, Any], data: bytes) -> dict[str, Any]:
+    """Returns a rank's JSON object with its data where the size of the data was."""
+    return dict(
+        ("data", b2a_base64(data, newline=False).decode()) if key == "data_size" else (key, value)
+        for key, value in entry.items()
+    )
 
 
 def fold(ranks: Iterable[int]) -> str:
