@@ -95,18 +95,30 @@ func (r *Report) Count(state State) int {
 }
 
 type reportJSON struct {
-	OK        bool           `json:"ok"`
-	Result    string         `json:"result"`
-	Cause     string         `json:"cause,omitempty"`
-	Op        Op             `json:"op"`
-	Name      string         `json:"name"`
-	ID        string         `json:"id,omitempty"`
-	SN        uint16         `json:"sn"`
-	Policy    string         `json:"policy"`
-	LimitMS   float64        `json:"limit_ms"`
-	ElapsedMS float64        `json:"elapsed_ms"`
-	Counts    map[string]int `json:"counts"`
-	Ranks     []rankJSON     `json:"ranks"`
+	OK        bool       `json:"ok"`
+	Result    string     `json:"result"`
+	Cause     string     `json:"cause,omitempty"`
+	Op        Op         `json:"op"`
+	Name      string     `json:"name"`
+	ID        string     `json:"id,omitempty"`
+	SN        uint16     `json:"sn"`
+	Policy    string     `json:"policy"`
+	LimitMS   float64    `json:"limit_ms"`
+	ElapsedMS float64    `json:"elapsed_ms"`
+	Counts    countsJSON `json:"counts"`
+	Ranks     []rankJSON `json:"ranks"`
+}
+
+// countsJSON is a struct because encoding a map would take a large part of a small report's time.
+type countsJSON struct {
+	Failed      int `json:"failed"`
+	Lost        int `json:"lost"`
+	NotSent     int `json:"not_sent"`
+	OK          int `json:"ok"`
+	Pending     int `json:"pending"`
+	Refused     int `json:"refused"`
+	Silent      int `json:"silent"`
+	Undelivered int `json:"undelivered"`
 }
 
 type rankJSON struct {
@@ -148,12 +160,14 @@ func (r *Report) jsonForm() reportJSON {
 		Policy:    r.Policy.String(),
 		LimitMS:   milliseconds(r.Limit),
 		ElapsedMS: milliseconds(r.Elapsed),
-		Counts:    make(map[string]int, len(stateNames)),
-		Ranks:     make([]rankJSON, len(r.Ranks)),
+		Counts: countsJSON{
+			Failed: r.Count(StateFailed), Lost: r.Count(StateLost), NotSent: r.Count(StateNotSent), OK: r.Count(StateOK),
+			Pending: r.Count(StatePending), Refused: r.Count(StateRefused), Silent: r.Count(StateSilent),
+			Undelivered: r.Count(StateUndelivered),
+		},
+		Ranks: make([]rankJSON, len(r.Ranks)),
 	}
-	for state, name := range stateNames {
-		out.Counts[name] = r.Count(State(state))
-	}
+	replyMS := make([]float64, len(r.Ranks))
 	for i := range r.Ranks {
 		rank := &r.Ranks[i]
 		out.Ranks[i] = rankJSON{
@@ -161,7 +175,8 @@ func (r *Report) jsonForm() reportJSON {
 			Recalled: rank.Recalled, Restarted: rank.Restarted,
 		}
 		if rank.Status != NoStatus {
-			out.Ranks[i].Status, out.Ranks[i].ReplyMS = &rank.Status, new(milliseconds(rank.ReplyTime))
+			replyMS[i] = milliseconds(rank.ReplyTime)
+			out.Ranks[i].Status, out.Ranks[i].ReplyMS = &rank.Status, &replyMS[i]
 		}
 	}
 	return out

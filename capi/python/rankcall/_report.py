@@ -90,8 +90,9 @@ class Report:
 
     def _make_entries(self, read: Callable[[int], bytes]) -> list[RankReport]:
         """`read` is called in order for each rank that has a "data_size", and returns that rank's data."""
+        new = tuple.__new__  # RankReport's own constructor is written in Python, and so is slower.
         return [
-            tuple.__new__(  # RankReport's own constructor is written in Python, and so is slower.
+            new(
                 RankReport,
                 (
                     entry["rank"],
