@@ -49,8 +49,10 @@ int main(int count, char **arguments) {
     if (count != 4) {
         return 2;
     }
-    rankcall_controller_config config = {
-        .struct_size = sizeof config, .listen = "127.0.0.1:0", .world_size = atoi(arguments[2])};
+    rankcall_controller_config config = {.struct_size = sizeof config,
+                                         .listen = "127.0.0.1:0",
+                                         .world_size = atoi(arguments[2]),
+                                         .heartbeat_timeout_ms = 600000};
     rankcall_controller *controller;
     char line[64];
     OR_DIE(rankcall_controller_create(&config, &controller, &error));

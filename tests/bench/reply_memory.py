@@ -35,7 +35,7 @@ def run_workers(address: str, world: int, size: int) -> None:
 
 def run_controller(world: int, actions: int) -> None:
     """Pauses after each line that it prints, as reply_memory.c does."""
-    with rankcall.Controller(world, "127.0.0.1:0") as controller:
+    with rankcall.Controller(world, "127.0.0.1:0", heartbeat_timeout=600) as controller:
         input(f"{controller.address}\n")
         controller.wait_for_world(60)
         input("joined\n")
