@@ -146,6 +146,7 @@ func (c *controllerCore) step() {
 // finish ends the running action with the machine's verdict, and hands the report to the caller.
 func (c *controllerCore) finish(err error) {
 	done, report := c.running.done, c.liveReport()
+	c.machine.DropAttachments() // The caller's report is now all that holds the replies.
 	c.totals.count(report.Result)
 	for i := range report.Ranks {
 		// Settle the callbacks that are still due, so that a later action is not given this action's callback.

@@ -67,7 +67,7 @@ func (c *controllerCore) accepted(l link) *peer {
 	if c.pendingConns.Len() >= len(c.members)-c.detector.Present()+sparePendingConns {
 		c.dropOldestPendingConn(errors.New("too many connections are waiting to join"))
 	}
-	p := &peer{core: c, link: l, rank: -1, acceptedAt: c.clock.Now()}
+	p := &peer{core: c, link: l, rank: -1, acceptedAt: c.clock.Now(), decoder: acclink.Decoder{ReleasePages: true}}
 	p.pending = c.pendingConns.PushBack(p)
 	return p
 }

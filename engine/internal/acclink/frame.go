@@ -25,6 +25,10 @@ func (f Frame) AppendHeader(b []byte) []byte {
 
 // Decoder cuts one link's bytes into frames. The zero value is ready, and holds no memory between frames.
 type Decoder struct {
+	// ReleasePages makes the decoder return the memory of a large buffer to the system as soon as it is done with it.
+	// Otherwise the buffers of many links pile up, at about twice the size of their frames, until the next collection.
+	ReleasePages bool
+
 	partial []byte // What has arrived of an unfinished frame, header included.
 }
 
@@ -46,9 +50,11 @@ func (d *Decoder) Feed(data []byte, maxBody int, deliver func(Frame) error) erro
 		if len(d.partial) < size {
 			return nil
 		}
-		frame := parseFrame(d.partial, size)
+		whole := d.partial
 		d.partial = nil
-		if err := deliver(frame); err != nil {
+		err = deliver(parseFrame(whole, size))
+		d.release(whole)
+		if err != nil {
 			return err
 		}
 	}
@@ -74,7 +80,9 @@ func (d *Decoder) fill(size int, data []byte) []byte {
 	n := min(max(size-len(d.partial), 0), len(data))
 	if needed := len(d.partial) + n; needed > cap(d.partial) {
 		// Doubling keeps the copying linear. Growing by what has arrived means that a false length costs no memory.
-		d.partial = append(make([]byte, 0, min(2*needed, size)), d.partial...)
+		outgrown := d.partial
+		d.partial = append(make([]byte, 0, min(2*needed, size)), outgrown...)
+		d.release(outgrown)
 	}
 	d.partial = append(d.partial, data[:n]...)
 	return data[n:]
