@@ -24,14 +24,15 @@ func readCall(in *C.rankcall_call) (control.Call, error) {
 			r.fail(badArgument("a group needs either ranks or `everyone`"))
 		}
 		return control.Group{
-			Ranks:   ranks,
-			Payload: r.bytes(g.payload, g.payload_size, "the payload"),
-			MindIO:  r.mindIORequest(g.mindio),
+			Ranks:    ranks,
+			Everyone: g.everyone != 0,
+			Payload:  r.bytes(g.payload, g.payload_size, "the payload"),
+			MindIO:   r.mindIORequest(g.mindio),
 		}
 	})
 	return control.Call{
 		Name: C.GoString(in.name), ID: C.GoString(in.id), Groups: groups,
-		Timeout: milliseconds(in.timeout_ms), Policy: action.Policy(in.policy),
+		Timeout: milliseconds(in.timeout_ms), Policy: action.Policy(in.policy), MinRanks: int(in.min_ranks),
 	}, r.err
 }
 

@@ -62,6 +62,16 @@ rankcall_code rankcall_worker_next_request(rankcall_worker *worker, int64_t time
     return RANKCALL_OK;
 }
 
+rankcall_code rankcall_worker_begin_request(rankcall_worker *worker, uint64_t id, rankcall_error *error) {
+    USE_WORKER(worker, error);
+    return RC_GO(error, rc_go_worker_begin_request(service->object, id, error));
+}
+
+rankcall_code rankcall_worker_check_request(rankcall_worker *worker, uint64_t id, rankcall_error *error) {
+    USE_WORKER(worker, error);
+    return RC_GO(error, rc_go_worker_check_request(service->object, id, error));
+}
+
 rankcall_code rankcall_worker_reply(rankcall_worker *worker, uint64_t id, int32_t status, const void *data,
                                     size_t size, rankcall_error *error) {
     USE_WORKER(worker, error);
@@ -77,5 +87,6 @@ rankcall_code rankcall_worker_set_progress(rankcall_worker *worker, int64_t step
 rankcall_code rankcall_worker_raise_fault(rankcall_worker *worker, const char *text, rankcall_error *error) {
     USE_WORKER(worker, error);
     RC_NEED(text, error);
-    return RC_GO(error, rc_go_worker_raise_fault(service->object, (char *)text, error));
+    return RC_AWAIT(service, work, -1, error,
+                    rc_go_worker_raise_fault(service->object, &wait, (char *)text, error));
 }

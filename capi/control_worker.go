@@ -5,16 +5,21 @@ import "C"
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"runtime/cgo"
+	"slices"
 	"unsafe"
 
+	"rankcall/engine/action"
 	"rankcall/engine/control"
 )
 
 // worker is the Go half of a rankcall_worker. Its one receiver queues actions for C.
 type worker struct {
 	service
-	control *control.Worker
+	control    *control.Worker
+	deferBegin bool // The program begins its requests itself.
 
 	// Guarded by the service's lock. control.Worker bounds how many actions await a reply, which bounds this queue
 	// too.
@@ -31,14 +36,15 @@ func rc_go_worker_create(in *C.rankcall_worker_config, futexes *C.rc_futexes, ou
 	return runExport(failure, func() (err error) {
 		var r reader
 		config := control.WorkerConfig{
-			Connect:  C.GoString(in.connect),
-			Rank:     int32(in.rank),
-			Job:      C.GoString(in.job),
-			TLS:      r.tls(in.tls),
-			Insecure: in.insecure != 0,
-			Replicas: r.replicas(in.replicas),
+			Connect:    C.GoString(in.connect),
+			Rank:       int32(in.rank),
+			Job:        C.GoString(in.job),
+			TLS:        r.tls(in.tls),
+			Insecure:   in.insecure != 0,
+			Replicas:   r.replicas(in.replicas),
+			DeferBegin: true,
 		}
-		w := new(worker)
+		w := &worker{deferBegin: in.defer_begin != 0}
 		config.Logger, err = w.setUp(futexes, in.log_sink, in.log_level)
 		if err = cmp.Or(r.err, err); err != nil {
 			return err
@@ -63,8 +69,16 @@ func (w *worker) Close() error {
 
 func (w *worker) receive(request control.Request) {
 	w.update(func() {
+		w.forgetCancelled()
 		w.requests.queue(request)
 		w.hasItems = true
+	})
+}
+
+// forgetCancelled removes the queued requests that can no longer begin. The caller holds the lock.
+func (w *worker) forgetCancelled() {
+	w.requests.queued = slices.DeleteFunc(w.requests.queued, func(p *pinnedItem[control.Request]) bool {
+		return p.item.Cancelled()
 	})
 }
 
@@ -104,24 +118,72 @@ func rc_go_worker_next_request(object C.rc_object, wait *C.rc_wait, out *C.rankc
 	})
 }
 
-// take hands the oldest queued request to C, if there is one and the worker has not stopped.
+// take hands C the oldest queued request that may still begin, if there is one and the worker has not stopped.
 func (w *worker) take(out *C.rankcall_request) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.requests.waiting() || w.stopped {
-		return false
+	for !w.stopped {
+		w.forgetCancelled()
+		pinned := w.requests.next()
+		w.hasItems = w.requests.waiting()
+		w.refreshFD()
+		if pinned == nil {
+			break
+		}
+		w.mu.Unlock() // Begin may wait for the link's reader, which takes this lock to queue a request.
+		wanted := w.deferBegin || w.control.Begin(pinned.item)
+		w.mu.Lock()
+		if wanted {
+			putRequest(out, pinned)
+			return true
+		}
+		w.requests.remove(pinned.id)
 	}
-	pinned := w.requests.next()
-	w.hasItems = w.requests.waiting()
-	w.refreshFD()
+	return false
+}
 
+func putRequest(out *C.rankcall_request, pinned *pinnedItem[control.Request]) {
 	r := &pinned.item
 	out.id, out.name, out.call_id = pinned.id, pinText(&pinned.pinner, r.Name), pinText(&pinned.pinner, r.CallID)
 	out.payload, out.payload_size = pin(&pinned.pinner, r.Payload), C.size_t(len(r.Payload))
 	if r.MindIO != nil {
 		out.mindio = pinMindIORequest(&pinned.pinner, r.MindIO)
 	}
-	return true
+}
+
+var errWithdrawn = fmt.Errorf("%w: the controller no longer waits for this request", action.ErrCancelled)
+
+// openRequest returns a request that C has taken and has not replied to.
+func (w *worker) openRequest(id C.uint64_t) (control.Request, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if pinned := w.requests.open[id]; pinned != nil {
+		return pinned.item, nil
+	}
+	return control.Request{}, badArgument("request %d is not awaiting a reply", id)
+}
+
+//export rc_go_worker_begin_request
+func rc_go_worker_begin_request(object C.rc_object, id C.uint64_t, failure *C.rankcall_error) C.rankcall_code {
+	return runExport(failure, func() error {
+		w := workerOf(object)
+		request, err := w.openRequest(id)
+		if err == nil && !w.control.Begin(request) {
+			return errWithdrawn
+		}
+		return err
+	})
+}
+
+//export rc_go_worker_check_request
+func rc_go_worker_check_request(object C.rc_object, id C.uint64_t, failure *C.rankcall_error) C.rankcall_code {
+	return runExport(failure, func() error {
+		request, err := workerOf(object).openRequest(id)
+		if err == nil && request.Cancelled() {
+			return errWithdrawn
+		}
+		return err
+	})
 }
 
 //export rc_go_worker_reply
@@ -162,6 +224,10 @@ func rc_go_worker_set_progress(object C.rc_object, step C.int64_t, phase *C.char
 }
 
 //export rc_go_worker_raise_fault
-func rc_go_worker_raise_fault(object C.rc_object, text *C.char, failure *C.rankcall_error) C.rankcall_code {
-	return runExport(failure, func() error { return workerOf(object).control.RaiseFault(C.GoString(text)) })
+func rc_go_worker_raise_fault(object C.rc_object, wait *C.rc_wait, text *C.char, failure *C.rankcall_error) C.rankcall_code {
+	return runExport(failure, func() error {
+		w, fault := workerOf(object), C.GoString(text)
+		_, err := w.pollTask(wait, onGoroutine(func(context.Context) error { return w.control.RaiseFault(fault) }))
+		return err
+	})
 }

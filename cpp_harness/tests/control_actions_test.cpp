@@ -27,6 +27,49 @@ TEST(a_named_action_carries_bytes_both_ways) {
     CHECK_REFUSED(ARGUMENT, "not awaiting", rankcall_worker_reply(saver, request.id, 0, nullptr, 0, error));
 }
 
+// Begins an action, and cancels it after `meanwhile`. Returns once the worker has been told.
+template <typename Meanwhile>
+static void Cancel(const Controller &controller, Meanwhile meanwhile) {
+    const NamedCall call("save", "stale"), unhandled("unhandled");
+    CHECK_OK(rankcall_controller_begin(controller, &call, error));
+    meanwhile();
+    CHECK_OK(rankcall_controller_cancel(controller, error));
+    CHECK_EQ(rankcall_controller_finish(controller, -1, nullptr, nullptr), RANKCALL_ERR_CANCELLED);
+    CHECK_EQ(rankcall_controller_call(controller, &unhandled, nullptr, nullptr), RANKCALL_ERR_FAILED);
+}
+
+TEST(a_cancelled_action_is_not_handed_over_and_a_taken_one_shows_it) {
+    const Controller controller(1);
+    const Worker worker(controller, 0, "save");
+    int fd;
+    CHECK_OK(rankcall_worker_fd(worker, &fd, error));
+    Cancel(controller, [&] { CHECK(Readable(fd, kWaitLimitMs)); });
+    auto request = Blank<rankcall_request>();
+    CHECK_EQ(rankcall_worker_next_request(worker, 0, &request, nullptr), RANKCALL_ERR_TIMEOUT);
+    CHECK(!Readable(fd, 0));
+
+    Cancel(controller, [&] {
+        request = worker.Next();
+        CHECK_OK(rankcall_worker_check_request(worker, request.id, error));
+    });
+    CHECK_REFUSED(CANCELLED, "no longer waits", rankcall_worker_check_request(worker, request.id, error));
+    CHECK_OK(rankcall_worker_begin_request(worker, request.id, error)); // Taking it began it.
+    worker.Reply(request);
+}
+
+TEST(a_deferred_request_does_not_begin_once_its_action_has_ended) {
+    const Controller controller(1);
+    auto config = WorkerConfig(controller.address, 0);
+    config.defer_begin = 1;
+    const Worker worker(config, "save");
+    CHECK_OK(rankcall_worker_wait_joined(worker, kWaitLimitMs, error));
+    rankcall_request request;
+    Cancel(controller, [&] { request = worker.Next(); });
+    CHECK_REFUSED(CANCELLED, "no longer waits", rankcall_worker_begin_request(worker, request.id, error));
+    worker.Reply(request);
+    CHECK_REFUSED(ARGUMENT, "not awaiting", rankcall_worker_begin_request(worker, request.id, error));
+}
+
 TEST(a_mindio_request_arrives_field_for_field) {
     const Controller controller(2);
     const Worker worker(controller, 1, "mindio.upgrade_repair");

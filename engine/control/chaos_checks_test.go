@@ -5,24 +5,78 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"time"
 
 	"rankcall/engine/action"
 	"rankcall/engine/control/internal/liveness"
+	"rankcall/engine/control/internal/once"
 	"rankcall/engine/control/mindio"
 )
 
 // started checks that a handler may start, and records that it has.
-func (c *chaos) started(w *chaosWorker, request Request) *chaosRun {
-	d, rank := c.actionOf(request), w.core.rank
+func (c *chaos) started(w *chaosWorker, run *once.Run) *chaosRun {
+	d, rank := c.actionOf(requestOf(run)), w.core.rank
 	r := &chaosRun{number: len(c.runs), action: d, worker: w, controller: w.core.controller}
 	c.log("%s starts action %d as run %d", w.name, d.number, r.number)
 	c.check(d.runBy(w) == nil, "%s ran action %d twice", w.name, d.number)
 	c.check(d.targets(rank), "%s ran action %d, which was for others", w.name, d.number)
+	c.checkNotStale(w, c.calls[run.Call])
+	if last := w.lastRun[run.Name]; last != nil {
+		c.check(last.ended, "%s began run %d, which overlaps run %d", w.name, r.number, last.number)
+	}
+	w.lastRun[run.Name] = r
 	commander := c.terms[r.controller]
 	c.check(commander.Epoch > 0 && !commander.Before(w.obeyed), "%s obeyed the term %v after %v", w.name, commander, w.obeyed)
 	w.obeyed = commander
 	c.runs, d.runs[rank] = append(c.runs, r), append(d.runs[rank], r)
 	return r
+}
+
+// checkNotStale lets a handler begin after its action has ended only while the network may be holding word of that.
+func (c *chaos) checkNotStale(w *chaosWorker, call *chaosCall) {
+	if call.endedAt > 0 {
+		rank := &c.ranks[w.core.rank]
+		knownAt := max(call.endedAt, rank.delayedUntil, rank.cutUntil[w.socket.address]) + 5*time.Millisecond
+		c.check(c.now <= knownAt, "%s began action %d, which had ended at %v", w.name, call.action.number, call.endedAt)
+	}
+}
+
+// cancelled checks that a running handler is cancelled only once the call that started it has ended, or has given the
+// rank up, or once another controller has called its id. Losing the controller is no cause.
+func (w *chaosWorker) cancelled(run *once.Run) {
+	if run.Stage != once.Begun {
+		w.tally["dropped runs"]++
+		return
+	}
+	w.tally["cancelled runs"]++
+	w.check(w.core.joined, "%s cancelled a handler without word from a controller", w.name)
+	if call := w.calls[run.Call]; call.endedAt == 0 && run.Key.ID == "" {
+		k := w.controllers[w.socket.address]
+		w.check(k.dead || k.core.members[w.core.rank].withdrawn || k.core.members[w.core.rank].serial == 0,
+			"%s cancelled action %d, which is running", w.name, call.action.number)
+	}
+}
+
+// linkedRanks counts the ranks that have a link to the controller.
+func (k *chaosController) linkedRanks() (n int) {
+	for rank := range k.core.members {
+		if k.core.members[rank].peer != nil {
+			n++
+		}
+	}
+	return n
+}
+
+// checkQuorum takes the links and the role from before a call, and the call's refusal, which may be nil.
+func (k *chaosController) checkQuorum(call *chaosCall, linked int, role Role, refusal error) {
+	enough := len(k.controllers) == 1 || linked >= cmp.Or(call.action.call.MinRanks, len(k.ranks)/2+1)
+	if errors.Is(refusal, ErrNoQuorum) {
+		k.tally["calls without a quorum"]++
+		k.check(!enough, "%s refused a call that had its quorum", k.name)
+		k.check(k.core.role() == role, "%s took command by a refused call", k.name)
+	} else if refusal == nil {
+		k.check(enough || linked == 0, "%s acted with a minority of %d", k.name, linked)
+	}
 }
 
 func (d *chaosAction) runBy(w *chaosWorker) *chaosRun {
@@ -114,6 +168,9 @@ func (k *chaosController) knowsOf(call *chaosCall, run *chaosRun, replacement *c
 func (k *chaosController) blameless(call *chaosCall, rank int32) bool {
 	w := call.connected[rank]
 	if w == nil || max(k.ranks[rank].excusedUntil, k.excusedUntil) > call.began || k.core.election.Term() != k.newestTerm {
+		return false
+	}
+	if w.busyUntil[cmp.Or(call.action.call.Name, MindIOPrefix+"pause")] > call.began {
 		return false
 	}
 	r := call.action.runBy(w)

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"rankcall/engine/control/internal/once"
 	"rankcall/engine/control/internal/wire"
 )
 
@@ -33,6 +34,7 @@ type chaos struct {
 	// misordered is true once a wrong clock has given a controller an older term than one before it.
 	misordered bool
 	newestTerm wire.Term
+	calls      map[once.CallKey]*chaosCall
 	script
 
 	actionsLeft int           // Until the faults stop.
@@ -44,6 +46,7 @@ type chaos struct {
 
 func newChaos(seed uint64, tally chaosTally, trace func(string)) *chaos {
 	c := &chaos{rand: rand.New(rand.NewPCG(seed, 0)), tally: tally, trace: trace, terms: map[string]wire.Term{}, actionsLeft: 200, faultsEndAt: time.Minute}
+	c.calls = map[once.CallKey]*chaosCall{}
 	config := ControllerConfig{WorldSize: 1 + c.rand.IntN(8), HeartbeatTimeout: chaosHeartbeatTimeout}
 	c.faultGap = c.between(100*time.Millisecond, time.Second)
 	c.controllers = make([]*chaosController, 1+c.rand.IntN(3))

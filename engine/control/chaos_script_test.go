@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"rankcall/engine/action"
+	"rankcall/engine/control/internal/once"
+	"rankcall/engine/control/internal/wire"
 	"rankcall/engine/control/mindio"
 )
 
@@ -51,17 +53,23 @@ type chaosCall struct {
 	runsBefore int
 	connected  []*chaosWorker // By rank: the workers that both ends had as connected when the call began.
 	final      bool
+	endedAt    time.Duration // Zero while it runs, and for good if its controller dies.
 }
 
 func (c *chaos) newAction() *chaosAction {
 	d := &chaosAction{number: len(c.actions), runs: map[int32][]*chaosRun{}}
 	c.actions = append(c.actions, d)
-	d.call = Named("work", []byte(strconv.Itoa(d.number)))
+	// Neighbours share a name, so that their runs must take turns.
+	d.call = Named("work"+strconv.Itoa(d.number/4), []byte(strconv.Itoa(d.number)))
 	d.call.Timeout = chaosTimeout
 	return d
 }
 
-func (c *chaos) lastCall() *chaosCall { return &chaosCall{action: c.newAction(), final: true} }
+func (c *chaos) lastCall() *chaosCall {
+	d := c.newAction()
+	d.call.Name = "last" // No handler of this name hangs.
+	return &chaosCall{action: d, final: true}
+}
 
 func (c *chaos) nextCall() *chaosCall {
 	c.actionsLeft--
@@ -92,10 +100,13 @@ func (c *chaos) vary(d *chaosAction) {
 		call.ID = "id" + strconv.Itoa(d.number)
 	}
 	if c.chance(0.2) {
+		call.MinRanks = 1 + c.rand.IntN(len(c.ranks))
+	}
+	if c.chance(0.2) {
 		call.Policy = action.FailFast
 	}
 	if c.chance(0.3) {
-		call.Name, call.Groups[0] = "", Group{MindIO: &mindio.Request{Op: action.OpPause, Step: int64(d.number + 1)}}
+		call.Name, call.Groups[0] = "", Group{Everyone: true, MindIO: &mindio.Request{Op: action.OpPause, Step: int64(d.number + 1)}}
 	}
 	if len(c.ranks) > 1 && c.chance(0.3) {
 		var ranks []int32
@@ -104,6 +115,7 @@ func (c *chaos) vary(d *chaosAction) {
 		}
 		call.Groups = append(call.Groups, call.Groups[0])
 		call.Groups[0].Ranks, call.Groups[1].Ranks = ranks[:1], ranks[1:]
+		call.Groups[0].Everyone, call.Groups[1].Everyone = false, false
 		d.isTarget = map[int32]bool{}
 		for _, rank := range ranks {
 			d.isTarget[rank] = true
@@ -136,10 +148,12 @@ func (k *chaosController) call(call *chaosCall) {
 	k.begun = true
 	k.log("%s calls action %d, id %q", k.name, call.action.number, call.action.call.ID)
 	k.running = call
+	k.calls[once.CallKey{Controller: k.name, Type: wire.TypeCall, Serial: k.core.serial + 1}] = call
+	role, linked := k.core.role(), k.linkedRanks()
 	waiting := true // The caller plans the next call if this one ends at once.
 	err := k.core.begin(call.action.call, func(report *action.Report, err error) {
 		k.log("%s reports %v: %v", k.name, report.Result, report)
-		k.running = nil
+		k.running, call.endedAt = nil, k.now
 		k.checkReport(call, report, err)
 		if err == nil && k.unfinished == call.action {
 			k.unfinished = nil
@@ -149,8 +163,9 @@ func (k *chaosController) call(call *chaosCall) {
 		}
 	})
 	waiting = false
+	k.checkQuorum(call, linked, role, err)
 	if err != nil {
-		k.check(errors.Is(err, ErrSuperseded) && k.core.role() == RoleSuperseded, "%s refused a call: %v", k.name, err)
+		k.check(errors.Is(err, ErrNoQuorum) || errors.Is(err, ErrSuperseded) && k.core.role() == RoleSuperseded, "%s refused a call: %v", k.name, err)
 		k.running = nil
 		return
 	}

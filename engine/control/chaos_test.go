@@ -57,6 +57,7 @@ func TestChaos(t *testing.T) {
 		for _, name := range []string{
 			"recalled replies", "restarted ranks", "refused reuses", "superseded controllers", "moves", "repeated sns",
 			"ok ranks", "failed ranks", "silent ranks", "lost ranks", "ranks that must not be blamed",
+			"dropped runs", "cancelled runs", "calls without a quorum",
 		} {
 			assert.Positive(t, total[name], "no seed had any %s", name)
 		}

@@ -3,6 +3,7 @@ package control
 import (
 	"bytes"
 	"errors"
+	"math"
 	"os"
 	"strconv"
 	"time"
@@ -37,6 +38,10 @@ type chaosWorker struct {
 	firstJoinedUnder string // The controller that told it when it first joined.
 	// original is true if it was with the job's first controller before the first action.
 	original bool
+	// lastRun is, by name, the last handler that it started.
+	lastRun map[string]*chaosRun
+	// busyUntil is, by name, when its last overdue handler or late poll ended, or will at the latest.
+	busyUntil map[string]time.Duration
 }
 
 func (c *chaos) startWorker(rank int32) {
@@ -44,6 +49,7 @@ func (c *chaos) startWorker(rank int32) {
 	w.core = workerCore{rank: rank, log: zap.NewNop(), self: wire.Introduction{
 		Version: wire.Version, Incarnation: w.name, Standbys: len(c.controllers) > 1,
 	}}
+	w.lastRun, w.busyUntil = map[string]*chaosRun{}, map[string]time.Duration{}
 	c.ranks[rank].worker = w
 	w.timer(c.between(0, 100*time.Millisecond), w.connect)
 }
@@ -56,7 +62,7 @@ func (w *chaosWorker) hello(address int, answered func(), deliver func(acclink.F
 	s.broken = broken
 	s.received = func(data []byte) {
 		if s == w.socket {
-			w.core.follower.Heard()
+			w.core.heard(w.now)
 		}
 		if n := min(missing, len(data)); n > 0 {
 			missing, data = missing-n, data[n:]
@@ -66,6 +72,9 @@ func (w *chaosWorker) hello(address int, answered func(), deliver func(acclink.F
 		}
 		if err := decoder.Feed(data, acclink.MaxBody, deliver); err != nil {
 			broken(err)
+		}
+		if s == w.socket {
+			w.dispatch()
 		}
 	}
 	s.write(acclink.AppendHello(nil, w.core.rank), nil)
@@ -156,31 +165,64 @@ func (w *chaosWorker) probe(home *chaosSocket, address int) {
 func (w *chaosWorker) receive(f acclink.Frame) error {
 	joined, firstJoined := w.core.joined, w.core.self.FirstJoined
 	f.Body = bytes.Clone(f.Body)
-	run, err := w.core.receive(f)
+	err := w.core.receive(f)
 	if w.core.self.FirstJoined != firstJoined {
 		w.firstJoinedUnder = w.core.controller
 	}
 	if w.core.joined && !joined {
 		w.log("%s joins %s", w.name, w.core.controller)
 	}
-	if run != nil {
-		w.handle(run)
-	}
 	w.flush()
 	return err
 }
 
+// caughtUp is false while something that has reached the worker's socket is unread.
+func (w *chaosWorker) caughtUp() bool {
+	s := w.socket
+	return s == nil || len(s.inFlight) == 0 || max(s.inFlight[0].at, w.ranks[s.rank].cutUntil[s.address]) > w.now
+}
+
+// dispatch offers the runs whose turn has come. Most begin at once, and some when the training loop next polls.
+func (w *chaosWorker) dispatch() {
+	for w.caughtUp() {
+		var run *once.Run
+		run = w.core.offerNext(func() { w.cancelled(run) })
+		if run == nil {
+			return
+		}
+		if w.actionsLeft > 0 && w.chance(0.02/float64(len(w.ranks))) {
+			wait := w.between(0, 2*chaosTimeout)
+			w.busyUntil[run.Name] = max(w.busyUntil[run.Name], w.now+wait)
+			w.timer(wait, func() { w.begin(run) })
+		} else {
+			w.begin(run)
+		}
+	}
+	w.timer(time.Microsecond, w.dispatch)
+}
+
+func (w *chaosWorker) begin(run *once.Run) {
+	switch {
+	case !w.caughtUp():
+		w.timer(time.Microsecond, func() { w.begin(run) })
+	case w.core.begin(run, w.now):
+		w.handle(run)
+	}
+	w.flush()
+}
+
 // handle runs a handler, which may be slow, hang or fail. Its reply is the number of the run.
 func (w *chaosWorker) handle(run *once.Run) {
-	r := w.started(w, requestOf(run))
+	r := w.started(w, run)
 	takes := w.between(0, 3*time.Millisecond)
 	switch luck := w.rand.Float64() * float64(len(w.ranks)); {
 	case w.actionsLeft <= 0:
 	case luck < 0.005:
-		r.overdue = true
+		r.overdue, w.busyUntil[run.Name] = true, math.MaxInt64
 		return
 	case luck < 0.025:
 		r.overdue, takes = true, w.between(0, 2*chaosTimeout)
+		w.busyUntil[run.Name] = max(w.busyUntil[run.Name], w.now+takes)
 	case luck < 0.1:
 		takes = w.between(0, chaosTimeout/4)
 	case luck < 0.15:
@@ -195,5 +237,6 @@ func (w *chaosWorker) handle(run *once.Run) {
 			w.core.finish(run, resultOf(run, w.core.rank, []byte(number), nil))
 		}
 		w.flush()
+		w.dispatch()
 	})
 }

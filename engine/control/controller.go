@@ -99,6 +99,8 @@ func (c *Controller) StatusAddress() string {
 // Call runs one action. If it is refused, the report is nil and nothing was sent. Otherwise the error is nil or
 // wraps [action.ErrFailed] or, if ctx ended or the controller was closed, [action.ErrCancelled]. Ranks that are
 // absent or lost are reported as lost at once. [ErrSuperseded] both refuses an action and cancels one.
+//
+// Once the action has ended, no worker begins its handler, and the handlers that are running are cancelled.
 func (c *Controller) Call(ctx context.Context, call Call) (report *action.Report, err error) {
 	if ctx.Err() != nil {
 		return nil, fmt.Errorf("%w: %w", action.ErrCancelled, context.Cause(ctx))
@@ -249,13 +251,14 @@ func (c *Controller) await(ctx context.Context, ready func() bool) error {
 	}
 }
 
-// Close cancels the running action, ends every wait, and closes all connections.
+// Close cancels the running action, ends every wait, and closes all connections. Handlers that are running are not
+// cancelled, so that the next controller can call their ids and get their results.
 func (c *Controller) Close() error { return c.closeOnce() }
 
 func (c *Controller) close() error {
 	c.server.Lock()
 	c.closed = true
-	c.core.cancel()
+	c.core.abandon()
 	c.announce()
 	c.server.Unlock()
 	if c.status != nil {

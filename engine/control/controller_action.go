@@ -34,6 +34,8 @@ type runningAction struct {
 
 	pausedBefore time.Duration // The clock's sum of pauses when the action began.
 	cancelled    bool
+	abandoned    bool  // The controller is going away, so it withdraws nothing.
+	replyBytes   int64 // The data and error texts that have been kept.
 	// The machine is stepped again when the table's count of wake-ups differs from wakeups, or at waitUntil.
 	wakeups   uint32
 	waitUntil time.Duration
@@ -59,6 +61,12 @@ func (c *controllerCore) begin(call Call, done func(*action.Report, error)) erro
 	if err != nil {
 		return err
 	}
+	quorum := c.election.Quorum(call.MinRanks)
+	hasQuorum := c.connected >= quorum
+	if !hasQuorum && call.Name != StacksAction {
+		return fmt.Errorf("%w: %d of %d, and the call needs %d, because another controller may command the rest",
+			ErrNoQuorum, c.connected, len(c.members), quorum)
+	}
 	err = c.machine.Begin(c.clock.Now(), action.Action{
 		Op: a.op, Name: a.name, Groups: a.groups, SN: uint16(c.serial + 1), NoReply: a.noReply,
 		Limit: call.Timeout, Policy: call.Policy,
@@ -66,7 +74,8 @@ func (c *controllerCore) begin(call Call, done func(*action.Report, error)) erro
 	if err != nil {
 		return err
 	}
-	if c.election.WonByCall(c.detector.Present()) {
+	// A look at a minority's stacks must not supersede the controller that has the majority.
+	if hasQuorum && c.election.WonByCall(c.detector.Present()) {
 		c.takeCommand()
 	}
 	c.serial++
@@ -116,6 +125,33 @@ func (c *controllerCore) cancel() {
 	}
 }
 
+// abandon is cancel for a controller that is about to close its links. That keeps handlers from beginning, and lets
+// those that have begun run on for the next controller.
+func (c *controllerCore) abandon() {
+	if c.running != nil {
+		c.running.abandoned = true
+		c.cancel()
+	}
+}
+
+// withdraw tells a worker that has not answered its last call that the controller no longer waits for it. A worker
+// that is away is told when it returns.
+func (c *controllerCore) withdraw(rank int32) {
+	m := &c.members[rank]
+	m.withdrawn = true
+	if m.unanswered && m.peer != nil && m.isWorker() && m.intro.Version >= wire.VersionWithdrawals {
+		c.transmit(m.peer, wire.TypeWithdrawal, m.peer.nextSeq(), wire.Withdrawal{Serial: m.serial}.Encode())
+	}
+}
+
+// receiveDropped sends a call again if the worker has dropped it while the action still waits.
+func (c *controllerCore) receiveDropped(rank int32, dropped wire.Dropped) {
+	c.rankLogs[rank].Dropped(dropped)
+	if dropped.Serial == c.serial && c.members[rank].isWorker() {
+		c.resend(rank)
+	}
+}
+
 // advance steps the running action if the status table has woken it, or if its wait was over by asOf.
 func (c *controllerCore) advance(asOf time.Duration) {
 	if a := c.running; a != nil && (a.wakeups != c.table.Wakeups() || asOf >= a.waitUntil) {
@@ -149,7 +185,11 @@ func (c *controllerCore) finish(err error) {
 	c.totals.count(report.Result)
 	for i := range report.Ranks {
 		// Settle the callbacks that are still due, so that a later action is not given this action's callback.
-		c.reportSend(report.Ranks[i].Rank, false)
+		rank := report.Ranks[i].Rank
+		c.reportSend(rank, false)
+		if !c.running.abandoned && c.members[rank].serial == c.serial {
+			c.withdraw(rank)
+		}
 	}
 	if err != nil && c.role() == RoleSuperseded {
 		report.Cause = ErrSuperseded.Error()
@@ -176,6 +216,7 @@ func (c *controllerCore) offer(rank int32, group int) {
 		return // The rank is listed twice, and a MindIO processor would run some ops twice.
 	}
 	m.serial, m.group, m.callbackDue, m.recalled = c.serial, int32(group), true, false
+	m.unanswered, m.withdrawn = !c.running.noReply, false
 	c.restarts.Asked(rank, c.running.origin)
 	c.clock.Now() // Keep reading the clock, or a long loop of sends would look like a pause of the controller.
 	if m.peer != nil {
@@ -187,7 +228,7 @@ func (c *controllerCore) offer(rank int32, group int) {
 // been lost with the old link. The rank answers a repeat without running it.
 func (c *controllerCore) resend(rank int32) {
 	m, word := &c.members[rank], c.table.Load(rank)
-	if c.running == nil || m.serial != c.serial || word.Lost() {
+	if c.running == nil || m.serial != c.serial || m.withdrawn || word.Lost() {
 		return
 	}
 	if m.callbackDue || !c.running.noReply && !word.Answered() {
@@ -210,7 +251,7 @@ func (c *controllerCore) deliver(rank int32) {
 	case !m.isWorker():
 		kind, body = a.groups[m.group].Type, message.payload
 	case a.id != "":
-		c.rankLogs[rank].Asked(message.interned)
+		c.rankLogs[rank].Asked(message.interned, c.serial)
 		c.restarts.Asked(rank, a.origin) // If the rank was away at the offer, its FirstJoined was not known then.
 	}
 	if c.transmit(m.peer, kind, m.peer.nextSeq(), body) {
@@ -253,11 +294,21 @@ func (c *controllerCore) receiveAnswer(rank int32, answer wire.Answer) error {
 		c.rankLogs[rank].Answered(answer)
 	}
 	m := &c.members[rank]
+	if answer.Serial == m.serial {
+		m.unanswered = false
+	}
 	if c.running == nil || m.serial != c.serial || answer.Serial != c.serial {
 		return nil
 	}
+	size := int64(len(answer.Data) + len(answer.Text))
+	if size > c.config.MaxReplyBytes-c.running.replyBytes {
+		answer.Text = fmt.Sprintf("the handler ended with status %d, but its reply was discarded: "+
+			"the replies to one action are limited to %d bytes in all", answer.Status, c.config.MaxReplyBytes)
+		answer.Status, answer.Data, size = max(answer.Status, 1), nil, 0
+	}
 	outcome, word := c.table.Reply(rank, uint16(c.serial), answer.Status, c.clock.Now())
 	if outcome == statustable.First {
+		c.running.replyBytes += size
 		m.recalled = answer.Source == wire.SourceRecalled
 		if len(answer.Data) > 0 || answer.Text != "" {
 			c.table.Attach(statustable.Attachment{Rank: rank, Word: word, Data: bytes.Clone(answer.Data), Text: answer.Text})

@@ -81,7 +81,7 @@ func (c *cluster) holdAction() (finish func()) {
 		return []byte("mine"), nil
 	}))
 	go func() {
-		report, err := c.Call(testnet.Context(c.t), Named("hold", nil, 0))
+		report, err := c.Call(testnet.Context(c.t), Named("hold", nil).OnRanks(0))
 		ended <- outcome{report, err}
 	}()
 	<-started
@@ -213,10 +213,10 @@ func TestPeersThatNeverReadOrSayNothingDelayNobody(t *testing.T) {
 		for i := 0; !strings.Contains(fmt.Sprint(c.warnings()), "not reading"); i++ {
 			require.Less(t, i, 1000)
 			c.server.Lock()
-			assert.NoError(t, c.core.begin(Named("echo", make([]byte, 1<<20), 0), func(*action.Report, error) {}))
+			assert.NoError(t, c.core.begin(Named("echo", make([]byte, 1<<20)).OnRanks(0), func(*action.Report, error) {}))
 			c.core.cancel()
 			c.server.Unlock()
 		}
-		c.mustCall(Named("echo", nil, 1))
+		c.mustCall(Named("echo", nil).OnRanks(1))
 	})
 }

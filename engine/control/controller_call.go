@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -29,24 +30,37 @@ type Call struct {
 	Timeout time.Duration
 	// Policy, unless zero, overrides the controller's.
 	Policy action.Policy
+	// MinRanks matters only where workers list several controllers. It is how many ranks of the world must be
+	// connected, whichever ranks the call is for. Zero means more than half, so that only one side of a partition acts.
+	MinRanks int
 }
 
-// Group is one message and the ranks that get it.
+// Group is one message and the ranks that get it. It needs either Ranks or Everyone.
 type Group struct {
-	// Ranks is nil for the whole world.
-	Ranks   []int32
-	Payload []byte
-	MindIO  *mindio.Request
+	Ranks []int32
+	// Everyone stands for the whole world. An empty Ranks never does, because a filter that matches no rank leaves that.
+	Everyone bool
+	Payload  []byte
+	MindIO   *mindio.Request
 }
 
-// Named is a call of the handler with this name. If no ranks are given, it is for all of them.
-func Named(name string, payload []byte, ranks ...int32) Call {
-	return Call{Name: name, Groups: []Group{{Ranks: ranks, Payload: payload}}}
+// Named is a call of the handler with this name, on every rank.
+func Named(name string, payload []byte) Call {
+	return Call{Name: name, Groups: []Group{{Everyone: true, Payload: payload}}}
 }
 
-// MindIO is a call of one of MindIO's ops. If no ranks are given, it is for all of them.
-func MindIO(request mindio.Request, ranks ...int32) Call {
-	return Call{Groups: []Group{{Ranks: ranks, MindIO: &request}}}
+// MindIO is a call of one of MindIO's ops, on every rank.
+func MindIO(request mindio.Request) Call {
+	return Call{Groups: []Group{{Everyone: true, MindIO: &request}}}
+}
+
+// OnRanks returns a copy of a call of one group that is for these ranks only. With no ranks, the call is refused.
+func (c Call) OnRanks(ranks ...int32) Call {
+	c.Groups = slices.Clone(c.Groups)
+	for i := range c.Groups {
+		c.Groups[i].Ranks, c.Groups[i].Everyone = ranks, false
+	}
+	return c
 }
 
 // opNamed is the op of every named action. It is the first number after MindIO's ops.
@@ -74,6 +88,8 @@ func (c *controllerCore) prepare(call Call, serial uint64) (*runningAction, erro
 		return nil, errs.Argument("the action's id is not UTF-8")
 	case len(call.Groups) == 0:
 		return nil, errs.Argument("an action needs at least one group")
+	case call.MinRanks < 0 || call.MinRanks > len(c.members):
+		return nil, errs.Argument("the minimum of ranks must be from 1 to the world's %d, not %d", len(c.members), call.MinRanks)
 	case strings.HasPrefix(call.Name, MindIOPrefix):
 		return nil, errs.Argument("names that begin with %q stand for MindIO's ops", MindIOPrefix)
 	case call.Name == "" && call.Groups[0].MindIO == nil:
@@ -136,10 +152,10 @@ func (c *controllerCore) checkRanks(groups []Group, whyNotForProcessors string) 
 }
 
 func (c *controllerCore) ranksOf(g Group) []int32 {
-	if g.Ranks != nil {
-		return g.Ranks
+	if g.Everyone {
+		return c.allRanks
 	}
-	return c.allRanks
+	return g.Ranks
 }
 
 // addGroup checks a group's payload or MindIO request, and adds the group and its message to the action.
@@ -147,6 +163,10 @@ func (c *controllerCore) addGroup(a *runningAction, g Group, serial uint64) (err
 	group := action.Group{Type: wire.TypeCall, Ranks: c.ranksOf(g)}
 	m := message{key: wire.ActionKey{ID: a.id, Name: a.name}, payload: g.Payload}
 	switch {
+	case !g.Everyone && len(g.Ranks) == 0:
+		return errs.Argument("no rank is listed, and Everyone is not set")
+	case g.Everyone && len(g.Ranks) > 0:
+		return errs.Argument("it has both Ranks and Everyone")
 	case a.op == opNamed && g.MindIO != nil:
 		return errs.Argument("a named action takes a payload, not a MindIO request")
 	case a.op == opNamed:

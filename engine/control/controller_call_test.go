@@ -108,16 +108,16 @@ func TestABadCallIsRefusedWithNothingSent(t *testing.T) {
 		"the limit is 255":      Named(strings.Repeat("n", MaxName+1), nil),
 		"stand for MindIO's":    Named("mindio.exit", nil),
 		"the limit is 10477568": Named("save", make([]byte, MaxPayload+1)),
-		"outside the world":     Named("save", nil, 2),
+		"outside the world":     Named("save", nil).OnRanks(2),
 		"rank -1":               {Name: "save", Groups: []Group{{Ranks: zero}, {Ranks: []int32{-1}}}},
-		"in groups 0 and 1":     {Name: "save", Groups: []Group{{}, {Ranks: one}}},
-		"takes a payload":       {Name: "save", Groups: []Group{{MindIO: &collection}}},
-		"not a payload":         {Groups: []Group{{MindIO: &collection, Payload: []byte("x")}}},
+		"in groups 0 and 1":     {Name: "save", Groups: []Group{{Everyone: true}, {Ranks: one}}},
+		"takes a payload":       {Name: "save", Groups: []Group{{Everyone: true, MindIO: &collection}}},
+		"not a payload":         {Groups: []Group{{Everyone: true, MindIO: &collection, Payload: []byte("x")}}},
 		"no op 99":              MindIO(mindio.Request{Op: 99}),
 		"step must be":          MindIO(mindio.Request{Op: action.OpPrelock}),
 		"the first group's is":  {Groups: []Group{{Ranks: zero, MindIO: &collection}, {Ranks: one, MindIO: &everyOp[2]}}},
-		"limit is negative":     {Name: "save", Groups: []Group{{}}, Timeout: -1},
-		"policy":                {Name: "save", Groups: []Group{{}}, Policy: 99},
+		"limit is negative":     {Name: "save", Groups: []Group{{Everyone: true}}, Timeout: -1},
+		"policy":                {Name: "save", Groups: []Group{{Everyone: true}}, Policy: 99},
 	} {
 		err := s.core.begin(call, nil)
 		assert.ErrorIs(t, err, action.ErrArgument, want)
@@ -135,7 +135,7 @@ func TestALateAnswerIsNotTakenForTheNextActions(t *testing.T) {
 	s, workers := populated(t, ControllerConfig{WorldSize: 1})
 	w := workers[0]
 	w.slow = true
-	first := s.begin(Call{Name: "save", Groups: []Group{{}}, Timeout: time.Second})
+	first := s.begin(Call{Name: "save", Groups: []Group{{Everyone: true}}, Timeout: time.Second})
 	s.pass(time.Second + 2*liveness.Tick)
 	require.Equal(t, []string{"silent"}, first.states())
 
@@ -187,7 +187,36 @@ func TestOnlyMindIOProcessorsRunOutOfSequenceNumbers(t *testing.T) {
 	err := s.core.begin(MindIO(collection), nil)
 	assert.ErrorIs(t, err, action.ErrState)
 	assert.ErrorContains(t, err, "65535 actions")
-	assert.Equal(t, []string{"ok"}, s.begin(MindIO(collection, 0)).states())
+	assert.Equal(t, []string{"ok"}, s.begin(MindIO(collection).OnRanks(0)).states())
 	assert.Equal(t, []string{"ok", "failed"}, s.begin(Named("save", nil)).states())
 	assert.Len(t, w.requests, 3)
+}
+
+func TestAnEmptySelectionNeverMeansEveryone(t *testing.T) {
+	s, workers := populated(t, ControllerConfig{WorldSize: 2})
+	var failed []int32
+	for _, call := range []Call{
+		Named("restart", nil).OnRanks(failed...),
+		MindIO(collection).OnRanks([]int32{}...),
+		{Name: "restart", Groups: []Group{{Ranks: failed}}},
+		{Name: "restart", Groups: []Group{{Ranks: []int32{0}}, {Ranks: failed}}},
+	} {
+		assert.ErrorContains(t, s.core.begin(call, nil), "no rank is listed")
+	}
+	assert.ErrorContains(t, s.core.begin(Call{Name: "restart", Groups: []Group{{Ranks: []int32{0}, Everyone: true}}}, nil), "both")
+
+	everyone := Named("restart", nil)
+	assert.Len(t, s.begin(everyone.OnRanks(1)).states(), 1)
+	assert.Empty(t, workers[0].requests)
+	assert.Len(t, s.begin(everyone).states(), 2, "OnRanks changes only its copy")
+}
+
+func TestRepliesPastTheLimitFailTheirRanks(t *testing.T) {
+	s, _ := populated(t, ControllerConfig{WorldSize: 3, MaxReplyBytes: 200})
+	for range 2 { // Each action has the whole limit.
+		o := s.begin(Named("state", make([]byte, 100)))
+		assert.Equal(t, []string{"ok", "ok", "failed"}, o.states())
+		assert.Empty(t, o.report.Ranks[2].Data)
+		assert.Contains(t, o.report.Ranks[2].ErrorText, "limited to 200 bytes")
+	}
 }

@@ -18,6 +18,7 @@ const (
 	DefaultTimeout          = 180 * time.Second
 	DefaultGrace            = 250 * time.Millisecond
 	DefaultHeartbeatTimeout = 5 * time.Second
+	DefaultMaxReplyBytes    = 1 << 30
 )
 
 const (
@@ -55,6 +56,9 @@ type ControllerConfig struct {
 	HeartbeatTimeout time.Duration
 	// ProgressLimit, unless zero, is how long the ranks furthest behind may stand still before an EventStalled.
 	ProgressLimit time.Duration
+	// MaxReplyBytes limits the data and error texts of all replies to one action. A reply that does not fit is
+	// discarded, and fails its rank.
+	MaxReplyBytes int64
 
 	Logger *zap.Logger
 }
@@ -68,6 +72,10 @@ func (c ControllerConfig) checked() (ControllerConfig, error) {
 	c.Timeout = cmp.Or(c.Timeout, DefaultTimeout)
 	c.Grace = cmp.Or(c.Grace, DefaultGrace)
 	c.HeartbeatTimeout = cmp.Or(c.HeartbeatTimeout, DefaultHeartbeatTimeout)
+	c.MaxReplyBytes = cmp.Or(c.MaxReplyBytes, DefaultMaxReplyBytes)
+	if c.MaxReplyBytes < 0 {
+		return c, errs.Argument("the limit on the bytes of replies is negative: %d", c.MaxReplyBytes)
+	}
 	_, policyErr := action.Config{Policy: c.Policy}.Checked()
 	return c, cmp.Or(policyErr,
 		checkDuration("timeout", c.Timeout, 0),

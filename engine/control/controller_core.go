@@ -92,6 +92,8 @@ type member struct {
 	group       int32
 	callbackDue bool // The machine has not been told yet whether the message was sent.
 	recalled    bool // The answer came from an earlier run.
+	unanswered  bool // The action asks for a reply, and the rank has not given one.
+	withdrawn   bool // The rank is no longer waited for, and must not be sent the action again.
 }
 
 // isWorker is true for one of our workers, and false for a MindIO processor.
@@ -189,6 +191,12 @@ func (c *controllerCore) receive(p *peer, f acclink.Frame) error {
 			return err
 		}
 		return c.receiveAnswer(p.rank, answer)
+	case wire.TypeDropped:
+		dropped, err := wire.DecodeDropped(f.Body)
+		if err == nil {
+			c.receiveDropped(p.rank, dropped)
+		}
+		return err
 	case wire.TypeIntroduction:
 		return nil // peer.join has dealt with it.
 	}

@@ -17,7 +17,7 @@ import (
 type Role string
 
 const (
-	// RoleWaiting lasts until more than half of the world is connected, or an action is called with any rank present.
+	// RoleWaiting lasts until more than half of the world is connected, or a call is accepted with any rank present.
 	RoleWaiting Role = Role(failover.Waiting)
 	// RoleCommanding lasts until a worker shows that it has obeyed a newer controller.
 	RoleCommanding Role = Role(failover.Commanding)
@@ -79,7 +79,7 @@ func (c *controllerCore) answerProbe(p *peer, fence wire.Term) {
 func (c *controllerCore) stepDown(shownBy int32) {
 	cause := fmt.Sprintf("rank %d has obeyed a newer controller", shownBy)
 	c.log.Error("superseded", zap.String("cause", cause))
-	c.cancel()
+	c.abandon()
 	for rank := range int32(len(c.members)) {
 		if c.detector.IsPresent(rank) {
 			c.release(rank, errSteppedDown.Error())

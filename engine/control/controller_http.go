@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,11 +23,16 @@ type statusServer struct {
 	listener net.Listener
 	server   http.Server
 	running  sync.WaitGroup
+
+	mu   sync.Mutex
+	idle []net.Conn // The connections that have not sent a request yet, the oldest first.
 }
 
 const (
-	maxStatusConns = 16 // Each connection may hold a copy of every rank's status.
-	statusTimeout  = 10 * time.Second
+	maxStatusAnswers   = 16 // Each answer in progress may hold a copy of every rank's status.
+	maxIdleStatusConns = 32
+	maxStatusConns     = 2 * maxIdleStatusConns
+	statusTimeout      = 10 * time.Second
 )
 
 func serveStatus(c *Controller, address string, mayExpose bool) (*statusServer, error) {
@@ -47,15 +53,37 @@ func serveStatus(c *Controller, address string, mayExpose bool) (*statusServer, 
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 		writeMetrics(w, c.Status())
 	})
+	answering := make(chan struct{}, maxStatusAnswers)
 	s := &statusServer{listener: listener, server: http.Server{
-		Handler:        routes,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			answering <- struct{}{}
+			defer func() { <-answering }()
+			routes.ServeHTTP(w, r)
+		}),
 		ReadTimeout:    statusTimeout,
 		WriteTimeout:   statusTimeout,
 		MaxHeaderBytes: 16 << 10,
 		ErrorLog:       zap.NewStdLog(c.core.log), // The default would print to stderr.
 	}}
+	s.server.ConnState = s.evictIdle
+	s.server.SetKeepAlivesEnabled(false)
 	s.running.Go(func() { _ = s.server.Serve(netutil.LimitListener(listener, maxStatusConns)) })
 	return s, nil
+}
+
+// evictIdle closes the oldest connection that has asked for nothing, so that idle clients cannot lock out the others.
+func (s *statusServer) evictIdle(conn net.Conn, state http.ConnState) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if state != http.StateNew {
+		s.idle = slices.DeleteFunc(s.idle, func(other net.Conn) bool { return other == conn })
+		return
+	}
+	s.idle = append(s.idle, conn)
+	if len(s.idle) > maxIdleStatusConns {
+		_ = s.idle[0].Close()
+		s.idle = slices.Delete(s.idle, 0, 1)
+	}
 }
 
 func (s *statusServer) close() {

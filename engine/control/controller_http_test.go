@@ -3,9 +3,11 @@ package control
 import (
 	"encoding/json"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -60,4 +62,39 @@ func TestStatusAndMetricsShowWhomAnActionWaitsFor(t *testing.T) {
 	assert.Nil(t, c.Status().Action.Ranks[0].Data)
 	code, _ := c.fetch("POST", "/status")
 	assert.Equal(t, http.StatusMethodNotAllowed, code)
+}
+
+func TestTheStatusDecodesIntoAStatus(t *testing.T) {
+	s, _ := populated(t, ControllerConfig{WorldSize: 2})
+	s.workers[1].slow = true
+	s.begin(withID("a", Named("save", nil)))
+	s.pass(1500 * time.Microsecond)
+	want := s.core.status()
+	text, err := json.Marshal(want)
+	require.NoError(t, err)
+	var got Status
+	require.NoError(t, json.Unmarshal(text, &got))
+	assert.Equal(t, want, &got)
+}
+
+func TestIdleClientsDoNotLockOutTheStatus(t *testing.T) {
+	c := listen(t, nil, 1, func(c *ControllerConfig) { c.StatusListen = "127.0.0.1:0" })
+	var conns []net.Conn
+	for i := range 3 * maxStatusConns {
+		conn, err := net.Dial("tcp", c.StatusAddress())
+		require.NoError(t, err)
+		defer conn.Close()
+		if i%2 == 0 { // These ask to be kept alive, and the others send nothing.
+			_, _ = io.WriteString(conn, "GET /status HTTP/1.1\r\nHost: a\r\n\r\n")
+		}
+		conns = append(conns, conn)
+	}
+	code, _ := c.fetch("GET", "/status")
+	assert.Equal(t, http.StatusOK, code)
+
+	newest := conns[len(conns)-1]
+	_, _ = io.WriteString(newest, "GET /status HTTP/1.1\r\nHost: a\r\n\r\n")
+	answer, _ := io.ReadAll(newest)
+	assert.Contains(t, string(answer), "200 OK")
+	assert.Contains(t, string(answer), "Connection: close")
 }

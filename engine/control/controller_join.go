@@ -61,6 +61,9 @@ func (p *peer) joinWorker(body []byte, hasRank bool) {
 		p.refuse(&intro, fmt.Errorf("it belongs to job %q, not to this one", intro.Job), false)
 		return
 	}
+	if intro.Standbys {
+		c.election.ObserveStandbys()
+	}
 	if c.election.ObserveFence(intro.Fence) {
 		c.stepDown(p.rank)
 	}
@@ -142,6 +145,7 @@ func (c *controllerCore) admit(p *peer, intro *wire.Introduction, newProcess boo
 	}
 	if newProcess {
 		m.progress, m.fault, m.faults, m.serial = wire.Progress{}, mindIOFault{}, 0, 0
+		m.unanswered = false
 	}
 
 	before := c.detector.State(p.rank)
@@ -149,6 +153,9 @@ func (c *controllerCore) admit(p *peer, intro *wire.Introduction, newProcess boo
 	m.intro, m.address = intro, p.link.Address()
 	m.cause, m.causeLogged, m.leaving = "", false, false
 	c.detector.Joined(p.rank, now, c.config.heartbeatTimeoutOf(m))
+	if !before.IsPresent() || c.running == nil || m.serial != c.serial {
+		c.withdraw(p.rank) // The action ended, or gave the rank up, while the rank was away.
+	}
 	if before.IsPresent() {
 		c.resend(p.rank)
 		return

@@ -31,9 +31,10 @@ func TestABrokenLinkLosesItsRankAfterTheGrace(t *testing.T) {
 			s.pass(3 * liveness.Tick)
 			assert.Equal(t, []Event{{Kind: EventLost, Rank: 1, Text: "the peer closed the connection"}}, s.events())
 			assert.Equal(t, []string{"ok", "lost"}, o.states())
-			assert.Equal(t, []string{"lost"}, s.begin(Named("save", nil, 1)).states(), "later actions do not wait")
+			assert.Equal(t, []string{"lost"}, s.begin(Named("save", nil).OnRanks(1)).states(), "later actions do not wait")
 
 			workers[1].slow = false
+			workers[1].complete(nil, nil)
 			workers[1].dial()
 			assert.Equal(t, []Event{{Kind: EventReturned, Rank: 1}}, s.events())
 			assert.Equal(t, []string{"ok", "ok"}, s.begin(Named("save", nil)).states())
@@ -83,7 +84,7 @@ func TestAStalledControllerGivesRanksTreplacementTime(t *testing.T) {
 		t.Run(timeout.String(), func(t *testing.T) {
 			s, workers := populated(t, ControllerConfig{WorldSize: 3, HeartbeatTimeout: timeout, ProgressLimit: time.Second})
 			workers[0].slow = true
-			o := s.begin(Named("save", nil, 0))
+			o := s.begin(Named("save", nil).OnRanks(0))
 			workers[1].cutOff()
 			workers[0].stopped, workers[2].stopped = true, true // The whole machine stands still.
 

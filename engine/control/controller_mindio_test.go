@@ -26,7 +26,7 @@ func TestAProcessorsOddRepliesCount(t *testing.T) {
 		{action.OpNotifyNormal, 26, mindio.Reply{Rank: 2, Status: 1}, true, "failed"},
 		{action.OpDeviceStop, 18, mindio.Reply{Rank: 1, Status: -1}, false, "failed"},
 	} {
-		o := s.begin(MindIO(everyOp[c.op], 1))
+		o := s.begin(MindIO(everyOp[c.op]).OnRanks(1))
 		c.reply.SN = uint16(i + 1)
 		l.write(c.kind, c.reply.Encode(c.long))
 		s.settle()
@@ -40,7 +40,7 @@ func TestAProcessorGetsOneRequestAndNoNamedAction(t *testing.T) {
 	l.frames(t)
 	assert.Equal(t, []string{"failed"}, s.begin(Named("save", nil)).states())
 	assert.Empty(t, l.sent)
-	s.begin(MindIO(everyOp[action.OpPause], 0, 0))
+	s.begin(MindIO(everyOp[action.OpPause]).OnRanks(0, 0))
 	assert.Len(t, l.frames(t), 1)
 }
 
@@ -91,7 +91,7 @@ func TestAnswersCarryTheLastRepairID(t *testing.T) {
 	s := simulate(t, ControllerConfig{WorldSize: 2})
 	l, last := s.processor(0), int32(0)
 	for _, request := range everyOp {
-		s.begin(MindIO(request, 1))
+		s.begin(MindIO(request).OnRanks(1))
 		last = max(last, request.RepairID)
 		l.frames(t)
 		l.write(mindio.TypeGroupReport, (&mindio.GroupReport{}).Encode())

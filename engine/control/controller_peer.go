@@ -118,12 +118,12 @@ func (p *peer) Received(data []byte) {
 	}
 }
 
-// sendKeepalive shows a worker with standbys that this controller is alive. It answers any bytes and not only
-// beats, because a beat may be stuck behind a long reply.
+// sendKeepalive shows that this controller is alive, to a worker that has standbys or may have a handler yet to begin.
+// It answers any bytes and not only beats, because a beat may be stuck behind a long reply.
 func (p *peer) sendKeepalive() {
 	c := p.core
 	m, heardAt := &c.members[p.rank], c.detector.HeardAt(p.rank)
-	if m.isWorker() && m.intro.Standbys && !p.backlogged && heardAt >= p.nextKeepalive {
+	if m.isWorker() && (m.intro.Standbys || m.unanswered) && !p.backlogged && heardAt >= p.nextKeepalive {
 		p.nextKeepalive = heardAt + c.config.heartbeatInterval()/2
 		c.transmit(p, wire.TypeBeat, p.nextSeq(), nil)
 	}

@@ -86,7 +86,7 @@ func TestAReplacedCertificateIsUsedWithoutARestart(t *testing.T) {
 
 	state := c.answered(c.sayHello(1)).(*tls.Conn).ConnectionState()
 	assert.Equal(t, "renewed", state.PeerCertificates[0].Subject.CommonName)
-	c.mustCall(Named("echo", nil, 0))
+	c.mustCall(Named("echo", nil).OnRanks(0))
 }
 
 func TestHostNamesAndIPv6(t *testing.T) {
@@ -161,7 +161,7 @@ func TestCloseEndsEveryWait(t *testing.T) {
 			assert.ErrorIs(t, err, action.ErrClosed)
 		})
 		waits.Go(func() {
-			_, err := c.Call(ctx, MindIO(mindio.Request{Op: action.OpContinue}, 0))
+			_, err := c.Call(ctx, MindIO(mindio.Request{Op: action.OpContinue}).OnRanks(0))
 			assert.ErrorIs(t, err, action.ErrCancelled)
 		})
 		eventually(t, "the action", func() bool { return c.Report() != nil })

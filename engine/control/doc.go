@@ -17,6 +17,7 @@
 //	id           The caller's name for an action, which makes it safe to call again.
 //	action key   An id with the action's name and a digest of one rank's payload.
 //	run          One execution of a handler in one worker.
+//	withdrawal   The message that an action no longer waits for a rank.
 //	recalled     Marks an answer that came from an earlier run of the same id.
 //	restarted    Marks a rank whose earlier process may have run the same id too.
 //	member       The controller's record of a rank. Its peer is its connection.
@@ -28,6 +29,7 @@
 //	position     An epoch and a serial: a point in the job's sequence of actions.
 //	fence        The newest term that a worker knows. It obeys no older term.
 //	standby      Another controller in a worker's list of addresses.
+//	quorum       How many ranks must be connected for a call, where there are standbys.
 //	standing     The message that tells a worker whether its controller is in command.
 //	probe        A short connection on which a worker shows its fence to another
 //	             controller, and asks for its standing.
@@ -58,13 +60,21 @@
 // controller. A restarted worker has an empty cache and does run the id again; the RestartTracker in internal/once
 // makes the report say so.
 //
+// # Why an action that has ended does not act later
+//
+// A call waits in the worker's RunQueue until the earlier run of its name has ended. Until its handler begins, the
+// worker drops it at any sign that the action is over: a withdrawal, a newer call or the end of the link. The worker
+// reads all that has reached its socket before it begins a handler (worker_socket.go), and it begins none if the
+// controller has been silent for three heartbeats. Dropping is always safe, because a controller that still waits
+// sends the call again. A handler that has begun is cancelled only on its controller's word.
+//
 // # Who is in command
 //
 // A controller has one of three roles, its [Role], and only ever moves to the right:
 //
 //	         more than half of the world                a worker shows
-//	         is connected, or an action is              a fence that is
-//	         called with any rank present               newer than its term
+//	         is connected, or a call has its            a fence that is
+//	         quorum and any rank present                newer than its term
 //	waiting ------------------------------> commanding --------------------> superseded
 //
 // # One failover, step by step
@@ -90,7 +100,7 @@
 //
 //	internal/wire      encodes and decodes the frames
 //	internal/liveness  finds the ranks that are lost, and stalls
-//	internal/once      runs an id once, and decides the mark "restarted"
+//	internal/once      runs an id once and a name in turn, and decides the mark "restarted"
 //	internal/failover  decides who is in command, and whom a worker dials
 //
 // The files of this package are named for the end that they serve:
@@ -106,10 +116,12 @@
 //	controller_action.go    running an action, and its report
 //	controller_events.go    the events and their queue
 //	controller_status.go    Status and Recent
+//	controller_json.go      reading a Status from JSON
 //	controller_http.go      /status, /recent and /metrics
 //
 //	worker.go               the shell: the Worker and its settings
 //	worker_conn.go          dialling, reading and writing
+//	worker_socket.go        knowing that nothing is left unread
 //	worker_handlers.go      setting handlers and starting them
 //	worker_failover.go      watching the controller, and probing the standbys
 //	worker_core.go          the core's state; joining, heartbeats and faults

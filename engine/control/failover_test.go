@@ -57,7 +57,7 @@ func TestAnOlderControllerIsToldAndCommandsNobody(t *testing.T) {
 func TestAWorkerKeepsItsFenceWhateverAControllerThinks(t *testing.T) {
 	greet := func(a *workerCore, w wire.Welcome) error {
 		a.connect()
-		_, err := a.receive(acclink.Frame{Type: wire.TypeWelcome, Body: wire.EncodeJSON(w)})
+		err := a.receive(acclink.Frame{Type: wire.TypeWelcome, Body: wire.EncodeJSON(w)})
 		return err
 	}
 	a := newWorkerCore(0)
@@ -66,7 +66,7 @@ func TestAWorkerKeepsItsFenceWhateverAControllerThinks(t *testing.T) {
 	assert.ErrorIs(t, greet(&a, wire.Welcome{Incarnation: "a", Standing: wire.Standing{Epoch: 2}}), failover.ErrFenced)
 
 	require.NoError(t, greet(&a, wire.Welcome{Incarnation: "c"}))
-	_, err := a.receive(acclink.Frame{Type: wire.TypeStanding, Body: wire.EncodeJSON(wire.Standing{Epoch: 1})})
+	err := a.receive(acclink.Frame{Type: wire.TypeStanding, Body: wire.EncodeJSON(wire.Standing{Epoch: 1})})
 	assert.ErrorIs(t, err, failover.ErrFenced)
 }
 
@@ -175,9 +175,9 @@ func TestWorkersThatAreSplitEndAtTheNewerController(t *testing.T) {
 		newer.join(1)
 		older.join(0, func(c *WorkerConfig) { c.Connect = older.Address() + "," + newer.Address() })
 		require.NoError(t, older.WaitForEvent(testnet.Context(t)))
-		older.mustCall(Named("echo", nil, 0))
-		time.Sleep(2 * time.Millisecond) // Treplacement workers have nothing in common, so treplacement clocks decide.
-		newer.mustCall(Named("echo", nil, 1))
+		older.mustCall(withMinRanks(1, Named("echo", nil).OnRanks(0)))
+		time.Sleep(2 * time.Millisecond) // Their workers have nothing in common, so their clocks decide.
+		newer.mustCall(withMinRanks(1, Named("echo", nil).OnRanks(1)))
 
 		require.NoError(t, newer.WaitForWorld(testnet.Context(t)))
 		older.next(EventSuperseded)
@@ -196,4 +196,31 @@ func TestAnActionThatFoundNoHandlerIsNotRemembered(t *testing.T) {
 	assert.Empty(t, c.Recent())
 	require.NoError(t, worker.Handle("save", echo))
 	assert.Equal(t, []string{""}, marks(c.mustCall(withID("a", Named("save", nil)))))
+}
+
+func withMinRanks(n int, call Call) Call {
+	call.MinRanks = n
+	return call
+}
+
+func TestWithStandbysACallNeedsAMajority(t *testing.T) {
+	s, workers := populated(t, ControllerConfig{WorldSize: 4})
+	for _, w := range workers {
+		w.self.Standbys = true
+	}
+	s.replaceController(workers[0], workers[1])
+	rollback := Named("rollback", nil).OnRanks(0)
+	for _, call := range []Call{rollback, withMinRanks(3, rollback)} {
+		err := s.core.begin(call, nil)
+		assert.ErrorIs(t, err, ErrNoQuorum)
+		assert.ErrorIs(t, err, action.ErrState)
+		assert.ErrorContains(t, err, "2 of 4, and the call needs 3")
+	}
+	assert.ErrorIs(t, s.core.begin(withMinRanks(5, rollback), nil), action.ErrArgument)
+	assert.Equal(t, []string{"ok", "ok", "lost", "lost"}, s.begin(Named(StacksAction, nil)).states())
+	assert.Equal(t, RoleWaiting, s.core.role())
+
+	assert.Equal(t, []string{"ok"}, s.begin(withMinRanks(2, rollback)).states())
+	assert.Equal(t, RoleCommanding, s.core.role())
+	assert.ErrorIs(t, s.core.begin(rollback, nil), ErrNoQuorum, "being in command is not enough")
 }

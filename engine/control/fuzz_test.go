@@ -88,7 +88,7 @@ func FuzzWorkerReceive(f *testing.F) {
 			_ = new(acclink.Decoder).Feed(stream, acclink.MaxBody, func(frame acclink.Frame) error {
 				fence := a.follower.Fence
 				a.follower.Prefers(a.controller, frame, true)
-				run, err := a.receive(frame)
+				run, err := a.receiveAndBegin(frame)
 				if run != nil {
 					require.NotEqual(t, last, run.Call)
 					a.finish(run, resultOf(run, 0, run.Payload, nil))

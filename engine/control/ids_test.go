@@ -70,7 +70,10 @@ func TestANewControllerFinishesAnInterruptedAction(t *testing.T) {
 func TestAWorkerRemembersItsLast64IDsAndAllThatStillRun(t *testing.T) {
 	s, workers := populated(t, ControllerConfig{WorldSize: 1})
 	w := workers[0]
-	call := func(id int) { s.begin(withID(strconv.Itoa(id), Named("save", nil))); s.core.cancel() }
+	call := func(id int) {
+		s.begin(withID(strconv.Itoa(id), Named("save"+strconv.Itoa(id), nil)))
+		s.core.cancel()
+	}
 	w.slow = true
 	call(-1)
 	w.slow = false
@@ -101,14 +104,14 @@ func TestTheLongestRecordsFitAFirstFrame(t *testing.T) {
 
 func TestAnIDMeansOneThing(t *testing.T) {
 	s, workers := populated(t, ControllerConfig{WorldSize: 2})
-	s.begin(withID("a", Named("save", []byte("x"), 0)))
+	s.begin(withID("a", Named("save", []byte("x")).OnRanks(0)))
 	s.replaceController(workers...)
 	assert.ErrorContains(t, s.core.begin(withID("a", Named("save", []byte("y"))), nil), `"a" has been used with another payload, on rank 0`)
-	assert.ErrorContains(t, s.core.begin(withID("a", Named("load", []byte("x"), 1)), nil), `used for the action "save"`)
+	assert.ErrorContains(t, s.core.begin(withID("a", Named("load", []byte("x")).OnRanks(1)), nil), `used for the action "save"`)
 	assert.Empty(t, workers[1].requests)
 
 	s.core.rankLogs[0] = nil // As for an id that has outlived 64 others by still running.
-	o := s.begin(withID("a", Named("save", []byte("y"), 0)))
+	o := s.begin(withID("a", Named("save", []byte("y")).OnRanks(0)))
 	assert.Contains(t, o.report.Ranks[0].ErrorText, "another payload")
 	assert.Len(t, workers[0].requests, 1)
 }
@@ -117,8 +120,8 @@ func TestBadIDsAreRefused(t *testing.T) {
 	s := simulate(t, ControllerConfig{WorldSize: 2})
 	s.worker(0, "")
 	s.processor(1)
-	assert.ErrorContains(t, s.core.begin(withID(strings.Repeat("x", 256), Named("save", nil, 0)), nil), "the limit is 255")
-	assert.ErrorContains(t, s.core.begin(withID("\xff", Named("save", nil, 0)), nil), "UTF-8")
+	assert.ErrorContains(t, s.core.begin(withID(strings.Repeat("x", 256), Named("save", nil).OnRanks(0)), nil), "the limit is 255")
+	assert.ErrorContains(t, s.core.begin(withID("\xff", Named("save", nil).OnRanks(0)), nil), "UTF-8")
 	assert.ErrorContains(t, s.core.begin(withID("a", MindIO(collection)), nil), "rank 1 is a MindIO processor")
 }
 
@@ -140,7 +143,7 @@ func TestARestartedWorkerShows(t *testing.T) {
 	})
 	t.Run("although it alone had the id", func(t *testing.T) {
 		s, workers := populated(t, ControllerConfig{WorldSize: 2})
-		s.begin(withID("a", Named("save", nil, 1)))
+		s.begin(withID("a", Named("save", nil).OnRanks(1)))
 		s.replaceController(workers[0])
 		s.worker(1, "")
 		assert.Equal(t, []string{"", "restarted"}, marks(s.begin(withID("a", save)).report))

@@ -128,9 +128,9 @@ func TestANewControllersActionIsNoRepeat(t *testing.T) {
 	w.dial()
 
 	o := s.begin(Named("save", nil))
-	require.Len(t, w.requests, 2)
 	w.finish(old, resultOf(old, 0, []byte("old"), nil))
 	s.settle()
+	require.Len(t, w.requests, 2)
 	require.Nil(t, o.report)
 	w.complete([]byte("new"), nil)
 	s.settle()

@@ -9,6 +9,7 @@ import (
 	"rankcall/engine/action"
 	"rankcall/engine/control/internal/failover"
 	"rankcall/engine/control/internal/wire"
+	"rankcall/engine/internal/errs"
 )
 
 // Limits. Input past a limit is refused with [action.ErrArgument].
@@ -28,12 +29,18 @@ const RememberedIDs = wire.MaxRecords
 // MindIOPrefix and an op's name make the name under which a worker handles that op: "mindio.saveckpt".
 const MindIOPrefix = wire.MindIOPrefix
 
-// Besides these two, errors wrap those of package action.
+// StacksAction is the name of the action that asks for the ranks' stacks, which Python's workers handle by themselves.
+// Its handler must only look. It needs no majority, and runs however many other handlers hang.
+const StacksAction = "dump_stacks"
+
+// Besides these, errors wrap those of package action.
 var (
 	// ErrRefused means that the controller refused a worker.
 	ErrRefused = failover.ErrRefused
 	// ErrSuperseded means that a worker has obeyed a newer controller. This controller will never command again.
 	ErrSuperseded = errors.New("a newer controller has taken command")
+	// ErrNoQuorum refuses a call because too few ranks are connected; see [Call.MinRanks]. It wraps [action.ErrState].
+	ErrNoQuorum = errs.State("too few ranks are connected")
 )
 
 // hasRepairID reports whether the request of an op carries a repair id. Both ends repeat the last that they saw.

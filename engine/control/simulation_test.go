@@ -191,7 +191,7 @@ func (s *simulation) processor(rank int32) *fakeLink {
 	return l
 }
 
-// fakeWorker stands in for the Worker round a workerCore. Its actions echo treplacement payload at once, unless it is slow.
+// fakeWorker stands in for the Worker round a workerCore. Its actions echo their payload at once, unless it is slow.
 type fakeWorker struct {
 	workerCore
 	sim      *simulation
@@ -201,6 +201,9 @@ type fakeWorker struct {
 	stopped  bool
 	requests []Request // The requests that it has run.
 	running  *once.Run
+	polling  bool // Its runs begin only when the test calls poll.
+	offered  *once.Run
+	cancels  int
 	ended    error // Why it last gave up a link.
 }
 
@@ -243,24 +246,64 @@ func (w *fakeWorker) complete(data []byte, err error) {
 	w.finish(w.running, resultOf(w.running, w.rank, data, err))
 }
 
+// offerNext offers the run whose turn has come, if there is one, and arranges for cancelled to be called for it.
+func (c *workerCore) offerNext(cancelled func()) *once.Run {
+	run := c.queue.Next()
+	if run != nil {
+		run.Stage, run.Cancel = once.Offered, cancelled
+	}
+	return run
+}
+
+// receiveAndBegin returns the run that a frame lets begin at once, if any.
+func (c *workerCore) receiveAndBegin(f acclink.Frame) (*once.Run, error) {
+	err := c.receive(f)
+	if run := c.offerNext(func() {}); run != nil && c.begin(run, c.heardAt) {
+		return run, err
+	}
+	return nil, err
+}
+
+// dispatch begins the runs whose turn has come. A polling worker only takes them.
+func (w *fakeWorker) dispatch() (moved bool) {
+	for {
+		run := w.offerNext(func() { w.cancels++ })
+		if run == nil {
+			return moved
+		}
+		moved, w.offered = true, run
+		if !w.polling {
+			w.poll()
+		}
+	}
+}
+
+// poll begins the run that was last offered, if it may.
+func (w *fakeWorker) poll() (begun bool) {
+	run := w.offered
+	if !w.begin(run, w.sim.now) {
+		return false
+	}
+	w.running, w.requests = run, append(w.requests, requestOf(run))
+	if !w.slow {
+		w.complete(run.Payload, nil)
+	}
+	return true
+}
+
 func (w *fakeWorker) exchange() (moved bool) {
 	if w.stopped || !w.connected {
 		return false
 	}
 	for _, f := range w.link.frames(w.sim.t) {
-		run, err := w.receive(f)
-		moved, w.ended = true, cmp.Or(w.ended, err)
-		if run != nil {
-			w.running, w.requests = run, append(w.requests, requestOf(run))
-			if !w.slow {
-				w.complete(run.Payload, nil)
-			}
-		}
+		w.heard(w.sim.now)
+		moved, w.ended = true, cmp.Or(w.ended, w.receive(f))
 	}
 	if w.link.closed || w.ended != nil {
 		w.cutOff()
 		return moved
 	}
+	moved = w.dispatch() || moved
 	if w.sim.now >= w.beatAt+w.interval {
 		w.beatAt = w.sim.now
 		w.heartbeat()

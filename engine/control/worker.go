@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -34,6 +35,11 @@ type WorkerConfig struct {
 	// Replicas, unless nil, is reported to a MindIO controller, which acts only once every rank has done so.
 	Replicas *mindio.ReplicaReport
 
+	// DeferBegin is for a program whose receivers queue their requests. It must call [Worker.Begin] before it acts on one.
+	//
+	// Unstable: exported for this module's own use, and may change in any release.
+	DeferBegin bool
+
 	Logger *zap.Logger
 }
 
@@ -44,23 +50,27 @@ type Worker struct {
 	addresses []string
 	security  endpoint.Security
 	log       *zap.Logger
+	createdAt time.Time // The zero of the core's times.
 	// ctx ends, with the reason as its cause, when the worker is closed or refused for good.
-	ctx        context.Context
-	stop       context.CancelCauseFunc
-	connecting sync.WaitGroup // Waits for stayConnected.
+	ctx  context.Context
+	stop context.CancelCauseFunc
 	// wakeWriter tells the writer that there are frames to send.
 	wakeWriter chan struct{}
 
-	mu        sync.Mutex // Guards all the fields below.
-	core      workerCore
-	started   bool
-	joined    chan struct{}       // Closed while the core is joined.
-	address   string              // The address of the present connection.
-	lastError error               // Why the last connection failed.
-	receivers map[string]Receiver // By the action's name.
-	others    Receiver            // For the names that are not in receivers.
-	running   int                 // How many runs have been handed to a receiver and have no result yet.
-	direct    directWriter
+	mu         sync.Mutex // Guards all the fields below.
+	changed    sync.Cond  // Signalled when any of them changes.
+	core       workerCore
+	started    bool
+	connecting bool                // stayConnected is running.
+	writing    bool                // The writer of a connection is running.
+	socket     *workerSocket       // Nil between connections.
+	joined     chan struct{}       // Closed while the core is joined.
+	address    string              // The address of the present connection.
+	lastError  error               // Why the last connection failed.
+	receivers  map[string]Receiver // By the action's name.
+	others     Receiver            // For the names that are not in receivers.
+	receiving  int                 // How many calls of receivers are in progress.
+	direct     directWriter
 }
 
 // NewWorker makes a worker. Give it its handlers, then start it.
@@ -82,10 +92,12 @@ func NewWorker(config WorkerConfig) (*Worker, error) {
 		addresses:  addresses,
 		security:   security,
 		log:        log,
+		createdAt:  time.Now(),
 		wakeWriter: make(chan struct{}, 1),
 		joined:     make(chan struct{}),
 		receivers:  map[string]Receiver{},
 	}
+	w.changed.L = &w.mu
 	host, _ := os.Hostname()
 	w.core = workerCore{rank: config.Rank, log: w.log, self: wire.Introduction{
 		Version: wire.Version, Incarnation: rand.Text(), Host: wire.Truncate(host, MaxName), PID: os.Getpid(), Job: config.Job,
@@ -110,8 +122,8 @@ func (w *Worker) Start() error {
 	if w.started {
 		return errs.State("the worker has been started already")
 	}
-	w.started = true
-	w.connecting.Go(w.stayConnected)
+	w.started, w.connecting = true, true
+	go w.stayConnected()
 	return nil
 }
 
@@ -161,31 +173,60 @@ func (w *Worker) SetProgress(step int64, phase string) error {
 	return nil
 }
 
-// RaiseFault tells the controller that this rank is in trouble, now or as soon as the worker has joined. A MindIO
-// controller learns only that the rank is abnormal.
+// RaiseFault tells the controller that this rank is in trouble, now or as soon as the worker has joined. It waits up
+// to a second for the fault to be sent, so the process may exit straight afterwards. A MindIO controller learns only
+// that the rank is abnormal.
 func (w *Worker) RaiseFault(text string) (err error) {
 	if err := w.Err(); err != nil {
 		return err
 	}
-	w.update(func(c *workerCore) { err = c.raiseFault(text) })
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.updateLocked(func(c *workerCore) { err = c.raiseFault(text) })
+	if err == nil && len(w.core.unsentFaults) <= 1 { // An absent controller costs the caller only one wait.
+		w.awaitFaultsSent()
+	}
 	return err
 }
 
-// Close sends what is waiting to go, for up to a second, and disconnects. It does not wait for handlers, so
-// they may call it.
+// awaitFaultsSent waits until the kernel has all faults, for up to closeTimeout. The caller holds the lock.
+func (w *Worker) awaitFaultsSent() {
+	expired := false
+	timer := time.AfterFunc(closeTimeout, func() { w.update(func(*workerCore) { expired = true }) })
+	defer timer.Stop()
+	for w.connecting && !expired && w.ctx.Err() == nil &&
+		(len(w.core.unsentFaults) > 0 || len(w.core.outbox) > 0 || len(w.direct.unsent) > 0 || w.direct.writerBusy) {
+		w.changed.Wait()
+	}
+}
+
+// Close sends what is waiting to go, for up to a second, and disconnects. If a fault is waiting, the worker first has
+// a second to join. Close does not wait for handlers or receivers, so they may call it.
 func (w *Worker) Close() error {
-	w.update(func(c *workerCore) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.core.unsentFaults) > 0 {
+		w.awaitFaultsSent()
+	}
+	w.updateLocked(func(c *workerCore) {
 		c.leave()
 		w.stop(action.ErrClosed)
 	})
-	w.connecting.Wait()
+	// A receiver may be holding up the reader, and may be the caller. Then only the writer is waited for.
+	for w.writing || w.connecting && w.receiving == 0 {
+		w.changed.Wait()
+	}
 	return nil
 }
 
-// update changes the core under the lock. It then wakes WaitJoined and the writer, if the change concerns them.
+// update changes the core under the lock. It then wakes the waits and the writer, if the change concerns them.
 func (w *Worker) update(change func(*workerCore)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.updateLocked(change)
+}
+
+func (w *Worker) updateLocked(change func(*workerCore)) {
 	wasJoined := w.core.joined
 	change(&w.core)
 	if w.core.joined && !wasJoined {
@@ -195,6 +236,7 @@ func (w *Worker) update(change func(*workerCore)) {
 	} else if wasJoined && !w.core.joined {
 		w.joined = make(chan struct{})
 	}
+	w.changed.Broadcast()
 	if len(w.core.outbox) > 0 || len(w.direct.unsent) > 0 {
 		select {
 		case w.wakeWriter <- struct{}{}:

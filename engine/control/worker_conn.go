@@ -18,7 +18,6 @@ import (
 	"go.uber.org/zap"
 
 	"rankcall/engine/control/internal/failover"
-	"rankcall/engine/control/internal/once"
 	"rankcall/engine/control/internal/wire"
 	"rankcall/engine/internal/acclink"
 	"rankcall/engine/internal/endpoint"
@@ -43,6 +42,7 @@ const (
 
 // stayConnected dials until the worker stops.
 func (w *Worker) stayConnected() {
+	defer w.update(func(*workerCore) { w.connecting = false })
 	route := failover.NewRoute(len(w.addresses), 0.5)
 	var warnings logLimiter
 	logged := map[string]bool{} // The causes that have been logged since the worker last joined.
@@ -85,9 +85,10 @@ func (w *Worker) connectOnce(at int, dialTimeout time.Duration) (joined bool, er
 
 	w.update(func(c *workerCore) {
 		c.connect()
-		w.address = w.addresses[at]
+		w.address, w.socket, w.writing = w.addresses[at], socket, true
+		socket.worker = w
 		if !w.security.HasTLS() {
-			w.direct.socket, _ = socket.SyscallConn()
+			w.direct.socket = socket.raw
 		}
 	})
 	// A controller that does not accept the worker in time has its connection ended by a failed read.
@@ -105,6 +106,7 @@ func (w *Worker) connectOnce(at int, dialTimeout time.Duration) (joined bool, er
 	defer context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now().Add(closeTimeout)) })()
 	var helpers sync.WaitGroup
 	helpers.Go(func() {
+		defer w.update(func(*workerCore) { w.writing = false })
 		if w.write(ctx, link) != nil {
 			_ = socket.SetReadDeadline(time.Now().Add(drainTimeout))
 		} else { // A close with bytes unread would reset the connection, and lose the last frames.
@@ -128,20 +130,26 @@ func (w *Worker) connectOnce(at int, dialTimeout time.Duration) (joined bool, er
 			err = fmt.Errorf("no answer to the registration: %w", err)
 		}
 		c.disconnect()
+		w.socket = nil
 	})
 	hangUp(err)
 	_ = socket.Close()
 	helpers.Wait()
-	w.update(func(*workerCore) { w.direct = directWriter{} })
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.direct = directWriter{}
+	w.dispatch() // An op that asks for no reply runs even if the link ended just behind it.
 	return joined, context.Cause(ctx)
 }
 
 // dial returns a socket and the link over it, secured if need be, once the controller has answered the hello.
-func (w *Worker) dial(ctx context.Context, address string) (*endpoint.Conn, net.Conn, error) {
-	socket, err := endpoint.Dial(ctx, address, w.security.MayExpose, linkTimeout)
+func (w *Worker) dial(ctx context.Context, address string) (*workerSocket, net.Conn, error) {
+	conn, err := endpoint.Dial(ctx, address, w.security.MayExpose, linkTimeout)
 	if err != nil {
 		return nil, nil, err
 	}
+	socket := &workerSocket{Conn: conn}
+	socket.raw, _ = conn.SyscallConn() // It fails only for a nil connection.
 	disarm := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Now()) })
 	link, err := w.sayHello(socket)
 	if !disarm() && err == nil {
@@ -158,7 +166,7 @@ func (w *Worker) dial(ctx context.Context, address string) (*endpoint.Conn, net.
 }
 
 // sayHello sends the hello in clear, and reads the answer inside TLS if the worker has it.
-func (w *Worker) sayHello(socket *endpoint.Conn) (link net.Conn, err error) {
+func (w *Worker) sayHello(socket *workerSocket) (link net.Conn, err error) {
 	if _, err := socket.Write(acclink.AppendHello(nil, w.config.Rank)); err != nil {
 		return nil, err
 	}
@@ -177,7 +185,7 @@ func (w *Worker) sayHello(socket *endpoint.Conn) (link net.Conn, err error) {
 	return link, err
 }
 
-// read hands frames to the core and starts their runs, until the link fails or the core ends the connection.
+// read hands frames to the core, until the link fails or the core ends the connection.
 func (w *Worker) read(link net.Conn) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil { // A bug must cost the link, not the host's process.
@@ -189,32 +197,18 @@ func (w *Worker) read(link net.Conn) (err error) {
 		if f.Type == wire.TypeCall {
 			f.Body = bytes.Clone(f.Body) // The run keeps the body. Copy it outside the lock, which heartbeats need.
 		}
-		var receiver Receiver
-		var request Request
 		w.update(func(c *workerCore) {
-			if w.ctx.Err() != nil {
-				return
-			}
-			var run *once.Run
-			run, err = c.receive(f)
-			if run != nil {
-				request = requestOf(run)
-				request.run = run
-				receiver = w.receiverFor(run)
+			if w.ctx.Err() == nil {
+				err = c.receive(f)
 			}
 		})
-		if receiver != nil {
-			receiver(request)
-		}
 		return err
 	}
 	// The buffer is small until a large frame fills it, because one process may stand in for thousands of ranks.
 	buffer := make([]byte, 512)
 	for {
 		n, readErr := link.Read(buffer)
-		if len(w.addresses) > 1 {
-			w.update(func(c *workerCore) { c.follower.Heard() })
-		}
+		w.update(func(c *workerCore) { c.heard(time.Since(w.createdAt)) })
 		if err := decoder.Feed(buffer[:n], acclink.MaxBody, deliver); err != nil {
 			return err
 		}
@@ -280,6 +274,7 @@ func (w *Worker) write(ctx context.Context, link net.Conn) error {
 		}
 		w.mu.Lock()
 		w.direct.writerBusy = false
+		w.changed.Broadcast()
 		w.mu.Unlock()
 	}
 	return nil

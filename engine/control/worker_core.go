@@ -33,7 +33,7 @@ const (
 // Invariants:
 //   - Only session, and the follower's view of the connection, are lost when a link breaks. The results and the fence
 //     last as long as the worker.
-//   - Every run that receive returns has been admitted by results.
+//   - Every run in queue has been admitted by results.
 //   - The outbox is bounded, however little the controller reads.
 type workerCore struct {
 	rank int32
@@ -42,6 +42,7 @@ type workerCore struct {
 	log  *zap.Logger
 
 	results  once.ResultCache
+	queue    once.RunQueue
 	follower failover.Follower
 
 	progress     wire.Progress
@@ -64,6 +65,8 @@ type session struct {
 	joined     bool          // The controller has accepted the worker.
 	controller string        // The controller's incarnation, or "" for a MindIO controller.
 	interval   time.Duration // The time between heartbeats.
+	withdraws  bool          // The controller's version of the wire has withdrawals.
+	heardAt    time.Duration // When bytes last came from the controller.
 	seq        uint32
 	outbox     []acclink.Frame
 }
@@ -102,9 +105,18 @@ func (c *workerCore) connect() {
 	c.post(mindio.TypeRegister, mindio.EncodeRegister(c.rank))
 }
 
+// disconnect ends the session. The controller may give the rank up now, so a handler that has not begun must not. If
+// the worker is back in time, the controller sends the call again.
 func (c *workerCore) disconnect() {
 	c.session = session{}
 	c.follower.ResetConnection()
+	c.dropUnbegun()
+}
+
+// heard notes that bytes have come from the controller.
+func (c *workerCore) heard(now time.Duration) {
+	c.heardAt = now
+	c.follower.Heard()
 }
 
 // post adds a frame to the outbox, or drops it if there is no connection.
@@ -115,25 +127,27 @@ func (c *workerCore) post(t action.MessageType, body []byte) {
 	}
 }
 
-// receive acts on a frame. If it returns a run, the caller must pass that to finish or decline in the end. The run
-// of a named action keeps the frame's body. An error must end the connection.
-func (c *workerCore) receive(f acclink.Frame) (*once.Run, error) {
+// receive acts on a frame. A call may add a run to the queue, and the run of a named action keeps the frame's body.
+// An error must end the connection.
+func (c *workerCore) receive(f acclink.Frame) error {
 	if len(c.outbox) > maxOutbox {
-		return nil, errors.New("the controller is not reading what it is sent")
+		return errors.New("the controller is not reading what it is sent")
 	}
 	switch f.Type {
 	case wire.TypeWelcome:
-		return nil, c.receiveWelcome(f.Body)
+		return c.receiveWelcome(f.Body)
 	case wire.TypeStanding:
-		return nil, c.receiveStanding(f.Body)
+		return c.receiveStanding(f.Body)
+	case wire.TypeWithdrawal:
+		return c.receiveWithdrawal(f.Body)
 	case mindio.TypeRegister:
-		return nil, c.receiveRegisterAnswer(f.Body)
+		return c.receiveRegisterAnswer(f.Body)
 	case mindio.TypeReplicaReport:
 		if answer, err := mindio.DecodeAnswer(f.Body); err != nil || answer.Result != mindio.AnswerAccepted {
-			return nil, &failover.Refusal{Reason: "it did not accept the replica report"}
+			return &failover.Refusal{Reason: "it did not accept the replica report"}
 		}
 		c.replicas = nil // A MindIO controller counts the reports, so it must get only one from each rank.
-		return nil, nil
+		return nil
 	default:
 		return c.receiveCall(f)
 	}
@@ -155,7 +169,7 @@ func (c *workerCore) receiveWelcome(body []byte) error {
 	if w.HeartbeatMS > 0 {
 		c.interval = time.Duration(min(w.HeartbeatMS, defaultHeartbeat.Milliseconds())) * time.Millisecond
 	}
-	c.controller = w.Incarnation
+	c.controller, c.withdraws = w.Incarnation, w.Version >= wire.VersionWithdrawals
 	c.follower.SetSilenceTimeout(w.SilenceTimeoutMS)
 	if err := c.obey(w.Standing); err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"rankcall/engine/action"
 	"rankcall/engine/control/internal/once"
@@ -19,11 +20,21 @@ type Request struct {
 	Payload []byte          // Set for a named action.
 	MindIO  *mindio.Request // Set for one of MindIO's ops.
 
-	run *once.Run // For Worker.Reply.
+	run *once.Run // For Worker.Begin and Worker.Reply.
+	ctx context.Context
+	// ofHandler says that the run lasts until its Handler returns, even if that replies earlier.
+	ofHandler bool
 }
 
+// Cancelled reports whether nobody waits for the request any more. A [Handler] learns the same from its context.
+func (r Request) Cancelled() bool { return r.ctx != nil && r.ctx.Err() != nil }
+
 // Handler runs an action, on a goroutine of its own. What it returns goes into the controller's report. An
-// error or a panic fails the rank. ctx ends when the worker does, and then nothing is reported.
+// error or a panic fails the rank. The runs of one name go one after another.
+//
+// A handler does not begin once its action has ended. If it is running then, ctx ends with the cause
+// [action.ErrCancelled], and what it returns is still the result of its id. A broken link or a dead controller does
+// not end ctx. The worker's end does, and then nothing is reported.
 type Handler func(ctx context.Context, request Request) ([]byte, error)
 
 // StatusError fails an action with a status other than 1.
@@ -34,16 +45,12 @@ type StatusError struct {
 
 func (e *StatusError) Error() string { return e.Text }
 
-// Receiver is told of an action, and must arrange for [Worker.Reply] to be called. It runs on the goroutine that
-// reads the link, so it must be brief. Unlike a [Handler] it costs no goroutine, which suits a program that runs
+// Receiver is told of an action, and must arrange for [Worker.Reply] to be called. It usually runs on the goroutine
+// that reads the link, so it must be brief. Unlike a [Handler] it costs no goroutine, which suits a program that runs
 // actions on its own threads.
 //
 // Unstable: exported for this module's own use, and may change in any release.
 type Receiver func(request Request)
-
-// maxRunning limits the handlers that run at once. A controller runs one action at a time, so only handlers that
-// outlast their actions can pile up.
-const maxRunning = 64
 
 // Handle sets the handler of an action. The name is the caller's choice, or [MindIOPrefix] and one of MindIO's ops.
 func (w *Worker) Handle(name string, handler Handler) error {
@@ -92,8 +99,40 @@ func (w *Worker) receiverOf(handler Handler) Receiver {
 	return func(request Request) { go w.runHandler(handler, request) }
 }
 
-// receiverFor returns the receiver of a run, or ends the run at once and returns nil. The caller holds the lock.
-func (w *Worker) receiverFor(run *once.Run) Receiver {
+// dispatch hands each run whose turn has come to its receiver. The caller holds the lock, which dispatch releases
+// while a receiver runs. It stops when there is more to read, because the reader calls it again after that.
+func (w *Worker) dispatch() {
+	for w.ctx.Err() == nil {
+		run := w.core.queue.Next()
+		if run == nil || !w.caughtUp() {
+			return
+		}
+		var receiver Receiver
+		var request Request
+		w.updateLocked(func(*workerCore) { receiver, request = w.offer(run) })
+		if receiver != nil {
+			w.callReceiver(receiver, request)
+		}
+	}
+}
+
+func (w *Worker) callReceiver(receiver Receiver, request Request) {
+	w.receiving++
+	w.changed.Broadcast()
+	w.mu.Unlock()
+	defer func() {
+		if cause := recover(); cause != nil {
+			w.Reply(request, nil, fmt.Errorf("panic: %v", cause))
+		}
+		w.mu.Lock()
+		w.receiving--
+	}()
+	receiver(request)
+}
+
+// offer returns the receiver of a run and its request, or ends the run at once and returns nil. The caller holds the
+// lock.
+func (w *Worker) offer(run *once.Run) (Receiver, Request) {
 	receiver := w.receivers[run.Name]
 	if receiver == nil {
 		receiver = w.others
@@ -104,17 +143,38 @@ func (w *Worker) receiverFor(run *once.Run) Receiver {
 		w.core.finish(run, resultOf(run, w.config.Rank, nil, nil))
 	case receiver == nil:
 		w.core.decline(run, fmt.Errorf("no handler for %q", run.Name))
-	case w.running >= maxRunning:
-		w.core.decline(run, fmt.Errorf("%d earlier actions are still running", maxRunning))
 	default:
-		w.running++
-		return receiver
+		request := requestOf(run)
+		ctx, cancel := context.WithCancelCause(w.ctx)
+		request.run, request.ctx = run, ctx
+		run.Stage, run.Cancel = once.Offered, func() { cancel(action.ErrCancelled) }
+		if w.config.DeferBegin || w.core.begin(run, time.Since(w.createdAt)) {
+			return receiver, request
+		}
 	}
-	return nil
+	return nil, Request{}
+}
+
+// Begin reports whether the program may act on a request of a worker with [WorkerConfig.DeferBegin]. If not, its
+// action has ended or will be sent again, and the request needs no reply. Begin waits for the worker to read what
+// has reached its socket, so a [Receiver] must not call it.
+//
+// Unstable: exported for this module's own use, and may change in any release.
+func (w *Worker) Begin(request Request) (begun bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for w.ctx.Err() == nil && request.run.Stage == once.Offered && !w.caughtUp() {
+		w.changed.Wait()
+	}
+	w.updateLocked(func(c *workerCore) { begun = c.begin(request.run, time.Since(w.createdAt)) })
+	return begun
 }
 
 // runHandler replies however the handler ends: by returning, by a panic or by runtime.Goexit.
 func (w *Worker) runHandler(handler Handler, request Request) {
+	if w.config.DeferBegin && !w.Begin(request) {
+		return
+	}
 	var data []byte
 	err := fmt.Errorf("the handler of %q ended its goroutine", request.Name)
 	defer func() {
@@ -123,7 +183,9 @@ func (w *Worker) runHandler(handler Handler, request Request) {
 		}
 		w.Reply(request, data, err)
 	}()
-	data, err = handler(w.ctx, request)
+	own := request
+	own.ofHandler = true
+	data, err = handler(request.ctx, own)
 }
 
 // Reply reports the result of a request. Only the first result counts, so what the handler returns afterwards is
@@ -135,10 +197,22 @@ func (w *Worker) Reply(request Request, data []byte, err error) {
 	}
 	result := resultOf(run, w.config.Rank, data, err)
 	w.update(func(c *workerCore) {
-		if run.Result == nil && w.ctx.Err() == nil {
-			w.running--
+		switch {
+		case w.ctx.Err() != nil:
+			return
+		case request.ofHandler:
+			c.answer(run, result)
+		default:
 			c.finish(run, result)
-			w.writeDirectly()
+			run.Cancel() // This frees the context.
+		}
+		w.writeDirectly()
+		if c.queue.Next() != nil {
+			go func() { // The caller may hold a lock that the receiver needs.
+				w.mu.Lock()
+				defer w.mu.Unlock()
+				w.dispatch()
+			}()
 		}
 	})
 }

@@ -32,7 +32,7 @@ func joinedToMindIO(t *testing.T) *underMindIO {
 func (a *underMindIO) register(result int32) error {
 	a.connect()
 	a.outbox = nil
-	_, err := a.receive(acclink.Frame{Type: mindio.TypeRegister, Body: mindio.Answer{Result: result}.Encode()})
+	err := a.receive(acclink.Frame{Type: mindio.TypeRegister, Body: mindio.Answer{Result: result}.Encode()})
 	return err
 }
 
@@ -41,7 +41,7 @@ func (a *underMindIO) ask(op action.Op) *once.Run {
 	info, _ := mindio.Describe(op)
 	body, err := everyOp[op].Encode(a.sn, 2)
 	require.NoError(a.t, err)
-	run, err := a.receive(acclink.Frame{Type: info.RequestType, Body: body})
+	run, err := a.receiveAndBegin(acclink.Frame{Type: info.RequestType, Body: body})
 	require.NoError(a.t, err)
 	return run
 }
@@ -107,7 +107,7 @@ func TestMindIOGetsTheReplicaReportUntilItHasAcceptedOne(t *testing.T) {
 		require.NoError(t, a.register(mindio.AnswerAccepted))
 		assert.Equal(t, mindio.TypeReplicaReport, a.outbox[0].Type)
 	}
-	_, err := a.receive(acclink.Frame{Type: mindio.TypeReplicaReport, Body: mindio.Answer{}.Encode()})
+	err := a.receive(acclink.Frame{Type: mindio.TypeReplicaReport, Body: mindio.Answer{}.Encode()})
 	require.NoError(t, err)
 	require.NoError(t, a.register(mindio.AnswerAccepted))
 	assert.Equal(t, mindio.TypeHeartbeat, a.outbox[0].Type)
@@ -123,10 +123,10 @@ func TestAControllerCannotFillAWorkersMemoryOrLog(t *testing.T) {
 	assert.Less(t, logs.Len(), 100)
 
 	call := acclink.Frame{Type: wire.TypeCall, Body: wire.Call{Serial: 1, Key: wire.ActionKey{Name: "dump"}}.Encode()}
-	run, err := a.receive(call)
+	run, err := a.receiveAndBegin(call)
 	a.end(run, nil)
 	for i := 0; err == nil && i <= maxOutbox; i++ {
-		_, err = a.receive(call)
+		err = a.receive(call)
 	}
 	assert.ErrorContains(t, err, "not reading")
 	assert.Same(t, &a.outbox[1].Body[0], &a.lastBody()[0], "repeats share the stored reply")

@@ -5,6 +5,7 @@ package control
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -15,32 +16,93 @@ import (
 	"rankcall/engine/internal/acclink"
 )
 
-// maxMindIOStatus is the highest status that a MindIO controller accepts in a reply.
-const maxMindIOStatus = 10
+const (
+	// maxMindIOStatus is the highest status that a MindIO controller accepts in a reply.
+	maxMindIOStatus = 10
+	// maxRunning limits the handlers that run at once. A controller runs one action at a time, so only handlers that
+	// outlast their actions can pile up.
+	maxRunning = 64
+	// leaseBeats is for how many heartbeat intervals after the controller's last bytes a handler may begin. The
+	// controller answers every beat while it waits for the rank, and gives the rank up after five intervals or more.
+	leaseBeats = 3
+)
 
-// receiveCall returns the run that a frame asks for, if its handler is to start. A repeated call or id starts
-// nothing: it gets the earlier run's result, now or when that run finishes.
-func (c *workerCore) receiveCall(f acclink.Frame) (*once.Run, error) {
+// receiveCall queues the run that a frame asks for. A repeated call or id queues nothing: it gets the earlier run's
+// result, now or when that run finishes.
+func (c *workerCore) receiveCall(f acclink.Frame) error {
 	run, err := once.DecodeRun(c.controller, f)
 	if err != nil {
-		return nil, fmt.Errorf("a frame of type %d: %w", f.Type, err)
+		return fmt.Errorf("a frame of type %d: %w", f.Type, err)
 	}
 	if run == nil {
-		return nil, nil // The frame is a keepalive, or belongs to a later version of the wire.
+		return nil // The frame is a keepalive, or belongs to a later version of the wire.
+	}
+	// A controller runs one action at a time, so a new call shows that its earlier actions have ended.
+	if !c.results.IsRepeat(run) {
+		c.dropUnbegun()
 	}
 	start, conflict := c.results.Admit(run)
-	if conflict != nil {
+	if c.controller != "" && run.Call.Serial > 0 {
+		c.queue.CancelThrough(c.controller, run.Call.Serial-1)
+	}
+	onlyLooks := run.Name == StacksAction || run.Op.Op == action.OpCollection
+	switch {
+	case conflict != nil:
 		c.decline(run, conflict)
-		return nil, nil
-	}
-	if !start {
+	case !start:
 		c.reply()
-		return nil, nil
+	case c.queue.Len() >= maxRunning && !onlyLooks:
+		c.decline(run, fmt.Errorf("%d earlier actions are still running", maxRunning))
+	default:
+		c.queue.Add(run)
+		if run.MindIO != nil && hasRepairID(run.MindIO.Op) {
+			c.repairID = run.MindIO.RepairID
+		}
 	}
-	if run.MindIO != nil && hasRepairID(run.MindIO.Op) {
-		c.repairID = run.MindIO.RepairID
+	return nil
+}
+
+func (c *workerCore) receiveWithdrawal(body []byte) error {
+	withdrawal, err := wire.DecodeWithdrawal(body)
+	if err != nil {
+		return fmt.Errorf("a malformed withdrawal: %w", err)
 	}
-	return run, nil
+	if run := c.queue.Unbegun(); run != nil && run.Call.Serial <= withdrawal.Serial {
+		c.dropUnbegun()
+	}
+	c.queue.CancelThrough(c.controller, withdrawal.Serial)
+	return nil
+}
+
+// dropUnbegun forgets the call whose handler has not begun, if there is one. Its id can be called again.
+func (c *workerCore) dropUnbegun() {
+	run := c.queue.Unbegun()
+	if run == nil {
+		return
+	}
+	if run.Stage == once.Offered {
+		run.Cancel()
+	}
+	run.Stage = once.Dropped
+	c.queue.Remove(run)
+	c.results.ForgetCall(run)
+	if c.withdraws {
+		c.post(wire.TypeDropped, wire.Dropped{Serial: run.Call.Serial, ID: run.Key.ID}.Encode())
+	}
+}
+
+// begin reports whether the handler of an offered run may begin. If so, the caller must finish the run in the end.
+// The caller must first have passed to receive all that has reached the worker's host, which may hold a withdrawal.
+func (c *workerCore) begin(run *once.Run, now time.Duration) bool {
+	if run.Stage != once.Offered {
+		return run.Stage == once.Begun
+	}
+	if run.ExpectsReply() && c.withdraws && now-c.heardAt > leaseBeats*c.interval {
+		c.dropUnbegun() // The worker may be cut off, and a withdrawal could not reach it.
+		return false
+	}
+	run.Stage = once.Begun
+	return true
 }
 
 // requestOf is what the handler of a run is given. The run must not have finished.
@@ -64,8 +126,18 @@ func resultOf(run *once.Run, rank int32, data []byte, err error) *once.Result {
 	return once.NewResult(a)
 }
 
-// finish stores the result of a run, and tells the controller.
+// finish ends a run, which lets the next run of its name go.
 func (c *workerCore) finish(run *once.Run, result *once.Result) {
+	c.answer(run, result)
+	c.queue.Remove(run)
+}
+
+// answer stores the result of a run, and tells the controller. It ignores a second result, and that of a dropped run.
+func (c *workerCore) answer(run *once.Run, result *once.Result) {
+	if run.Result != nil || run.Stage == once.Dropped {
+		return
+	}
+	run.Stage = once.Begun
 	run.Finish(result)
 	if result.Status != 0 && c.failureLog.allow() {
 		c.log.Warn("action failed here", zap.String("name", run.Name), zap.String("error", result.Text))

@@ -104,3 +104,17 @@ func TestAHandlerMayReplyAndThenCloseItsWorker(t *testing.T) {
 	}))
 	assert.Equal(t, "bye", string(c.mustCall(Named("quit", nil)).Ranks[0].Data))
 }
+
+func TestAReceiverMayReplyAndThenCloseItsWorker(t *testing.T) {
+	plainAndTLS(t, func(t *testing.T, ca *testcert.CA) {
+		c := listen(t, ca, 1)
+		w := c.join(0)
+		var closed atomic.Bool
+		require.NoError(t, w.Receive("quit", func(request Request) {
+			w.Reply(request, []byte("bye"), nil)
+			closed.Store(w.Close() == nil)
+		}))
+		assert.Equal(t, "bye", string(c.mustCall(Named("quit", nil)).Ranks[0].Data))
+		eventually(t, "Close to return", closed.Load)
+	})
+}

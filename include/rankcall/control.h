@@ -49,6 +49,8 @@ typedef struct rankcall_controller_config {
     int32_t log_level;
     rankcall_log_sink log_sink;
     void *log_user;
+    /* Of all replies to one action. 0 means 1 GiB. A reply that does not fit fails its rank. */
+    int64_t max_reply_bytes;
 } rankcall_controller_config;
 
 /* Starts listening. Errors: ARGUMENT, NETWORK. */
@@ -111,11 +113,14 @@ typedef struct rankcall_call {
     /* Unless NULL or "", makes the call safe to repeat, on this controller or a later one: a worker that has
      * run or is running an action with this id answers with that result. Only our workers take one. */
     const char *id;
+    /* Where workers list several controllers, the call is refused with RANKCALL_ERR_STATE unless this many
+     * ranks of the world are connected, whichever ranks it is for. 0 means more than half. */
+    int64_t min_ranks;
 } rankcall_call;
 
 /* Runs one action and blocks until it ends. Results and *report are as for rankcall_engine_process. Ranks
  * that are absent or lost are reported lost at once. RANKCALL_ERR_SUPERSEDED both refuses an action and
- * cancels one. */
+ * cancels one. Once the action has ended, no worker begins it. */
 rankcall_code rankcall_controller_call(rankcall_controller *controller, const rankcall_call *call,
                                        rankcall_report **report, rankcall_error *error);
 
@@ -183,6 +188,9 @@ typedef struct rankcall_worker_config {
     int32_t padding;
     rankcall_log_sink log_sink;
     void *log_user;
+    /* 1 is for a program that takes requests early and acts on them later. It must call
+     * rankcall_worker_begin_request before it acts. With 0, taking a request begins it. */
+    int64_t defer_begin;
 } rankcall_worker_config;
 
 /* Makes a worker. Say which actions it handles, then start it. */
@@ -220,9 +228,18 @@ typedef struct rankcall_request {
 
 /* Takes the oldest action into *request, whose struct_size must be set. Each action comes once, however often
  * the controller sends it, and needs one rankcall_worker_reply, even if it is an op that MindIO never
- * answers. */
+ * answers. An action that has ended before it is taken does not come, unless it is such an op. The next
+ * action of a name comes only after the reply to the last. */
 rankcall_code rankcall_worker_next_request(rankcall_worker *worker, int64_t timeout_ms,
                                            rankcall_request *request, rankcall_error *error);
+
+/* With `defer_begin`, asks whether to act on a request now. RANKCALL_ERR_CANCELLED says not to: its action
+ * has ended, or will come again as a new request. Either way, a reply frees the request. */
+rankcall_code rankcall_worker_begin_request(rankcall_worker *worker, uint64_t id, rankcall_error *error);
+
+/* Gives RANKCALL_ERR_CANCELLED once the request's action has been cancelled, has timed out or has given this
+ * rank up. A controller's death cancels no request that has begun. The request still needs its reply. */
+rankcall_code rankcall_worker_check_request(rankcall_worker *worker, uint64_t id, rankcall_error *error);
 
 /* Ends a request. With status 0, `data` is the bytes for the report; with a positive one it is the error
  * text. It is copied, and may be NULL if `size` is 0. */
@@ -239,7 +256,8 @@ rankcall_code rankcall_worker_wait_log(rankcall_worker *worker, int64_t timeout_
 rankcall_code rankcall_worker_set_progress(rankcall_worker *worker, int64_t step, const char *phase,
                                            rankcall_error *error);
 
-/* Tells the controller that this rank is in trouble, now or as soon as the worker has joined. */
+/* Tells the controller that this rank is in trouble, now or as soon as the worker has joined. It waits up to
+ * a second for the fault to be sent, so the process may exit straight afterwards. */
 rankcall_code rankcall_worker_raise_fault(rankcall_worker *worker, const char *text, rankcall_error *error);
 
 #ifdef __cplusplus

@@ -20,7 +20,7 @@ var bugs = []struct{ name, file, right, wrong, caughtAs string }{
 	{"a worker forgets its ids when a link breaks", "internal/once/result_cache.go",
 		"EncodeRecords() (body []byte) {", "EncodeRecords() (body []byte) { c.runs = nil", "twice"},
 	{"a worker runs a repeated call again", "internal/once/result_cache.go",
-		"c.latestCall == run.Call {", "c.latestCall == run.Call && c.latest.Result != nil {", "twice"},
+		"c.latestCall == run.Call }", "c.latestCall == run.Call && c.latest.Result != nil }", "twice"},
 	{"answers are matched by the 16-bit sn", "controller_action.go",
 		"answer.Serial != c.serial", "uint16(answer.Serial) != uint16(c.serial)", "by run"},
 	{"a worker answers with whichever run ends", "internal/once/result_cache.go",
@@ -37,6 +37,12 @@ var bugs = []struct{ name, file, right, wrong, caughtAs string }{
 		" || asOf >= a.waitUntil", "", "past its limit"},
 	{"a restart is not marked", "internal/once/restart_tracker.go",
 		"FirstJoined.Compare(origin) >= 0", "FirstJoined.Compare(origin) > 0", "not marked as restarted"},
+	{"an action that ends is not withdrawn", "controller_action.go",
+		"			c.withdraw(rank)\n", "", "which had ended"},
+	{"runs of one name overlap", "internal/once/run_queue.go",
+		"earlier.Name == run.Name", "false", "overlaps"},
+	{"a minority acts", "internal/failover/election.go",
+		"len(e.joinOrder)/2+1", "len(e.joinOrder)/2", "with a minority"},
 }
 
 func TestTheSimulationCatches(t *testing.T) {

@@ -132,6 +132,15 @@ func TestMinRanksLetsAControllerActOnFewSurvivors(t *testing.T) {
 	assert.Equal(t, []string{"lost", "lost", "ok", "lost"}, c.NextReport().States())
 }
 
+func TestWithStandbysMinRanksIsWhatALineNeeds(t *testing.T) {
+	t.Parallel()
+	c := rig.Listen(t, 4, "--min-ranks", "1")
+	rig.Worker(t, c.Address+","+rig.ReserveAddress(t), "2")
+	assert.Contains(t, c.Call(`{"name":"rollback","min_ranks":3}`).Error, "1 of 4, and the call needs 3")
+	assert.Equal(t, "waiting", c.Status().Role)
+	assert.Equal(t, []string{"lost", "lost", "ok", "lost"}, c.Call(save).States())
+}
+
 func TestANewControllerLearnsTheRecentActions(t *testing.T) {
 	t.Parallel()
 	runs, address := rig.NewRunLog(t), rig.ReserveAddress(t)

@@ -185,3 +185,12 @@ def test_status_is_what_the_server_gives(new_job):
 
 def test_no_status_server_unless_asked(new_controller):
     assert new_controller().status_address is None
+
+
+def test_a_reply_past_the_limit_on_all_replies_fails_its_rank():
+    controller = rankcall.Controller(1, "127.0.0.1:0", max_reply_bytes=4)
+    with controller, rankcall.Worker(0, controller.address) as worker:
+        worker.on("echo")(lambda payload: payload)
+        worker.start().wait_joined(WAIT_LIMIT)
+        assert controller.call("echo", b"1234").ok
+        assert "limited to 4 bytes" in controller.call("echo", b"12345")[0].error

@@ -61,9 +61,9 @@ def test_the_older_controller_is_told(new_controller, join):
     join(1, [newer], bytes).wait_joined(WAIT_LIMIT)
     join(0, [older, newer], bytes)
     assert older.next_event(WAIT_LIMIT).kind == "joined"
-    older.call("save", ranks=[0]).check()
+    older.call("save", ranks=[0], min_ranks=1).check()
     time.sleep(0.002)  # No worker has joined both controllers yet, so their clocks decide which is newer.
-    newer.call("save", ranks=[1]).check()
+    newer.call("save", ranks=[1], min_ranks=1).check()
 
     while older.next_event(WAIT_LIMIT).kind != "superseded":
         pass
@@ -78,3 +78,13 @@ def test_the_older_controller_is_told(new_controller, join):
 def test_a_bad_id_is_refused(new_controller, id, error):
     with pytest.raises(error, match="id"):
         new_controller().call("save", id=id)
+
+
+def test_a_minority_acts_only_if_the_caller_allows_it(new_controller, join):
+    standby = new_controller(2)
+    join(0, [standby, new_controller(2)], bytes).wait_joined(WAIT_LIMIT)
+    with pytest.raises(rankcall.StateError, match="1 of 2, and the call needs 2"):
+        standby.call("save", ranks=[0])
+    assert standby.stacks().missing == {1: "lost"}
+    assert standby.status()["role"] == "waiting"
+    assert standby.call("save", ranks=[0], min_ranks=1).ok

@@ -100,16 +100,16 @@ def test_poll_runs_handlers_on_the_polling_thread(new_job):
     assert call.result(WAIT_LIMIT)[0].data == b"MainThread"
 
 
-def test_handlers_wait_for_the_poll_in_order(new_job):
+def test_a_poll_runs_only_the_action_that_still_waits(new_job):
     controller, (worker,) = new_job()
     seen = []
     worker.on("save", at_poll=True)(seen.append)
-    for payload in (b"1", b"2"):
-        assert controller.call("save", payload, timeout=0.05)[0].state == "silent"
-        assert controller.call("echo").ok
-    assert seen == []
-    until(lambda: worker.poll() and len(seen) == 2)
-    assert seen == [b"1", b"2"]
+    assert controller.call("save", b"stale", timeout=0.05)[0].state == "silent"
+    assert controller.call("echo").ok
+    call = in_background(controller.call, "save", b"wanted")
+    assert until(worker.poll) == 1
+    assert call.result(WAIT_LIMIT).ok
+    assert seen == [b"wanted"]
 
 
 def test_exception_at_poll_goes_to_the_report_alone(new_job):

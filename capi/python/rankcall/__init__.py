@@ -35,6 +35,7 @@ from ._errors import (
 from ._future import Future
 from ._parallelism import set_parallelism
 from ._report import ActionFailed, RankReport, Report
+from ._request import Request
 from ._stacks import Frame, StackGroup, Stacks
 from ._tensor import Tensor
 from ._tls import TLS
@@ -69,6 +70,7 @@ __all__ = [
     "Recent",
     "RefusedError",
     "Report",
+    "Request",
     "StackGroup",
     "Stacks",
     "StateError",

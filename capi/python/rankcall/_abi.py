@@ -405,6 +405,7 @@ class ControllerConfig(Sized):
         ("log_level", c_int32),
         ("log_sink", LogSink),
         ("log_user", c_void_p),
+        ("max_reply_bytes", c_int64),
     )
 
 
@@ -430,6 +431,7 @@ class WorkerConfig(Sized):
         ("padding", c_int32),
         ("log_sink", LogSink),
         ("log_user", c_void_p),
+        ("defer_begin", c_int64),
     )
 
 
@@ -466,6 +468,7 @@ class Call(Sized):
         ("policy", c_int32),
         ("padding", c_int32),
         ("id", c_char_p),
+        ("min_ranks", c_int64),
     )
 
 
@@ -894,7 +897,9 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "set_parallelism": (c_int32, c_int32, POINTER(Error)),
     "version": (c_uint32,),
     "version_string": (c_char_p,),
+    "worker_begin_request": (c_int32, c_void_p, c_uint64, POINTER(Error)),
     "worker_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "worker_check_request": (c_int32, c_void_p, c_uint64, POINTER(Error)),
     "worker_create": (c_int32, POINTER(WorkerConfig), POINTER(c_void_p), POINTER(Error)),
     "worker_destroy": (c_int32, c_void_p, POINTER(Error)),
     "worker_fd": (c_int32, c_void_p, POINTER(c_int), POINTER(Error)),

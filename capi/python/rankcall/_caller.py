@@ -45,6 +45,7 @@ class Caller:
         timeout: float | None,
         policy: str | None,
         id: str | None,
+        min_ranks: int | None,
     ) -> Report:
         owner = object()
         try:
@@ -54,6 +55,9 @@ class Caller:
             call.timeout_ms = 0 if timeout is None else _arguments.limit_ms("timeout", timeout)
             call.policy = 0 if policy is None else _arguments.policy(policy)
             call.id = None if id is None else _arguments.text("the action's id", id)
+            call.min_ranks = (
+                0 if min_ranks is None else _arguments.integer("min_ranks", min_ranks, 1, self._world_size)
+            )
             if id == "":
                 raise ArgumentError("the action's id is empty")
             if ranks is None and type(payload) is bytes and len(payload) <= _abi.MAX_PAYLOAD:

@@ -74,6 +74,7 @@ class Controller(LoggingClosable):
         grace: float | None = None,
         heartbeat_timeout: float | None = None,
         progress_limit: float | None = None,
+        max_reply_bytes: int | None = None,
     ) -> None:
         """`listen` is HOST:PORT; port 0 picks a free port. Beyond loopback, pass `tls` or `insecure`."""
         self.world_size = _arguments.integer("world_size", world_size, 1, _abi.MAX_WORLD)
@@ -89,6 +90,11 @@ class Controller(LoggingClosable):
                 grace_ms=_arguments.limit_ms("grace", grace),
                 heartbeat_timeout_ms=_arguments.limit_ms("heartbeat_timeout", heartbeat_timeout),
                 progress_limit_ms=_arguments.limit_ms("progress_limit", progress_limit),
+                max_reply_bytes=(
+                    0
+                    if max_reply_bytes is None
+                    else _arguments.integer("max_reply_bytes", max_reply_bytes, 1, 2**63 - 1)
+                ),
                 policy=_arguments.policy(policy),
                 **_logs.config_fields(),
             )
@@ -135,14 +141,18 @@ class Controller(LoggingClosable):
         timeout: float | None = None,
         policy: str | None = None,
         id: str | None = None,
+        min_ranks: int | None = None,
     ) -> Report:
         """Runs the handler `name` on `ranks`, or on all, and reports on each, whether or not it succeeded.
 
         `payload` may map each rank to bytes of its own. Ctrl-C cancels the action. With an `id` the call may
         be repeated, here or on a later controller, and no worker runs it twice.
+
+        Where workers list several controllers, the call raises StateError unless more than half of the world
+        is connected, or `min_ranks` if that is given.
         """
         self._checked_handle()
-        return self._caller.call(name, payload, ranks, timeout, policy, id)
+        return self._caller.call(name, payload, ranks, timeout, policy, id, min_ranks)
 
     def stacks(self, *, ranks: Iterable[int] | None = None, timeout: float | None = 10) -> _stacks.Stacks:
         """Collects the stacks of Python workers' threads. The printed result shows the rarest stack first."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import ctypes
 import inspect
 import threading
@@ -17,21 +18,29 @@ from ._errors import ArgumentError, StateError, Timeout
 from ._handler_threads import HandlerThreads
 from ._library import invoke, unchecked
 from ._lifetime import InternalThread, LoggingClosable, slices
+from ._request import Request
 
 Handler = Callable[[bytes], Optional[_arguments.Bytes]]
 _Handler = TypeVar("_Handler", bound=Handler)
+# A request that has been taken: its serial, name, call's id, handler and payload.
+_Taken = tuple[int, bytes, bytes, Handler, bytes]
 
 # How long closing waits for running handlers. A handler that tells the program to stop must still get its
 # reply out, although the program closes the worker at once.
 _HANDLER_TIMEOUT_SECONDS = 1.0
 
+# A call of this type keeps the GIL. Otherwise another thread could take it after the library has let a
+# handler begin, and hold it until long after the action has ended.
+_BeginRequest = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, c_uint64, ctypes.c_void_p)
+
 
 class Worker(LoggingClosable):
     """Stays joined to a controller, and runs each action once. Any thread may use it.
 
-    The library does the heartbeats, reconnects and drops repeated actions, all without the GIL. This class
-    only runs handlers. Until the worker is closed, every handler that ends sends exactly one reply, also if
-    it raises. A name is in `_handlers` before the library is told of it, so every request finds a handler.
+    The library does the heartbeats, reconnects and decides when a handler may begin, all without the GIL.
+    This class only runs handlers. Until the worker is closed, every request gets exactly one reply, also if
+    its handler raises or may not begin. A name is in `_handlers` before the library is told of it, so every
+    request finds a handler.
     """
 
     _kind = "worker"
@@ -51,11 +60,11 @@ class Worker(LoggingClosable):
         """
         self.rank = _arguments.rank(rank)
         self._handlers: dict[bytes, tuple[Handler, bool]] = {}  # By name: the handler, and its `at_poll`.
-        self._poll_queue: collections.deque[tuple[int, bytes, Handler, bytes]] = (
-            collections.deque()
-        )  # The requests that wait for `poll`: serial, name, handler and payload.
+        self._poll_queue: collections.deque[_Taken] = collections.deque()  # What waits for `poll`.
         self._threads_in_handlers: list[threading.Thread] = []
         self._threads: HandlerThreads | None = None
+        self._current = threading.local()  # Its `request` is the one whose handler this thread is running.
+        self._begin = ctypes.cast(unchecked("worker_begin_request"), _BeginRequest)
         self._reply = unchecked("worker_reply")
         super().__init__(
             _abi.WorkerConfig(
@@ -64,6 +73,7 @@ class Worker(LoggingClosable):
                 job=_arguments.optional_text("job", job),
                 tls=_tls.pointer_to(tls),
                 insecure=_arguments.flag("insecure", insecure),
+                defer_begin=1,
                 **_logs.config_fields(),
             )
         )
@@ -81,7 +91,8 @@ class Worker(LoggingClosable):
         """A decorator that makes a function the handler of `name`, in place of any other.
 
         It is given the payload, and returns bytes for the report, or None. An exception fails this rank. It
-        runs on a background thread or, with `at_poll`, inside `poll`.
+        runs on a background thread or, with `at_poll`, inside `poll`. It does not begin once its action has
+        ended, nor while an earlier run of the same name is going on.
         """
         encoded = _arguments.text('the name in @worker.on("name")', name)
         _arguments.flag("at_poll", at_poll)
@@ -127,9 +138,16 @@ class Worker(LoggingClosable):
                 request = self._poll_queue.popleft()
             except IndexError:  # Another thread polls too.
                 break
-            self._run(threading.current_thread(), *request)
-            ran += 1
+            ran += self._run(threading.current_thread(), request)
         return ran
+
+    def current_request(self) -> Request:
+        """For a handler: the action that it is running, with the call's id and whether it is cancelled."""
+        taken = getattr(self._current, "request", None)
+        if taken is None:
+            raise StateError("this thread is not running one of this worker's handlers")
+        serial, name, call_id, _, _ = taken
+        return Request(self._handle, serial, name.decode(), call_id.decode(errors="replace") or None)
 
     def set_progress(self, step: int, phase: str = "") -> None:
         """Records where the training loop is. The next heartbeat carries it to the controller."""
@@ -137,7 +155,10 @@ class Worker(LoggingClosable):
         invoke("worker_set_progress", self._checked_handle(), step, _arguments.text("phase", phase))
 
     def raise_fault(self, text: str) -> None:
-        """Tells the controller that this rank is in trouble, now or as soon as it has joined."""
+        """Tells the controller that this rank is in trouble, now or as soon as it has joined.
+
+        It waits up to a second for the fault to be sent, so the process may exit straight afterwards.
+        """
         invoke("worker_raise_fault", self._checked_handle(), _arguments.error_text("the fault", text))
 
     def _serve(self, threads: HandlerThreads) -> None:
@@ -151,23 +172,39 @@ class Worker(LoggingClosable):
                     continue
                 return  # The library has logged why, and wait_joined raises it.
             serial, name, payload = request.id, request.name, request.payload[: request.payload_size]
+            call_id = request.call_id
             if self._closed:
                 return  # Closing may have freed the request's memory while it was being copied.
             handler, at_poll = self._handlers[name]
             if at_poll:
-                self._poll_queue.append((serial, name, handler, payload))
+                self._discard_poll_queue()
+                self._poll_queue.append((serial, name, call_id, handler, payload))
             else:
                 threads.begin_handler(serial)
-                self._run(thread, serial, name, handler, payload)
+                self._run(thread, (serial, name, call_id, handler, payload))
                 if not threads.end_handler(serial, False):
                     return
             del payload  # Do not hold a large payload during the next wait.
 
-    def _run(
-        self, thread: threading.Thread, serial: int, name: bytes, handler: Handler, payload: bytes
-    ) -> None:
+    def _discard_poll_queue(self) -> None:
+        """Frees the requests that a hung loop has left. A newer request shows that none of them may begin."""
+        with contextlib.suppress(IndexError):
+            while True:
+                self._discard(self._poll_queue.popleft()[0])
+
+    def _discard(self, serial: int) -> None:
+        self._reply(self._handle, c_uint64(serial), 1, None, c_size_t(0), None)
+
+    def _run(self, thread: threading.Thread, request: _Taken) -> bool:
+        """Runs a request's handler unless its action has ended, and returns whether it ran."""
+        serial, name, _, handler, payload = request
+        outer = getattr(self._current, "request", None)  # A handler may call `poll`.
         self._threads_in_handlers.append(thread)
         try:
+            if self._begin(self._handle, serial, None):
+                self._discard(serial)
+                return False
+            self._current.request = request
             result = handler(payload)
             if type(result) is not bytes or len(result) > _abi.MAX_PAYLOAD:
                 result = b"" if result is None else _arguments.data("a handler's result", result)
@@ -181,7 +218,9 @@ class Worker(LoggingClosable):
                 raise  # Ctrl-C and sys.exit are meant for the loop that polls.
             _logs.logger.exception("the handler of %r failed on rank %d", name.decode(), self.rank)
         finally:
+            self._current.request = outer
             self._threads_in_handlers.remove(thread)
+        return True
 
     def _close_would_deadlock(self) -> bool:
         return threading.current_thread() in self._threads_in_handlers or super()._close_would_deadlock()

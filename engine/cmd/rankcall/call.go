@@ -21,6 +21,7 @@ type callLine struct {
 	ID        *string           `json:"id"`
 	TimeoutMS *float64          `json:"timeout_ms"`
 	Policy    string            `json:"policy"`
+	MinRanks  *int              `json:"min_ranks"`
 	Messages  []json.RawMessage `json:"messages"`
 	message
 }
@@ -61,6 +62,12 @@ func parseCall(text []byte, world int) (call control.Call, err error) {
 			return call, fmt.Errorf(`"timeout_ms" must be from 1 to %d, not %v`, action.MaxLimit.Milliseconds(), *ms)
 		}
 		call.Timeout = time.Duration(*ms * float64(time.Millisecond))
+	}
+	if n := line.MinRanks; n != nil {
+		if *n < 1 || *n > world {
+			return call, fmt.Errorf(`"min_ranks" must be from 1 to the world's %d, not %d`, world, *n)
+		}
+		call.MinRanks = *n
 	}
 	call.Groups, err = line.groups(newRankSet(world))
 	return call, err
@@ -121,6 +128,7 @@ func (m *message) group(op *action.Op, targets rankSet) (group control.Group, er
 	if group.Ranks, err = parseTargets(m.Targets, targets); err != nil {
 		return group, fmt.Errorf(`"ranks": %w`, err)
 	}
+	group.Everyone = m.Targets == nil
 	if op == nil {
 		group.Payload, err = m.payload()
 	} else {
@@ -129,8 +137,7 @@ func (m *message) group(op *action.Op, targets rankSet) (group control.Group, er
 	return group, err
 }
 
-// parseTargets returns the ranks to call, and adds them to targets. It returns nil, which means every rank, only if the
-// key is absent.
+// parseTargets returns the ranks to call, and adds them to targets. It returns nil only if the key is absent.
 func parseTargets(text json.RawMessage, targets rankSet) (ranks []int32, err error) {
 	if text == nil {
 		return nil, nil

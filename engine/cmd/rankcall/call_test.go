@@ -14,21 +14,21 @@ import (
 func TestGoodLines(t *testing.T) {
 	for line, want := range map[string]control.Call{
 		`{"name":"a"}`: control.Named("a", nil),
-		`{"name":"a","payload":"é\n","ranks":[3,1]}`:           control.Named("a", []byte("é\n"), 3, 1),
-		`{"name":"a","payload_base64":"/wA=","ranks":"0-1,7"}`: control.Named("a", []byte{255, 0}, 0, 1, 7),
+		`{"name":"a","payload":"é\n","ranks":[3,1]}`:           control.Named("a", []byte("é\n")).OnRanks(3, 1),
+		`{"name":"a","payload_base64":"/wA=","ranks":"0-1,7"}`: control.Named("a", []byte{255, 0}).OnRanks(0, 1, 7),
 		`{"name":"a","payload":"\ud83d\ude00\\ud800"}`:         control.Named("a", []byte(`😀\ud800`)),
 		`{"name":"a","op":null,"payload":null}`:                control.Named("a", nil),
 		`{"name":"a","timeout_ms":1.5e3,"policy":"fail-fast"}`: {
-			Name: "a", Groups: []control.Group{{}}, Timeout: 1500 * time.Millisecond, Policy: action.FailFast,
+			Name: "a", Groups: []control.Group{{Everyone: true}}, Timeout: 1500 * time.Millisecond, Policy: action.FailFast,
 		},
 		`{"name":"a","messages":[{"ranks":[0],"payload":"x"},{"ranks":"1-2"}]}`: {
 			Name: "a", Groups: []control.Group{{Ranks: []int32{0}, Payload: []byte("x")}, {Ranks: []int32{1, 2}}},
 		},
 		`{"op":"Device-Stop"}`:                        control.MindIO(mindio.Request{Op: action.OpDeviceStop}),
-		`{"op":"rename","rank":2,"ranks":[2]}`:        control.MindIO(mindio.Request{Op: action.OpRename, Rank: 2}, 2),
-		`{"op":"pt_comm","ranks":[1],"op_ranks":[2]}`: control.MindIO(mindio.Request{Op: action.OpPtComm, Ranks: []int32{2}}, 1),
+		`{"op":"rename","rank":2,"ranks":[2]}`:        control.MindIO(mindio.Request{Op: action.OpRename, Rank: 2}).OnRanks(2),
+		`{"op":"pt_comm","ranks":[1],"op_ranks":[2]}`: control.MindIO(mindio.Request{Op: action.OpPtComm, Ranks: []int32{2}}).OnRanks(1),
 		`{"op":"saveckpt","messages":[{"ranks":[1],"step":5,"groups":[{"index":2,"ranks":[0,1]}]}]}`: control.MindIO(
-			mindio.Request{Op: action.OpSaveCkpt, Step: 5, Groups: []mindio.Group{{Index: 2, Ranks: []int32{0, 1}}}}, 1),
+			mindio.Request{Op: action.OpSaveCkpt, Step: 5, Groups: []mindio.Group{{Index: 2, Ranks: []int32{0, 1}}}}).OnRanks(1),
 	} {
 		got, err := parseCall([]byte(line), 8)
 		assert.NoError(t, err, line)

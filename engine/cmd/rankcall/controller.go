@@ -1,8 +1,8 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -28,6 +28,7 @@ standard output: its report, or {"ok":false,"error":"line N: cause"}. Ends at th
 
 "name" calls a worker's handler, and "op" is one of MindIO's. Without "ranks", every rank is called.
 A line with an "id" may be given again, to this controller or its successor, and no worker runs it twice.
+Where workers list several controllers, a line needs more than half of the world connected, or its "min_ranks".
 `
 
 // joinLimits say how long to wait for the world to join. A zero duration means no limit.
@@ -61,7 +62,7 @@ func runController(ctx context.Context, args []string, std streams) error {
 		return err
 	}
 	logLastAction(controller, log)
-	return serveLines(ctx, controller, config.WorldSize, std)
+	return serveLines(ctx, controller, lineRules{config.WorldSize, min(join.minRanks, config.WorldSize/2+1)}, std)
 }
 
 func parseControllerFlags(args []string, out io.Writer) (config control.ControllerConfig, join joinLimits, err error) {
@@ -79,6 +80,7 @@ func parseControllerFlags(args []string, out io.Writer) (config control.Controll
 	flags.duration(&join.grace, "join-grace", "go on without the missing ranks this long after --min-ranks have joined")
 	flags.IntVar(&join.minRanks, "min-ranks", 0, "go on once `N` ranks have joined; more than half with --join-grace, and else all")
 	flags.duration(&join.timeout, "join-timeout", "name the missing ranks and exit if the world has not joined by then")
+	flags.Int64Var(&config.MaxReplyBytes, "max-reply-bytes", control.DefaultMaxReplyBytes, "keep at most `N` bytes of replies to one action; a reply past that fails its rank")
 	flags.BoolVar(&config.Insecure, "insecure", false, "allow addresses other than loopback without TLS")
 	tls := addTLSFlags(flags)
 	if err := flags.parse(args, out, "listen", "world"); err != nil {
@@ -153,9 +155,15 @@ func logLastAction(controller *control.Controller, log *zap.Logger) {
 	}
 }
 
+// lineRules is what the flags say about every line of input.
+type lineRules struct {
+	world    int
+	minRanks int // For lines that give no "min_ranks". Zero means more than half.
+}
+
 // serveLines runs one action for each line of input. A superseded controller answers one more line before it exits, so
 // that the writer of the lines learns why.
-func serveLines(ctx context.Context, controller *control.Controller, world int, std streams) error {
+func serveLines(ctx context.Context, controller *control.Controller, rules lineRules, std streams) error {
 	for lines := readLines(ctx, std.in); ctx.Err() == nil; {
 		select {
 		case <-ctx.Done():
@@ -166,7 +174,7 @@ func serveLines(ctx context.Context, controller *control.Controller, world int, 
 			if line.err != nil && line.err != errLongLine {
 				return fmt.Errorf("cannot read standard input: %w", line.err)
 			}
-			output, callErr := runLine(ctx, controller, world, line)
+			output, callErr := runLine(ctx, controller, rules, line)
 			if err := writeJSONLine(std.out, output); err != nil {
 				return fmt.Errorf("cannot write to standard output: %w", err)
 			}
@@ -184,12 +192,13 @@ type errorLine struct {
 }
 
 // runLine returns a report or an errorLine, and the action's error.
-func runLine(ctx context.Context, controller *control.Controller, world int, line inputLine) (any, error) {
+func runLine(ctx context.Context, controller *control.Controller, rules lineRules, line inputLine) (any, error) {
 	var call control.Call
 	var report *action.Report
 	err := line.err
 	if err == nil {
-		call, err = parseCall(line.text, world)
+		call, err = parseCall(line.text, rules.world)
+		call.MinRanks = cmp.Or(call.MinRanks, rules.minRanks)
 	}
 	if err == nil {
 		report, err = controller.Call(ctx, call)
@@ -198,12 +207,4 @@ func runLine(ctx context.Context, controller *control.Controller, world int, lin
 		return report, err
 	}
 	return errorLine{Error: fmt.Sprintf("line %d: %s", line.number, errs.Reason(err))}, err
-}
-
-func writeJSONLine(w io.Writer, value any) error {
-	text, err := json.Marshal(value)
-	if err == nil {
-		_, err = w.Write(append(escapeJSON(text), '\n'))
-	}
-	return err
 }

@@ -113,7 +113,7 @@ func (d *drill) chosenRanks(flag string, own map[int32]bool, allByDefault bool) 
 
 // installHandlers registers the drill's handler with a rank's worker, and sets the rank's first step.
 func (d *drill) installHandlers(worker *control.Worker, rank int32, log *zap.Logger) error {
-	handler := func(ctx context.Context, request control.Request) ([]byte, error) {
+	handler := func(_ context.Context, request control.Request) ([]byte, error) {
 		d.runs.Add(1)
 		log.Info("running an action", zap.Int32("rank", rank), zap.String("name", request.Name))
 		if request.MindIO != nil && request.MindIO.Op == action.OpExit {
@@ -122,7 +122,7 @@ func (d *drill) installHandlers(worker *control.Worker, rank int32, log *zap.Log
 		if request.MindIO != nil && d.mindIOWorld > 0 {
 			d.followStepLock(worker, request.MindIO)
 		}
-		return d.answer(ctx, rank, request.Payload)
+		return d.answer(worker, rank, request.Payload)
 	}
 	if d.stepInterval > 0 || d.mindIOWorld > 0 {
 		_ = worker.SetProgress(d.firstStep(), trainPhase) // This fails only for a bad step or phase.
@@ -141,12 +141,13 @@ func (d *drill) installHandlers(worker *control.Worker, rank int32, log *zap.Log
 	return nil
 }
 
-func (d *drill) answer(ctx context.Context, rank int32, payload []byte) ([]byte, error) {
+// answer takes its whole delay even if the action is cancelled, as a save that cannot be interrupted would.
+func (d *drill) answer(worker *control.Worker, rank int32, payload []byte) ([]byte, error) {
 	if d.slow[rank] {
 		select {
 		case <-time.After(d.delay):
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+		case <-worker.Done():
+			return nil, worker.Err()
 		}
 	}
 	if d.failing[rank] {

@@ -25,22 +25,8 @@ whom the running action is waiting for. ADDR is the controller's --status-listen
 // maxStatus is room for 512 bytes for each rank of the largest world.
 const maxStatus = 512 << 20
 
-// status is a [control.Status] as it comes over HTTP.
-type status struct {
-	control.Status
-	Action *actionStatus `json:"action"`
-}
-
-type actionStatus struct {
-	Name      string  `json:"name"`
-	Result    string  `json:"result"`
-	LimitMS   float64 `json:"limit_ms"`
-	ElapsedMS float64 `json:"elapsed_ms"`
-	Ranks     []struct {
-		Rank  int32  `json:"rank"`
-		State string `json:"state"`
-	} `json:"ranks"`
-}
+// status is a [control.Status] that can be shown as text.
+type status struct{ control.Status }
 
 func runStatus(ctx context.Context, args []string, std streams) error {
 	flags, timeout := newFlagSet(statusHelp), 10*time.Second

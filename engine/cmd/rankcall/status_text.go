@@ -45,7 +45,7 @@ func (s *status) text() string {
 	})
 	writeTable(&text, "STATE\tHOST\tSTEP\tPHASE\tSTILL FOR\tLAST HEARD\tRANKS", connected, func(r *row) string {
 		return fmt.Sprintf("%v\t%s\t%v\t%v ago\t%s",
-			r.state, r.locationCells(), roundDuration(float64(r.stillMS)), roundDuration(float64(r.silentMS)), action.FoldRanks(r.ranks))
+			r.state, r.locationCells(), roundDuration(time.Duration(r.stillMS)*time.Millisecond), roundDuration(time.Duration(r.silentMS)*time.Millisecond), action.FoldRanks(r.ranks))
 	})
 	return text.String()
 }
@@ -74,18 +74,18 @@ func (s *status) writeCounts(w io.Writer) {
 }
 
 func (s *status) writeAction(w io.Writer) {
-	a, inState := s.Action, map[string][]int32{}
+	a, inState := s.Action, map[action.State][]int32{}
 	for _, rank := range a.Ranks {
 		inState[rank.State] = append(inState[rank.State], rank.Rank)
 	}
-	running := a.Result == action.ResultRunning.String()
+	running := a.Result == action.ResultRunning
 	if running {
-		fmt.Fprintf(w, "Action %s has run for %v of %v\n", cell(a.Name), roundDuration(a.ElapsedMS), roundDuration(a.LimitMS))
+		fmt.Fprintf(w, "Action %s has run for %v of %v\n", cell(a.Name), roundDuration(a.Elapsed), roundDuration(a.Limit))
 	} else {
-		fmt.Fprintf(w, "No action is running. The last, %s, ended after %v: %s\n", cell(a.Name), roundDuration(a.ElapsedMS), cell(a.Result))
+		fmt.Fprintf(w, "No action is running. The last, %s, ended after %v: %s\n", cell(a.Name), roundDuration(a.Elapsed), a.Result)
 	}
 	for state := action.StatePending; state <= action.StateNotSent; state++ {
-		switch ranks := inState[state.String()]; {
+		switch ranks := inState[state]; {
 		case len(ranks) == 0:
 		case running && state == action.StatePending:
 			fmt.Fprintf(w, "  waiting for %s on %s\n", action.FoldRanks(ranks), s.hostsOf(ranks))
@@ -144,8 +144,7 @@ func cell(text string) string {
 }
 
 // roundDuration converts milliseconds to a duration that is only as precise as an operator needs.
-func roundDuration(ms float64) time.Duration {
-	d := time.Duration(ms * float64(time.Millisecond))
+func roundDuration(d time.Duration) time.Duration {
 	switch {
 	case d >= time.Minute:
 		return d.Round(time.Second)

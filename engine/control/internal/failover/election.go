@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"time"
 
 	"rankcall/engine/control/internal/wire"
@@ -27,6 +28,7 @@ type Election struct {
 	role        Role
 	term        wire.Term
 	newestFence wire.Term
+	contested   bool // Some worker has listed several controllers.
 
 	// joinOrder is, by rank, 1 for the first rank that this controller commanded, 2 for the second, and so on.
 	// It is 0 for a rank that the controller has not commanded.
@@ -54,9 +56,21 @@ func (e *Election) WonByMajority(connected int) bool {
 	return e.role == Waiting && 2*connected > len(e.joinOrder)
 }
 
-// WonByCall reports whether a waiting controller is to take command because an action is called on it. Any present
-// rank is enough, since the survivors of a fault must be reachable even when they are few.
+// WonByCall reports whether a waiting controller is to take command because an action is called on it. The call
+// must have its [Election.Quorum], and beyond that any present rank is enough.
 func (e *Election) WonByCall(present int) bool { return e.role == Waiting && present > 0 }
+
+// ObserveStandbys notes that a worker lists several controllers, so that another may be in command of other ranks.
+func (e *Election) ObserveStandbys() { e.contested = true }
+
+// Quorum is how many ranks must be connected for a call. minRanks is the caller's own minimum, or zero for more than
+// half of the world, which only one side of a partition can have. A job with one controller needs no quorum.
+func (e *Election) Quorum(minRanks int) int {
+	if !e.contested {
+		return 0
+	}
+	return cmp.Or(minRanks, len(e.joinOrder)/2+1)
+}
 
 // TakeCommand starts the term of a waiting controller. The wall clock orders controllers that share no worker.
 func (e *Election) TakeCommand(wallClock time.Time) {

@@ -19,6 +19,7 @@ type RankLog []Entry
 type Entry struct {
 	Key    unique.Handle[wire.ActionKey] // Interned, because most ranks have the same key.
 	Status int32                         // The handler's status, wire.StatusRunning or StatusNotRun.
+	serial uint32                        // The low bits of the serial with which this controller last asked for the id.
 }
 
 // StatusNotRun marks an id that the rank was asked for, but that its present process does not remember running.
@@ -38,13 +39,13 @@ func (l *RankLog) Joined(records []wire.Record) {
 		(*l)[i].Status = StatusNotRun
 	}
 	for _, r := range records {
-		l.put(Entry{unique.Make(r.Key), r.Status})
+		l.put(Entry{Key: unique.Make(r.Key), Status: r.Status})
 	}
 }
 
 // Asked notes that the rank is being sent a call with an id. A status that is already known stays.
-func (l *RankLog) Asked(key unique.Handle[wire.ActionKey]) {
-	e := Entry{key, wire.StatusRunning}
+func (l *RankLog) Asked(key unique.Handle[wire.ActionKey], serial uint64) {
+	e := Entry{key, wire.StatusRunning, uint32(serial)}
 	if i := l.index(key.Value().ID); i >= 0 && (*l)[i].Status != StatusNotRun {
 		e.Status = (*l)[i].Status
 	}
@@ -61,6 +62,13 @@ func (l *RankLog) Answered(a wire.Answer) {
 		*l = slices.Delete(*l, i, i+1)
 	} else {
 		(*l)[i].Status = a.Status
+	}
+}
+
+// Dropped notes that the rank will not run a call, unless it has been asked for the same id again since.
+func (l RankLog) Dropped(d wire.Dropped) {
+	if i := l.index(d.ID); i >= 0 && l[i].serial == uint32(d.Serial) {
+		l[i].Status = StatusNotRun
 	}
 }
 

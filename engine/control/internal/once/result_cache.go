@@ -25,10 +25,10 @@ type ResultCache struct {
 // the call is a repeat and [ResultCache.Latest] has the run that answers it. An error means that the id has been
 // used for something else.
 func (c *ResultCache) Admit(run *Run) (start bool, err error) {
-	if c.latest != nil && c.latestCall == run.Call {
+	if c.IsRepeat(run) {
 		return false, nil
 	}
-	c.latest, c.latestCall = run, run.Call
+	c.latest, c.latestCall, run.lastCall = run, run.Call, run.Call
 	if run.Key.ID == "" {
 		return true, nil
 	}
@@ -40,9 +40,12 @@ func (c *ResultCache) Admit(run *Run) (start bool, err error) {
 	if err := earlier.Key.Conflict(run.Key); err != nil {
 		return false, err
 	}
-	c.latest = earlier
+	c.latest, earlier.lastCall = earlier, run.Call
 	return false, nil
 }
+
+// IsRepeat reports whether run comes from the latest call, which has been sent again.
+func (c *ResultCache) IsRepeat(run *Run) bool { return c.latest != nil && c.latestCall == run.Call }
 
 // Latest returns the latest call and the run that answers it. The run is nil before the first call.
 func (c *ResultCache) Latest() (CallKey, *Run) { return c.latestCall, c.latest }
@@ -53,6 +56,14 @@ func (c *ResultCache) IsLatest(run *Run) bool { return run == c.latest }
 // Forget frees the id of a run whose handler never started, so that the id can be called again.
 func (c *ResultCache) Forget(run *Run) {
 	c.runs = slices.DeleteFunc(c.runs, func(other *Run) bool { return other == run })
+}
+
+// ForgetCall is [ResultCache.Forget] for a run that gets no answer. If its call is sent again, it counts as new.
+func (c *ResultCache) ForgetCall(run *Run) {
+	c.Forget(run)
+	if c.latest == run {
+		c.latest = nil
+	}
 }
 
 // Len is the number of ids held.

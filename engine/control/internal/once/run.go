@@ -19,6 +19,11 @@ type Run struct {
 	Payload []byte
 	MindIO  *mindio.Request
 	Result  *Result
+
+	Stage Stage
+	// Cancel tells the program that nobody waits for the run any more. It is set when the run is offered.
+	Cancel   func()
+	lastCall CallKey // The latest call that this run answers.
 }
 
 // CallKey identifies one call by one controller. A call that is sent again after a reconnection has the same key.

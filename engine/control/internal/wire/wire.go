@@ -1,6 +1,6 @@
 // Package wire encodes and decodes what a controller and its workers send each other. It keeps no state.
 //
-// Our two ends add seven frame types to MindIO TFT's wire, and real MindIO peers drop them. docs/wire.md gives the
+// Our two ends add nine frame types to MindIO TFT's wire, and real MindIO peers drop them. docs/wire.md gives the
 // layouts. Package acclink cuts the byte stream into frames, and package mindio has MindIO's own bodies.
 package wire
 
@@ -24,10 +24,15 @@ const (
 	TypeBeat                                        // A [Progress] from a worker, or an empty body from a controller.
 	TypeFault                                       // The text of a fault, from a worker.
 	TypeStanding                                    // A [Standing], from a controller.
+	TypeWithdrawal                                  // A [Withdrawal], from a controller.
+	TypeDropped                                     // A [Dropped], from a worker.
 )
 
 // Version is the newest version of our frames that this code speaks. Two ends use the lower of their versions.
-const Version = 1
+const Version = 2
+
+// VersionWithdrawals is the first version that has [TypeWithdrawal] and [TypeDropped].
+const VersionWithdrawals = 2
 
 // Limits that both ends rely on. Package control documents those that it makes public.
 const (
