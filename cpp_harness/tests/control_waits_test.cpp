@@ -67,7 +67,7 @@ TEST(a_running_call_can_be_watched_cancelled_and_destroyed) {
     CHECK_REFUSED(STATE, "no action", rankcall_controller_report(controller, &live, error));
     for (const auto end : {rankcall_controller_cancel, rankcall_controller_destroy}) {
         auto running = controller.Start(call);
-        worker.Next();
+        const rankcall_request request = worker.Next();
         CHECK_OK(rankcall_controller_report(controller, &live, error));
         CHECK_EQ(Report(live).Summary().result, RANKCALL_RESULT_RUNNING);
         CHECK_REFUSED(BUSY, "running", rankcall_controller_call(controller, &call, nullptr, error));
@@ -75,6 +75,7 @@ TEST(a_running_call_can_be_watched_cancelled_and_destroyed) {
         const Outcome outcome = Await(running);
         CHECK_EQ(outcome.code, RANKCALL_ERR_CANCELLED);
         CHECK_EQ(outcome.report.Text(), "pending 0");
+        worker.Reply(request); // The next action of this name waits for it.
     }
     CHECK_REFUSED(HANDLE, "controller", rankcall_controller_cancel(controller, error));
 }
