@@ -65,8 +65,8 @@
 // A call waits in the worker's RunQueue until the earlier run of its name has ended. Until its handler begins, the
 // worker drops it at any sign that the action is over: a withdrawal, a newer call or the end of the link. The worker
 // reads all that has reached its socket before it begins a handler (worker_socket.go), and it begins none if the
-// controller has been silent for three heartbeats. Dropping is always safe, because a controller that still waits
-// sends the call again. A handler that has begun is cancelled only on its controller's word.
+// controller has been silent for three heartbeats. Dropping loses nothing, because one of our controllers that still
+// waits sends the call again. A handler that has begun is cancelled only on its controller's word.
 //
 // # Who is in command
 //

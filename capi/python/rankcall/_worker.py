@@ -64,7 +64,7 @@ class Worker(LoggingClosable):
         self._threads_in_handlers: list[threading.Thread] = []
         self._threads: HandlerThreads | None = None
         self._current = threading.local()  # Its `request` is the one whose handler this thread is running.
-        self._begin = ctypes.cast(unchecked("worker_begin_request"), _BeginRequest)
+        self._begin = ctypes.cast(unchecked("worker_begin_request"), _BeginRequest)  # type: ignore[arg-type]
         self._reply = unchecked("worker_reply")
         super().__init__(
             _abi.WorkerConfig(
