@@ -165,6 +165,11 @@ func (w *chaosWorker) probe(home *chaosSocket, address int) {
 func (w *chaosWorker) receive(f acclink.Frame) error {
 	joined, firstJoined := w.core.joined, w.core.self.FirstJoined
 	f.Body = bytes.Clone(f.Body)
+	if held := w.core.queue.Unbegun(); held != nil && f.Type == wire.TypeCall {
+		// The next call may be long in coming, so the withdrawal must have come before it.
+		call, _ := wire.DecodeCall(f.Body)
+		w.check(call.Serial == held.Call.Serial, "%s could still begin call %d, which had ended", w.name, held.Call.Serial)
+	}
 	err := w.core.receive(f)
 	if w.core.self.FirstJoined != firstJoined {
 		w.firstJoinedUnder = w.core.controller

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from support import PROGRAMS, WAIT_LIMIT, until
@@ -52,3 +55,19 @@ def test_answer_of_another_kind_of_worker(new_job, answer):
     stacks = controller.stacks(timeout=WAIT_LIMIT)
     assert stacks.missing == {1: "its answer is not a list of Python stacks"}
     assert stacks.groups[0].ranks == [0]
+
+
+def test_a_dump_does_not_deadlock_with_the_garbage_collector():
+    program = """
+import gc, threading
+from rankcall import _stacks
+for _ in range(100):  # Listing their frames makes enough objects to start a collection.
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+gc.collect()
+cycle = [threading.local()]
+cycle.append(cycle)
+del cycle
+gc.set_threshold(50)
+_stacks.dump(())
+"""
+    subprocess.run([sys.executable, "-c", program], timeout=WAIT_LIMIT, check=True)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import sys
 import threading
 import traceback
 from collections.abc import Container
+from types import FrameType
 from typing import NamedTuple
 
 from ._lifetime import InternalThread
@@ -30,11 +32,22 @@ class StackGroup(NamedTuple):
     frames: tuple[Frame, ...]  # The innermost is last.
 
 
+def _current_frames() -> dict[int, FrameType]:
+    """Python 3.11 deadlocks if a collection frees a threading.local while it lists the threads' frames."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return sys._current_frames()
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def dump(in_handlers: Container[threading.Thread]) -> bytes:
     """Returns this process's stacks as JSON. It reads no source file, since the disk may be what hangs."""
     threads = {thread.ident: thread for thread in threading.enumerate()}
     found = []
-    for ident, innermost in sys._current_frames().items():
+    for ident, innermost in _current_frames().items():
         thread = threads.get(ident)
         idle = isinstance(thread, InternalThread) and thread not in in_handlers
         if not idle and ident != threading.get_ident():

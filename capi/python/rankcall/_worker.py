@@ -63,7 +63,7 @@ class Worker(LoggingClosable):
         self._poll_queue: collections.deque[_Taken] = collections.deque()  # What waits for `poll`.
         self._threads_in_handlers: list[threading.Thread] = []
         self._threads: HandlerThreads | None = None
-        self._current = threading.local()  # Its `request` is the one whose handler this thread is running.
+        self._running: dict[threading.Thread, _Taken] = {}  # The request whose handler each thread is in.
         self._begin = ctypes.cast(unchecked("worker_begin_request"), _BeginRequest)  # type: ignore[arg-type]
         self._reply = unchecked("worker_reply")
         super().__init__(
@@ -143,7 +143,7 @@ class Worker(LoggingClosable):
 
     def current_request(self) -> Request:
         """For a handler: the action that it is running, with the call's id and whether it is cancelled."""
-        taken = getattr(self._current, "request", None)
+        taken = self._running.get(threading.current_thread())
         if taken is None:
             raise StateError("this thread is not running one of this worker's handlers")
         serial, name, call_id, _, _ = taken
@@ -198,13 +198,13 @@ class Worker(LoggingClosable):
     def _run(self, thread: threading.Thread, request: _Taken) -> bool:
         """Runs a request's handler unless its action has ended, and returns whether it ran."""
         serial, name, _, handler, payload = request
-        outer = getattr(self._current, "request", None)  # A handler may call `poll`.
+        outer = self._running.get(thread)  # A handler may call `poll`.
         self._threads_in_handlers.append(thread)
         try:
             if self._begin(self._handle, serial, None):
                 self._discard(serial)
                 return False
-            self._current.request = request
+            self._running[thread] = request
             result = handler(payload)
             if type(result) is not bytes or len(result) > _abi.MAX_PAYLOAD:
                 result = b"" if result is None else _arguments.data("a handler's result", result)
@@ -218,7 +218,9 @@ class Worker(LoggingClosable):
                 raise  # Ctrl-C and sys.exit are meant for the loop that polls.
             _logs.logger.exception("the handler of %r failed on rank %d", name.decode(), self.rank)
         finally:
-            self._current.request = outer
+            self._running.pop(thread, None)
+            if outer:
+                self._running[thread] = outer
             self._threads_in_handlers.remove(thread)
         return True
 
