@@ -1,5 +1,7 @@
 """Where controllers run and listen. Nothing here opens a socket."""
 
+import socket
+
 import pytest
 
 from rankcall import ArgumentError
@@ -23,6 +25,21 @@ def test_several_machines_need_tls_or_consent():
     with pytest.raises(ArgumentError, match=r"`tls`, or `insecure=True`"):
         listen_address([A0, B2], "::1", may_expose=False)
     assert listen_address([A0, B2], "::1", may_expose=True) == "[::1]:0"
+
+
+@pytest.mark.parametrize("address, host", [("localhost:29500", "localhost"), ("[::1]:29500", "::1")])
+def test_the_port_in_master_addr_is_not_looked_up(monkeypatch, address, host):
+    looked_up = []
+
+    def fail(name, *_, **__):
+        looked_up.append(name)
+        raise socket.gaierror
+
+    monkeypatch.setenv("MASTER_ADDR", address)
+    monkeypatch.setattr(socket, "getaddrinfo", fail)
+    with pytest.raises(ArgumentError, match="pass it as `host`"):
+        listen_address([A0, B2], None, may_expose=True)
+    assert looked_up == [host]
 
 
 def test_an_unknown_way_to_this_machine_is_asked_for(monkeypatch):

@@ -81,9 +81,9 @@ class Worker(LoggingClosable):
 
     @classmethod
     def from_env(cls, connect: str | None = None, **options: Any) -> Worker:
-        """A worker with the rank that torchrun or Slurm gave this process.
+        """A worker with the rank that the innermost launcher gave this process.
 
-        Without `connect` it takes RANKCALL_CONNECT, or else port 29600 at MASTER_ADDR.
+        Without `connect` it takes RANKCALL_CONNECT, or else port 29600 at MASTER_ADDR's host.
         """
         return cls(_environment.rank(), _environment.controller() if connect is None else connect, **options)
 

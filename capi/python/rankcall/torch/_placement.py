@@ -8,7 +8,7 @@ import socket
 from contextlib import suppress
 from typing import NamedTuple
 
-from .. import ArgumentError
+from .. import ArgumentError, _environment
 
 
 class Place(NamedTuple):
@@ -41,8 +41,8 @@ def listen_address(places: list[Place], host: str | None, *, may_expose: bool) -
 
 
 def _host_towards_master() -> str:
-    with suppress(KeyError, OSError):
-        routes = socket.getaddrinfo(os.environ["MASTER_ADDR"], 1, type=socket.SOCK_DGRAM)
+    with suppress(ArgumentError, OSError):
+        routes = socket.getaddrinfo(_environment.master_host(), 1, type=socket.SOCK_DGRAM)
         family, kind, _, _, master = routes[0]
         with socket.socket(family, kind) as probe:
             probe.connect(master)  # Picks a route, and sends nothing.
