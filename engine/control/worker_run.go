@@ -37,6 +37,7 @@ func (c *workerCore) receiveCall(f acclink.Frame) error {
 	if run == nil {
 		return nil // The frame is a keepalive, or belongs to a later version of the wire.
 	}
+	c.results.TurnTo(run.Call, run.Name == StacksAction)
 	// A controller runs one action at a time, so a new call shows that its earlier actions have ended.
 	if !c.results.IsRepeat(run) {
 		c.dropUnbegun()

@@ -14,11 +14,29 @@ import (
 //   - It holds the [wire.MaxRecords] ids that were last called, and every older id whose handler still runs.
 //   - It holds the latest call, with or without an id. Only that call can be sent again, because a controller
 //     runs one action at a time.
+//   - A standby can ask for stacks without taking command. The call of the controller in command is set aside then,
+//     because that controller can still send it again.
 type ResultCache struct {
 	runs []*Run // The runs that have an id. The one that was last called is at the end.
 
 	latestCall CallKey
 	latest     *Run // The run that answers latestCall. An earlier call may have started it.
+
+	asideCall CallKey
+	aside     *Run // The run that answers asideCall, or nil.
+}
+
+// TurnTo must see each call before [ResultCache.Admit] does. It sets the latest call aside if another controller asks
+// for stacks, and makes it the latest again if it is sent again.
+func (c *ResultCache) TurnTo(call CallKey, asksForStacks bool) {
+	switch {
+	case c.aside != nil && c.asideCall == call:
+		c.latest, c.latestCall, c.aside = c.aside, call, nil
+	case !asksForStacks, c.aside != nil && c.asideCall.Controller == call.Controller:
+		c.aside = nil
+	case c.aside == nil && c.latestCall.Controller != call.Controller:
+		c.aside, c.asideCall = c.latest, c.latestCall
+	}
 }
 
 // Admit takes a call that has just arrived, and says whether to start its handler. If not, and there is no error,
@@ -63,6 +81,9 @@ func (c *ResultCache) ForgetCall(run *Run) {
 	c.Forget(run)
 	if c.latest == run {
 		c.latest = nil
+	}
+	if c.aside == run {
+		c.aside = nil
 	}
 }
 
