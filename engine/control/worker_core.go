@@ -106,11 +106,13 @@ func (c *workerCore) connect() {
 }
 
 // disconnect ends the session. The controller may give the rank up now, so a handler that has not begun must not. If
-// the worker is back in time, the controller sends the call again.
+// the worker is back in time, the controller sends the call again. A MindIO controller does not, so its request stays.
 func (c *workerCore) disconnect() {
 	c.session = session{}
 	c.follower.ResetConnection()
-	c.dropUnbegun()
+	if run := c.queue.Unbegun(); run != nil && run.Call.Controller != "" {
+		c.dropUnbegun()
+	}
 }
 
 // heard notes that bytes have come from the controller.

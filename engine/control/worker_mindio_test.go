@@ -131,3 +131,17 @@ func TestAControllerCannotFillAWorkersMemoryOrLog(t *testing.T) {
 	assert.ErrorContains(t, err, "not reading")
 	assert.Same(t, &a.outbox[1].Body[0], &a.lastBody()[0], "repeats share the stored reply")
 }
+
+func TestARequestThatWaitsOutlastsABreakBecauseMindIODoesNotRepeatIt(t *testing.T) {
+	a := joinedToMindIO(t)
+	earlier := a.ask(action.OpSaveCkpt)
+	require.Nil(t, a.ask(action.OpSaveCkpt), "it waits for the first")
+	a.disconnect()
+	require.NoError(t, a.register(mindio.AnswerRefused))
+	a.end(earlier, nil)
+	waiting := a.offerNext(func() {})
+	require.NotNil(t, waiting)
+	require.True(t, a.begin(waiting, 0))
+	a.end(waiting, nil)
+	assert.Equal(t, mindio.Reply{SN: 2, Rank: 1}.Encode(false), a.lastBody())
+}
