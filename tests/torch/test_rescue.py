@@ -1,9 +1,12 @@
 """The controller's decisions, without processes or a clock."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
+from rankcall import Event
+from rankcall.torch import _controller
 from rankcall.torch._rescue import (
     MAX_FAILED_WRITES,
     ONLY_WRITER_TIMEOUT,
@@ -136,3 +139,15 @@ def test_two_controllers_and_random_deaths_lose_no_survivors_step():
         assert order.outcome and order.outcome.step in files, f"seed {seed}"
         assert order.outcome.step >= max(status.step for status in ranks.values()), f"seed {seed}"
         assert writes <= 1 + deaths, f"seed {seed}"
+
+
+def test_the_last_order_is_sent_again_to_the_ranks_that_did_not_take_it(monkeypatch):
+    monkeypatch.setattr(Rescue, "decide", lambda self, now: Order("cause", outcome=Outcome(1, "saved")))
+    silent, called = [[1, 2], [2], []], []
+
+    def call(name, payload, ranks, timeout):
+        called.append(ranks)
+        return SimpleNamespace(ranks={"silent": silent.pop(0)}.get)
+
+    _controller.rescue(SimpleNamespace(world_size=3, call=call), Event("fault", 0, "cause", 0, (), 0))
+    assert called == [[0, 1, 2], [1, 2], [2]]

@@ -48,7 +48,10 @@ def rescue(controller: Controller, trouble: Event) -> None:
                 plan.mark_lost(answer.rank)
     if trouble.kind == "stalled":
         log.warning("where the ranks stood:\n%s", controller.stacks(timeout=ROUND_TIMEOUT))
-    controller.call(ACTION, order.encode(), timeout=ROUND_TIMEOUT)
+    # A rank that has not taken the last order when its round ends never gets it, so it is sent again.
+    untold, deadline = list(range(controller.world_size)), time.monotonic() + SILENCE_TIMEOUT
+    while untold and time.monotonic() < deadline:
+        untold = controller.call(ACTION, order.encode(), ranks=untold, timeout=ROUND_TIMEOUT).ranks("silent")
 
 
 def await_departures(controller: Controller) -> None:
