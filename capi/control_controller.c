@@ -15,6 +15,12 @@ rankcall_code rankcall_controller_create(const rankcall_controller_config *confi
                                               &service->object, error));
 }
 
+rankcall_code rankcall_controller_close(rankcall_controller *controller, rankcall_error *error) {
+    USE_CONTROLLER(controller, error);
+    RC_TRY(RC_GO(error, rc_go_service_close(service->object, error)));
+    return rc_service_cancel(controller, RC_CONTROLLER, error);
+}
+
 rankcall_code rankcall_controller_destroy(rankcall_controller *controller, rankcall_error *error) {
     return rc_service_destroy(controller, RC_CONTROLLER, error);
 }

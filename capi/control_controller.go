@@ -122,13 +122,23 @@ func rc_go_controller_next_event(object C.rc_object, wait *C.rc_wait, out *C.ran
 	})
 }
 
+// cancelledByClose makes a wait that the controller's closing ends give the same code as every other such wait.
+func cancelledByClose(wait func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if err := wait(ctx); err != action.ErrClosed {
+			return err
+		}
+		return context.Canceled
+	}
+}
+
 //export rc_go_controller_wait_for_world
 func rc_go_controller_wait_for_world(object C.rc_object, wait *C.rc_wait, missing *C.rc_ranks,
 	failure *C.rankcall_error,
 ) C.rankcall_code {
 	return runExport(failure, func() error {
 		c := controllerOf(object)
-		_, err := c.pollTask(wait, onGoroutine(c.control.WaitForWorld))
+		_, err := c.pollTask(wait, onGoroutine(cancelledByClose(c.control.WaitForWorld)))
 		if missingErr, ok := errors.AsType[*control.MissingError](err); ok {
 			putRanks(missing, missingErr.Ranks)
 		}
@@ -140,7 +150,7 @@ func rc_go_controller_wait_for_world(object C.rc_object, wait *C.rc_wait, missin
 func rc_go_controller_wait_for_command(object C.rc_object, wait *C.rc_wait, failure *C.rankcall_error) C.rankcall_code {
 	return runExport(failure, func() error {
 		c := controllerOf(object)
-		_, err := c.pollTask(wait, onGoroutine(c.control.WaitForCommand))
+		_, err := c.pollTask(wait, onGoroutine(cancelledByClose(c.control.WaitForCommand)))
 		return err
 	})
 }

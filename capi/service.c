@@ -46,6 +46,10 @@ static void wake_all(rc_service *service) {
 rankcall_code rc_service_destroy(void *handle, rc_kind kind, rankcall_error *error) {
     RC_USE_SERVICE(handle, kind, error);
     RC_TRY(rc_handle_close(pin, error));
+    if (kind == RC_CONTROLLER) {
+        /* A call that woke first would cancel its action, and with it the handlers that are running. */
+        (void)RC_GO(NULL, rc_go_service_close(service->object, NULL));
+    }
     service->destroyed = true;
     wake_all(service);
     rc_handle_retire(pin);

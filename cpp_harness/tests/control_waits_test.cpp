@@ -80,6 +80,23 @@ TEST(a_running_call_can_be_watched_cancelled_and_destroyed) {
     CHECK_REFUSED(HANDLE, "controller", rankcall_controller_cancel(controller, error));
 }
 
+TEST(closing_or_destroying_a_controller_cancels_no_running_handler) {
+    for (const auto end : {rankcall_controller_close, rankcall_controller_destroy}) {
+        const Controller controller(1);
+        const Worker worker(controller, 0);
+        const NamedCall call("hang");
+        auto running = controller.Start(call);
+        const rankcall_request request = worker.Next();
+        CHECK_OK(end(controller, error));
+        CHECK_EQ(Await(running).code, RANKCALL_ERR_CANCELLED);
+        // This gives the worker time to read a withdrawal, had one been sent.
+        rankcall_request none = {};
+        none.struct_size = sizeof none;
+        CHECK_REFUSED(TIMEOUT, "timed out", rankcall_worker_next_request(worker, 50, &none, error));
+        CHECK_OK(rankcall_worker_check_request(worker, request.id, error));
+    }
+}
+
 TEST(a_call_in_two_halves_outlasts_its_waits) {
     const Controller controller(1);
     const Worker worker(controller, 0);

@@ -57,7 +57,11 @@ typedef struct rankcall_controller_config {
 rankcall_code rankcall_controller_create(const rankcall_controller_config *config,
                                          rankcall_controller **controller, rankcall_error *error);
 
-/* Ends the running action and every wait, closes all links, and frees the controller. */
+/* Ends the running action and every wait, and closes all links. Handlers that have begun are not cancelled.
+ * No action can follow, but the log can still be read. It may be called more than once. */
+rankcall_code rankcall_controller_close(rankcall_controller *controller, rankcall_error *error);
+
+/* Closes the controller, and frees it. */
 rankcall_code rankcall_controller_destroy(rankcall_controller *controller, rankcall_error *error);
 
 /* Ends the action and the waits that are in progress. Later ones are not affected. */
@@ -246,7 +250,8 @@ rankcall_code rankcall_worker_check_request(rankcall_worker *worker, uint64_t id
 rankcall_code rankcall_worker_reply(rankcall_worker *worker, uint64_t id, int32_t status, const void *data,
                                     size_t size, rankcall_error *error);
 
-/* As rankcall_controller_fd, for rankcall_worker_next_request. It stays readable after a refusal for good. */
+/* As rankcall_controller_fd, for rankcall_worker_next_request. It stays readable after a refusal for good.
+ * Take the request with a timeout of 0, because it may have been withdrawn since the poll. */
 rankcall_code rankcall_worker_fd(rankcall_worker *worker, int *fd, rankcall_error *error);
 
 /* As rankcall_controller_wait_log. */

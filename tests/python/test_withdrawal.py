@@ -1,5 +1,6 @@
 """An action that has ended does not act later."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -56,6 +57,45 @@ def test_a_handler_sees_its_id_and_its_cancellation_and_a_retry_waits_for_it(pai
     assert seen == [("checkpoint", "save-1", False), "returned", ("checkpoint", None, False)]
     with pytest.raises(rankcall.StateError, match="not running"):
         worker.current_request()
+
+
+def close_an_object(address, begun):
+    with rankcall.Controller(1, address) as controller:
+        controller.wait_for_world(WAIT_LIMIT)
+        closer = threading.Thread(target=lambda: begun.wait(WAIT_LIMIT) and controller.close())
+        closer.start()
+        with contextlib.suppress(rankcall.ClosedError):
+            assert controller.call("save", id="save-1").result == "cancelled"
+        closer.join()
+
+
+def terminate_the_command(address, begun):
+    arguments = [os.environ["RANKCALL_COMMAND"], "controller", "--listen", address, "--world", "1"]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write(b'{"name":"save","id":"save-1"}\n')
+        process.stdin.flush()
+        begun.wait(WAIT_LIMIT)
+        process.terminate()
+        assert b'"result":"cancelled"' in process.stdout.read()
+
+
+@pytest.mark.parametrize("call_and_leave", [close_an_object, terminate_the_command])
+def test_the_next_controller_gets_the_result_of_a_handler_whose_controller_left(pair, call_and_leave):
+    controller, worker = pair
+    begun, release = threading.Event(), threading.Event()
+
+    @worker.on("save")
+    def _(payload):
+        begun.set()
+        release.wait(WAIT_LIMIT)
+        return b"cancelled" if worker.current_request().cancelled else b"saved"
+
+    controller.close()
+    call_and_leave(controller.address, begun)
+    with rankcall.Controller(1, controller.address) as successor:
+        successor.wait_for_world(WAIT_LIMIT)
+        release.set()
+        assert [rank.data for rank in successor.call("save", id="save-1")] == [b"saved"]
 
 
 RANK = """

@@ -759,6 +759,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "controller_begin": (c_int32, c_void_p, POINTER(Call), POINTER(Error)),
     "controller_call": (c_int32, c_void_p, POINTER(Call), POINTER(c_void_p), POINTER(Error)),
     "controller_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "controller_close": (c_int32, c_void_p, POINTER(Error)),
     "controller_create": (c_int32, POINTER(ControllerConfig), POINTER(c_void_p), POINTER(Error)),
     "controller_destroy": (c_int32, c_void_p, POINTER(Error)),
     "controller_fd": (c_int32, c_void_p, POINTER(c_int), POINTER(Error)),

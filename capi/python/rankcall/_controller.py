@@ -103,6 +103,10 @@ class Controller(LoggingClosable):
         self.address = fetch("controller_address", self._handle).decode()
         self.status_address = fetch("controller_status_address", self._handle).decode() or None
 
+    def _end_waits(self) -> None:
+        """A cancel would reach the handlers that are running, whose results the next controller may want."""
+        invoke("controller_close", self._handle, allow=(Code.HANDLE,))
+
     def wait_for_world(self, timeout: float | None = None) -> None:
         """Returns once every rank has joined and none is lost, or raises MissingRanks."""
         missing, count = (ctypes.c_int32 * self.world_size)(), ctypes.c_size_t()

@@ -163,10 +163,13 @@ class LoggingClosable(Closable):
         """Whether the calling thread is one that destroying the handle waits for."""
         return threading.current_thread() is self._log_thread
 
+    def _end_waits(self) -> None:
+        invoke(f"{self._kind}_cancel", self._handle, allow=(Code.HANDLE,))
+
     def _release(self) -> None:
         deadline = time.monotonic() + _CLOSE_TIMEOUT_SECONDS
         while time.monotonic() < deadline:  # A cancel ends only the waits that have begun, so repeat it.
-            invoke(f"{self._kind}_cancel", self._handle, allow=(Code.HANDLE,))
+            self._end_waits()
             if self._close_would_deadlock() or self._destroyed.wait(SLICE_SECONDS):
                 return
 

@@ -62,6 +62,8 @@ func runController(ctx context.Context, args []string, std streams) error {
 		return err
 	}
 	logLastAction(controller, log)
+	// A signal ends the running action by closing the controller, because a cancel would reach the running handlers.
+	defer context.AfterFunc(ctx, func() { _ = controller.Close() })()
 	return serveLines(ctx, controller, lineRules{config.WorldSize, min(join.minRanks, config.WorldSize/2+1)}, std)
 }
 
@@ -201,7 +203,7 @@ func runLine(ctx context.Context, controller *control.Controller, rules lineRule
 		call.MinRanks = cmp.Or(call.MinRanks, rules.minRanks)
 	}
 	if err == nil {
-		report, err = controller.Call(ctx, call)
+		report, err = controller.Call(context.WithoutCancel(ctx), call)
 	}
 	if report != nil {
 		return report, err
