@@ -5,14 +5,13 @@
 Each of RANKS workers, which share another process, replies with BYTES bytes. CALLER is "python", "c-read" or
 "c-take". It drops each report before the next action. The output is one JSON object: `peak` is the growth of
 the peak resident memory and `kept` that of the resident memory at the end, both as multiples of one action's
-replies. RANKCALL_LIBRARY must name the library.
+replies. The C callers are linked with the library that the package uses.
 """
 
 from __future__ import annotations
 
 import contextlib
 import json
-import os
 import re
 import subprocess
 import sys
@@ -20,6 +19,7 @@ import tempfile
 from pathlib import Path
 
 import rankcall
+from rankcall import _library
 
 HERE = Path(__file__).resolve()
 
@@ -46,7 +46,7 @@ def run_controller(world: int, actions: int) -> None:
 def controller_command(caller: str, directory: str) -> list[str]:
     if caller == "python":
         return [sys.executable, str(HERE), "controller"]
-    library, program = Path(os.environ["RANKCALL_LIBRARY"]).resolve(), f"{directory}/controller"
+    library, program = Path(_library._path()).resolve(), f"{directory}/controller"
     flags = [f"-I{HERE.parents[2]}/include", f"-Wl,-rpath,{library.parent}"]
     subprocess.run(["cc", HERE.with_suffix(".c"), library, *flags, "-o", program], check=True)
     return [program, caller.removeprefix("c-")]
