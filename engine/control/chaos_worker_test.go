@@ -91,7 +91,7 @@ func (w *chaosWorker) connect() {
 		})
 	}
 	s = w.hello(w.route.Current(), func() {
-		w.core.connect()
+		w.core.connect(w.now)
 		w.flush()
 		w.timer(chaosHeartbeatTimeout/5, func() { w.beat(s) })
 		unless(&w.core.joined, registerTimeout)
@@ -123,7 +123,7 @@ func (w *chaosWorker) beat(s *chaosSocket) {
 	if w.socket != s {
 		return
 	}
-	w.core.heartbeat()
+	w.core.heartbeat(w.now)
 	w.flush()
 	probe, err := w.core.tickFollower(w.core.interval)
 	if err != nil {

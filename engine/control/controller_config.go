@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"rankcall/engine/action"
+	"rankcall/engine/control/internal/failover"
 	"rankcall/engine/control/internal/liveness"
 	"rankcall/engine/control/internal/wire"
 	"rankcall/engine/internal/errs"
@@ -116,3 +117,7 @@ func (c *ControllerConfig) workerSilenceTimeout() time.Duration {
 func (c *ControllerConfig) maxClockGap() time.Duration {
 	return min(max(min(c.Grace, c.HeartbeatTimeout)/4, 3*liveness.Tick/2), 5*liveness.Tick)
 }
+
+// Majority is the fewest ranks that are more than half of the world. Where workers list several controllers, a call
+// needs as many connected, unless it sets [Call.MinRanks].
+func (c ControllerConfig) Majority() int { return failover.Majority(c.WorldSize) }

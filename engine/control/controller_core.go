@@ -154,7 +154,7 @@ func (c *controllerCore) caughtUp() {
 
 // transmit sends a frame. It returns true only if the kernel has taken the whole frame.
 func (c *controllerCore) transmit(p *peer, t action.MessageType, seq uint32, body []byte) (sent bool) {
-	c.header = acclink.Frame{Type: t, Seq: seq, Body: body}.AppendHeader(c.header[:0])
+	c.header = acclink.Frame{Type: t, Seq: seq, Stamp: p.stamp, Body: body}.AppendHeader(c.header[:0])
 	return p.send(c.header, body)
 }
 

@@ -46,6 +46,8 @@ type peer struct {
 	link link  // Nil once closed.
 	rank int32 // -1 until the hello has come.
 	seq  uint32
+	// stamp is that of the worker's last frame. Every frame to the worker echoes it, which dates that frame.
+	stamp uint32
 
 	hello        []byte // As much of the hello as has come.
 	outsideWorld error  // Why the hello is to be refused. The answer has to wait for the TLS handshake.
@@ -172,6 +174,9 @@ func (p *peer) Secured() {
 }
 
 func (p *peer) receivedFrame(f acclink.Frame) error {
+	if f.Type >= wire.TypeIntroduction {
+		p.stamp = f.Stamp
+	}
 	if p.pending != nil || p.provisional {
 		p.join(f)
 	}

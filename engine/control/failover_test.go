@@ -56,7 +56,7 @@ func TestAnOlderControllerIsToldAndCommandsNobody(t *testing.T) {
 
 func TestAWorkerKeepsItsFenceWhateverAControllerThinks(t *testing.T) {
 	greet := func(a *workerCore, w wire.Welcome) error {
-		a.connect()
+		a.connect(0)
 		err := a.receive(acclink.Frame{Type: wire.TypeWelcome, Body: wire.EncodeJSON(w)})
 		return err
 	}

@@ -84,7 +84,7 @@ func FuzzWorkerReceive(f *testing.F) {
 		a, last := newWorkerCore(0), once.CallKey{Type: -1}
 		require.NoError(t, a.raiseFault("fault"))
 		for range 2 { // The second connection meets what the first left.
-			a.connect()
+			a.connect(0)
 			_ = new(acclink.Decoder).Feed(stream, acclink.MaxBody, func(frame acclink.Frame) error {
 				fence := a.follower.Fence
 				a.follower.Prefers(a.controller, frame, true)
@@ -97,7 +97,7 @@ func FuzzWorkerReceive(f *testing.F) {
 					last = call
 				}
 				require.False(t, a.follower.Fence.Before(fence), "the fence never goes back")
-				a.heartbeat()
+				a.heartbeat(0)
 				return err
 			})
 			require.Positive(t, a.interval)

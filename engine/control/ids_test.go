@@ -67,6 +67,18 @@ func TestANewControllerFinishesAnInterruptedAction(t *testing.T) {
 	}
 }
 
+func TestAnIDWhoseResultIsGoneFailsAndDoesNotRunAgain(t *testing.T) {
+	s, workers := populated(t, ControllerConfig{WorldSize: 1})
+	for id := range RememberedIDs + 1 {
+		require.NoError(t, s.begin(withID(strconv.Itoa(id), Named("rollback", nil))).err)
+	}
+	s.replaceController(workers[0])
+	replayed := s.begin(withID("0", Named("rollback", nil)))
+	require.Error(t, replayed.err)
+	assert.Contains(t, replayed.report.Ranks[0].ErrorText, `the id "0" has already run here`)
+	assert.Len(t, workers[0].requests, RememberedIDs+1)
+}
+
 func TestAWorkerRemembersItsLast64IDsAndAllThatStillRun(t *testing.T) {
 	s, workers := populated(t, ControllerConfig{WorldSize: 1})
 	w := workers[0]
@@ -98,7 +110,7 @@ func TestTheLongestRecordsFitAFirstFrame(t *testing.T) {
 	for id := range RememberedIDs {
 		s.begin(withID(strings.Repeat("\x01", MaxName-2)+strconv.Itoa(10+id), Named(strings.Repeat("n", MaxName), nil)))
 	}
-	workers[0].connect()
+	workers[0].connect(s.now)
 	assert.Less(t, len(workers[0].outbox[0].Body), wire.MaxFirstFrame*3/4)
 }
 

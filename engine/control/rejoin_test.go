@@ -144,7 +144,7 @@ func TestAWorkerBeatsBeforeItsRegistrationIsAnswered(t *testing.T) {
 	o := s.begin(Named("save", nil))
 	w.link = s.hello(0)
 	w.link.onSend = func() { w.link.full = len(w.link.sent) > 0 } // All behind the welcome is slow to arrive.
-	w.connect()
+	w.connect(w.sim.now)
 	s.pass(1000 * ms)
 	assert.Empty(t, s.events())
 	w.link.flush()

@@ -233,7 +233,7 @@ func populated(t testing.TB, config ControllerConfig) (*simulation, []*fakeWorke
 
 func (w *fakeWorker) dial() {
 	w.link, w.ended = w.sim.hello(w.rank), nil
-	w.connect()
+	w.connect(w.sim.now)
 	w.sim.settle()
 }
 
@@ -248,7 +248,7 @@ func (w *fakeWorker) complete(data []byte, err error) {
 
 // offerNext offers the run whose turn has come, if there is one, and arranges for cancelled to be called for it.
 func (c *workerCore) offerNext(cancelled func()) *once.Run {
-	run := c.queue.Next()
+	run := c.nextRun()
 	if run != nil {
 		run.Stage, run.Cancel = once.Offered, cancelled
 	}
@@ -258,7 +258,7 @@ func (c *workerCore) offerNext(cancelled func()) *once.Run {
 // receiveAndBegin returns the run that a frame lets begin at once, if any.
 func (c *workerCore) receiveAndBegin(f acclink.Frame) (*once.Run, error) {
 	err := c.receive(f)
-	if run := c.offerNext(func() {}); run != nil && c.begin(run, c.heardAt) {
+	if run := c.offerNext(func() {}); run != nil && c.begin(run, c.lease.heardAt) {
 		return run, err
 	}
 	return nil, err
@@ -306,12 +306,12 @@ func (w *fakeWorker) exchange() (moved bool) {
 	moved = w.dispatch() || moved
 	if w.sim.now >= w.beatAt+w.interval {
 		w.beatAt = w.sim.now
-		w.heartbeat()
+		w.heartbeat(w.sim.now)
 	}
 	for _, f := range w.outbox {
 		moved = true
 		if !w.link.closed {
-			w.link.write(f.Type, f.Body)
+			w.link.peer.Received(append(f.AppendHeader(nil), f.Body...))
 		}
 	}
 	w.outbox = nil

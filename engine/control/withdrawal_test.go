@@ -66,6 +66,40 @@ func TestAWorkerThatIsCutOffBeginsNothingUntilItIsAskedAgain(t *testing.T) {
 	assert.Len(t, w.requests, 2)
 }
 
+func TestACallThatWasHeldUpOnItsWayWaitsForFresherBytes(t *testing.T) {
+	for name, withdrawn := range map[string]bool{"withdrawn meanwhile": true, "still awaited": false} {
+		t.Run(name, func(t *testing.T) {
+			s, workers := populated(t, ControllerConfig{WorldSize: 1})
+			w := workers[0]
+			w.stopped = true
+			o := s.begin(Named("rollback", nil))
+			call := w.link.frames(t)
+			require.Len(t, call, 1)
+			s.pass(4 * time.Second)
+			if withdrawn {
+				s.core.cancel()
+			}
+			w.heard(s.now)
+			require.NoError(t, w.receive(call[0]))
+			w.dispatch()
+			assert.Empty(t, w.requests)
+
+			w.stopped = false
+			s.pass(2 * time.Second)
+			assert.Equal(t, withdrawn, o.err != nil)
+			assert.Equal(t, withdrawn, len(w.requests) == 0)
+		})
+	}
+}
+
+func TestALeaseSurvivesTheWrapOfItsStamps(t *testing.T) {
+	const wrap = (1 << 32) * time.Millisecond
+	l := newLease(wrap - time.Second)
+	l.heardAt = wrap + time.Second
+	assert.True(t, l.holds(wrap+2*time.Second, time.Second))
+	assert.False(t, l.holds(wrap+3*time.Second, time.Second))
+}
+
 func TestARunningHandlerIsCancelledByItsActionsEndAndNotByItsControllers(t *testing.T) {
 	s, workers := populated(t, ControllerConfig{WorldSize: 1})
 	w, save := workers[0], withID("a", Named("save", nil))

@@ -84,7 +84,7 @@ func (w *Worker) connectOnce(at int, dialTimeout time.Duration) (joined bool, er
 	defer socket.Close()
 
 	w.update(func(c *workerCore) {
-		c.connect()
+		c.connect(time.Since(w.createdAt))
 		w.address, w.socket, w.writing = w.addresses[at], socket, true
 		socket.worker = w
 		if !w.security.HasTLS() {
@@ -256,7 +256,7 @@ func (w *Worker) write(ctx context.Context, link net.Conn) error {
 		select {
 		case <-w.wakeWriter:
 		case <-ticker.C:
-			w.update((*workerCore).heartbeat)
+			w.update(func(c *workerCore) { c.heartbeat(time.Since(w.createdAt)) })
 			continue
 		case <-ctx.Done():
 			last = true

@@ -66,7 +66,7 @@ type session struct {
 	controller string        // The controller's incarnation, or "" for a MindIO controller.
 	interval   time.Duration // The time between heartbeats.
 	withdraws  bool          // The controller's version of the wire has withdrawals.
-	heardAt    time.Duration // When bytes last came from the controller.
+	lease      lease
 	seq        uint32
 	outbox     []acclink.Frame
 }
@@ -96,8 +96,8 @@ func (c *workerCore) introduction() wire.Introduction {
 
 // connect starts a session on a connection whose hello was answered. It sends both an introduction and a
 // registration, because a MindIO controller drops the introduction.
-func (c *workerCore) connect() {
-	c.session = session{connected: true, interval: defaultHeartbeat}
+func (c *workerCore) connect(now time.Duration) {
+	c.session = session{connected: true, interval: defaultHeartbeat, lease: newLease(now)}
 	c.follower.ResetConnection()
 	intro := c.introduction()
 	intro.Records = c.results.EncodeRecords()
@@ -117,16 +117,21 @@ func (c *workerCore) disconnect() {
 
 // heard notes that bytes have come from the controller.
 func (c *workerCore) heard(now time.Duration) {
-	c.heardAt = now
+	c.lease.heardAt, c.lease.stamp = now, stampOf(now)
 	c.follower.Heard()
 }
 
 // post adds a frame to the outbox, or drops it if there is no connection.
 func (c *workerCore) post(t action.MessageType, body []byte) {
-	if c.connected {
-		c.outbox = append(c.outbox, acclink.Frame{Type: t, Seq: c.seq, Body: body})
-		c.seq++
+	if !c.connected {
+		return
 	}
+	f := acclink.Frame{Type: t, Seq: c.seq, Body: body}
+	if t >= wire.TypeIntroduction {
+		f.Stamp = c.lease.stamp
+	}
+	c.outbox = append(c.outbox, f)
+	c.seq++
 }
 
 // receive acts on a frame. A call may add a run to the queue, and the run of a named action keeps the frame's body.
@@ -135,6 +140,7 @@ func (c *workerCore) receive(f acclink.Frame) error {
 	if len(c.outbox) > maxOutbox {
 		return errors.New("the controller is not reading what it is sent")
 	}
+	c.lease.echo = f.Stamp
 	switch f.Type {
 	case wire.TypeWelcome:
 		return c.receiveWelcome(f.Body)
@@ -230,7 +236,8 @@ func (c *workerCore) receiveRegisterAnswer(body []byte) error {
 }
 
 // heartbeat must be called once every interval. It skips the beat if the controller is not reading.
-func (c *workerCore) heartbeat() {
+func (c *workerCore) heartbeat(now time.Duration) {
+	c.lease.stamp = stampOf(now)
 	if c.joined && len(c.outbox) < maxOutbox/2 {
 		c.postBeat()
 	}

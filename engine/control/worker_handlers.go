@@ -103,7 +103,7 @@ func (w *Worker) receiverOf(handler Handler) Receiver {
 // while a receiver runs. It stops when there is more to read, because the reader calls it again after that.
 func (w *Worker) dispatch() {
 	for w.ctx.Err() == nil {
-		run := w.core.queue.Next()
+		run := w.core.nextRun()
 		if run == nil || !w.caughtUp() {
 			return
 		}
@@ -207,7 +207,7 @@ func (w *Worker) Reply(request Request, data []byte, err error) {
 			run.Cancel() // This frees the context.
 		}
 		w.writeDirectly()
-		if c.queue.Next() != nil {
+		if c.nextRun() != nil {
 			go func() { // The caller may hold a lock that the receiver needs.
 				w.mu.Lock()
 				defer w.mu.Unlock()

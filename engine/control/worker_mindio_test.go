@@ -30,7 +30,7 @@ func joinedToMindIO(t *testing.T) *underMindIO {
 }
 
 func (a *underMindIO) register(result int32) error {
-	a.connect()
+	a.connect(0)
 	a.outbox = nil
 	err := a.receive(acclink.Frame{Type: mindio.TypeRegister, Body: mindio.Answer{Result: result}.Encode()})
 	return err
@@ -70,11 +70,11 @@ func TestAFaultLastsUntilMindIOEndsItsRepair(t *testing.T) {
 	a := joinedToMindIO(t)
 	require.NoError(t, a.raiseFault("text"))
 	a.end(a.ask(action.OpRollback), nil)
-	a.heartbeat()
+	a.heartbeat(0)
 	assert.Equal(t, mindio.State{Rank: 1, RepairID: 2, RunStatus: mindio.StatusAbnormal, BackupStep: -1}, a.lastState())
 
 	a.end(a.ask(action.OpNotifyNormal), nil)
-	a.heartbeat()
+	a.heartbeat(0)
 	assert.EqualValues(t, mindio.StatusNormal, a.lastState().RunStatus)
 }
 
@@ -83,7 +83,7 @@ func TestLeavingTellsMindIOButHidesNoFault(t *testing.T) {
 	require.NoError(t, faulty.raiseFault("text"))
 	for a, want := range map[*underMindIO]int8{healthy: mindio.StatusExit, faulty: mindio.StatusAbnormal} {
 		a.leave()
-		a.heartbeat()
+		a.heartbeat(0)
 		assert.Equal(t, want, a.lastState().RunStatus)
 	}
 }

@@ -22,9 +22,6 @@ const (
 	// maxRunning limits the handlers that run at once. A controller runs one action at a time, so only handlers that
 	// outlast their actions can pile up.
 	maxRunning = 64
-	// leaseBeats is for how many heartbeat intervals after the controller's last bytes a handler may begin. The
-	// controller answers every beat while it waits for the rank, and gives the rank up after five intervals or more.
-	leaseBeats = 3
 )
 
 // receiveCall queues the run that a frame asks for. A repeated call or id queues nothing: it gets the earlier run's
@@ -92,13 +89,24 @@ func (c *workerCore) dropUnbegun() {
 	}
 }
 
+// nextRun returns the run that is to be offered next, or nil. A call that was long on its way waits for fresher bytes,
+// because its withdrawal may be behind it. Sending it again would not help, since a large call is always that slow.
+func (c *workerCore) nextRun() *once.Run {
+	run := c.queue.Next()
+	if run != nil && run.ExpectsReply() && c.withdraws && !c.lease.holds(c.lease.heardAt, c.interval) {
+		return nil
+	}
+	return run
+}
+
 // begin reports whether the handler of an offered run may begin. If so, the caller must finish the run in the end.
 // The caller must first have passed to receive all that has reached the worker's host, which may hold a withdrawal.
 func (c *workerCore) begin(run *once.Run, now time.Duration) bool {
 	if run.Stage != once.Offered {
 		return run.Stage == once.Begun
 	}
-	if run.ExpectsReply() && c.withdraws && now-c.heardAt > leaseBeats*c.interval {
+	if run.ExpectsReply() && c.withdraws && !c.lease.holds(now, c.interval) {
+		c.lease.stamp = stampOf(now)
 		c.dropUnbegun() // The worker may be cut off, and a withdrawal could not reach it.
 		return false
 	}

@@ -42,7 +42,7 @@ func (s *workerSocket) Read(buffer []byte) (n int, err error) {
 			defer w.mu.Unlock()
 			s.drained = true
 			w.changed.Broadcast()
-			return w.ctx.Err() == nil && w.core.queue.Next() != nil
+			return w.ctx.Err() == nil && w.core.nextRun() != nil
 		})
 		switch {
 		case waitErr != nil:

@@ -64,7 +64,7 @@ func runController(ctx context.Context, args []string, std streams) error {
 	logLastAction(controller, log)
 	// A signal ends the running action by closing the controller, because a cancel would reach the running handlers.
 	defer context.AfterFunc(ctx, func() { _ = controller.Close() })()
-	return serveLines(ctx, controller, lineRules{config.WorldSize, min(join.minRanks, config.WorldSize/2+1)}, std)
+	return serveLines(ctx, controller, lineRules{config.WorldSize, min(join.minRanks, config.Majority())}, std)
 }
 
 func parseControllerFlags(args []string, out io.Writer) (config control.ControllerConfig, join joinLimits, err error) {
@@ -95,7 +95,7 @@ func parseControllerFlags(args []string, out io.Writer) (config control.Controll
 		return config, join, usageError("--min-ranks must be from 1 to the world's %d, not %d", config.WorldSize, join.minRanks)
 	}
 	if join.minRanks == 0 && join.grace > 0 {
-		join.minRanks = config.WorldSize/2 + 1
+		join.minRanks = config.Majority()
 	}
 	config.TLS, err = tls.config()
 	return config, join, err

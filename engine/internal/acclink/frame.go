@@ -10,8 +10,10 @@ import (
 type Frame struct {
 	Type action.MessageType
 	// Seq counts a sender's frames. Nothing is matched by it.
-	Seq  uint32
-	Body []byte
+	Seq uint32
+	// Stamp is the field that MindIO reserves for a checksum and never reads. Our own ends put a time in it.
+	Stamp uint32
+	Body  []byte
 }
 
 // AppendHeader appends the bytes that go before f.Body.
@@ -20,7 +22,7 @@ func (f Frame) AppendHeader(b []byte) []byte {
 	b = le.AppendUint16(b, 0) // A result, which no peer reads.
 	b = le.AppendUint32(b, uint32(len(f.Body)))
 	b = le.AppendUint32(b, f.Seq)
-	return le.AppendUint32(b, 0) // A checksum, which no peer reads either.
+	return le.AppendUint32(b, f.Stamp)
 }
 
 // Decoder cuts one link's bytes into frames. The zero value is ready, and holds no memory between frames.
@@ -97,5 +99,8 @@ func frameSize(header []byte, maxBody int) (int, error) {
 }
 
 func parseFrame(b []byte, size int) Frame {
-	return Frame{Type: action.MessageType(int16(le.Uint16(b))), Seq: le.Uint32(b[8:]), Body: b[HeaderSize:size:size]}
+	return Frame{
+		Type: action.MessageType(int16(le.Uint16(b))), Seq: le.Uint32(b[8:]), Stamp: le.Uint32(b[12:]),
+		Body: b[HeaderSize:size:size],
+	}
 }

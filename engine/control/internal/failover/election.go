@@ -69,8 +69,11 @@ func (e *Election) Quorum(minRanks int) int {
 	if !e.contested {
 		return 0
 	}
-	return cmp.Or(minRanks, len(e.joinOrder)/2+1)
+	return cmp.Or(minRanks, Majority(len(e.joinOrder)))
 }
+
+// Majority is the fewest ranks that are more than half of a world.
+func Majority(worldSize int) int { return worldSize/2 + 1 }
 
 // TakeCommand starts the term of a waiting controller. The wall clock orders controllers that share no worker.
 func (e *Election) TakeCommand(wallClock time.Time) {

@@ -1,6 +1,7 @@
 package once
 
 import (
+	"fmt"
 	"slices"
 
 	"rankcall/engine/control/internal/wire"
@@ -12,12 +13,14 @@ import (
 // Invariants:
 //   - It holds at most one run for each id, and [ResultCache.Admit] starts no run for an id that it holds.
 //   - It holds the [wire.MaxRecords] ids that were last called, and every older id whose handler still runs.
+//   - An id that it has evicted is refused for as long as evicted has it.
 //   - It holds the latest call, with or without an id. Only that call can be sent again, because a controller
 //     runs one action at a time.
 //   - A standby can ask for stacks without taking command. The call of the controller in command is set aside then,
 //     because that controller can still send it again.
 type ResultCache struct {
-	runs []*Run // The runs that have an id. The one that was last called is at the end.
+	runs    []*Run // The runs that have an id. The one that was last called is at the end.
+	evicted idSet
 
 	latestCall CallKey
 	latest     *Run // The run that answers latestCall. An earlier call may have started it.
@@ -41,7 +44,7 @@ func (c *ResultCache) TurnTo(call CallKey, asksForStacks bool) {
 
 // Admit takes a call that has just arrived, and says whether to start its handler. If not, and there is no error,
 // the call is a repeat and [ResultCache.Latest] has the run that answers it. An error means that the id has been
-// used for something else.
+// used for something else, or that its result is no longer kept.
 func (c *ResultCache) Admit(run *Run) (start bool, err error) {
 	if c.IsRepeat(run) {
 		return false, nil
@@ -51,6 +54,10 @@ func (c *ResultCache) Admit(run *Run) (start bool, err error) {
 		return true, nil
 	}
 	earlier := c.touch(run.Key.ID)
+	if earlier == nil && c.evicted.has(run.Key.ID) {
+		return false, fmt.Errorf("the id %q has already run here, and only the results of the last %d ids are kept",
+			run.Key.ID, wire.MaxRecords)
+	}
 	if earlier == nil {
 		c.add(run)
 		return true, nil
@@ -117,6 +124,11 @@ func (c *ResultCache) touch(id string) *Run {
 func (c *ResultCache) add(run *Run) {
 	c.runs = append(c.runs, run)
 	if excess := len(c.runs) - wire.MaxRecords; excess > 0 {
+		for _, old := range c.runs[:excess] {
+			if old.Result != nil {
+				c.evicted.add(old.Key.ID)
+			}
+		}
 		stillRunning := slices.DeleteFunc(c.runs[:excess], func(old *Run) bool { return old.Result != nil })
 		c.runs = slices.Delete(c.runs, len(stillRunning), excess)
 	}
