@@ -23,7 +23,8 @@ const (
 	MaxText = wire.MaxText
 )
 
-// RememberedIDs, 64, is how many ids a worker remembers. It keeps those that it was last called with.
+// RememberedIDs, 64, is how many ids a worker keeps the results of: those that it was last called with. It refuses
+// an older id.
 const RememberedIDs = wire.MaxRecords
 
 // MindIOPrefix and an op's name make the name under which a worker handles that op: "mindio.saveckpt".
