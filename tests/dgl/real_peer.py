@@ -67,7 +67,20 @@ def server(ip_config, server_id, num_servers, num_clients):
     dgl.distributed.start_server(int(server_id), ip_config, int(num_servers), int(num_clients), state)
 
 
-def client(ip_config, num_servers, num_clients):
+class UnknownRequest(State, rpc.Request):
+    pass
+
+
+def check_that_a_refusal_raises():
+    rpc.register_service(HELLO + 1, UnknownRequest)
+    rpc.send_request(0, UnknownRequest(1))
+    try:
+        rpc.recv_response()
+    except KeyError:
+        print("it was refused")
+
+
+def client(ip_config, num_servers, num_clients, refused=""):
     """DGL takes the exit step as the interpreter exits."""
     rpc.register_service(HELLO, HelloRequest, HelloResponse)
     dgl.distributed.connect_to_server(ip_config, int(num_servers))
@@ -80,6 +93,8 @@ def client(ip_config, num_servers, num_clients):
         samples.assert_same([tensor], [zeros])
     responses = rpc.remote_call([(0, HelloRequest("serial", number)) for number in range(10)])
     assert [each.state[1] for each in responses] == list(range(10))
+    if refused:
+        check_that_a_refusal_raises()
     rpc.client_barrier()
     print(f"id {rpc.get_rank()} is done")
 

@@ -106,6 +106,13 @@ def test_handshake_service_barrier_and_exit(network, real, tmp_path, servers, cl
         each.result(WAIT_LIMIT)
 
 
+def test_dgls_client_raises_when_our_server_refuses_its_request(network, real, tmp_path):
+    (ip_config := tmp_path / "ip_config.txt").write_text(f"127.0.0.1 {network.ports()[0]}\n")
+    serving = our_server(network, ip_config, 0, 1, 1)
+    assert "it was refused" in succeeds(real("client", ip_config, 1, 1, "refused"))
+    serving.result(WAIT_LIMIT)
+
+
 def test_pytorch_tensors_in_any_layout(network):
     sender, receiver = network.pair()
     whole = torch.arange(24.0, requires_grad=True).reshape(4, 6)

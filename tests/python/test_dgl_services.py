@@ -8,7 +8,7 @@ import pytest
 import rankcall
 from dgl_support import frame
 from rankcall import dgl
-from rankcall.dgl import Client, RPCMessage, Server, Tensor, _services
+from rankcall.dgl import Client, RPCMessage, Server, Tensor, _server, _services
 from support import WAIT_LIMIT, in_background, until
 
 HELLO, NOTE, SLOW = 901231, 1, 2
@@ -151,14 +151,60 @@ def test_server_says_that_a_client_is_missing_or_gave_up(network, new_file):
 
 
 @pytest.mark.parametrize(
-    "service, state, words", [(77, (), "has no handler"), (HELLO, (os.getcwd,), "more than plain data")]
+    "service, state, words",
+    [
+        (77, (), "has no handler"),
+        (HELLO, (os.getcwd,), "more than plain data"),
+        (NOTE, (1,), "missing a required argument: 'second'"),
+    ],
 )
-def test_bad_request_is_logged_and_dropped(new_job, caplog, service, state, words):
+def test_a_bad_request_is_refused_to_its_client(new_job, caplog, service, state, words):
     job = new_job()
-    job.clients[0].send_request(0, service, *state)
-    assert job.clients[0].call(0, HELLO, 1, timeout=WAIT_LIMIT) == (1,)
-    assert words in caplog.text
-    assert job.clients[0].recv_response(0) is None
+    job.servers[0].on(NOTE)(lambda first, second: None)
+    (client,) = job.clients
+    with pytest.raises(rankcall.RefusedError, match=words) as caught:
+        client.call(0, service, *state, timeout=WAIT_LIMIT)
+    assert caught.value.ranks == [0] and words in caplog.text
+    serial = client.send_request(0, service, *state)
+    assert client.call(0, HELLO, 1, timeout=WAIT_LIMIT) == (1,)
+    with pytest.raises(rankcall.RefusedError, match=f"request {serial} for service {service}: .*{words}"):
+        client.recv_response(0)
+    assert client.recv_response(0) is None
+    job.end()
+
+
+def test_a_barrier_raises_the_failures_of_requests_that_want_no_response(new_job):
+    job = new_job()
+    for _ in range(3):
+        job.clients[0].send_request(0, 77)
+    with pytest.raises(rankcall.RefusedError, match="no handler; later requests that failed too: 2"):
+        job.clients[0].barrier(WAIT_LIMIT)
+    job.end()
+
+
+@pytest.mark.parametrize("server_id", [0, 1])
+def test_the_exit_step_ends_the_job_and_then_raises_a_failure(new_job, server_id):
+    job = new_job(num_servers=2)
+    job.clients[0].send_request(server_id, 77)
+    with pytest.raises(rankcall.RefusedError, match=f"server {server_id} refused"):
+        job.clients[0].finalize(WAIT_LIMIT)
+    job.end()
+
+
+def test_a_server_serves_a_client_that_is_behind_for_as_long_as_it_takes(new_job, monkeypatch):
+    monkeypatch.setattr(_server, "SHUTDOWN_TIMEOUT_SECONDS", 0)
+    job, notes = new_job(clients=2, num_servers=2), []
+    first, behind = job.clients
+    job.servers[1].on(NOTE)(notes.append)
+    leaving = in_background(first.finalize, WAIT_LIMIT)
+    behind.barrier(WAIT_LIMIT)
+    until(lambda: job.servers[1]._stopping)
+    for number in range(100):  # They stand for requests that the shutdown has overtaken.
+        behind.send_request(1, NOTE, number)
+    behind.close()
+    for each in [leaving, *job.serving]:
+        each.result(WAIT_LIMIT)
+    assert notes == list(range(100))
 
 
 @pytest.mark.parametrize(
@@ -170,28 +216,28 @@ def test_bad_request_is_logged_and_dropped(new_job, caplog, service, state, word
         (_services.SHUT_DOWN, (0, False), 0, "not all clients have registered"),
     ],
 )
-def test_bad_first_request(network, new_file, caplog, service, state, server_id, words):
+def test_bad_first_request(network, new_file, service, state, server_id, words):
     server = network.keep(Server(0, new_file(), 1, 2))
-    serving = in_background(server.serve)
     network.sender(server.address).send(RPCMessage(service, 0, -1, server_id, *_services.encode(state)), 0)
-    until(lambda: words in caplog.text)
-    until(lambda: server.cancel() or serving.done())
-    assert isinstance(serving.exception(), dgl.Cancelled)
+    with pytest.raises(dgl.PeerError, match=words):
+        server.serve(WAIT_LIMIT)
 
 
-def test_a_request_that_does_not_fit_its_handler_is_dropped(new_job, caplog):
+@pytest.mark.parametrize(
+    "handler, kind",
+    [
+        (lambda: 1 / 0, ZeroDivisionError),
+        (lambda: {1, 2}, rankcall.ArgumentError),
+        (lambda: Tensor(bytes(8), [1], "complex64"), rankcall.ArgumentError),
+    ],
+    ids=["raises", "returns more than plain data", "returns a tensor that cannot be sent"],
+)
+def test_a_handlers_failure_reaches_both_ends_and_serving_goes_on(new_job, handler, kind):
     job = new_job()
-    job.servers[0].on(NOTE)(lambda first, second: None)
-    job.clients[0].send_request(0, NOTE, 1)
-    job.end()
-    assert "missing a required argument: 'second'" in caplog.text
-
-
-def test_serving_goes_on_after_a_handlers_exception(new_job):
-    job = new_job()
-    job.servers[0].on(NOTE)(lambda: 1 / 0)
-    job.clients[0].send_request(0, NOTE)
-    assert isinstance(job.serving[0].exception(WAIT_LIMIT), ZeroDivisionError)
+    job.servers[0].on(NOTE)(handler)
+    with pytest.raises(rankcall.HandlerError, match=f"for service {NOTE}: {kind.__name__}"):
+        job.clients[0].call(0, NOTE, timeout=WAIT_LIMIT)
+    assert isinstance(job.serving[0].exception(WAIT_LIMIT), kind)
     job.serving = [in_background(job.servers[0].serve)]
     assert job.clients[0].call(0, HELLO, timeout=WAIT_LIMIT) == ()
     job.end()

@@ -9,7 +9,7 @@ import socket
 from typing import Any, Callable, NamedTuple
 
 from .. import _arguments
-from .._errors import NetworkError, Timeout
+from .._errors import Error, HandlerError, NetworkError, RefusedError, Timeout
 from .._logs import logger
 from . import _address_file, _services
 from ._address_file import Address
@@ -17,7 +17,7 @@ from ._endpoint import DEFAULT_QUEUE_SIZE, MAX_ID
 from ._errors import PayloadError, PeerError, QueueClosed
 from ._message import RPCMessage
 from ._node import Deadline, Node
-from ._services import BARRIER, COUNT_CLIENTS, REGISTER, SHUT_DOWN, SHUTDOWN_TIMEOUT_SECONDS, State
+from ._services import BARRIER, COUNT_CLIENTS, FAILURE, REGISTER, SHUT_DOWN, SHUTDOWN_TIMEOUT_SECONDS, State
 
 # The default timeout of joining and leaving, where a client waits for all the others.
 _COLLECTIVE_TIMEOUT_SECONDS = 600.0
@@ -87,24 +87,29 @@ class Client(Node):
         self.client_id = self._number(REGISTER, deadline)
 
     def call(self, server_id: int, service_id: int, *state: Any, timeout: float | None = None) -> State:
-        """Sends a request, and returns the state of its response. After Timeout that response is dropped."""
+        """Sends a request, and returns the state of its response. After Timeout that response is dropped.
+
+        RefusedError says that the server did not take the request, and HandlerError that its handler failed.
+        """
         deadline = Deadline(self, timeout)
         serial = self._send(server_id, _services.own_service(service_id), state, deadline)
         self._abandoned.add(serial)
         response = self._next(
-            server_id, lambda each: each.msg_seq == serial and each.service_id == service_id, deadline
+            server_id,
+            lambda each: each.msg_seq == serial and each.service_id in (service_id, FAILURE),
+            deadline,
         )
         if response is None:
             raise Timeout(f"server {server_id} has not answered a request for service {service_id}")
         self._abandoned.discard(serial)
-        return _services.decode(response)
+        return _state(response)
 
     def send_request(self, server_id: int, service_id: int, *state: Any, timeout: float | None = None) -> int:
         """Returns the request's msg_seq without waiting. A response, if any, comes from `recv_response`."""
         return self._send(server_id, _services.own_service(service_id), state, Deadline(self, timeout))
 
     def recv_response(self, timeout: float | None = None) -> Response | None:
-        """The next response to any `send_request`, or None if the timeout passes."""
+        """The next response to any `send_request`, or None if the timeout passes. It fails as `call` does."""
         response = self._next(
             None,
             lambda each: each.service_id not in _services.BUILT_IN and each.msg_seq not in self._abandoned,
@@ -112,11 +117,26 @@ class Client(Node):
         )
         if response is None:
             return None
-        return Response(response.server_id, response.service_id, response.msg_seq, _services.decode(response))
+        return Response(response.server_id, response.service_id, response.msg_seq, _state(response))
 
     def barrier(self, timeout: float | None = None) -> None:
-        """Waits until all clients have called it. After Timeout, calling again waits at the same barrier."""
-        deadline = Deadline(self, timeout)
+        """Waits until all clients have called it. After Timeout, calling again waits at the same barrier.
+
+        Once it has passed the barrier, it raises any failure of a `send_request` that has come.
+        """
+        self._pass_barrier(Deadline(self, timeout))
+        self._raise_unclaimed_failures()
+
+    def _raise_unclaimed_failures(self) -> None:
+        """Raises the oldest failure that no call has raised, and counts the others in its text."""
+        failures = [each for each in self._unclaimed if each.service_id == FAILURE]
+        if failures:
+            self._unclaimed = collections.deque(
+                each for each in self._unclaimed if each.service_id != FAILURE
+            )
+            raise _exception(failures[0], later_failures=len(failures) - 1)
+
+    def _pass_barrier(self, deadline: Deadline) -> None:
         if not self._at_barrier:  # DGL's server counts requests, not clients.
             self._send(0, BARRIER, ("barrier", self._group_id), deadline)
             self._at_barrier = True
@@ -125,14 +145,17 @@ class Client(Node):
         self._at_barrier = False
 
     def finalize(self, timeout: float | None = _COLLECTIVE_TIMEOUT_SECONDS) -> None:
-        """The exit step: a barrier, after which client 0 stops the servers. It closes in any case."""
+        """The exit step: a barrier, after which client 0 stops the servers. It closes in any case.
+
+        Afterwards it raises any failure of a `send_request` that no other call has raised.
+        """
         deadline = Deadline(self, timeout)
         if self._sender.closed:
             return
         try:
             if self._at_barrier:
-                self.barrier(deadline.left())
-            self.barrier(deadline.left())
+                self._pass_barrier(deadline)
+            self._pass_barrier(deadline)
             if self.client_id == 0:
                 for server_id in range(self.server_count):
                     self._send(server_id, SHUT_DOWN, (0, False), deadline)
@@ -141,6 +164,7 @@ class Client(Node):
             except PeerError as cause:  # Once told to stop, DGL's server may not wait for our end signal.
                 logger.info("client %d: %s", self.client_id, cause)
             self._drain_responses()
+            self._raise_unclaimed_failures()
         finally:
             self.close()
 
@@ -150,12 +174,13 @@ class Client(Node):
         self.close()
 
     def _drain_responses(self) -> None:
-        """Discards responses until the servers have ended, since DGL's server dies if a write fails."""
+        """Takes responses until the servers have ended, since DGL's server dies if a write fails."""
         deadline = Deadline(self, SHUTDOWN_TIMEOUT_SECONDS)
         with contextlib.suppress(QueueClosed):
             while left := deadline.left():
                 with contextlib.suppress(PeerError):
-                    self._receiver.recv_message(left)
+                    if received := self._receiver.recv_message(left):
+                        self._keep_unless_abandoned(received[0])
 
     def _send(self, server_id: int, service_id: int, state: State, deadline: Deadline) -> int:
         server_id = _arguments.integer("server_id", server_id, 0, self.server_count - 1)
@@ -177,13 +202,16 @@ class Client(Node):
             self._server_ids[connection] = response.server_id
             if is_wanted(response):
                 return response
-            if response.service_id not in _services.BUILT_IN and response.msg_seq in self._abandoned:
-                self._abandoned.discard(response.msg_seq)
-            else:
-                self._unclaimed.append(response)
+            self._keep_unless_abandoned(response)
             if not deadline.left():
                 break
         return None
+
+    def _keep_unless_abandoned(self, response: RPCMessage) -> None:
+        if response.service_id not in _services.BUILT_IN and response.msg_seq in self._abandoned:
+            self._abandoned.discard(response.msg_seq)
+        else:
+            self._unclaimed.append(response)
 
     def _receive_for(self, awaited: int | None, deadline: Deadline) -> tuple[RPCMessage, int] | None:
         def check_departure(connection: int) -> None:
@@ -207,6 +235,25 @@ class Client(Node):
         if len(state) != 1 or type(state[0]) is not int or not 0 <= state[0] <= MAX_ID:
             raise PayloadError("server 0 answered the registration with something other than a number")
         return state[0]
+
+
+def _state(response: RPCMessage) -> State:
+    """Returns a response's state, or raises the failure that it reports."""
+    if response.service_id == FAILURE:
+        raise _exception(response)
+    return _services.decode(response)
+
+
+def _exception(failure: RPCMessage, later_failures: int = 0) -> Error:
+    state = _services.decode(failure)
+    if [type(item) for item in state] != [int, bool, str]:
+        return PayloadError(f"server {failure.server_id} reported a failure in a malformed response")
+    service_id, handler_ran, cause = state
+    kind, verb = (HandlerError, "failed") if handler_ran else (RefusedError, "refused")
+    text = f"server {failure.server_id} {verb} request {failure.msg_seq} for service {service_id}: {cause}"
+    error = kind(f"{text}; later requests that failed too: {later_failures}" if later_failures else text)
+    error.ranks = [failure.server_id]
+    return error
 
 
 def _own_host(server: Address) -> str:

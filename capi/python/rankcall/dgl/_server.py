@@ -8,17 +8,18 @@ import inspect
 from typing import Any, Callable, TypeVar
 
 from .. import _abi, _arguments
-from .._errors import ArgumentError, Cancelled, Timeout
+from .._errors import ArgumentError, Cancelled, Error, Timeout
 from .._logs import logger
 from . import _address_file, _services
 from ._endpoint import DEFAULT_QUEUE_SIZE, DEFAULT_SLOT_TIMEOUT_SECONDS
 from ._errors import PayloadError, PeerError, QueueClosed, QueueFull
 from ._message import RPCMessage
 from ._node import Deadline, Node
-from ._services import BARRIER, COUNT_CLIENTS, REGISTER, SHUT_DOWN, SHUTDOWN_TIMEOUT_SECONDS, State
+from ._services import BARRIER, COUNT_CLIENTS, FAILURE, REGISTER, SHUT_DOWN, SHUTDOWN_TIMEOUT_SECONDS, State
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 _DIAL_TRIES = 120  # As many as DGL's server makes.
+_MAX_CAUSE_LENGTH = 1000
 
 
 class Server(Node):
@@ -82,19 +83,17 @@ class Server(Node):
         """Runs handlers on this thread until the clients have left by the exit step, and then closes.
 
         It raises Timeout, PeerError when a client dies or leaves without the exit step, and whatever a
-        handler raises. After any of those it may be called again. An invalid request is logged and dropped.
+        handler raises. After any of those it may be called again. A client gets an error response to a
+        request that is invalid or whose handler fails. If it cannot be told, PeerError is raised here.
         """
         deadline = Deadline(self, timeout)
         while not self._stopping:
-            if not (self._step(deadline) and deadline.left()) and not self._stopping:
-                self._send_replies(deadline)
-                raise Timeout(self._progress())
+            self._step_or_time_out(deadline)
         # Client 0's shutdown request may have overtaken other clients' requests that want no response, so
         # keep serving until those clients have ended.
-        shutdown_deadline = Deadline(self, SHUTDOWN_TIMEOUT_SECONDS)
-        with contextlib.suppress(QueueClosed, QueueFull):
-            while self._step(shutdown_deadline) and shutdown_deadline.left():
-                pass
+        with contextlib.suppress(QueueClosed):
+            while True:
+                self._step_or_time_out(deadline)
         try:
             self._sender.finalize(SHUTDOWN_TIMEOUT_SECONDS)
         except (PeerError, Timeout) as cause:  # The clients are past their last barrier, and expect nothing.
@@ -102,8 +101,15 @@ class Server(Node):
         finally:
             self.close()
 
+    def _step_or_time_out(self, deadline: Deadline) -> None:
+        if not (self._step(deadline) and deadline.left()):
+            self._send_replies(deadline)
+            raise Timeout(self._progress())
+
     def _progress(self) -> str:
         """Says what the server is waiting for, as the text of a Timeout."""
+        if self._stopping:
+            return "client 0 has ended the job, but not all clients have left"
         if not self._client_ids:
             return f"{len(self._registered)} of {self.num_clients} clients have registered"
         if self._at_barrier:
@@ -126,14 +132,28 @@ class Server(Node):
         try:
             state = self._admit(request, connection)
         except PayloadError as cause:
-            logger.error(
-                "server %d dropped a request for service %d from client %s: %s",
-                *(self.server_id, request.service_id, self._client_ids.get(connection, "unknown"), cause),
-            )
-        else:
-            if request.service_id != REGISTER:
-                self._handle(request, self._client_ids[connection], state)
+            self._refuse(request, connection, cause)
+            return True
+        if request.service_id == REGISTER:
+            return True
+        client = self._client_ids[connection]
+        try:
+            self._handle(request, client, state)
+        except BaseException as cause:
+            self._replies.append(_failure(request, client, cause, handler_ran=True))
+            with contextlib.suppress(Error):  # The handler's exception is the one to raise.
+                self._send_replies(deadline)
+            raise
         return True
+
+    def _refuse(self, request: RPCMessage, connection: int, cause: PayloadError) -> None:
+        what = f"server {self.server_id} refused a request for service {request.service_id}"
+        client = self._client_ids.get(connection)
+        if client is None:  # Responses can be sent only once all clients have registered.
+            raise PeerError(f"{what} from a client that has no id yet: {cause}") from None
+        logger.error("%s from client %d: %s", what, client, cause)
+        request = request._replace(server_id=self.server_id, group_id=self._group_id)
+        self._replies.append(_failure(request, client, cause, handler_ran=False))
 
     def _check_departure(self, connection: int) -> None:
         """Raises PeerError if the client on a connection that has ended is still needed.
@@ -217,3 +237,21 @@ class Server(Node):
             except (QueueFull, Cancelled):
                 self._replies.appendleft(reply)
                 raise
+            except PeerError:
+                # A client that has taken the exit step awaits no response, but a failure must not go unseen.
+                if not self._stopping or reply.service_id == FAILURE:
+                    raise
+            except (ArgumentError, TypeError) as cause:  # The response is too large, or has a bad tensor.
+                if reply.service_id != FAILURE:
+                    self._replies.appendleft(_failure(reply, reply.client_id, cause, handler_ran=True))
+                    with contextlib.suppress(Error):
+                        self._send_replies(deadline)
+                raise
+
+
+def _failure(request: RPCMessage, client: int, cause: BaseException, *, handler_ran: bool) -> RPCMessage:
+    """The response that tells a client why its request failed."""
+    text = f"{type(cause).__name__}: {cause}" if handler_ran else str(cause)
+    text = text[:_MAX_CAUSE_LENGTH].encode(errors="replace").decode()
+    data, _ = _services.encode((request.service_id, handler_ran, text))
+    return request._replace(service_id=FAILURE, client_id=client, data=data, tensors=())

@@ -18,12 +18,15 @@ from ._message import RPCMessage
 State = tuple[Any, ...]
 
 REGISTER, SHUT_DOWN, COUNT_CLIENTS, BARRIER = BUILT_IN = range(22451, 22455)
-# How long either side, once the job is over, waits for the other's end signal.
+# Our own service id, for the response to a request that a server could not handle. Its state is the request's
+# service id, whether the handler ran, and the cause. DGL's client raises KeyError for an id that it lacks.
+FAILURE = -(2**31)
+# How long, once the job is over, an end waits for the end signals to be exchanged.
 SHUTDOWN_TIMEOUT_SECONDS = 5.0
 
 
 def own_service(service_id: int) -> int:
-    service_id = _arguments.integer("service_id", service_id, -(2**31), 2**31 - 1)
+    service_id = _arguments.integer("service_id", service_id, FAILURE + 1, 2**31 - 1)
     if service_id in BUILT_IN:
         raise ArgumentError(f"service {service_id} is one of DGL's own")
     return service_id
