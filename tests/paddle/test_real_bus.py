@@ -199,6 +199,9 @@ def test_both_servers_give_the_same_codes(job):
             (1003, (service, method, control, LZ4)),
         ]:
             assert raw_brpc.call(address, *request) == (code, b"" if code else b"\x08\x01"), (rank, request)
+        # Our client sends this probe before it retries a call, and waits for its answer.
+        probe_code, _ = raw_brpc.call(address, "rankcall.Calls", "Withdraw", call_id=0)
+        assert probe_code in (0, 1002), rank
 
 
 def test_an_unknown_interceptor_ends_paddle_and_the_send_says_so(job):

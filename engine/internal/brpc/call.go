@@ -16,6 +16,8 @@ type Call struct {
 	LogID  int64
 	// Repeatable says that running the call twice does no harm, so the server need not keep its reply.
 	Repeatable bool
+	// RepeatableOnlyAtOurs limits Repeatable to our own servers.
+	RepeatableOnlyAtOurs bool
 	// Ordered keeps later calls from overtaking this call at a server that is not ours: they are not sent until it has
 	// ended.
 	Ordered bool

@@ -22,7 +22,8 @@ import (
 // Invariants:
 //   - A call is in calls from Start until it ends. Whoever removes it, with take, ends it, so Done runs exactly once.
 //   - Done is called without mu.
-//   - On each link, calls are sent in the order of their ids, and a new link first resends every unanswered call.
+//   - On each link, calls are sent in the order of their ids, and a new link first resends every unanswered call
+//     that the server will not wrongly run twice.
 //   - At most one linkLoop runs, and one does run while there is a call or a watcher.
 type Client struct {
 	Peer
@@ -272,7 +273,14 @@ func (c *Client) deliver(f *frame) {
 		c.sendUnsent()
 	}
 	call := c.take(f.meta.GetCorrelationId())
+	var notRetried []*Call
+	if c.probing() {
+		notRetried = c.endProbeWithoutWelcome()
+	}
 	c.mu.Unlock()
+	for _, failed := range notRetried {
+		failed.end(nil, c.Error(transport.ErrBroken, errNotRetried))
+	}
 	switch response := f.meta.Response; {
 	case call == nil:
 		f.body.Release()

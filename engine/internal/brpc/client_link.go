@@ -185,6 +185,7 @@ func (c *Client) serveLink(l *link) error {
 		}
 	})
 	c.unsent, c.blocker, c.welcomed = c.unanswered(), nil, false
+	c.probeIfNeeded()
 	c.sendUnsent()
 	c.mu.Unlock()
 	for {
@@ -221,7 +222,13 @@ func (c *Client) handleLinkEnd(cause error, linked bool) (again bool) {
 			err = c.Error(transport.ErrUnreachable, cause)
 		case linked:
 			err = c.Error(transport.ErrBroken, fmt.Errorf("its connection broke %d times: %w", c.settings.MaxRetry+1, cause))
-			shouldFail = func(call *Call) bool { return call.sends > c.settings.MaxRetry }
+			probing := c.probing()
+			shouldFail = func(call *Call) bool {
+				if probing { // The probe was sent in the call's place.
+					call.sends++
+				}
+				return call.sends > c.settings.MaxRetry
+			}
 		default:
 			err = c.dialFailure(cause)
 			if !c.peerStarted && errors.Is(cause, context.DeadlineExceeded) {

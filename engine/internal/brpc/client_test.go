@@ -151,6 +151,38 @@ func TestRetriesAreCounted(t *testing.T) {
 	}
 }
 
+func TestAForeignServerIsSentAgainOnlyWhatMayRunTwice(t *testing.T) {
+	c, accept := dialBare(t, options{})
+	once := start(t.Context(), t, c, echo, "once")
+	startRepeatable := func(message string, onlyAtOurs bool) <-chan error {
+		ended := make(chan error, 1)
+		require.NoError(t, c.Start(t.Context(), &Call{
+			Method: echo, Body: bodyOf(message, ""), Repeatable: true, RepeatableOnlyAtOurs: onlyAtOurs,
+			Done: func(_ *Body, err error) { ended <- err },
+		}))
+		return ended
+	}
+	numbered, harmless := startRepeatable("numbered", true), startRepeatable("harmless", false)
+	conn := accept()
+	for range 3 {
+		conn.Next()
+	}
+	require.NoError(t, conn.Close())
+
+	conn = accept()
+	probe, _ := conn.Next()
+	require.Equal(t, withdrawMethod.Name, probe.Request.GetMethod())
+	refusal := testnet.Success(probe)
+	refusal.Response = &pb.ResponseMeta{ErrorCode: new(int32(transport.ErrNoMethod))}
+	conn.Send(testnet.Frame(refusal))
+	assert.ErrorIs(t, testnet.Take(t, once).err, transport.ErrBroken)
+	assert.ErrorIs(t, testnet.Take(t, numbered), transport.ErrBroken)
+	meta, body := conn.Next()
+	assert.Equal(t, "harmless", string(body))
+	conn.Send(testnet.Frame(testnet.Success(meta)))
+	assert.NoError(t, testnet.Take(t, harmless))
+}
+
 func TestAServerThatStartsLateOrNever(t *testing.T) {
 	address := testnet.Table(1)[0]
 	err := call(t, dial(t, address, options{ConnectTimeout: 20 * time.Millisecond}), echo, "")

@@ -73,8 +73,9 @@ func (b *barrier) sendControl(rank int, arrival *pb.Arrival, done func(*pb.BusRe
 	if err == nil {
 		err = client.Start(context.Background(), &brpc.Call{
 			Method: ControlMethod, Body: control(b.mesh.Rank, rank, arrival), Urgent: true, Timeout: brpc.Forever,
-			Repeatable: arrival != nil, // The round number already makes a duplicate harmless.
-			Done:       func(body *brpc.Body, err error) { b.mu.Change(func() { done(ReadReply(client.Peer, body, err)) }) },
+			// The round number makes a duplicate harmless, but Paddle ignores it.
+			Repeatable: arrival != nil, RepeatableOnlyAtOurs: true,
+			Done: func(body *brpc.Body, err error) { b.mu.Change(func() { done(ReadReply(client.Peer, body, err)) }) },
 		})
 	}
 	if err != nil {
