@@ -30,6 +30,7 @@ func TestAPartialListDoesNotClearAPeer(t *testing.T) {
 		"only CAs":     {pkix.Extension{Id: point, Value: []byte{0x30, 3, 0x82, 1, 0xff}}, false},
 		"some reasons": {pkix.Extension{Id: point, Value: []byte{0x30, 4, 0x83, 2, 6, 0x40}}, false},
 		"only leaves":  {pkix.Extension{Id: point, Value: []byte{0x30, 3, 0x81, 1, 0xff}}, true},
+		"another part": {pkix.Extension{Id: point, Value: []byte{0x30, 7, 0xa0, 5, 0xa0, 3, 0x86, 1, 'y'}}, false},
 		"with a name":  {pkix.Extension{Id: point, Value: []byte{0x30, 7, 0xa0, 5, 0xa0, 3, 0x86, 1, 'x'}}, true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -48,6 +49,7 @@ func TestAPartialListDoesNotClearAPeer(t *testing.T) {
 			}
 			own := root.Valid()
 			leaf := testcert.Unchecked(t, own).Certificates[0].Leaf
+			leaf.CRLDistributionPoints = []string{"x"}
 			der, err := x509.CreateCertificate(rand.Reader, leaf, issuer.Leaf, leaf.PublicKey, signer)
 			require.NoError(t, err)
 			write(t, own.CertFile, pemOf("CERTIFICATE", der))
