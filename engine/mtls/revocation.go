@@ -7,6 +7,7 @@ import (
 	"crypto/x509/pkix"
 	"encoding/asn1"
 	"fmt"
+	"iter"
 	"slices"
 	"sync"
 	"time"
@@ -74,23 +75,40 @@ func (f *file) revocationLists() (lists []*revocationList, err error) {
 	return lists, nil
 }
 
+// withIssuers yields each certificate of a verified chain whose issuer is in the chain, and that issuer.
+func withIssuers(chain []*x509.Certificate) iter.Seq2[*x509.Certificate, *x509.Certificate] {
+	return func(yield func(certificate, issuer *x509.Certificate) bool) {
+		for i, certificate := range chain {
+			if i == len(chain)-1 && !isSelfIssued(certificate) || !yield(certificate, chain[min(i+1, len(chain)-1)]) {
+				return
+			}
+		}
+	}
+}
+
+// checkSerials refuses a verified chain if any list names one of its certificates.
+func (r *revocations) checkSerials(chain []*x509.Certificate) error {
+	for certificate, issuer := range withIssuers(chain) {
+		for _, list := range r.from(issuer) {
+			if list.serials[certificate.SerialNumber.String()] {
+				return fmt.Errorf("%s is revoked by the %s", describe(certificate), list.file)
+			}
+		}
+	}
+	return nil
+}
+
 // check refuses a verified chain that has a revoked certificate. Like OpenSSL, it also refuses a certificate whose
 // issuer has no list that covers it and is in date.
 func (r *revocations) check(chain []*x509.Certificate) error {
 	if len(r.lists) == 0 {
 		return nil
 	}
-	for i, certificate := range chain {
-		if i == len(chain)-1 && !isSelfIssued(certificate) {
-			break
-		}
-		issuer := chain[min(i+1, len(chain)-1)]
+	if err := r.checkSerials(chain); err != nil {
+		return err
+	}
+	for certificate, issuer := range withIssuers(chain) {
 		lists := r.from(issuer)
-		for _, list := range lists {
-			if list.serials[certificate.SerialNumber.String()] {
-				return fmt.Errorf("%s is revoked by the %s", describe(certificate), list.file)
-			}
-		}
 		if len(lists) == 0 {
 			return fmt.Errorf("%s: no revocation list is from its CA %q", describe(certificate), issuer.Subject)
 		}

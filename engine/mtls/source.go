@@ -17,14 +17,15 @@ import (
 // simply not be valid yet.
 const retryEvery = time.Second
 
-// Source hands out TLS settings that follow the files on disk. It is safe for concurrent use, and has no goroutine of
-// its own.
+// Source hands out TLS settings that follow the files on disk. It is safe for concurrent use, and needs no closing:
+// it works in the background only while a link is watched.
 //
 // A handshake always gets credentials that passed every check together. Changed files replace them all at once, or not
 // at all. The exception is a new revocation list, which counts whatever is wrong with the other files.
 type Source struct {
 	log      *zap.Logger
 	password string
+	links    linkSet
 
 	mu        sync.Mutex
 	cert, key *file
@@ -40,6 +41,8 @@ type credentials struct {
 	own        *identity
 	peers      *trust
 	ownExpired *sync.Once
+	// version is 0 for the files as Load read them, and rises whenever peers may have changed.
+	version uint64
 }
 
 // Load reads and checks the files. log may be nil.
@@ -54,6 +57,7 @@ func Load(c Config, log *zap.Logger) (*Source, error) {
 		return nil, err
 	}
 	s := &Source{log: log, password: c.KeyPassword, cert: openFile("certificate", c.CertFile)}
+	s.links.all = map[*link]struct{}{}
 	if c.KeyFile != "" {
 		s.key = openFile("key", c.KeyFile)
 	} else {
@@ -65,7 +69,7 @@ func Load(c Config, log *zap.Logger) (*Source, error) {
 	for _, path := range c.CRLFiles {
 		s.crls = append(s.crls, openFile("revocation list", path))
 	}
-	if err := s.loadFiles(); err != nil {
+	if err := s.loadFiles(0); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -119,21 +123,25 @@ func (s *Source) certificate() *tls.Certificate {
 func (s *Source) current() *credentials {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	due := s.refusal != "" && time.Since(s.refusedAt) >= retryEvery
+	changed := false
 	for _, f := range slices.Concat([]*file{s.cert, s.key}, s.cas, s.crls) {
-		due = f.refresh() || due
+		changed = f.refresh() || changed
 	}
-	if !due {
+	retry := s.refusal != "" && time.Since(s.refusedAt) >= retryEvery
+	if !changed && !retry {
 		return s.lastGood
 	}
-	if err := s.loadFiles(); err != nil {
+	if err := s.loadFiles(s.lastGood.version + 1); err != nil {
 		if err.Error() != s.refusal {
 			s.log.Warn("the changed TLS files are unusable; keeping the last good ones", zap.Error(err))
 		}
 		s.refusal, s.refusedAt = err.Error(), time.Now()
-		kept := *s.lastGood
-		kept.peers = kept.peers.withNewLists(s.crls)
-		s.lastGood = &kept
+		if changed {
+			kept := *s.lastGood
+			kept.peers = kept.peers.withNewLists(s.crls)
+			kept.version++
+			s.lastGood = &kept
+		}
 	} else {
 		s.refusal = ""
 		s.log.Info("loaded the changed TLS files", zap.Time("expires", s.lastGood.own.chain[0].NotAfter))
@@ -141,7 +149,7 @@ func (s *Source) current() *credentials {
 	return s.lastGood
 }
 
-func (s *Source) loadFiles() error {
+func (s *Source) loadFiles(version uint64) error {
 	own, err := parseIdentity(s.cert, s.key, s.password)
 	if err != nil {
 		return err
@@ -150,7 +158,7 @@ func (s *Source) loadFiles() error {
 	if err != nil {
 		return err
 	}
-	s.lastGood = &credentials{own: own, peers: peers, ownExpired: new(sync.Once)}
+	s.lastGood = &credentials{own: own, peers: peers, ownExpired: new(sync.Once), version: version}
 	// This is only a warning, because refusing a revocation list that names this end would also drop the list's other
 	// entries. An unknown authority is not even that, because the two ends may have different CAs.
 	if err := peers.verify(own.chain, x509.ExtKeyUsageAny); err != nil && !errors.Is(err, errUnknownAuthority) {

@@ -7,14 +7,43 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 )
 
 var errUnknownAuthority = errors.New("unknown authority")
 
 // trust decides which peers are let in.
 type trust struct {
-	roots, intermediates *x509.CertPool
-	revocations          *revocations
+	dated pools
+	// undated has the same CAs, made valid at any time.
+	undated     pools
+	revocations *revocations
+}
+
+type pools struct{ roots, intermediates *x509.CertPool }
+
+func newPools() pools { return pools{x509.NewCertPool(), x509.NewCertPool()} }
+
+// chains returns every way from a peer's certificate to a root. It takes the certificates as the peer sent them.
+func (p pools) chains(sent []*x509.Certificate, usage x509.ExtKeyUsage) ([][]*x509.Certificate, error) {
+	intermediates := p.intermediates.Clone()
+	for _, certificate := range sent[1:] {
+		intermediates.AddCert(certificate)
+	}
+	chains, err := sent[0].Verify(x509.VerifyOptions{
+		Roots: p.roots, Intermediates: intermediates, KeyUsages: []x509.ExtKeyUsage{usage},
+	})
+	if err != nil {
+		return nil, explain(err, sent[0], usage)
+	}
+	return chains, nil
+}
+
+// withoutDates returns a copy that is valid at any time, because x509 has no option to ignore dates.
+func withoutDates(certificate *x509.Certificate) *x509.Certificate {
+	undated := *certificate
+	undated.NotBefore, undated.NotAfter = time.Time{}, time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
+	return &undated
 }
 
 // withNewLists returns a copy that also has the revocation lists that can be read from the files. They replace what
@@ -42,15 +71,17 @@ func parseTrust(caFiles, crlFiles []*file) (*trust, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &trust{roots: x509.NewCertPool(), intermediates: x509.NewCertPool()}
+	t := &trust{dated: newPools(), undated: newPools()}
 	for _, ca := range authorities {
 		// A chain ends at its first root, so an intermediate that passed for one could never be revoked.
 		if !isSelfIssued(ca) && slices.ContainsFunc(authorities, func(parent *x509.Certificate) bool {
 			return bytes.Equal(ca.RawIssuer, parent.RawSubject) && ca.CheckSignatureFrom(parent) == nil
 		}) {
-			t.intermediates.AddCert(ca)
+			t.dated.intermediates.AddCert(ca)
+			t.undated.intermediates.AddCert(withoutDates(ca))
 		} else {
-			t.roots.AddCert(ca)
+			t.dated.roots.AddCert(ca)
+			t.undated.roots.AddCert(withoutDates(ca))
 		}
 	}
 	t.revocations, err = parseRevocations(crlFiles, authorities)
@@ -81,19 +112,32 @@ func (t *trust) verify(sent []*x509.Certificate, usage x509.ExtKeyUsage) error {
 	if err := checkDates(sent[0]); err != nil {
 		return err
 	}
-	intermediates := t.intermediates.Clone()
-	for _, certificate := range sent[1:] {
-		intermediates.AddCert(certificate)
-	}
-	chains, err := sent[0].Verify(x509.VerifyOptions{
-		Roots: t.roots, Intermediates: intermediates, KeyUsages: []x509.ExtKeyUsage{usage},
-	})
+	chains, err := t.dated.chains(sent, usage)
 	if err != nil {
-		return explain(err, sent[0], usage)
+		return err
 	}
+	return checkAny(chains, t.revocations.check)
+}
+
+// withdrawn refuses a peer that was let in earlier, if it is now revoked or its CA is gone. It ignores dates and
+// missing lists, so that a late renewal does not break up a running job.
+func (t *trust) withdrawn(sent []*x509.Certificate) error {
+	undated := make([]*x509.Certificate, len(sent))
+	for i, certificate := range sent {
+		undated[i] = withoutDates(certificate)
+	}
+	chains, err := t.undated.chains(undated, x509.ExtKeyUsageAny)
+	if err != nil {
+		return err
+	}
+	return checkAny(chains, t.revocations.checkSerials)
+}
+
+// checkAny returns nil if any chain passes the check, and otherwise the first chain's error.
+func checkAny(chains [][]*x509.Certificate, check func([]*x509.Certificate) error) error {
 	var refusal error
 	for _, chain := range chains {
-		err := t.revocations.check(chain)
+		err := check(chain)
 		if err == nil {
 			return nil
 		}

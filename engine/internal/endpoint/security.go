@@ -46,3 +46,8 @@ func (s Security) Server() *tls.Config {
 	}
 	return s.source.Server()
 }
+
+// Watch calls end if the peer of a link, whose handshake has succeeded, stops being trusted. See [mtls.Source.Watch].
+func (s Security) Watch(link *tls.Conn, end func(cause error)) (stop func()) {
+	return s.source.Watch(link.ConnectionState().PeerCertificates, end)
+}
