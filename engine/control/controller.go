@@ -45,7 +45,7 @@ func NewController(config ControllerConfig) (*Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	server, err := reactor.New(listener, security.Server(), liveness.Tick)
+	server, err := reactor.New(listener, security, liveness.Tick)
 	if err != nil {
 		return nil, err
 	}

@@ -89,6 +89,21 @@ func TestAReplacedCertificateIsUsedWithoutARestart(t *testing.T) {
 	c.mustCall(Named("echo", nil).OnRanks(0))
 }
 
+func TestARevokedEndLosesItsLink(t *testing.T) {
+	for _, revoked := range []string{"controller", "worker"} {
+		t.Run(revoked, func(t *testing.T) {
+			t.Parallel()
+			ca := testcert.New(t)
+			files := map[string]*mtls.Config{"controller": new(ca.Valid()), "worker": new(ca.Valid())}
+			c := listen(t, ca, 1, func(c *ControllerConfig) { c.TLS, c.Grace = files["controller"], 50*time.Millisecond })
+			c.join(0, func(c *WorkerConfig) { c.TLS = files["worker"] })
+			c.mustCall(Named("echo", nil))
+			ca.Revoke(files[revoked].CertFile)
+			assert.EqualValues(t, 0, c.next(EventLost).Rank)
+		})
+	}
+}
+
 func TestHostNamesAndIPv6(t *testing.T) {
 	for _, host := range []string{"localhost", "::1"} {
 		t.Run(host, func(t *testing.T) {

@@ -113,11 +113,14 @@ func (w *Worker) connectOnce(at int, dialTimeout time.Duration) (joined bool, er
 			_ = socket.CloseWrite()
 		}
 	})
+	leave := func(cause error) {
+		hangUp(cause)
+		_ = socket.Close()
+	}
+	if secured, ok := link.(*tls.Conn); ok {
+		defer w.security.Watch(secured, leave)()
+	}
 	if len(w.addresses) > 1 {
-		leave := func(cause error) {
-			hangUp(cause)
-			_ = socket.Close()
-		}
 		probeDue := make(chan struct{}, 1)
 		helpers.Go(func() { w.watchController(ctx, probeDue, leave) })
 		helpers.Go(func() { w.probeOthers(ctx, at, probeDue, leave) })

@@ -148,7 +148,7 @@ func (c *Client) dial() (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l, err := openLink(c.lifetime, tcp, tls.Client, c.settings.security.Client())
+	l, err := openLink(c.lifetime, tcp, c.settings.security, tls.Client, c.settings.security.Client())
 	if err != nil {
 		return nil, handshakeError{err}
 	}
@@ -219,6 +219,9 @@ func (c *Client) handleLinkEnd(cause error, linked bool) (again bool) {
 			shouldFail = func(call *Call) bool { call.sends++; return call.sends > c.settings.MaxRetry }
 		case errors.As(cause, new(handshakeError)), fromSocket && op.Op == "remote error": // The peer's TLS alert.
 			err = c.Error(transport.ErrUnreachable, cause)
+			if c.peerStarted { // Otherwise a barrier would wait for ever for a peer that has been revoked.
+				c.deaths, c.death = c.deaths+1, err
+			}
 		case linked:
 			err = c.Error(transport.ErrBroken, fmt.Errorf("its connection broke %d times: %w", c.settings.MaxRetry+1, cause))
 			shouldFail = func(call *Call) bool { return call.sends > c.settings.MaxRetry }

@@ -32,6 +32,8 @@ type link struct {
 	reader *bufio.Reader
 	wake   chan struct{}
 	ended  chan struct{} // The writer has returned.
+	// stopWatching ends the watch for the peer's revocation. It is nil without TLS.
+	stopWatching func()
 
 	mu      monitor.Monitor // Guards the fields below. drain waits on it for the backlog to fall.
 	next    batch
@@ -53,8 +55,10 @@ type placedBody struct {
 }
 
 // openLink starts a link on a connection, and closes the connection if that fails. secure is tls.Client or tls.Server,
-// and is used only if config is not nil.
-func openLink(ctx context.Context, tcp *endpoint.Conn, secure func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) (*link, error) {
+// and is used only if config, which comes from security, is not nil.
+func openLink(ctx context.Context, tcp *endpoint.Conn, security endpoint.Security,
+	secure func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config,
+) (*link, error) {
 	l := &link{tcp: tcp, stream: tcp, wake: make(chan struct{}, 1), ended: make(chan struct{})}
 	if config != nil {
 		ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
@@ -65,6 +69,7 @@ func openLink(ctx context.Context, tcp *endpoint.Conn, secure func(net.Conn, *tl
 			return nil, err
 		}
 		l.stream = stream
+		l.stopWatching = security.Watch(stream, func(error) { l.close() })
 	}
 	l.reader = bufio.NewReaderSize(l.stream, readBufferSize)
 	go l.write()
@@ -178,6 +183,9 @@ func (l *link) close() {
 
 // finish closes the link and waits for its writer. The reader calls it last.
 func (l *link) finish() {
+	if l.stopWatching != nil {
+		l.stopWatching()
+	}
 	l.close()
 	<-l.ended
 }

@@ -72,7 +72,7 @@ func (s *Server) accept() {
 }
 
 func (s *Server) serve(tcp *endpoint.Conn) {
-	l, err := openLink(s.lifetime, tcp, tls.Server, s.settings.security.Server())
+	l, err := openLink(s.lifetime, tcp, s.settings.security, tls.Server, s.settings.security.Server())
 	if err == nil {
 		s.mu.Lock()
 		s.links[l] = struct{}{}

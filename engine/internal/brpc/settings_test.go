@@ -69,6 +69,21 @@ func TestTLS(t *testing.T) {
 	}
 }
 
+func TestARevokedEndLosesItsLink(t *testing.T) {
+	for _, revoked := range []string{"server", "client"} {
+		t.Run(revoked, func(t *testing.T) {
+			t.Parallel()
+			ca := testcert.New(t)
+			ends := map[string]options{"server": {TLS: new(ca.Valid())}, "client": {TLS: new(ca.Valid())}}
+			c := dial(t, serve(t, ends["server"]).Address(), ends["client"])
+			requireEcho(t, c, "trusted", "")
+			ca.Revoke(ends[revoked].TLS.CertFile)
+			require.ErrorContains(t, c.Watch(testnet.Context(t)), "certificate")
+			assert.ErrorContains(t, call(t, c, echo, ""), "certificate")
+		})
+	}
+}
+
 func TestABreakWithinAHandshakeIsRetried(t *testing.T) {
 	secure := options{TLS: new(testcert.New(t).Valid())}
 	proxy := testnet.NewProxy(t, serve(t, secure).Address(),

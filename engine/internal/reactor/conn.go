@@ -232,6 +232,6 @@ func (c *Conn) Close() {
 	_ = unix.Close(fd)
 	c.fd, c.queue, c.wire = -1, nil, nil
 	if c.secure != nil {
-		c.secure.arrived.Signal()
+		c.secure.closed()
 	}
 }

@@ -26,10 +26,11 @@ type secureLayer struct {
 	conn     *Conn
 	tls      *tls.Conn
 
-	handshaking bool
-	unread      []byte
-	end         error // What follows unread, if the connection ended during the handshake.
-	arrived     sync.Cond
+	handshaking  bool
+	unread       []byte
+	end          error // What follows unread, if the connection ended during the handshake.
+	arrived      sync.Cond
+	stopWatching func() // Nil until the handshake has succeeded.
 }
 
 // Secure starts a TLS handshake, of which these bytes have come already. Send nothing until it has succeeded.
@@ -52,8 +53,24 @@ func (l *secureLayer) handshake() {
 	if err != nil {
 		l.conn.fail(fmt.Errorf("TLS handshake: %w", err))
 	} else if l.conn.open() {
+		l.stopWatching = s.security.Watch(l.tls, l.distrusted)
 		l.conn.peer.Secured()
 		l.decrypt()
+	}
+}
+
+// distrusted is called without the server's lock.
+func (l *secureLayer) distrusted(cause error) {
+	l.conn.server.Lock()
+	defer l.conn.server.Unlock()
+	l.conn.fail(cause)
+}
+
+// closed is called once the connection is closed.
+func (l *secureLayer) closed() {
+	l.arrived.Signal()
+	if l.stopWatching != nil {
+		l.stopWatching()
 	}
 }
 

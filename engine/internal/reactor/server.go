@@ -66,7 +66,8 @@ type Server struct {
 	// acceptAgain is when to resume accepting after a failure; zero while accepting.
 	acceptAgain time.Time
 
-	tls *tls.Config
+	security endpoint.Security
+	tls      *tls.Config // Of security, made once.
 	// handshakes is a semaphore that bounds the TLS handshakes that compute at once, so that they cannot starve the
 	// loop.
 	handshakes chan struct{}
@@ -74,13 +75,14 @@ type Server struct {
 	inbound, plain, outbound, sealed []byte // Scratch for one connection at a time.
 }
 
-// New takes over a listener. config is nil for a server whose connections are never secured.
-func New(listener *endpoint.Listener, config *tls.Config, tick time.Duration) (*Server, error) {
+// New takes over a listener. Its connections can be secured only if security has TLS.
+func New(listener *endpoint.Listener, security endpoint.Security, tick time.Duration) (*Server, error) {
 	s := &Server{
 		listener:   listener,
 		tick:       tick,
 		conns:      map[int32]*Conn{},
-		tls:        config,
+		security:   security,
+		tls:        security.Server(),
 		handshakes: make(chan struct{}, max(runtime.GOMAXPROCS(0)-1, 1)),
 		inbound:    make([]byte, chunkSize),
 		plain:      make([]byte, chunkSize/4),
