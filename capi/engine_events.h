@@ -11,7 +11,10 @@
 #include "engine_status_table.h"
 
 /* statustable.Outcome */
-typedef enum rc_outcome { RC_FIRST, RC_REPEAT, RC_NEGATIVE, RC_OUTSIDE, RC_STALE } rc_outcome;
+typedef enum rc_outcome { RC_FIRST, RC_REPEAT, RC_NEGATIVE, RC_OUTSIDE, RC_STALE, RC_UNSTEADY } rc_outcome;
+
+/* statustable.ChangesPerRank */
+#define CHANGES_PER_RANK 4
 
 /* statustable.Word */
 #define STATUS_MASK ((UINT64_C(1) << 31) - 1)
@@ -121,8 +124,22 @@ static inline rc_outcome rc_table_callback(rc_status_table *table, int32_t rank,
     return RC_FIRST;
 }
 
-static inline rc_outcome rc_table_reply(rc_status_table *table, int32_t rank, uint16_t sn, int32_t status,
-                                        int64_t now_ns, uint64_t *replied) {
+/* Hands *owned over to the table, and sets it to NULL. */
+static inline void attach(rc_status_table *table, int32_t rank, uint64_t word, rc_attachment **owned) {
+    rc_attachment *attachment = *owned;
+    *owned = NULL;
+    attachment->rank = rank;
+    attachment->word = word;
+    attachment->next = __atomic_load_n(&table->attachments, __ATOMIC_RELAXED);
+    while (!__atomic_compare_exchange_n(&table->attachments, &attachment->next, attachment, true,
+                                        __ATOMIC_SEQ_CST, __ATOMIC_RELAXED)) {
+    }
+}
+
+/* *attachment may be NULL. It is set to NULL if the table keeps it, and otherwise stays the caller's. */
+__attribute__((always_inline)) static inline rc_outcome
+rc_table_reply(rc_status_table *table, int32_t rank, uint16_t sn, int32_t status, int64_t now_ns,
+               rc_attachment **attachment, uint64_t *replied) {
     if (status < 0) {
         return RC_NEGATIVE;
     }
@@ -130,14 +147,22 @@ static inline rc_outcome rc_table_reply(rc_status_table *table, int32_t rank, ui
         return RC_OUTSIDE;
     }
     rc_cell *cell = &table->cells[rank];
-    uint64_t old = load(cell), next;
+    uint64_t old = load(cell), next, attached = 0;
     do {
-        if (sn_of(old) != sn || (old & REPLY_MASK) == 0) {
+        if (sn_of(old) != sn || (old & REPLY_MASK) == 0 ||
+            (attached != 0 && ((old ^ attached) & GENERATION_MASK) != 0)) {
             return RC_STALE;
         }
         next = with(old, STATUS_MASK, (uint64_t)status);
         if (!answered(old)) {
             next = with(next, REPLY_MASK, REPLY_IN_HOOK);
+        } else if (*attachment != NULL && next != old) {
+            if (__atomic_add_fetch(&table->signals.changes, 1, __ATOMIC_SEQ_CST) >
+                CHANGES_PER_RANK * (int64_t)table->world) {
+                return RC_UNSTEADY;
+            }
+            attach(table, rank, next, attachment);
+            attached = next;
         }
     } while (!swap(cell, &old, next));
     *replied = next;
@@ -148,15 +173,11 @@ static inline rc_outcome rc_table_reply(rc_status_table *table, int32_t rank, ui
         return RC_REPEAT;
     }
     __atomic_store_n(&cell->replied_at_ns, now_ns, __ATOMIC_RELAXED); /* rc_table_settle publishes it. */
+    if (*attachment != NULL) {
+        attach(table, rank, next, attachment);
+    }
     notify(table, rank, happened | (awaits_both(old) ? FIRST_EVENTS : 0));
     return RC_FIRST;
-}
-
-static inline void rc_table_attach(rc_status_table *table, rc_attachment *attachment) {
-    attachment->next = __atomic_load_n(&table->attachments, __ATOMIC_RELAXED);
-    while (!__atomic_compare_exchange_n(&table->attachments, &attachment->next, attachment, true,
-                                        __ATOMIC_SEQ_CST, __ATOMIC_RELAXED)) {
-    }
 }
 
 static inline void rc_table_settle(rc_status_table *table, int32_t rank, uint64_t replied) {

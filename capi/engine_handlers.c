@@ -23,6 +23,10 @@ static inline rankcall_code code_of(rc_outcome outcome, rankcall_error *error) {
         return malformed("bad argument: the rank is outside the world", error);
     case RC_STALE:
         return rc_fail(error, RANKCALL_ERR_STALE, "no action expects this event from this rank with this sn");
+    case RC_UNSTEADY:
+        return malformed("bad argument: repeats with attachments have changed statuses more than 4 times per "
+                         "rank of the world",
+                         error);
     default:
         return RANKCALL_OK;
     }
@@ -75,17 +79,12 @@ __attribute__((always_inline)) static inline rankcall_code
 record_reply(rc_status_table *table, rc_type_hooks *hooks, const rankcall_message *message, int32_t rank,
              uint16_t sn, int32_t status, rc_attachment *attachment, rankcall_error *error) {
     uint64_t word;
-    rc_outcome outcome = rc_table_reply(table, rank, sn, status, rc_reply_time_ns(table), &word);
+    rc_outcome outcome = rc_table_reply(table, rank, sn, status, rc_reply_time_ns(table), &attachment, &word);
     if (outcome != RC_FIRST) {
         free(attachment);
         return code_of(outcome, error);
     }
     __attribute__((cleanup(settle))) unsettled_reply first = {table, rank, word};
-    if (attachment != NULL) {
-        attachment->rank = first.rank;
-        attachment->word = first.word;
-        rc_table_attach(table, attachment);
-    }
     rankcall_reply_hook hook = atomic_load_explicit(&hooks->reply_hook, memory_order_acquire);
     if (hook != NULL) {
         hook(hooks->reply_hook_user, message);

@@ -27,7 +27,8 @@ typedef struct rc_signals {
     char padding_before[124];
     int32_t countdown;
     uint32_t futex;
-    char padding_after[120];
+    int64_t changes;
+    char padding_after[112];
 } rc_signals;
 
 /* statustable.Attachment. The data and then the text follow the struct. */

@@ -1,5 +1,6 @@
 package main
 
+// #include <stdlib.h>
 // #include "engine_events.h"
 import "C"
 
@@ -30,9 +31,15 @@ func (t cStatusTable) Callback(rank int32, sn uint16, result int32) statustable.
 	return statustable.Outcome(C.rc_table_callback(t.c, C.int32_t(rank), C.uint16_t(sn), C.int32_t(result)))
 }
 
-func (t cStatusTable) Reply(rank int32, sn uint16, status int32, now time.Duration) (statustable.Outcome, statustable.Word) {
+func (t cStatusTable) Reply(rank int32, sn uint16, status int32, now time.Duration, data []byte, text string) (statustable.Outcome, statustable.Word) {
+	var attachment *C.rc_attachment
+	if len(data) > 0 || text != "" {
+		attachment = C.rc_attachment_new(unsafe.Pointer(unsafe.SliceData(data)), C.size_t(len(data)),
+			(*C.char)(unsafe.Pointer(unsafe.StringData(text))), C.size_t(len(text)))
+	}
 	var word C.uint64_t
-	outcome := C.rc_table_reply(t.c, C.int32_t(rank), C.uint16_t(sn), C.int32_t(status), C.int64_t(now), &word)
+	outcome := C.rc_table_reply(t.c, C.int32_t(rank), C.uint16_t(sn), C.int32_t(status), C.int64_t(now), &attachment, &word)
+	C.free(unsafe.Pointer(attachment))
 	return statustable.Outcome(outcome), statustable.Word(word)
 }
 

@@ -37,7 +37,7 @@ var twinRanks = rapid.SampledFrom([]int32{0, 1, 64, 69})
 
 type recorder interface {
 	Callback(rank int32, sn uint16, result int32) statustable.Outcome
-	Reply(rank int32, sn uint16, status int32, now time.Duration) (statustable.Outcome, statustable.Word)
+	Reply(rank int32, sn uint16, status int32, now time.Duration, data []byte, text string) (statustable.Outcome, statustable.Word)
 	Settle(rank int32, replied statustable.Word)
 	DeclareLost(rank int32) statustable.Outcome
 	DeclareBack(rank int32) statustable.Outcome
@@ -149,7 +149,7 @@ func (w *twins) reply(rank int32, sn uint16, status int32, slowHook bool) {
 		statustable.Word
 	}
 	got := agree(w, func(s side) recorded {
-		outcome, word := s.events.Reply(rank, sn, status, w.now)
+		outcome, word := s.events.Reply(rank, sn, status, w.now, nil, "")
 		return recorded{outcome, word}
 	})
 	if got.Outcome <= statustable.Repeat {

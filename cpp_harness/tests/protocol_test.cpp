@@ -141,6 +141,29 @@ TEST(attachments_are_copied_from_the_first_reply) {
     CHECK_CONTAINS(report.Json(), R"("disk \"full\"")");
 }
 
+TEST(a_repeat_that_changes_the_status_brings_its_own_attachments) {
+    OwnEngine own;
+    const Action action({0, 1, 2});
+    auto running = own.engine->StartUnanswered(action);
+    CHECK_OK(own.Reply(Meaning(0, 5, "", "disk full"), error));
+    CHECK_OK(own.Reply(Meaning(0, 0, "saved"), error));
+    CHECK_OK(own.Reply(Meaning(1, 0, "saved"), error));
+    CHECK_OK(own.Reply(Meaning(1, 5, "", "disk full"), error));
+    CHECK_OK(own.Reply(Meaning(2, 0), error));
+
+    const Report report = Await(running).report;
+    CHECK_EQ(report.Data(0), "saved");
+    CHECK_EQ(report.ErrorText(0), "");
+    CHECK_EQ(report.Data(1), "");
+    CHECK_EQ(report.ErrorText(1), "disk full");
+
+    for (int32_t change = 3; change <= 16; change++) { // The world has 4 ranks.
+        CHECK_OK(own.Reply(Meaning(0, change, "late"), error));
+    }
+    CHECK_REFUSED(ARGUMENT, "more than 4 times", own.Reply(Meaning(0, 1, "late"), error));
+    CHECK_EQ(own.engine->Peek().Data(0), "saved");
+}
+
 TEST(a_reply_can_be_recorded_without_a_parser) {
     OwnEngine own;
     const Action action({0});

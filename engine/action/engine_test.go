@@ -150,6 +150,34 @@ func TestOwnProtocolWithAttachments(t *testing.T) {
 	require.ErrorContains(t, e.HandleReply(action.Message{Body: tooLong}), "more than 10485760 bytes")
 }
 
+func TestARepeatThatChangesTheStatusBringsItsOwnAttachments(t *testing.T) {
+	// A body is the status, and then what is attached as both data and text.
+	protocol := &action.Protocol{
+		Ops:          []action.OpSpec{{Name: "checkpoint", Limit: time.Minute}},
+		SilentStatus: 11,
+		Parser: func(m action.Message, r action.Reply) action.Reply {
+			r.Rank, r.Status, r.Data, r.ErrorText = 0, int32(m.Body[0]), m.Body[1:], string(m.Body[1:])
+			return r
+		},
+	}
+	var bodies []string
+	e := start(t, action.Config{Protocol: protocol}, 1, func(e *action.Engine, c action.Context) {
+		onlySend(e, c)
+		for _, body := range bodies {
+			require.NoError(t, e.HandleReply(action.Message{Body: []byte(body)}))
+		}
+	})
+	for _, bodies = range [][]string{
+		{"\x0bbusy", "\x00kept"}, {"\x03oops", "\x00kept", "\x00again"}, {"\x00saved", "\x03kept"},
+		{"\x00kept", "\x01a", "\x02b", "\x03c", "\x00again"},
+	} {
+		report, _ := e.Process(t.Context(), action.Action{Groups: toAll(1)})
+		require.Equal(t, "kept", string(report.Ranks[0].Data), "%q", bodies)
+		require.Equal(t, "kept", report.Ranks[0].ErrorText, "%q", bodies)
+	}
+	require.ErrorContains(t, e.HandleReply(action.Message{Body: []byte("\x05fifth")}), "more than 4 times")
+}
+
 func TestBadInputNamesItsCause(t *testing.T) {
 	e := start(t, action.Config{}, 4, func(*action.Engine, action.Context) { t.Error("something was sent") })
 	process := func(a action.Action) error {

@@ -1,8 +1,6 @@
 package action
 
 import (
-	"bytes"
-
 	"rankcall/engine/action/statustable"
 	"rankcall/engine/internal/errs"
 )
@@ -13,6 +11,7 @@ var (
 	errOutside    = errs.Argument("the rank is outside the world")
 	errReplySize  = errs.Argument("a reply without a parser must have %d bytes", mindIOReplySize)
 	errAttachment = errs.Argument("the reply attaches more than %d bytes", MaxAttachment)
+	errUnsteady   = errs.Argument("repeats with attachments have changed statuses more than %d times per rank of the world", statustable.ChangesPerRank)
 )
 
 // HandleCallback says what became of one message. An event that is rejected changes nothing: the error wraps
@@ -32,14 +31,11 @@ func (e *Engine) HandleReply(message Message) error {
 	if err != nil {
 		return err
 	}
-	outcome, word := w.table.Reply(reply.Rank, reply.SN, reply.Status, e.now())
+	outcome, word := w.table.Reply(reply.Rank, reply.SN, reply.Status, e.now(), reply.Data, reply.ErrorText)
 	if outcome != statustable.First {
 		return rejection(outcome)
 	}
 	defer w.table.Settle(reply.Rank, word)
-	if len(reply.Data) > 0 || reply.ErrorText != "" {
-		w.table.Attach(statustable.Attachment{Rank: reply.Rank, Word: word, Data: bytes.Clone(reply.Data), Text: reply.ErrorText})
-	}
 	if hook := e.hooks.reply[message.Type].Load(); hook != nil {
 		(*hook)(message)
 	}
@@ -96,6 +92,8 @@ func rejection(outcome statustable.Outcome) error {
 		return errOutside
 	case statustable.Stale:
 		return ErrStale
+	case statustable.Unsteady:
+		return errUnsteady
 	default:
 		return nil
 	}

@@ -174,6 +174,7 @@ func (m *Machine) closeEarlier(callbacksToo bool) {
 		m.openRanks = m.openRanks[:0]
 	}
 	m.table.TakeAttachments()
+	m.table.ResetChanges()
 }
 
 // Step says what to do next.

@@ -165,7 +165,9 @@ func (m *Machine) report(now time.Duration) *Report {
 	m.attachments = append(m.attachments, m.table.TakeAttachments()...)
 	attachments := make(map[int32]*statustable.Attachment, len(m.attachments))
 	for i, attachment := range m.attachments {
-		if word := m.words[attachment.Rank]; word.Answered() && word.SameReply(attachment.Word) {
+		// Of several with the rank's status the first is taken, so that a late repeat does not replace it.
+		word := m.words[attachment.Rank]
+		if word.Answered() && word.SameReply(attachment.Word) && attachments[attachment.Rank] == nil {
 			attachments[attachment.Rank] = &m.attachments[i]
 		}
 	}

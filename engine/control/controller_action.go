@@ -3,7 +3,6 @@ package control
 // This file runs one action. It steps the action machine, sends what that offers, and records the answers.
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 	"time"
@@ -301,19 +300,22 @@ func (c *controllerCore) receiveAnswer(rank int32, answer wire.Answer) error {
 	if c.running == nil || m.serial != c.serial || answer.Serial != c.serial {
 		return nil
 	}
+	before := c.table.Load(rank)
+	if before.Answered() && before.Status() == answer.Status {
+		return nil // A repeat takes no room, so the limit below must not turn it into a failure.
+	}
 	size := int64(len(answer.Data) + len(answer.Text))
 	if size > c.config.MaxReplyBytes-c.running.replyBytes {
 		answer.Text = fmt.Sprintf("the handler ended with status %d, but its reply was discarded: "+
 			"the replies to one action are limited to %d bytes in all", answer.Status, c.config.MaxReplyBytes)
 		answer.Status, answer.Data, size = max(answer.Status, 1), nil, 0
 	}
-	outcome, word := c.table.Reply(rank, uint16(c.serial), answer.Status, c.clock.Now())
-	if outcome == statustable.First {
+	outcome, word := c.table.Reply(rank, uint16(c.serial), answer.Status, c.clock.Now(), answer.Data, answer.Text)
+	if outcome <= statustable.Repeat && !(before.Answered() && before.SameReply(word)) {
 		c.running.replyBytes += size
+	}
+	if outcome == statustable.First {
 		m.recalled = answer.Source == wire.SourceRecalled
-		if len(answer.Data) > 0 || answer.Text != "" {
-			c.table.Attach(statustable.Attachment{Rank: rank, Word: word, Data: bytes.Clone(answer.Data), Text: answer.Text})
-		}
 		c.table.Settle(rank, word)
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/control/internal/liveness"
+	"rankcall/engine/control/internal/wire"
 	"rankcall/engine/control/mindio"
 )
 
@@ -219,4 +220,15 @@ func TestRepliesPastTheLimitFailTheirRanks(t *testing.T) {
 		assert.Empty(t, o.report.Ranks[2].Data)
 		assert.Contains(t, o.report.Ranks[2].ErrorText, "limited to 200 bytes")
 	}
+}
+
+func TestARepeatedAnswerTakesNoRoomUnderTheLimit(t *testing.T) {
+	s, workers := populated(t, ControllerConfig{WorldSize: 2, MaxReplyBytes: 100})
+	workers[1].slow = true
+	o := s.begin(Named("state", make([]byte, 100)))
+	require.NoError(t, s.core.receiveAnswer(0, wire.Answer{Rank: 0, Serial: s.core.serial, Data: make([]byte, 100)}))
+	workers[1].complete(nil, nil)
+	s.settle()
+	require.Equal(t, []string{"ok", "ok"}, o.states())
+	assert.Len(t, o.report.Ranks[0].Data, 100)
 }

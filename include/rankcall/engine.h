@@ -76,8 +76,8 @@ typedef struct rankcall_message {
 } rankcall_message;
 
 /* What a reply means. It is preset to status 1, rank -1 and zero elsewhere. `data` and `error_text` are
- * copied into the report from a rank's first reply, so they must last until rankcall_engine_handle_reply
- * returns; they may point into the body. */
+ * copied into the report from a rank's first reply, and from a repeat that changes its status. So they must
+ * last until rankcall_engine_handle_reply returns; they may point into the body. */
 typedef struct rankcall_reply {
     size_t struct_size;
     int32_t status; /* 0 is success. */

@@ -13,6 +13,7 @@ const (
 	Negative                // Rejected: its status or result is below zero.
 	Outside                 // Rejected: its rank is outside the world.
 	Stale                   // Rejected: its rank expects no such event with this sn.
+	Unsteady                // Rejected: it is past the limit of ChangesPerRank.
 )
 
 // Callback records the result of sending a message: zero if it left, and above zero if it could not.
@@ -54,7 +55,9 @@ func (t *Table) Callback(rank int32, sn uint16, result int32) Outcome {
 
 // Reply records a rank's answer and returns the rank's new word. After First, the caller runs the reply hook and must
 // then pass that word to Settle.
-func (t *Table) Reply(rank int32, sn uint16, status int32, now time.Duration) (Outcome, Word) {
+//
+// It keeps a copy of the data and the text of a first reply, and of a repeat that changes the status.
+func (t *Table) Reply(rank int32, sn uint16, status int32, now time.Duration, data []byte, text string) (Outcome, Word) {
 	if status < 0 {
 		return Negative, 0
 	}
@@ -62,15 +65,24 @@ func (t *Table) Reply(rank int32, sn uint16, status int32, now time.Duration) (O
 		return Outside, 0
 	}
 	cell := &t.cells[rank]
-	var old, next Word
+	hasAttachment := len(data) > 0 || text != ""
+	var old, next, attached Word
 	for {
 		old = Word(cell.word.Load())
-		if old.sn() != sn || old&replyMask == 0 {
+		// An attachment belongs to one round, so its repeat is stale if the rank has been armed again since.
+		if old.sn() != sn || old&replyMask == 0 || attached != 0 && (old^attached)&generationMask != 0 {
 			return Stale, 0
 		}
 		next = old.with(statusMask, Word(status))
 		if !old.Answered() {
 			next = next.with(replyMask, replyInHook)
+		} else if hasAttachment && attached == 0 && next != old {
+			// An action may end as soon as the word has changed, so the attachment goes first.
+			if t.signals.changes.Add(1) > ChangesPerRank*int64(len(t.cells)) {
+				return Unsteady, 0
+			}
+			t.attachments.add(rank, next, data, text)
+			attached = next
 		}
 		if cell.word.CompareAndSwap(uint64(old), uint64(next)) {
 			break
@@ -85,15 +97,15 @@ func (t *Table) Reply(rank int32, sn uint16, status int32, now time.Duration) (O
 		return Repeat, next
 	}
 	cell.repliedAt.Store(int64(now))
+	if hasAttachment {
+		t.attachments.add(rank, next, data, text)
+	}
 	if old.AwaitsBoth() {
 		happened |= FirstEvents
 	}
 	t.notify(rank, happened)
 	return First, next
 }
-
-// Attach stores the attachment of a first reply. Call it between Reply and Settle.
-func (t *Table) Attach(attachment Attachment) { t.attachments.add(attachment) }
 
 // Settle records that the hook of a first reply has returned.
 func (t *Table) Settle(rank int32, replied Word) {

@@ -20,7 +20,8 @@ type Cell struct {
 	repliedAt atomic.Int64
 }
 
-// Attachment is the data and error text that a rank attached to its first reply.
+// Attachment is the data and error text that a rank attached to its first reply, or to a repeat that changed
+// its status.
 type Attachment struct {
 	Rank int32
 	Word Word // The rank's word as that reply left it.
@@ -88,6 +89,13 @@ func (t *Table) RepliedAt(rank int32) time.Duration {
 
 // TakeAttachments returns the attachments that have come since it was last called.
 func (t *Table) TakeAttachments() []Attachment { return t.takeAttachments() }
+
+// ResetChanges starts a new count towards the limit of ChangesPerRank.
+func (t *Table) ResetChanges() {
+	if t.signals.changes.Load() != 0 {
+		t.signals.changes.Store(0)
+	}
+}
 
 // update applies change to a rank's word atomically.
 func (t *Table) update(rank int32, change func(Word) Word) {

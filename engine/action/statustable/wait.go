@@ -41,7 +41,9 @@ type Signals struct {
 	_         [124]byte
 	countdown atomic.Int32
 	futex     atomic.Uint32
-	_         [120]byte
+	// changes counts the repeats that have changed a status and brought an attachment, since ResetChanges.
+	changes atomic.Int64
+	_       [112]byte
 }
 
 // Watch starts a wait. The waiter then reads the words, and passes to Expect how many ranks it found pending.
