@@ -62,6 +62,15 @@ func (l *Listener) Close() error {
 	return l.TCPListener.Close()
 }
 
+// Accept returns a [Conn], so that a forked child also closes the connections of a server from package http.
+func (l *Listener) Accept() (net.Conn, error) {
+	tcp, err := l.AcceptTCP()
+	if err != nil {
+		return nil, err
+	}
+	return tracked(tcp), nil
+}
+
 // acceptPause follows a failure to accept, such as a lack of descriptors.
 const acceptPause = 100 * time.Millisecond
 

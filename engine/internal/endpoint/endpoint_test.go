@@ -4,11 +4,13 @@ import (
 	"errors"
 	"net"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"rankcall/engine/action"
+	"rankcall/engine/guest"
 	"rankcall/engine/internal/endpoint"
 )
 
@@ -39,4 +41,24 @@ func FuzzCheck(f *testing.F) {
 		require.Equal(t, exposed, errors.Is(guarded, endpoint.ErrExposed))
 		require.Equal(t, exposed, guarded != nil)
 	})
+}
+
+func TestAnAcceptedConnectionIsListedForForkedChildrenUntilItCloses(t *testing.T) {
+	listener, err := endpoint.Listen("127.0.0.1:0", false)
+	require.NoError(t, err)
+	defer listener.Close()
+	client, err := net.Dial("tcp", listener.Addr().String())
+	require.NoError(t, err)
+	defer client.Close()
+	conn, err := listener.Accept()
+	require.NoError(t, err)
+
+	raw, err := conn.(syscall.Conn).SyscallConn()
+	require.NoError(t, err)
+	var fd uintptr
+	require.NoError(t, raw.Control(func(own uintptr) { fd = own }))
+	listed := func() bool { return guest.Sockets[fd/64].Load()&(1<<(fd%64)) != 0 }
+	require.True(t, listed())
+	require.NoError(t, conn.Close())
+	require.False(t, listed())
 }
