@@ -626,7 +626,7 @@ private:
             const MarkRankStatusMethod hook = core.statusHook_;
             lock.unlock();
             std::vector<int32_t> blamed(ranks, ranks + count);
-            if (core.policy_ != RANKCALL_POLICY_MINDIO) {
+            if (core.FollowsLinks()) {
                 core.stuckRanks_.AddTo(blamed);
             }
             return hook != nullptr ? hook(blamed) : TTP_OK;
