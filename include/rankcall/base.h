@@ -6,18 +6,19 @@
  *           kept. A pointer that you are passed is borrowed until your function returns. What the
  *           library allocates, only its own calls free. NULL is an error unless it is said to be allowed.
  * Handles   rankcall_engine * and the like are numbers that have the type of a pointer. One that is NULL,
- * made up, freed or of another kind gives RANKCALL_ERR_HANDLE. At most 65,536 are open at once. Structs Zero
- * a struct, set its struct_size to its sizeof (RANKCALL_INIT does both), then set the fields that you need:
- * zero is always the default. Later versions only append fields. What your struct lacks counts as zero, and
- * the library touches nothing past its struct_size. An older library accepts a longer struct if the fields
- * that it does not know are zero. What the library hands out through a struct of yours has the sizes of your
- * headers, or its own if it is older. A struct that your function is passed has the library's size, so give a
- * copy of it your own struct_size. Enums     Values never change, and later versions may add some. Fields
- * hold them as int32_t. Your code Send functions, hooks and sinks run on a thread that is calling the
- * library, never on one of the library's own, with no lock held and the thread's own signal mask. They may
- * call the library. They must not longjmp, and should not throw: an exception unwinds to the caller of the
- * library. fork      In a child forked after the library was loaded, every call that returns a rankcall_code
- * gives RANKCALL_ERR_FORKED at once.
+ *           made up, freed or of another kind gives RANKCALL_ERR_HANDLE. At most 65,536 are open at once.
+ * Structs   Zero a struct, set its struct_size to its sizeof (RANKCALL_INIT does both), then set the fields
+ *           that you need: zero is always the default. Later versions only append fields. What your struct
+ *           lacks counts as zero, and the library touches nothing past its struct_size. An older library
+ *           accepts a longer struct if the fields that it does not know are zero. What the library hands
+ *           out through a struct of yours has the sizes of your headers, or its own if it is older. A struct
+ *           that your function is passed has the library's size, so give a copy of it your own struct_size.
+ * Enums     Values never change, and later versions may add some. Fields hold them as int32_t.
+ * Your code Send functions, hooks and sinks run on a thread that is calling the library, never on one of the
+ *           library's own, with no lock held and the thread's own signal mask. They may call the library.
+ *           They must not longjmp, and should not throw: an exception unwinds to the caller of the library.
+ * fork      In a child forked after the library was loaded, every call that returns a rankcall_code gives
+ *           RANKCALL_ERR_FORKED at once.
  */
 #ifndef RANKCALL_BASE_H
 #define RANKCALL_BASE_H
