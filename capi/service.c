@@ -47,7 +47,9 @@ rankcall_code rc_service_destroy(void *handle, rc_kind kind, rankcall_error *err
     RC_USE_SERVICE(handle, kind, error);
     RC_TRY(rc_handle_close(pin, error));
     if (kind == RC_CONTROLLER) {
-        /* A call that woke first would cancel its action, and with it the handlers that are running. */
+        /* A call that woke first would cancel its action, and with it the handlers that are running.
+         * Other kinds close last, so that their waits end as cancelled, and because their closing frees
+         * memory that a call may still be using. */
         (void)RC_GO(NULL, rc_go_service_close(service->object, NULL));
     }
     service->destroyed = true;
