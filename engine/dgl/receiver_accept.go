@@ -33,7 +33,6 @@ func (r *Receiver) Listen(address string, senders int) error {
 	if err != nil {
 		return err
 	}
-	setFilter(listener, dropEndSignal)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.ending {

@@ -17,7 +17,8 @@ import (
 // sends bad bytes before that, as a port probe or a health check does, the slot is released. A sender that dies early
 // looks the same, so a released slot expires if it stays empty.
 //
-// No connection is let in while no slot is free, and no end signal is acknowledged before its connection has a slot.
+// The wire has no acknowledgement but TCP's, which the kernel gives for any connection that it has let in. A sender
+// without a slot would therefore believe that its frames had arrived. So no connection is let in while no slot is free.
 
 const (
 	// minSilentAge is how long a connection that has sent nothing must stay open to count as a sender.
@@ -55,7 +56,6 @@ func (r *Receiver) assignSlot(conn *endpoint.Conn) {
 	r.free, r.lastAccept = r.free[1:], time.Now()
 	in.conn, in.accepted = conn, r.lastAccept
 	in.stopTimer()
-	removeFilter(conn)
 	r.updateAdmission()
 	if len(r.free) == 0 {
 		r.silenceTimer.Reset(minSilentAge)
@@ -136,15 +136,30 @@ func (in *inbox) stopTimer() {
 	}
 }
 
+// dropSYN is a socket filter that drops the packets that open a connection. It sees a packet from its TCP header on.
+var dropSYN = []unix.SockFilter{
+	{Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: 13},         // Load TCP's flags.
+	{Code: unix.BPF_JMP | unix.BPF_JSET | unix.BPF_K, K: 2, Jf: 1}, // Test SYN.
+	{Code: unix.BPF_RET | unix.BPF_K, K: 0},                        // Drop the packet.
+	{Code: unix.BPF_RET | unix.BPF_K, K: 1<<32 - 1},                // Keep all of it.
+}
+
 // updateAdmission lets connections in only while a slot is free. Otherwise a sender's connect waits, and its kernel
 // tries again. Closing the listener instead would give up the port, and would reset a sender that came right behind a
-// probe. The caller holds r.mu.
+// probe. If the kernel refuses the filter, late senders become surplus connections. The caller holds r.mu.
 func (r *Receiver) updateAdmission() {
-	if len(r.free) > 0 {
-		setFilter(r.listener, dropEndSignal)
-	} else {
-		setFilter(r.listener, dropSYNAndEndSignal)
+	raw, err := r.listener.SyscallConn()
+	if err != nil {
+		return
 	}
+	_ = raw.Control(func(fd uintptr) {
+		if len(r.free) > 0 {
+			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
+			return
+		}
+		program := unix.SockFprog{Len: uint16(len(dropSYN)), Filter: &dropSYN[0]}
+		_ = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &program)
+	})
 }
 
 // stopAccepting closes the listener and the connections that have no slot. The caller holds r.mu.
@@ -163,17 +178,18 @@ func (r *Receiver) stopAccepting() {
 	r.surplus = nil
 }
 
-// dropSurplus resets a connection that will get no slot. DGL's own sender does not wait for acknowledgements and may
-// have finished already, so if the connection has sent a frame, Drain reports the loss. The caller holds r.mu.
+// dropSurplus resets a connection that will get no slot. Its sender may have finished already, so if it has sent a
+// frame, Drain reports the loss. The caller holds r.mu.
 func (r *Receiver) dropSurplus(conn *endpoint.Conn) {
 	defer conn.Abort()
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return
+	}
 	var length [lengthSize]byte
 	var peeked int
-	withDescriptor(conn, func(fd int) { peeked, _, _ = unix.Recvfrom(fd, length[:], unix.MSG_PEEK|unix.MSG_DONTWAIT) })
-	size := int64(le.Uint64(length[:]))
-	hasFrame := peeked == lengthSize && size > 0 && size <= r.config.QueueSize
-	frameWasFiltered := peeked < 0 && droppedPackets(conn) > 0
-	if hasFrame || frameWasFiltered {
+	_ = raw.Control(func(fd uintptr) { peeked, _, _ = unix.Recvfrom(int(fd), length[:], unix.MSG_PEEK|unix.MSG_DONTWAIT) })
+	if size := int64(le.Uint64(length[:])); peeked == lengthSize && size > 0 && size <= r.config.QueueSize {
 		r.surplusErr = senderError(len(r.inboxes), conn, errors.New("it got no slot, and its frames were dropped"))
 	}
 }

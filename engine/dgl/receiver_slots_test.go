@@ -90,37 +90,15 @@ func TestASenderRightBehindAProbeGetsItsSlot(t *testing.T) {
 	requireDelivery(t, s, r, 0)
 }
 
-func TestASenderTooManyFailsAtBothEnds(t *testing.T) {
-	for name, data := range map[string][]byte{"a frame that passes the filter": {1}, "a frame that does not": {0}} {
-		t.Run(name, func(t *testing.T) {
-			r := listen(t, Config{}, 1)
-			first, surplus := connectTogether(t, r)
-			require.NoError(t, surplus.Send(testnet.Context(t), data, 0))
-			require.ErrorIs(t, surplus.Drain(testnet.Briefly(t)), context.DeadlineExceeded)
-			until(t, &r.mu, func() bool { return droppedPackets(r.surplus[0]) > 0 })
-			first.Send(framed(nil))
-			assert.ErrorIs(t, surplus.Drain(testnet.Context(t)), action.ErrPeer)
-			err := r.Drain(testnet.Context(t))
-			assert.ErrorIs(t, err, action.ErrPeer)
-			assert.ErrorContains(t, err, "it got no slot")
-		})
-	}
-}
-
-func TestASenderFinishesOnlyOnceItHasASlot(t *testing.T) {
+func TestDrainNamesASenderTooMany(t *testing.T) {
 	r := listen(t, Config{}, 1)
-	address := r.Address()
-	var s *Sender
-	r.mu.Change(func() { // The receiver is stalled, so only its kernel answers.
-		s = connect(t, Config{}, address)
-		assert.NoError(t, s.Send(testnet.Context(t), []byte("x"), 0))
-		assert.ErrorIs(t, s.Drain(testnet.Briefly(t)), context.DeadlineExceeded)
-	})
-	require.NoError(t, s.Drain(testnet.Context(t)))
-	data, err := r.RecvFrom(testnet.Context(t), 0)
-	require.NoError(t, err)
-	assert.Equal(t, "x", string(data))
-	assert.NoError(t, r.Drain(testnet.Context(t)))
+	first, surplus := connectTogether(t, r)
+	require.NoError(t, surplus.Send(testnet.Context(t), []byte("x"), 0))
+	require.NoError(t, surplus.Finalize(testnet.Context(t)))
+	first.Send(framed(nil))
+	err := r.Drain(testnet.Context(t))
+	assert.ErrorIs(t, err, action.ErrPeer)
+	assert.ErrorContains(t, err, "it got no slot")
 }
 
 func TestSlotsThatStayEmptyExpire(t *testing.T) {
