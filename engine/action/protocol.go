@@ -47,7 +47,8 @@ type Message struct {
 	Body []byte
 }
 
-// Reply is what a message means. Data and ErrorText are copied into the report from a rank's first reply.
+// Reply is what a message means. Data and ErrorText are copied into the report from a rank's first reply, or
+// from a repeat that changes its status.
 type Reply struct {
 	Status    int32 // Zero is success.
 	SN        uint16

@@ -8,7 +8,7 @@ import pytest
 import rankcall
 from dgl_support import frame
 from rankcall import dgl
-from rankcall.dgl import Client, RPCMessage, Server, Tensor, _server, _services
+from rankcall.dgl import Client, RPCMessage, Server, Tensor, _client, _server, _services
 from support import WAIT_LIMIT, in_background, until
 
 HELLO, NOTE, SLOW = 901231, 1, 2
@@ -205,6 +205,16 @@ def test_a_server_serves_a_client_that_is_behind_for_as_long_as_it_takes(new_job
     for each in [leaving, *job.serving]:
         each.result(WAIT_LIMIT)
     assert notes == list(range(100))
+
+
+def test_finalize_does_not_succeed_while_a_server_has_requests_left(new_job, monkeypatch):
+    monkeypatch.setattr(_client, "SHUTDOWN_TIMEOUT_SECONDS", 0.1)
+    job, release = new_job(num_servers=2), threading.Event()
+    job.servers[1].on(SLOW)(lambda: release.wait(WAIT_LIMIT) and None)
+    job.clients[0].send_request(1, SLOW)
+    with pytest.raises(rankcall.Timeout, match="not all servers have ended"):
+        job.clients[0].finalize(1)
+    release.set()
 
 
 @pytest.mark.parametrize(

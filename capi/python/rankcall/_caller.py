@@ -8,7 +8,7 @@ from ctypes import byref
 
 from . import _abi, _arguments, _report_reader
 from ._abi import Code
-from ._errors import ArgumentError
+from ._errors import ArgumentError, ClosedError
 from ._library import exception, invoke, unchecked
 from ._lifetime import SLICE_SECONDS, OwnedLock
 from ._report import Report
@@ -83,6 +83,8 @@ class Caller:
             raise exception(self._error)
         while (code := self._finish(*self._finish_arguments)) == _TIMEOUT:
             pass
+        if code == Code.HANDLE:
+            raise ClosedError("the controller was closed during the call")
         if not self._report:
             raise exception(self._error)
         report = self._reader.take(ok=not code)

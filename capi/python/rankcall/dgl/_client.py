@@ -163,7 +163,7 @@ class Client(Node):
                 self._sender.finalize(max(deadline.left(), SHUTDOWN_TIMEOUT_SECONDS))
             except PeerError as cause:  # Once told to stop, DGL's server may not wait for our end signal.
                 logger.info("client %d: %s", self.client_id, cause)
-            self._drain_responses()
+            self._drain_responses(Deadline(self, max(deadline.left(), SHUTDOWN_TIMEOUT_SECONDS)))
             self._raise_unclaimed_failures()
         finally:
             self.close()
@@ -173,14 +173,14 @@ class Client(Node):
             self.finalize()
         self.close()
 
-    def _drain_responses(self) -> None:
+    def _drain_responses(self, deadline: Deadline) -> None:
         """Takes responses until the servers have ended, since DGL's server dies if a write fails."""
-        deadline = Deadline(self, SHUTDOWN_TIMEOUT_SECONDS)
         with contextlib.suppress(QueueClosed):
             while left := deadline.left():
                 with contextlib.suppress(PeerError):
                     if received := self._receiver.recv_message(left):
                         self._keep_unless_abandoned(received[0])
+            raise Timeout("not all servers have ended, so they may have requests of this client left")
 
     def _send(self, server_id: int, service_id: int, state: State, deadline: Deadline) -> int:
         server_id = _arguments.integer("server_id", server_id, 0, self.server_count - 1)
