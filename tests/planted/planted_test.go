@@ -42,7 +42,7 @@ var bugs = []struct{ name, file, right, wrong, caughtAs string }{
 	{"runs of one name overlap", "internal/once/run_queue.go",
 		"earlier.Name == run.Name", "false", "overlaps"},
 	{"a minority acts", "internal/failover/election.go",
-		"len(e.joinOrder)/2+1", "len(e.joinOrder)/2", "with a minority"},
+		"Majority(len(e.joinOrder))", "len(e.joinOrder)/2", "with a minority"},
 }
 
 func TestTheSimulationCatches(t *testing.T) {

@@ -95,7 +95,7 @@ class Server(Node):
             while True:
                 self._step_or_time_out(deadline)
         try:
-            self._sender.finalize(SHUTDOWN_TIMEOUT_SECONDS)
+            self._sender.finalize(max(deadline.left(), SHUTDOWN_TIMEOUT_SECONDS))
         except (PeerError, Timeout) as cause:  # The clients are past their last barrier, and expect nothing.
             logger.info("server %d: %s", self.server_id, cause)
         finally:
