@@ -258,11 +258,11 @@ func FuzzFiles(f *testing.F) {
 		place, err := dir.At(".")
 		require.NoError(t, err)
 		s := &Server{lifetime: t.Context()}
-		made := table.New(tables.specs[id], table.Share{Servers: 1})
+		made := table.New(tables.specs[id], table.Share{Servers: 1}, table.NewMemory(0))
 		defer made.Close()
 		err = s.read(step{Location: place, tables: map[uint32]table.Table{id: made}}, nil, func(_ *saves.Saved, loaded table.Loaded) {
 			defer loaded.Drop()
-			require.NoError(t, loaded.Apply())
+			require.NoError(t, loaded.Apply(false))
 		})
 		if string(text) == sample[name] {
 			require.NoError(t, err)

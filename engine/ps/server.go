@@ -29,6 +29,9 @@ type ServerConfig struct {
 	// BarrierTimeout is how long the first trainer in a barrier waits for the last: by default 10 minutes, and if
 	// negative for ever.
 	BarrierTimeout time.Duration
+	// MemoryLimit is how many bytes the rows of all tables may take. By default new rows are refused when the machine,
+	// or the process's cgroup, has little memory left. A negative number is no limit.
+	MemoryLimit int64
 	transport.Options
 }
 
@@ -72,8 +75,9 @@ func NewServer(config ServerConfig) (s *Server, err error) {
 		}
 	}
 	s.tables = map[uint32]table.Table{}
+	memory := table.NewMemory(config.MemoryLimit)
 	for id, spec := range s.specs.specs {
-		if t := table.New(spec, s.share); t != nil {
+		if t := table.New(spec, s.share, memory); t != nil {
 			s.tables[id] = t
 		}
 	}
@@ -124,7 +128,7 @@ func (s *Server) free() {
 func (s *Server) pour() {
 	for _, t := range s.tables {
 		if dense, ok := t.(*table.Dense); ok {
-			dense.Pour()
+			_ = dense.Pour()
 		}
 	}
 }

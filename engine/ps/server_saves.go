@@ -171,7 +171,7 @@ func (s *Server) load(r request) (*brpc.Body, error) {
 		err = cmp.Or(err, replaced)
 		for _, loaded := range all {
 			if err == nil {
-				err = loaded.Apply()
+				err = loaded.Apply(false)
 			}
 			loaded.Drop()
 		}

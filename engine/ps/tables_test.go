@@ -157,7 +157,7 @@ func FuzzConfig(f *testing.F) {
 			if spec.Size > 1<<16 {
 				continue
 			}
-			switch made := table.New(spec, table.Share{Servers: 1}).(type) {
+			switch made := table.New(spec, table.Share{Servers: 1}, table.NewMemory(0)).(type) {
 			case *table.Dense:
 				require.NoError(t, made.Push(repeat(1, spec.Stride(1))))
 				made.Pour()

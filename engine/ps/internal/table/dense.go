@@ -154,16 +154,24 @@ func (t *Dense) Push(gradient []float32) error {
 }
 
 // Pour applies the mean of the gradients that were pushed since the last barrier. The name is Paddle's.
-func (t *Dense) Pour() {
+func (t *Dense) Pour() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.pushes == 0 {
-		return
+		return nil
 	}
 	for i := range t.gradientSum {
 		t.gradientSum[i] /= float32(t.pushes)
 	}
 	t.apply(t.gradientSum)
+	t.forgetPushes()
+	return nil
+}
+
+// DropGradients forgets the gradients that were pushed since the last barrier.
+func (t *Dense) DropGradients() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	t.forgetPushes()
 }
 

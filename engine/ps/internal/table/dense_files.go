@@ -71,7 +71,7 @@ func (t *Dense) Load(saved *saves.Saved) (Loaded, error) {
 			}
 		}
 	}
-	return Loaded{Drop: func() {}, Apply: func() error {
+	return Loaded{Drop: func() {}, Apply: func(bool) error {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		maps.Copy(t.variables, loaded)

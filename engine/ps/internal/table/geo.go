@@ -41,12 +41,7 @@ func (t *Geo) Push(keys []uint64, pushed []float32) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for trainer := range t.unseen {
-		if t.unseen[trainer] == nil {
-			t.unseen[trainer] = keySet{}
-		}
-		for _, key := range keys {
-			t.unseen[trainer][key] = struct{}{}
-		}
+		t.markUnseen(trainer, keys)
 	}
 	return nil
 }
@@ -75,6 +70,22 @@ func (t *Geo) TakeUnseen(trainer, limit int) (keys []uint64, err error) {
 	}
 	slices.Sort(keys)
 	return keys, nil
+}
+
+// RestoreUnseen gives back keys that [Geo.TakeUnseen] has returned, because the trainer did not get them.
+func (t *Geo) RestoreUnseen(trainer int, keys []uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.markUnseen(trainer, keys)
+}
+
+func (t *Geo) markUnseen(trainer int, keys []uint64) {
+	if t.unseen[trainer] == nil {
+		t.unseen[trainer] = keySet{}
+	}
+	for _, key := range keys {
+		t.unseen[trainer][key] = struct{}{}
+	}
 }
 
 func (t *Geo) Clear() {

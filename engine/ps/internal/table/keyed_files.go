@@ -83,7 +83,7 @@ func (t *keyed) load(saved *saves.Saved, parts []saves.Part, short, long int, wa
 		loaded.Clear()
 		return Loaded{}, err
 	}
-	return Loaded{Drop: loaded.Clear, Apply: func() error {
+	return Loaded{Drop: loaded.Clear, Apply: func(bool) error {
 		t.tableMu.Lock()
 		defer t.tableMu.Unlock()
 		return t.rows.Merge(loaded)

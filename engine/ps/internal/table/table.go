@@ -34,12 +34,18 @@ type Table interface {
 // Loaded is the content of a save that has been read. The caller must call Drop in the end, whether or not it called
 // Apply.
 type Loaded struct {
-	Apply func() error
+	// Apply puts the content into the table. The table keeps the rows that the save lacks if merge is true, or if the
+	// save is not recorded as full.
+	Apply func(merge bool) error
 	Drop  func()
+	// Partial says that the save is known to lack rows, as a delta does.
+	Partial bool
+	// Warning, unless empty, is for the log.
+	Warning string
 }
 
 // New returns a server's share of a table, or nil for a barrier table, which has no content.
-func New(spec *Spec, share Share) Table {
+func New(spec *Spec, share Share, _ *Memory) Table {
 	switch spec.Kind {
 	case DenseKind:
 		return newDense(spec, share)
@@ -94,7 +100,7 @@ func (t *Step) Load(saved *saves.Saved) (Loaded, error) {
 	if found && err != nil {
 		return Loaded{}, fmt.Errorf("the saved steps: %w", err)
 	}
-	return Loaded{Drop: func() {}, Apply: func() error {
+	return Loaded{Drop: func() {}, Apply: func(bool) error {
 		if found {
 			t.Store(steps)
 		}
