@@ -117,6 +117,8 @@ typedef enum rc_ps_op {
     RC_PS_SHRINK,
     RC_PS_SAVE,
     RC_PS_LOAD,
+    RC_PS_MERGE,
+    RC_PS_IS_INITIAL,
     RC_PS_CLEAR,
     RC_PS_RECV_AND_SAVE_TABLE,
     RC_PS_TABLE_STAT,

@@ -80,7 +80,8 @@ static rankcall_code perform(rankcall_ps_client *client, rc_ps_work *request, in
                              rankcall_future **future, rankcall_error *error) {
     rc_future_clear(future);
     USE_CLIENT(client, error);
-    if (request->op == RC_PS_PULL_GEO_PARAM || request->op == RC_PS_TABLE_STAT) {
+    if (request->op == RC_PS_PULL_GEO_PARAM || request->op == RC_PS_TABLE_STAT ||
+        request->op == RC_PS_IS_INITIAL) {
         RC_NEED(future, error);
     }
     RC_RETURN_WORK(service, timeout_ms, future, error,
@@ -178,6 +179,16 @@ rankcall_code rankcall_ps_client_save(rankcall_ps_client *client, uint32_t table
 rankcall_code rankcall_ps_client_load(rankcall_ps_client *client, uint32_t table, const char *path,
                                       int64_t timeout_ms, rankcall_future **future, rankcall_error *error) {
     return PERFORM(RC_PS_LOAD, .table = table, .path = path);
+}
+
+rankcall_code rankcall_ps_client_merge(rankcall_ps_client *client, uint32_t table, const char *path,
+                                       int64_t timeout_ms, rankcall_future **future, rankcall_error *error) {
+    return PERFORM(RC_PS_MERGE, .table = table, .path = path);
+}
+
+rankcall_code rankcall_ps_client_is_initial(rankcall_ps_client *client, uint32_t table, int64_t timeout_ms,
+                                            rankcall_future **future, rankcall_error *error) {
+    return PERFORM(RC_PS_IS_INITIAL, .table = table);
 }
 
 rankcall_code rankcall_ps_client_clear(rankcall_ps_client *client, uint32_t table, int64_t timeout_ms,

@@ -42,6 +42,8 @@ func rc_go_ps_server_create(in *C.rankcall_ps_server_config, futexes *C.rc_futex
 		config := ps.ServerConfig{
 			Tables: r.psTables(in.tables), Listen: C.GoString(in.listen), Index: int(in.index), Servers: int(in.servers),
 			DataDir: C.GoString(in.data_dir), BarrierTimeout: longMilliseconds(in.barrier_timeout_ms),
+			Peers: r.table(in.peers, in.peer_count), Load: C.GoString(in.load), MemoryLimit: int64(in.memory_limit),
+			LoadTables: array(&r, (*uint32)(in.load_tables), in.load_table_count, ps.MaxTables, "load_tables"),
 		}
 		s := &psServer{}
 		config.Options, err = s.setUpWithTransport(futexes, in.transport)
@@ -70,6 +72,12 @@ func rc_go_ps_server_address(object C.rc_object, out *C.rc_buffer, failure *C.ra
 func rc_go_ps_server_wait(object C.rc_object, wait *C.rc_wait, failure *C.rankcall_error) C.rankcall_code {
 	return runExport(failure, func() error {
 		s := psServerOf(object)
-		return s.pollItem(wait, func() (bool, error) { return isClosed(s.server.Done()), nil })
+		return s.pollItem(wait, func() (bool, error) {
+			if !isClosed(s.server.Done()) {
+				return false, nil
+			}
+			err := s.server.Err()
+			return err == nil, err
+		})
 	})
 }

@@ -21,7 +21,8 @@ type psCall struct {
 }
 
 func plainCall(f *ps.Future) psCall {
-	return psCall{f.Done(), func() (result, error) { return result{}, f.Wait() }, f.Refused()}
+	read := result{onRead: func() { _ = f.Wait() }}
+	return psCall{f.Done(), func() (result, error) { return read, f.Peek() }, f.Refused()}
 }
 
 func resultCall[T any](r *ps.Result[T], encode func(T) []byte) psCall {
@@ -41,7 +42,7 @@ func rc_go_ps_client_perform(object C.rc_object, wait *C.rc_wait, request *C.rc_
 		if request.op == C.RC_PS_FINALIZE {
 			return c.perform(wait, onGoroutine(func(ctx context.Context) error {
 				defer c.closeClient()
-				return c.client.Flush(ctx).Wait()
+				return c.client.Drain(ctx)
 			}))
 		}
 		var call psCall
@@ -79,7 +80,7 @@ func (c *psClient) begin(ctx context.Context, request *C.rc_ps_work) psCall {
 		keys, values = r.psRows(request.rows)
 	case C.RC_PS_SEND_TO_CLIENT:
 		data = r.borrow(request.items, request.count, "the data")
-	case C.RC_PS_SAVE, C.RC_PS_LOAD, C.RC_PS_RECV_AND_SAVE_TABLE:
+	case C.RC_PS_SAVE, C.RC_PS_LOAD, C.RC_PS_MERGE, C.RC_PS_RECV_AND_SAVE_TABLE:
 		if request.path == nil {
 			r.fail(badArgument("the path is NULL"))
 		}
@@ -117,6 +118,10 @@ func (c *psClient) begin(ctx context.Context, request *C.rc_ps_work) psCall {
 		return plainCall(client.Save(ctx, table, path, ps.SaveMode(request.number)))
 	case C.RC_PS_LOAD:
 		return plainCall(client.Load(ctx, table, path))
+	case C.RC_PS_MERGE:
+		return plainCall(client.Merge(ctx, table, path))
+	case C.RC_PS_IS_INITIAL:
+		return resultCall(client.IsInitial(ctx, table), encodeFlag)
 	case C.RC_PS_CLEAR:
 		return plainCall(client.Clear(ctx, table))
 	case C.RC_PS_RECV_AND_SAVE_TABLE:
@@ -157,6 +162,13 @@ func encodeRows(rows ps.Rows) []byte {
 	aligned := bytesOf(slices.Grow(rows.Keys, len(values)/8+1)[:(size+7)/8])[:size]
 	copy(aligned[size-len(values):], values)
 	return aligned
+}
+
+func encodeFlag(flag bool) []byte {
+	if flag {
+		return []byte{1}
+	}
+	return []byte{0}
 }
 
 func encodeProfile(entries []ps.ProfileEntry) []byte {

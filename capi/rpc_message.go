@@ -94,7 +94,7 @@ func rc_go_rpc_call(object C.rc_object, wait *C.rc_wait, in *C.rankcall_rpc_requ
 		return s.perform(wait, withContext(func(ctx context.Context, end func(any, error)) error {
 			return s.send(ctx, in, func(response *rpcMessage) {
 				_ = response.service.DecreaseRequest()
-				end(result{response.Payload, response.Release}, response.err)
+				end(result{data: response.Payload, release: response.Release}, response.err)
 			})
 		}))
 	})

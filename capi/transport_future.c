@@ -41,6 +41,11 @@ rankcall_code rankcall_future_wait(rankcall_future *future, int64_t timeout_ms, 
     return await_future(service, timeout_ms, outcome, error);
 }
 
+rankcall_code rankcall_future_poll(rankcall_future *future, rankcall_error *error) {
+    RC_USE_SERVICE(future, RC_FUTURE, error);
+    return RC_GO(error, rc_go_future_poll(service->object, error));
+}
+
 rankcall_code rankcall_future_cancel(rankcall_future *future, rankcall_error *error) {
     RC_USE_SERVICE(future, RC_FUTURE, error);
     return RC_GO(error, rc_go_future_cancel(service->object, error));

@@ -30,6 +30,14 @@ type result struct {
 	data []byte
 	// release, unless nil, is called once C may no longer read data.
 	release func()
+	// onRead, unless nil, is called whenever C is given the work's code.
+	onRead func()
+}
+
+func noteRead(value any) {
+	if r, _ := value.(result); r.onRead != nil {
+		r.onRead()
+	}
 }
 
 // noLog is the log queue that all futures share. It stays empty, since no future logs.
@@ -41,7 +49,8 @@ func futureOf(object C.rc_object) *future { return cgo.Handle(object).Value().(*
 // a future, it starts the work and makes the future.
 func (s *service) perform(wait *C.rc_wait, start starter) (err error) {
 	if wait.future_futexes == nil {
-		_, err = s.pollTask(wait, start)
+		value, err := s.pollTask(wait, start)
+		noteRead(value)
 		return err
 	}
 	f := &future{service: service{logQueue: noLog, futexes: wait.future_futexes, fd: -1}}
@@ -94,6 +103,7 @@ func rc_go_future_wait(object C.rc_object, wait *C.rc_wait, out *C.rankcall_outc
 			if out != nil {
 				f.pinOutcome(out)
 			}
+			noteRead(f.task.value)
 			return f.task.err
 		case bool(wait.cancelled):
 			return context.Canceled
@@ -101,6 +111,19 @@ func rc_go_future_wait(object C.rc_object, wait *C.rc_wait, out *C.rankcall_outc
 			return errPending
 		}
 		wait.again = true
+		return nil
+	})
+}
+
+//export rc_go_future_poll
+func rc_go_future_poll(object C.rc_object, failure *C.rankcall_error) C.rankcall_code {
+	return runExport(failure, func() error {
+		f := futureOf(object)
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if !f.task.ended {
+			return errPending
+		}
 		return nil
 	})
 }

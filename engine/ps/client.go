@@ -3,16 +3,11 @@ package ps
 import (
 	"cmp"
 	"context"
-	"errors"
-	"maps"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"rankcall/engine/internal/brpc"
 	"rankcall/engine/internal/errs"
-	"rankcall/engine/internal/monitor"
 	"rankcall/engine/transport"
 )
 
@@ -34,30 +29,37 @@ type ClientConfig struct {
 // Client calls all servers in parallel. It is safe for concurrent use.
 //
 // No call blocks: each copies what it sends and returns a future, which also ends if the call's context does. Memory
-// that a pull fills must be left alone until its future has ended. Our servers run a client's calls in the order in
-// which they were made; Paddle's servers do not. When too much is unanswered, a call fails with
-// [transport.ErrOvercrowded] and nothing of it is sent.
+// that a pull fills must be left alone until its future has ended. Calls take effect in the order in which they were
+// made, barriers, saves and loads included. When too much is unanswered, a call fails with [transport.ErrOvercrowded]
+// and nothing of it is sent.
 type Client struct {
 	tables   *Tables
 	id       int32
 	settings *brpc.Settings
 	servers  []*brpc.Client
 	peers    peers
+	// ofServer marks the client with which a server acts for Paddle's client. That one calls Paddle's servers itself,
+	// and pushes past this client, so what this client knew of a server before a restart proves nothing.
+	ofServer bool
 	// presence is nil unless there is a barrier table. Its entry for a server is true while a showPresence call is open
 	// there, and for good once the server has turned out to be Paddle's.
 	presence []atomic.Bool
 
-	// starting is held while a call is checked for room and started on its servers. So a call goes to all of them or to
-	// none, and every server gets the calls in the same order.
-	starting sync.Mutex
+	queue    callQueue
+	open     openCalls
+	geoPulls geoPulls
 
-	mu        sync.Mutex
-	pushes    map[*Future]struct{} // The pushes that have not ended.
-	pushError error                // The first failure of a push since the last flush.
+	// These belong to the call whose turn it is in the queue.
+	members    []member
+	pushes     uint64 // How many have been sent.
+	unreported map[uint32]*sentBarrier
 }
 
+// noTrainer is the id of a server's own client, whose calls must not show that any trainer is alive.
+const noTrainer = -1
+
 // NewClient checks the configuration. It connects to a server only when there is a call for it.
-func NewClient(config ClientConfig) (c *Client, err error) {
+func NewClient(config ClientConfig) (*Client, error) {
 	switch {
 	case config.Tables == nil:
 		return nil, errNoTables
@@ -66,9 +68,17 @@ func NewClient(config ClientConfig) (c *Client, err error) {
 	case config.ID < 0 || config.ID >= transport.MaxPeers:
 		return nil, errs.Argument("the id of a client is from 0 to %d, not %d", transport.MaxPeers-1, config.ID)
 	}
-	c = &Client{tables: config.Tables, id: int32(config.ID), pushes: map[*Future]struct{}{}}
+	return newClient(config)
+}
+
+func newClient(config ClientConfig) (c *Client, err error) {
+	c = &Client{
+		tables: config.Tables, id: int32(config.ID), ofServer: config.ID == noTrainer,
+		members: make([]member, len(config.Servers)), unreported: map[uint32]*sentBarrier{},
+	}
+	c.queue.bytes, c.open.current, c.geoPulls.states = make([]int, len(config.Servers)), new(batch), map[geoSource]*geoState{}
 	config.ConnectTimeout, config.CallTimeout = cmp.Or(config.ConnectTimeout, 10*time.Second), cmp.Or(config.CallTimeout, 500*time.Second)
-	if c.settings, err = brpc.NewSettings(config.Options); err != nil {
+	if c.settings, err = newSettings(config.Options); err != nil {
 		return nil, err
 	}
 	if err := c.tables.checkFit(len(config.Servers), c.settings); err != nil {
@@ -88,11 +98,8 @@ func NewClient(config ClientConfig) (c *Client, err error) {
 }
 
 func newClients(role string, addresses []string, settings *brpc.Settings) (clients []*brpc.Client, err error) {
-	if addresses, err = settings.CheckTable(role, addresses); err != nil {
+	if addresses, err = checkAddresses(role, addresses, settings); err != nil {
 		return nil, err
-	}
-	if absent := slices.Index(addresses, ""); absent >= 0 {
-		return nil, errs.Argument("%s %d has no address", role, absent)
 	}
 	for id, address := range addresses {
 		clients = append(clients, brpc.NewClient(brpc.Peer{Role: role, ID: id, Address: address}, settings))
@@ -109,50 +116,10 @@ func closeAll(clients []*brpc.Client) {
 // Servers returns the number of servers.
 func (c *Client) Servers() int { return len(c.servers) }
 
-// track registers a push so that Flush waits for it. It returns the function that ends the push.
-func (c *Client) track(push *Future) func(error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.pushes[push] = struct{}{}
-	return func(err error) {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		delete(c.pushes, push)
-		c.pushError = cmp.Or(c.pushError, err)
-		push.end(err)
-	}
-}
-
-// Flush waits for the pushes that were made before it. Its error is that of the first push that has failed since the
-// last flush.
-func (c *Client) Flush(ctx context.Context) *Future {
-	c.mu.Lock()
-	pushes := slices.Collect(maps.Keys(c.pushes))
-	c.mu.Unlock()
-	return inBackground(func() (err error) {
-		for _, push := range pushes {
-			select {
-			case <-push.done:
-			case <-ctx.Done():
-				return monitor.Unfinished(ctx, errors.New("pushes are unanswered"))
-			}
-		}
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		err, c.pushError = c.pushError, nil
-		return err
-	})
-}
-
-// Finalize is Paddle's finalize_worker: a flush, and then Close.
-func (c *Client) Finalize(ctx context.Context) error {
-	defer c.Close()
-	return c.Flush(ctx).Wait()
-}
-
 // Close ends all calls with [action.ErrClosed], and stops listening. It waits for a Handler that is running.
 func (c *Client) Close() error {
 	closeAll(c.servers)
 	c.peers.close()
+	c.queue.mu.Until(context.Background(), func() bool { return !c.queue.running })
 	return nil
 }

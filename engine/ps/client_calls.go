@@ -1,5 +1,7 @@
 package ps
 
+// This file sends the parts of a call to their servers, and gathers the replies.
+
 import (
 	"context"
 	"errors"
@@ -20,62 +22,67 @@ type call struct {
 	take func(reply *pb.PsReply, attachment []byte) error
 }
 
+func (c call) size() int {
+	if c.body == nil {
+		return 0
+	}
+	return len(c.body.Message) + len(c.body.Attachment)
+}
+
 func (c *Client) request(cmd command, id uint32, params ...[]byte) *pb.PsRequest {
 	return &pb.PsRequest{Command: new(uint32(cmd)), Table: &id, Client: &c.id, Params: params}
 }
 
-func (c command) isPush() bool {
-	return c == pushDense || c == pushDenseParam || c == pushSparse || c == pushSparseRows || c == pushGlobalStep
-}
-
-func (c command) isPull() bool { return c == pullDense || c == pullSparse || c == pullGeoParam }
-
-// isFollowUp reports whether the command may be a later step of a save or a load. A full queue must not refuse such a
-// step, or the save or load would be left half done.
-func (c command) isFollowUp() bool {
-	return c >= saveOne && c <= loadAll || c.method() == ownMethod && c != stageSave
-}
-
-// start sends all the calls, or none.
-func (c *Client) start(ctx context.Context, cmd command, calls []call) *Future {
-	c.starting.Lock()
-	defer c.starting.Unlock()
-	if cmd.isPush() || cmd == barrier {
-		for _, server := range c.servers { // Every server must see this trainer die, since a barrier waits for all of them.
-			c.showPresence(server)
+// dispatch sends a call of one step, whose turn it is.
+func (c *Client) dispatch(next *queuedCall) {
+	if next.cmd.isPush() {
+		c.showPresence()
+		c.pushes++
+	}
+	if next.cmd.isPush() || next.cmd == shrink {
+		for _, part := range next.parts {
+			c.members[part.to.ID].noteWrite(next.table)
 		}
 	}
-	for _, each := range calls {
-		if err := each.to.CheckRoom(ctx, each.body, cmd.isFollowUp()); err != nil {
-			return failed(err)
-		}
+	c.transmit(next.ctx, optionsFor(next.cmd), next.parts, next.end)
+}
+
+// optionsFor returns how the transport is to treat a command. Room for the call has been checked when it was made.
+func optionsFor(cmd command) brpc.Call {
+	options := brpc.Call{
+		Method: cmd.method(), Urgent: true, Ordered: cmd != barrier,
+		Repeatable: cmd == pullDense || cmd == pullSparse || cmd == describe,
 	}
-	f := newFuture()
-	end := func(err error) { f.end(err) }
-	if cmd.isPush() {
-		end = c.track(f)
-	}
-	options := brpc.Call{Method: cmd.method(), Urgent: cmd.isFollowUp(), Repeatable: cmd == pullDense || cmd == pullSparse}
 	if !cmd.isPush() && !cmd.isPull() {
 		options.Timeout = brpc.Forever
 	}
-	gather(ctx, options, calls, end)
-	return f
+	return options
+}
+
+// transmit addresses each part to the life of its server that the client has checked, and sends it. It is for the call
+// whose turn it is.
+func (c *Client) transmit(ctx context.Context, options brpc.Call, parts []call, end func(error)) {
+	for _, part := range parts {
+		setIncarnation(part.body, c.members[part.to.ID].incarnation())
+	}
+	gather(ctx, options, parts, end)
+}
+
+// exchange is transmit for a step that is waited for.
+func (c *Client) exchange(ctx context.Context, options brpc.Call, parts []call) error {
+	f := newFuture()
+	c.transmit(ctx, options, parts, f.end)
+	return f.Wait()
 }
 
 // gather starts the calls. When the last has ended, it calls end with their failures, or with nil.
 func gather(ctx context.Context, options brpc.Call, calls []call, end func(error)) {
-	failures := make(transport.PeerErrors, len(calls))
+	failures := make([]error, len(calls))
 	var left atomic.Int64
 	left.Store(int64(len(calls)) + 1)
 	finish := func() {
-		if left.Add(-1) > 0 {
-			return
-		}
-		if failures = slices.DeleteFunc(failures, func(err error) bool { return err == nil }); len(failures) > 0 {
-			end(failures)
-		} else {
-			end(nil)
+		if left.Add(-1) == 0 {
+			end(peerErrors(failures))
 		}
 	}
 	for i, each := range calls {
@@ -94,6 +101,14 @@ func gather(ctx context.Context, options brpc.Call, calls []call, end func(error
 	finish()
 }
 
+// peerErrors returns the failures that are not nil as one error, or nil. It changes the slice.
+func peerErrors(failures []error) error {
+	if failures = slices.DeleteFunc(failures, func(err error) bool { return err == nil }); len(failures) > 0 {
+		return transport.PeerErrors(failures)
+	}
+	return nil
+}
+
 func (c call) read(body *brpc.Body) error {
 	defer body.Release()
 	reply, err := parseReply(c.to.Peer, body.Message)
@@ -106,39 +121,26 @@ func (c call) read(body *brpc.Body) error {
 	return nil
 }
 
-// showPresence keeps a call open at a server for as long as this trainer lives. When the call's connection goes away,
-// the server knows that the trainer is dead, and fails barriers instead of waiting for it.
-func (c *Client) showPresence(server *brpc.Client) {
-	if c.presence == nil || c.presence[server.ID].Swap(true) {
-		return
-	}
-	ended := func(_ *brpc.Body, err error) { c.presence[server.ID].Store(isPaddle(err)) }
-	if err := server.Start(context.Background(), &brpc.Call{
-		Method: ownMethod, Body: brpc.Marshal(c.request(showPresence, AllTables), 0), Repeatable: true, Urgent: true,
-		Timeout: brpc.Forever, Done: ended,
-	}); err != nil {
-		ended(nil, err)
-	}
-}
-
 // isPaddle reports whether the error of a call to ownMethod shows that the server is Paddle's.
 func isPaddle(err error) bool { return errors.Is(err, transport.ErrNoMethod) }
 
 type replyHandler func(server int, reply *pb.PsReply, attachment []byte) error
 
-func (c *Client) send(ctx context.Context, servers []*brpc.Client, request *pb.PsRequest, take replyHandler) *Future {
-	calls := make([]call, len(servers))
+// partsFor makes the parts of a call that sends the same request to each server.
+func partsFor(servers []*brpc.Client, request *pb.PsRequest, take replyHandler) []call {
+	parts := make([]call, len(servers))
 	for i, server := range servers {
-		calls[i] = call{to: server, body: brpc.Marshal(request, 0)}
+		parts[i].to = server
+		parts[i].body, _ = marshalRequest(request, 0, 0)
 		if take != nil {
-			calls[i].take = func(reply *pb.PsReply, attachment []byte) error { return take(server.ID, reply, attachment) }
+			parts[i].take = func(reply *pb.PsReply, attachment []byte) error { return take(server.ID, reply, attachment) }
 		}
 	}
-	return c.start(ctx, command(request.GetCommand()), calls)
+	return parts
 }
 
 func (c *Client) sendToAll(ctx context.Context, cmd command, id uint32, take replyHandler, params ...[]byte) *Future {
-	return c.send(ctx, c.servers, c.request(cmd, id, params...), take)
+	return c.start(ctx, cmd, id, partsFor(c.servers, c.request(cmd, id, params...), take))
 }
 
 // sendForTable sends a request to all servers. It fails if kinds are given and the request's table has none of them.
@@ -146,5 +148,5 @@ func (c *Client) sendForTable(ctx context.Context, request *pb.PsRequest, take r
 	if _, err := c.tables.find(request.GetTable(), kinds...); err != nil {
 		return failed(err)
 	}
-	return c.send(ctx, c.servers, request, take)
+	return c.start(ctx, command(request.GetCommand()), request.GetTable(), partsFor(c.servers, request, take))
 }

@@ -2,23 +2,12 @@ package ps
 
 import (
 	"context"
-	"strconv"
 
 	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/fields"
 	"rankcall/engine/internal/pb"
 	"rankcall/engine/ps/internal/table"
 )
-
-// Barrier ends when every trainer that has not left has arrived at every server, and synchronous tables have applied
-// their gradients. With our servers, a failure is a [*transport.BarrierError] that names the trainers that are dead or
-// late. Later calls do not wait for the barrier.
-func (c *Client) Barrier(ctx context.Context, id uint32, kind BarrierType) *Future {
-	if kind < SendBarrier || kind > Leave {
-		return failed(errs.Argument("the type of a barrier is 0, 1 or 2, not %d", kind))
-	}
-	return c.sendForTable(ctx, c.request(barrier, id, []byte(strconv.Itoa(int(kind)))), nil, table.BarrierKind)
-}
 
 // PushGlobalStep adds to the table's sum on every server.
 func (c *Client) PushGlobalStep(ctx context.Context, id uint32, steps int64) *Future {
@@ -33,14 +22,6 @@ func (c *Client) PushGlobalStep(ctx context.Context, id uint32, steps int64) *Fu
 // Shrink lets show and click of a sparse table's rows decay, and drops those that are rare or old.
 func (c *Client) Shrink(ctx context.Context, id uint32) *Future {
 	return c.sendForTable(ctx, c.request(shrink, id, []byte("0")), nil, table.SparseKind) // Paddle wants a threshold, and ignores it.
-}
-
-// Clear resets a table, or AllTables, to its initial state. Paddle's servers do nothing.
-func (c *Client) Clear(ctx context.Context, id uint32) *Future {
-	if id == AllTables {
-		return c.sendToAll(ctx, clearAll, id, nil)
-	}
-	return c.sendForTable(ctx, c.request(clearOne, id), nil)
 }
 
 // Stat has a table's counts over all servers.

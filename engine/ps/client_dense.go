@@ -87,7 +87,7 @@ func (c *Client) writeDense(ctx context.Context, cmd command, id uint32, all reg
 			return failed(errs.Argument("%v", err))
 		}
 	}
-	return c.start(ctx, cmd, calls)
+	return c.start(ctx, cmd, id, calls)
 }
 
 // fill copies the elements from begin to end into out, and pads out with zeros. It checks each chunk right after

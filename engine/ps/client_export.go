@@ -3,20 +3,15 @@ package ps
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"os"
 	"path/filepath"
-	"time"
-
-	"github.com/cenkalti/backoff/v5"
 
 	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/fields"
 	"rankcall/engine/internal/stensor"
 	"rankcall/engine/ps/internal/saves"
 	"rankcall/engine/ps/internal/table"
-	"rankcall/engine/transport"
 )
 
 // RecvAndSaveTable pulls the keys from 0 to the table's count of rows, and writes them as one of Paddle's tensors. The file
@@ -31,7 +26,7 @@ func (c *Client) RecvAndSaveTable(ctx context.Context, id uint32, directory stri
 	case !filepath.IsLocal(spec.Name) || filepath.Base(spec.Name) != spec.Name:
 		return failed(errs.Argument("the name of table %d is %q, and not that of a file", id, spec.Name))
 	}
-	return inBackground(func() error {
+	return c.alone(ctx, exportTable, func(ctx context.Context) error {
 		if err := os.MkdirAll(directory, 0o777); err != nil {
 			return err
 		}
@@ -59,20 +54,18 @@ func (c *Client) export(ctx context.Context, spec *table.Spec, out io.Writer) er
 			keys[i] = uint64(first + i)
 		}
 		pulled := values[:count*spec.PullWidth]
-		if err = c.pullWhenThereIsRoom(ctx, spec.ID, keys[:count], pulled); err == nil {
+		if err = c.pullInTurn(ctx, spec.ID, keys[:count], pulled); err == nil {
 			_, err = out.Write(fields.BytesOf(pulled))
 		}
 	}
 	return err
 }
 
-func (c *Client) pullWhenThereIsRoom(ctx context.Context, id uint32, keys []uint64, into []float32) error {
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		pull := c.PullSparse(ctx, id, keys, into)
-		if errors.Is(pull.Refused(), transport.ErrOvercrowded) {
-			return struct{}{}, pull.Refused()
-		}
-		return struct{}{}, backoff.Permanent(pull.Wait())
-	}, backoff.WithBackOff(backoff.NewConstantBackOff(10*time.Millisecond)), backoff.WithMaxElapsedTime(0))
-	return err
+// pullInTurn is a sparse pull for the call whose turn it is.
+func (c *Client) pullInTurn(ctx context.Context, id uint32, keys []uint64, into []float32) error {
+	parts, err := c.sparsePull(id, keys, into)
+	if err != nil {
+		return err
+	}
+	return c.exchange(ctx, optionsFor(pullSparse), parts)
 }

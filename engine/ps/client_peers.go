@@ -98,8 +98,8 @@ func (c *Client) SendToClient(ctx context.Context, to int, messageType uint32, d
 	}
 	body, room := marshalRequest(&pb.PsRequest{Command: &messageType, Client: &c.id}, len(data), 0)
 	copy(room, data)
-	f := newFuture()
-	gather(ctx, brpc.Call{Method: paddleMethod}, []call{{to: c.peers.clients[to], body: body}}, func(err error) { f.end(err) })
+	f, end := c.open.add(messageToClient)
+	gather(ctx, brpc.Call{Method: paddleMethod}, []call{{to: c.peers.clients[to], body: body}}, end)
 	return f
 }
 

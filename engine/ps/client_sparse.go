@@ -77,13 +77,21 @@ func groupByServer(keys []uint64, router table.Router, servers int) []serverPull
 // PullSparse fills into with a row of a sparse or a geo table for each key, and fetches a repeated key once. A missing
 // row, or a missing embedx, reads as zeros.
 func (c *Client) PullSparse(ctx context.Context, id uint32, keys []uint64, into []float32) *Future {
-	spec, err := c.keyedTable(id, keys, table.SparseKind, table.GeoKind)
+	parts, err := c.sparsePull(id, keys, into)
 	if err != nil {
 		return failed(err)
 	}
+	return c.start(ctx, pullSparse, id, parts)
+}
+
+func (c *Client) sparsePull(id uint32, keys []uint64, into []float32) ([]call, error) {
+	spec, err := c.keyedTable(id, keys, table.SparseKind, table.GeoKind)
+	if err != nil {
+		return nil, err
+	}
 	width := spec.PullWidth
 	if len(into) != len(keys)*width {
-		return failed(errs.Argument("%d keys need %d floats each, and there is room for %d", len(keys), width, len(into)))
+		return nil, errs.Argument("%d keys need %d floats each, and there is room for %d", len(keys), width, len(into))
 	}
 	var calls []call
 	for server, w := range groupByServer(keys, spec.Router(len(c.servers)), len(c.servers)) {
@@ -92,7 +100,7 @@ func (c *Client) PullSparse(ctx context.Context, id uint32, keys []uint64, into 
 			continue
 		}
 		if err := c.checkKeys(server, count, max(12, 4*width)); err != nil {
-			return failed(err)
+			return nil, err
 		}
 		body, _ := marshalRequest(c.request(pullSparse, id, countParam(count)), 0, 1+12*count)
 		const isTraining = 1
@@ -108,7 +116,7 @@ func (c *Client) PullSparse(ctx context.Context, id uint32, keys []uint64, into 
 			return nil
 		}})
 	}
-	return c.start(ctx, pullSparse, calls)
+	return calls, nil
 }
 
 func (c *Client) checkKeys(server, count, bytesEach int) error {
@@ -195,38 +203,11 @@ func (c *Client) writeRows(ctx context.Context, cmd command, id uint32, keys []u
 		share.Keys[at], counts[server] = keys[i], at+1
 		copy(share.Values[at*width:], values[i*width:(i+1)*width])
 	}
-	return c.start(ctx, cmd, calls)
+	return c.start(ctx, cmd, id, calls)
 }
 
 // Rows are keys, and a row of values for each.
 type Rows struct {
 	Keys   []uint64
 	Values []float32
-}
-
-// PullGeoParam returns one server's rows of a geo table that have been pushed to since this trainer last asked. If the
-// rows do not all fit in a body, our servers keep the rest for the next call.
-func (c *Client) PullGeoParam(ctx context.Context, id uint32, server int) *Result[Rows] {
-	var pulled Rows
-	value := func() Rows { return pulled }
-	spec, err := c.tables.find(id, table.GeoKind)
-	if err == nil {
-		err = c.checkServer(server)
-	}
-	if err == nil && int(c.id) >= spec.Trainers { // The request would crash one of Paddle's servers.
-		err = errs.Argument("client %d is not one of the table's %d trainers", c.id, spec.Trainers)
-	}
-	if err != nil {
-		return resultOf(failed(err), value)
-	}
-	return resultOf(c.send(ctx, c.servers[server:server+1], c.request(pullGeoParam, id), func(_ int, _ *pb.PsReply, attachment []byte) error {
-		r := fields.Reader{Rest: attachment}
-		count := r.Uint32()
-		if r.Err != nil {
-			return r.Err
-		}
-		keys, values, err := parseRows(r.Rest, int(count), spec.PullWidth)
-		pulled = Rows{slices.Clone(keys), slices.Clone(values)}
-		return err
-	}), value)
 }

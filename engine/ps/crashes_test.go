@@ -17,14 +17,33 @@ import (
 	"rankcall/engine/internal/testnet"
 )
 
-// takeStep takes one step of a save in "s", on these servers alone.
-func (j *job) takeStep(cmd command, id uint32, save string, servers ...int) {
-	j.t.Helper()
-	request := j.request(cmd, id, []byte("s"), []byte("0"))
-	request.Saves = []string{save}
+// manual is an operation on "s" whose steps the test takes, so that it can stop after any.
+type manual struct {
+	t *testing.T
+	*clientOperation
+}
+
+// lockAll begins an operation with a client of its own.
+func (j *job) lockAll(t *testing.T, id string) manual {
+	c := j.trainer(0)
+	valueOf(t, c.IsInitial(t.Context(), denseID))
+	op := c.newOperation(AllTables, pathParams("s", Checkpoint))
+	op.id = id
+	require.NoError(t, op.lock(t.Context(), true))
+	return manual{t, op}
+}
+
+func (m manual) try(cmd command, server int) error {
+	return m.exchange(m.t.Context(), optionsFor(cmd), partsFor(m.servers[server:server+1], m.stepRequest(cmd), nil))
+}
+
+// take takes one step on these servers alone.
+func (m manual) take(cmd command, servers ...int) manual {
+	m.t.Helper()
 	for _, server := range servers {
-		ok(j.t, j.send(j.t.Context(), j.servers[server:server+1], request, nil))
+		require.NoError(m.t, m.try(cmd, server))
 	}
+	return m
 }
 
 // disk has the files of each data directory.
@@ -76,9 +95,9 @@ func TestACrashLeavesTheOldSaveOrTheNewOne(t *testing.T) {
 			want, state := j.content(), diskOf(t, dirs)
 			j = serve(t, j.tables, dirs...)
 			j.train(2)
-			j.takeStep(stageSave, AllTables, "NEW", 0, 1)
+			save := j.lockAll(t, "NEW").take(stageSave, 0, 1)
 			staged := diskOf(t, dirs)
-			j.takeStep(commitSave, AllTables, "NEW", 0, 1)
+			save.take(commitSave, 0, 1)
 			final := diskOf(t, dirs)
 			crash := func(after string) {
 				restarted := state.restart(t, j.tables, dirs)
@@ -133,8 +152,7 @@ func TestALaterSaveFinishesOneThatWasCutShort(t *testing.T) {
 		j.train(1)
 		j.save("s")
 		j.train(2)
-		j.takeStep(stageSave, AllTables, "CUT", 0, 1)
-		j.takeStep(commitSave, AllTables, "CUT", 0)
+		j.lockAll(t, "CUT").take(stageSave, 0, 1).take(commitSave, 0).take(releaseLock, 0, 1)
 		ok(t, j.Save(t.Context(), geoID, "s", Checkpoint))
 		restarted := serve(t, j.tables, j.dirs...)
 		require.NoError(t, restarted.load("s"), name)
@@ -144,7 +162,7 @@ func TestALaterSaveFinishesOneThatWasCutShort(t *testing.T) {
 
 func TestALaterSaveDropsOneThatWasNeverCommitted(t *testing.T) {
 	j := pair(t, everyKind(t))
-	j.takeStep(stageSave, AllTables, "CUT", 0, 1)
+	j.lockAll(t, "CUT").take(stageSave, 0, 1).take(releaseLock, 0, 1)
 	writeFiles(t, j.dirs[0], map[string]string{"s/.rankcall/CUT.007.writing/000/part-007": ""})
 	j.save("s")
 	assert.Empty(t, namesWith(filesIn(t, j.dirs[0]), "s/.rankcall/CUT"))

@@ -6,20 +6,22 @@ type Future struct {
 	done    chan struct{}
 	err     error
 	refusal error
+	// onRead, unless nil, tells the client that the result has reached its caller. It is set before the future ends.
+	onRead func()
 }
 
 func newFuture() *Future { return &Future{done: make(chan struct{})} }
 
-func (f *Future) end(err error) *Future {
+func (f *Future) end(err error) {
 	f.err = err
 	close(f.done)
-	return f
 }
 
 func failed(err error) *Future {
 	f := newFuture()
 	f.refusal = err
-	return f.end(err)
+	f.end(err)
+	return f
 }
 
 // Refused returns the error of a call that could not be started, and nil for any other call. It does not wait.
@@ -27,11 +29,13 @@ func failed(err error) *Future {
 // Unstable: exported for this module's own use, and may change in any release.
 func (f *Future) Refused() error { return f.refusal }
 
-// inBackground runs work on a new goroutine, and returns a future of its error.
-func inBackground(work func() error) *Future {
-	f := newFuture()
-	go func() { f.end(work()) }()
-	return f
+func (f *Future) hasEnded() bool {
+	select {
+	case <-f.done:
+		return true
+	default:
+		return false
+	}
 }
 
 // Done is closed when every server that was asked has answered or failed.
@@ -40,6 +44,17 @@ func (f *Future) Done() <-chan struct{} { return f.done }
 // Wait waits for the call. Its error wraps a [*transport.PeerError] for each server that failed. What the other servers
 // did is not undone.
 func (f *Future) Wait() error {
+	err := f.Peek()
+	if f.onRead != nil {
+		f.onRead()
+	}
+	return err
+}
+
+// Peek is Wait for a caller that only stores the result. A failure still counts as one that nobody has been told of.
+//
+// Unstable: exported for this module's own use, and may change in any release.
+func (f *Future) Peek() error {
 	<-f.done
 	return f.err
 }

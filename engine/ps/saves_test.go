@@ -111,13 +111,13 @@ func TestOtherServersFilesMustBeBroughtAlong(t *testing.T) {
 	assert.Equal(t, before, fewer.content())
 }
 
-func TestALoadTakesOneTableAndKeepsOtherRows(t *testing.T) {
+func TestAMergeTakesOneTableAndKeepsOtherRows(t *testing.T) {
 	j := pair(t, everyKind(t))
 	j.push(geoID, 1, 1, 2)
 	ok(t, j.Save(t.Context(), geoID, "s", Checkpoint))
 	j.push(geoID, 1, 5, 5)
 	j.push(geoID, 3, 3, 4)
-	ok(t, j.Load(t.Context(), geoID, "s"))
+	ok(t, j.Merge(t.Context(), geoID, "s"))
 	assert.Equal(t, []float32{1, 2, 3, 4}, j.rows(geoID, 1, 3))
 	assert.ErrorContains(t, j.load("s"), "s/000: the file of server 0 is missing")
 	assert.ErrorContains(t, serve(t, j.tables, "").load("s"), "has no data directory")
@@ -257,13 +257,13 @@ func FuzzFiles(f *testing.F) {
 		defer dir.Close()
 		place, err := dir.At(".")
 		require.NoError(t, err)
-		s := &Server{lifetime: t.Context()}
 		made := table.New(tables.specs[id], table.Share{Servers: 1}, table.NewMemory(0))
 		defer made.Close()
-		err = s.read(step{Location: place, tables: map[uint32]table.Table{id: made}}, nil, func(_ *saves.Saved, loaded table.Loaded) {
-			defer loaded.Drop()
-			require.NoError(t, loaded.Apply(false))
-		})
+		var op operation
+		defer op.dropLoaded()
+		if err = op.read(t.Context(), place, map[uint32]table.Table{id: made}, nil); err == nil {
+			require.NoError(t, op.loaded[id].Apply(false))
+		}
 		if string(text) == sample[name] {
 			require.NoError(t, err)
 		} else if checked && !strings.HasSuffix(name, ".json") {
@@ -296,17 +296,6 @@ func TestAServerWithoutItsManifestIsRefused(t *testing.T) {
 		require.NoError(t, os.Remove(filepath.Join(j.dirs[1], "s/.rankcall/000.001.json")))
 		assert.Regexp(t, "manifest is missing|from another save", j.load("s"), name)
 	}
-}
-
-func TestALoadRefusesWhatHasReplacedTheSaveThatWasChecked(t *testing.T) {
-	j := pair(t, declare(t, Table{ID: 0, Kind: Dense, Size: 4}))
-	j.save("s")
-	f := fileOperation{j.Client, AllTables, [][]byte{[]byte("s"), []byte("0")}}
-	found, err := f.step(t.Context(), j.Client.servers, checkLoad)
-	require.NoError(t, err)
-	require.NoError(t, f.paddleStep(t.Context(), j.Client.servers, loadOne, loadAll, found[0]...))
-	j.save("s")
-	assert.ErrorContains(t, f.paddleStep(t.Context(), j.Client.servers, loadOne, loadAll, found[0]...), "has taken its place")
 }
 
 func TestASaveWithNoPlaceForATableLeavesTheLast(t *testing.T) {

@@ -3,15 +3,12 @@ package ps
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
-	"go.uber.org/zap"
-
 	"rankcall/engine/internal/brpc"
 	"rankcall/engine/internal/errs"
-	"rankcall/engine/internal/pb"
+	"rankcall/engine/ps/internal/membership"
 	"rankcall/engine/ps/internal/saves"
 	"rankcall/engine/ps/internal/table"
 	"rankcall/engine/transport"
@@ -22,10 +19,17 @@ type ServerConfig struct {
 	Tables *Tables
 	// Listen is HOST:PORT. Port 0 takes a free one.
 	Listen string
-	// Index is this server's place among Servers, which is 1 by default.
+	// Index is this server's place among Servers. That is by default the number of Peers, or else 1.
 	Index, Servers int
+	// Peers has the HOST:PORT of every server, this one included, in the order of their indices. Several servers need
+	// it to serve Paddle's client.
+	Peers []string
 	// DataDir holds all saves, and is made if need be. Without one, saves and loads are refused.
 	DataDir string
+	// Load, unless empty, is the path of a save in DataDir. The server starts with its share of LoadTables from there,
+	// or of all tables if that is empty.
+	Load       string
+	LoadTables []uint32
 	// BarrierTimeout is how long the first trainer in a barrier waits for the last: by default 10 minutes, and if
 	// negative for ever.
 	BarrierTimeout time.Duration
@@ -41,36 +45,43 @@ type Server struct {
 	specs    *Tables
 	tables   map[uint32]table.Table
 	share    table.Share
+	dir      *saves.Dir // Nil without a data directory.
 	settings *brpc.Settings
 	listener *brpc.Server
-	barriers *barriers
-	saver    saver
-	profiler profiler
+
+	// Requests wait until started is closed. member is set before that, unless the server has failed to start.
+	started chan struct{}
+	member  *membership.Member
+
+	peers       serverPeers
+	lock        operationLock
+	barriers    *barriers
+	geoReplies  geoReplies
+	failedSaves failedSaves
+	profiler    profiler
 
 	lifetime    context.Context
 	endLifetime context.CancelFunc
 	done        chan struct{}
 }
 
-// NewServer starts listening.
+// ErrSaveFailed is wrapped by [Server.Err].
+var ErrSaveFailed = fmt.Errorf("%w: saves have failed", transport.ErrRefused)
+
+var errNoTables = errs.Argument("the tables are missing")
+
+// NewServer starts listening. It returns once the save in config.Load has been loaded, and calls wait until then.
 func NewServer(config ServerConfig) (s *Server, err error) {
-	s = &Server{specs: config.Tables, share: table.Share{Server: config.Index, Servers: cmp.Or(config.Servers, 1)}, done: make(chan struct{})}
-	switch {
-	case config.Tables == nil:
-		return nil, errNoTables
-	case s.share.Servers < 1 || s.share.Servers > transport.MaxPeers:
-		return nil, errs.Argument("there are from 1 to %d servers, not %d", transport.MaxPeers, s.share.Servers)
-	case config.Index < 0 || config.Index >= s.share.Servers:
-		return nil, errs.Argument("with %d servers the index is from 0 to %d, not %d", s.share.Servers, s.share.Servers-1, config.Index)
+	config.Servers = cmp.Or(config.Servers, len(config.Peers), 1)
+	s = &Server{
+		specs: config.Tables, share: table.Share{Server: config.Index, Servers: config.Servers},
+		started: make(chan struct{}), done: make(chan struct{}),
 	}
-	if s.settings, err = brpc.NewSettings(config.Options); err != nil {
-		return nil, err
-	}
-	if err := cmp.Or(s.settings.CheckAddress(config.Listen), s.specs.checkFit(s.share.Servers, s.settings)); err != nil {
+	if s.settings, err = config.check(); err != nil {
 		return nil, err
 	}
 	if config.DataDir != "" {
-		if s.saver.dir, err = saves.Open(config.DataDir, s.share.Server, s.share.Servers); err != nil {
+		if s.dir, err = saves.Open(config.DataDir, s.share.Server, s.share.Servers); err != nil {
 			return nil, errs.Argument("the data directory: %v", err)
 		}
 	}
@@ -81,7 +92,8 @@ func NewServer(config ServerConfig) (s *Server, err error) {
 			s.tables[id] = t
 		}
 	}
-	s.barriers = newBarriers(s.specs, cmp.Or(config.BarrierTimeout, 10*time.Minute), s.pour)
+	s.geoReplies.unconfirmed, s.failedSaves.causes = map[geoReader]map[uint64]struct{}{}, map[saveTarget]error{}
+	s.barriers = newBarriers(s.specs, cmp.Or(config.BarrierTimeout, 10*time.Minute), s.endStep)
 	s.lifetime, s.endLifetime = context.WithCancel(context.Background())
 	handlers := map[brpc.Method]brpc.Handler{paddleMethod: s.serve, ownMethod: s.serve}
 	if s.listener, err = brpc.Listen(config.Listen, s.settings, handlers); err != nil {
@@ -90,16 +102,70 @@ func NewServer(config ServerConfig) (s *Server, err error) {
 		return nil, err
 	}
 	context.AfterFunc(s.lifetime, s.stop)
+	if err := s.start(config); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
 	return s, nil
 }
 
-var errNoTables = errs.Argument("the tables are missing")
+func (c *ServerConfig) check() (*brpc.Settings, error) {
+	switch {
+	case c.Tables == nil:
+		return nil, errNoTables
+	case c.Servers < 1 || c.Servers > transport.MaxPeers:
+		return nil, errs.Argument("there are from 1 to %d servers, not %d", transport.MaxPeers, c.Servers)
+	case c.Index < 0 || c.Index >= c.Servers:
+		return nil, errs.Argument("with %d servers the index is from 0 to %d, not %d", c.Servers, c.Servers-1, c.Index)
+	case len(c.Peers) > 0 && len(c.Peers) != c.Servers:
+		return nil, errs.Argument("there are %d servers, and the peers, which include this one, have %d addresses", c.Servers, len(c.Peers))
+	case c.Load != "" && c.DataDir == "":
+		return nil, errs.Argument("a save to start from needs a data directory")
+	case c.Load == "" && len(c.LoadTables) > 0:
+		return nil, errs.Argument("there are tables to load, and no save to load them from")
+	}
+	for _, id := range c.LoadTables {
+		if _, err := c.Tables.find(id); err != nil {
+			return nil, errs.Wrap(err, "the tables to load")
+		}
+	}
+	settings, err := newSettings(c.Options)
+	if err != nil {
+		return nil, err
+	}
+	if c.Peers, err = checkAddresses("server", c.Peers, settings); err != nil {
+		return nil, errs.Wrap(err, "the peers")
+	}
+	return settings, cmp.Or(settings.CheckAddress(c.Listen), c.Tables.checkFit(c.Servers, settings))
+}
+
+// start gives the tables their first content, and then lets requests in.
+func (s *Server) start(config ServerConfig) error {
+	defer close(s.started)
+	s.peers.config = ClientConfig{Tables: s.specs, ID: noTrainer, Options: config.Options}
+	s.peers.config.ConnectTimeout = cmp.Or(config.ConnectTimeout, peerConnectTimeout)
+	if s.share.Servers == 1 {
+		s.peers.learn([]string{s.Address()})
+	} else if len(config.Peers) > 0 {
+		s.peers.learn(config.Peers)
+	}
+	starts, err := s.loadAtStart(config.Load, config.LoadTables)
+	if err != nil {
+		return errs.Argument("the save to start from: %v", err)
+	}
+	s.member = membership.NewMember(s.share.Server, s.share.Servers, s.specs.describe(), starts)
+	return nil
+}
 
 // Address is what was bound.
 func (s *Server) Address() string { return s.listener.Address() }
 
 // Done is closed once the server has stopped, by Close or because a client has told it to.
 func (s *Server) Done() <-chan struct{} { return s.done }
+
+// Err is not nil if a save that Paddle's client asked for has failed, and no later one to its path has made up for it.
+// That client only logs the failure, so whoever runs the server should fail in its place once the server has stopped.
+func (s *Server) Err() error { return s.failedSaves.err() }
 
 // Close drops the tables. A save that has not been committed is given up.
 func (s *Server) Close() error {
@@ -110,7 +176,9 @@ func (s *Server) Close() error {
 
 func (s *Server) stop() {
 	s.barriers.close()
+	s.peers.close()
 	s.listener.Close()
+	s.lock.watchers.Wait()
 	s.free()
 	close(s.done)
 }
@@ -119,114 +187,25 @@ func (s *Server) free() {
 	for _, t := range s.tables {
 		t.Close()
 	}
-	if s.saver.dir != nil {
-		s.saver.dir.Close()
+	if s.dir != nil {
+		s.dir.Close()
 	}
 }
 
-// pour makes every synchronous dense table apply the gradients that it has kept. The word is Paddle's.
-func (s *Server) pour() {
-	for _, t := range s.tables {
-		if dense, ok := t.(*table.Dense); ok {
-			_ = dense.Pour()
+// endStep makes every synchronous table apply the gradients that it has kept, or drop them if the barrier has failed.
+func (s *Server) endStep(passed bool) (err error) {
+	for id, t := range s.tables {
+		dense, isDense := t.(*table.Dense)
+		switch {
+		case !isDense || !s.specs.specs[id].Synchronous():
+		case !passed:
+			dense.DropGradients()
+		default:
+			if failure := dense.Pour(); failure != nil {
+				err = cmp.Or(err, fmt.Errorf("table %d: %w", id, failure))
+			}
+			s.member.NoteWrite(id)
 		}
 	}
-}
-
-// request is a parsed request. Slices that point into it are valid only until its handler returns.
-type request struct {
-	*pb.PsRequest
-	attachment []byte
-	call       *brpc.Request
-}
-
-// handler serves one command. If serve returns neither a reply nor an error, it has answered the request itself or will
-// do so later.
-type handler struct {
-	name  string
-	serve func(*Server, request) (*brpc.Body, error)
-}
-
-var handlers = map[command]handler{
-	pullDense:      {"pull_dense", (*Server).pullDense},
-	pushDense:      {"push_dense", (*Server).pushDense},
-	pushDenseParam: {"push_dense_param", (*Server).pushDenseParam},
-	pullSparse:     {"pull_sparse", (*Server).pullSparse},
-	pushSparse:     {"push_sparse", (*Server).pushSparse},
-	pushSparseRows: {"push_sparse_param", (*Server).pushSparseParam},
-	pullGeoParam:   {"pull_geo_param", (*Server).pullGeoParam},
-	pushGlobalStep: {"push_global_step", (*Server).pushGlobalStep},
-	shrink:         {"shrink", (*Server).shrink},
-	clearOne:       {"clear", (*Server).clear},
-	clearAll:       {"clear", (*Server).clear},
-	tableStat:      {"table_stat", (*Server).tableStat},
-	barrier:        {"barrier", (*Server).barrier},
-	showPresence:   {"attend", (*Server).showPresence},
-	saveOne:        {"save", (*Server).save},
-	saveAll:        {"save", (*Server).save},
-	stageSave:      {"save", (*Server).stageSave},
-	commitSave:     {"commit_save", (*Server).commitSave},
-	abortSave:      {"abort_save", (*Server).abortSave},
-	recoverSaves:   {"recover_saves", (*Server).recoverSaves},
-	checkLoad:      {"check_load", (*Server).checkLoad},
-	loadOne:        {"load", (*Server).load},
-	loadAll:        {"load", (*Server).load},
-	startProfiler:  {"start_profiler", (*Server).startProfiler},
-	stopProfiler:   {"stop_profiler", (*Server).stopProfiler},
-	stopServer:     {"stop_server", (*Server).stopByClient},
-}
-
-func (s *Server) serve(call *brpc.Request) {
-	body := call.Body
-	call.Body = nil
-	defer body.Release()
-	parsed, err := parseRequest(body.Message)
-	if err != nil {
-		call.Refuse(transport.ErrBadRequest, err)
-		return
-	}
-	var reply *brpc.Body
-	h, known := handlers[command(parsed.GetCommand())]
-	switch {
-	case !known:
-		err = fmt.Errorf("there is no command %d", parsed.GetCommand())
-	case parsed.Table == nil:
-		err = errors.New("the request has no table_id")
-	default:
-		s.barriers.markAlive(parsed.GetClient())
-		began := time.Now()
-		if reply, err = h.serve(s, request{parsed, body.Attachment, call}); err == nil && s.specs.specs[parsed.GetTable()] != nil {
-			s.profiler.count(h.name, parsed.GetTable(), len(body.Message)+len(body.Attachment), time.Since(began))
-		}
-	}
-	if err != nil {
-		s.settings.Logger.Warn("refused a request", zap.String("command", h.name), zap.Int32("client", parsed.GetClient()), zap.Error(err))
-		reply = marshalReply(refusal(err), 0)
-	}
-	if reply != nil {
-		_ = call.Reply(reply)
-	}
-}
-
-// done is the answer of a command that has no result.
-func done(err error) (*brpc.Body, error) {
-	if err != nil {
-		return nil, err
-	}
-	return marshalReply(new(pb.PsReply), 0), nil
-}
-
-// withAttachment allocates a reply with an attachment of this size, unless the reply would be too large to send.
-func (s *Server) withAttachment(size int) (*brpc.Body, error) {
-	if err := s.settings.CheckSize(size + envelopeSize); err != nil {
-		return nil, fmt.Errorf("the reply: %s", brpc.TextOf(err))
-	}
-	return marshalReply(new(pb.PsReply), size), nil
-}
-
-func (s *Server) stopByClient(r request) (*brpc.Body, error) {
-	s.settings.Logger.Info("told to stop", zap.Int32("client", r.GetClient()))
-	_ = r.call.Reply(marshalReply(new(pb.PsReply), 0))
-	s.endLifetime()
-	return nil, nil
+	return err
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"rankcall/engine/action"
@@ -34,15 +35,25 @@ const deathGrace = time.Second
 // request from that trainer makes it alive again. Paddle's trainers show no presence, so they are never declared dead.
 type barriers struct {
 	timeout time.Duration
-	// release is called with mu held when a barrier is passed, before any trainer is answered.
-	release func()
+	// endStep is called with mu held when a barrier is passed or fails, before any trainer is answered.
+	endStep func(passed bool) error
 
 	mu     sync.Mutex
 	tables map[uint32]*barrierTable
 	// presence has the unanswered calls by which clients show that they are there. A trainer may have several clients.
 	presence map[int32]map[*brpc.Caller]*brpc.Request
 	dead     map[int32]bool
-	closed   bool
+	anyDead  atomic.Bool // False if dead is empty. It keeps most requests off mu, which a large push holds for long.
+	// pushed has those of our trainers that have gradients in this step, and the client that pushed them.
+	pushed map[int32]*brpc.Caller
+	// dropped has those whose gradients a barrier has dropped before they arrived. They learn of it when they do.
+	dropped map[int32]droppedStep
+	closed  bool
+}
+
+type droppedStep struct {
+	client  *brpc.Caller
+	failure *pb.PsReply
 }
 
 // barrierTable is the state of one barrier table. No trainer is in both left and waiting, so the barrier is complete
@@ -54,10 +65,11 @@ type barrierTable struct {
 	timer    *time.Timer               // Runs while anyone waits.
 }
 
-func newBarriers(specs *Tables, timeout time.Duration, release func()) *barriers {
+func newBarriers(specs *Tables, timeout time.Duration, endStep func(passed bool) error) *barriers {
 	b := &barriers{
-		timeout: timeout, release: release, tables: map[uint32]*barrierTable{},
+		timeout: timeout, endStep: endStep, tables: map[uint32]*barrierTable{},
 		presence: map[int32]map[*brpc.Caller]*brpc.Request{}, dead: map[int32]bool{},
+		pushed: map[int32]*brpc.Caller{}, dropped: map[int32]droppedStep{},
 	}
 	for id, spec := range specs.specs {
 		if spec.Kind == table.BarrierKind {
@@ -88,7 +100,8 @@ func (s *Server) barrier(r request) (*brpc.Body, error) {
 func (b *barriers) arrive(id uint32, trainer int32, kind BarrierType, call *brpc.Request) (*brpc.Body, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	m := b.tables[id]
+	m, dropped := b.tables[id], b.dropped[trainer]
+	delete(b.dropped, trainer)
 	switch {
 	case b.closed:
 		return nil, errStopping
@@ -102,6 +115,8 @@ func (b *barriers) arrive(id uint32, trainer int32, kind BarrierType, call *brpc
 		return done(nil)
 	case m.left[trainer]:
 		return nil, fmt.Errorf("trainer %d has left the barrier for good", trainer)
+	case dropped.client == call.Caller:
+		return marshalReply(dropped.failure, 0), nil
 	}
 	m.waiting[trainer] = append(m.waiting[trainer], call)
 	if m.timer == nil && b.timeout > 0 {
@@ -110,7 +125,7 @@ func (b *barriers) arrive(id uint32, trainer int32, kind BarrierType, call *brpc
 			b.mu.Lock()
 			defer b.mu.Unlock()
 			if m.timer == timer {
-				m.fail(fmt.Errorf("waited for %v", b.timeout), m.missing(), false)
+				b.fail(m, fmt.Errorf("waited for %v", b.timeout), m.missing(), false)
 			}
 		})
 		m.timer = timer
@@ -127,8 +142,12 @@ func (b *barriers) finishIfDecided(m *barrierTable) {
 		return
 	}
 	if len(m.waiting)+len(m.left) == m.trainers {
-		b.release()
-		m.answer(new(pb.PsReply))
+		reply := new(pb.PsReply)
+		if err := b.endStep(true); err != nil {
+			reply = refusal(err)
+		}
+		clear(b.pushed)
+		m.answer(reply)
 		return
 	}
 	var dead []int32
@@ -138,7 +157,7 @@ func (b *barriers) finishIfDecided(m *barrierTable) {
 		}
 	}
 	if len(dead) > 0 {
-		m.fail(errors.New("gone without leaving"), dead, true)
+		b.fail(m, errors.New("gone without leaving"), dead, true)
 	}
 }
 
@@ -155,11 +174,33 @@ func (m *barrierTable) missing() (trainers []int32) {
 	return trainers
 }
 
-func (m *barrierTable) fail(cause error, missing []int32, dead bool) {
+// fail ends a round, and drops the gradients of its step. The caller holds b.mu.
+func (b *barriers) fail(m *barrierTable, cause error, missing []int32, dead bool) {
 	slices.Sort(missing)
 	reply := refusal(fmt.Errorf("trainers %s: %w", action.FoldRanks(missing), cause))
 	reply.Missing, reply.Dead = missing, &dead
+	_ = b.endStep(false)
+	for trainer, client := range b.pushed {
+		if m.lacks(trainer) {
+			b.dropped[trainer] = droppedStep{client, reply}
+		}
+	}
+	clear(b.pushed)
 	m.answer(reply)
+}
+
+// addToStep makes a push to a synchronous table, unless the trainer's earlier gradients of this step have been dropped.
+func (b *barriers) addToStep(trainer int32, client *brpc.Caller, push func() error) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if dropped := b.dropped[trainer]; dropped.client == client {
+		return fmt.Errorf("the barrier of this step has failed: %s", dropped.failure.Text)
+	}
+	err := push()
+	if err == nil && client.Ours() && trainer >= 0 && trainer < transport.MaxPeers {
+		b.pushed[trainer] = client
+	}
+	return err
 }
 
 // answer sends the reply to every waiting trainer, which ends the round.
@@ -209,6 +250,7 @@ func (b *barriers) declareDeadIfGone(trainer int32, caller *brpc.Caller) {
 		return
 	}
 	b.dead[trainer] = true
+	b.anyDead.Store(true)
 	for _, m := range b.tables {
 		b.finishIfDecided(m)
 	}
@@ -217,9 +259,13 @@ func (b *barriers) declareDeadIfGone(trainer int32, caller *brpc.Caller) {
 // markAlive is called for every request, not only for showPresence, because a restarted trainer may pull for a long
 // time before it pushes.
 func (b *barriers) markAlive(trainer int32) {
+	if !b.anyDead.Load() {
+		return
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(b.dead, trainer)
+	b.anyDead.Store(len(b.dead) > 0)
 }
 
 // clear forgets who has left one table, or all, and who has died.
@@ -230,6 +276,7 @@ func (b *barriers) clear(id uint32, all bool) {
 		if all || each == id {
 			clear(m.left)
 			clear(b.dead)
+			clear(b.dropped)
 		}
 	}
 }

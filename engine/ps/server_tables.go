@@ -28,15 +28,18 @@ func tableOf[T any](s *Server, r request, kinds ...table.Kind) (t T, spec *table
 // selectedTables returns the table that a request names, or all tables. Barrier tables have no content, and are left
 // out.
 func (s *Server) selectedTables(r request) (map[uint32]table.Table, error) {
-	switch c := command(r.GetCommand()); {
-	case c == saveAll || c == loadAll || c == clearAll || r.GetTable() == AllTables && c.method() == ownMethod:
+	if r.isForAllTables() {
 		return s.tables, nil
-	default:
-		_, err := s.specs.find(r.GetTable())
-		tables := maps.Clone(s.tables)
-		maps.DeleteFunc(tables, func(id uint32, _ table.Table) bool { return id != r.GetTable() })
-		return tables, err
 	}
+	_, err := s.specs.find(r.GetTable())
+	tables := maps.Clone(s.tables)
+	maps.DeleteFunc(tables, func(id uint32, _ table.Table) bool { return id != r.GetTable() })
+	return tables, err
+}
+
+func (r request) isForAllTables() bool {
+	c := command(r.GetCommand())
+	return c == saveAll || c == loadAll || c == clearAll || r.GetTable() == AllTables && c.method() == ownMethod
 }
 
 func (s *Server) pullDense(r request) (*brpc.Body, error) {
@@ -59,7 +62,12 @@ func (s *Server) pullDense(r request) (*brpc.Body, error) {
 }
 
 func (s *Server) pushDense(r request) (*brpc.Body, error) {
-	return done(s.writeDense(r, r.Data, (*table.Dense).Push))
+	return done(s.writeDense(r, r.Data, func(t *table.Dense, gradient []float32) error {
+		if !s.specs.specs[r.GetTable()].Synchronous() {
+			return t.Push(gradient)
+		}
+		return s.barriers.addToStep(r.GetClient(), r.call.Caller, func() error { return t.Push(gradient) })
+	}))
 }
 
 func (s *Server) pushDenseParam(r request) (*brpc.Body, error) {
@@ -129,24 +137,6 @@ func writeRows(r request, spec *table.Spec, write func([]uint64, []float32) erro
 	return write(keys, values)
 }
 
-// pullGeoParam leaves for the next call the rows that do not fit.
-func (s *Server) pullGeoParam(r request) (*brpc.Body, error) {
-	t, spec, err := tableOf[*table.Geo](s, r, table.GeoKind)
-	if err != nil {
-		return nil, err
-	}
-	rowSize := 8 + 4*spec.PullWidth
-	keys, err := t.TakeUnseen(int(r.GetClient()), max(1, (s.settings.MaxBodySize-envelopeSize-4)/rowSize))
-	if err != nil {
-		return nil, err
-	}
-	reply := marshalReply(new(pb.PsReply), 4+len(keys)*rowSize)
-	binary.LittleEndian.PutUint32(reply.Attachment, uint32(len(keys)))
-	keysOut, valuesOut := splitRows(reply.Attachment[4:], len(keys))
-	copy(keysOut, keys)
-	return reply, t.Pull(keys, valuesOut)
-}
-
 func (s *Server) pushGlobalStep(r request) (*brpc.Body, error) {
 	t, _, err := tableOf[*table.Step](s, r, table.StepKind)
 	if err != nil {
@@ -165,17 +155,6 @@ func (s *Server) shrink(r request) (*brpc.Body, error) {
 	t, _, err := tableOf[*table.Sparse](s, r)
 	if t != nil {
 		t.Shrink()
-	}
-	return done(err)
-}
-
-func (s *Server) clear(r request) (*brpc.Body, error) {
-	tables, err := s.selectedTables(r)
-	for _, t := range tables {
-		t.Clear()
-	}
-	if err == nil {
-		s.barriers.clear(r.GetTable(), command(r.GetCommand()) == clearAll)
 	}
 	return done(err)
 }

@@ -48,12 +48,30 @@ const (
 
 // Our own commands, which go to ownMethod.
 const (
-	showPresence command = 1001 + iota // Stays unanswered, so that the server sees when the trainer is gone.
-	stageSave
-	commitSave
-	abortSave
-	recoverSaves
-	checkLoad
+	showPresence command = 1001 // Stays unanswered, so that the server sees when the trainer is gone.
+
+	describe  command = 1101 // The reply's data is a membership.Report, in JSON.
+	introduce command = 1102 // The data is an introduction, in JSON. The reply has a report.
+
+	// The steps of a save, a load or a clear. A save is stageSave, recoverSaves and commitSave. A load is recoverSaves,
+	// readSave, beginReplacing and applyLoad. A clear is beginReplacing and applyClear.
+	takeLock       command = 1110
+	renewLock      command = 1111
+	releaseLock    command = 1112
+	abort          command = 1113
+	stageSave      command = 1114
+	recoverSaves   command = 1115
+	commitSave     command = 1116
+	readSave       command = 1117
+	beginReplacing command = 1118
+	applyLoad      command = 1119
+	applyClear     command = 1120
+)
+
+// These stand for calls of a client that are no command of a server, and are never sent.
+const (
+	exportTable command = 2001 + iota
+	messageToClient
 )
 
 func (c command) method() brpc.Method {
@@ -63,19 +81,38 @@ func (c command) method() brpc.Method {
 	return paddleMethod
 }
 
+func (c command) isPush() bool {
+	return c == pushDense || c == pushDenseParam || c == pushSparse || c == pushSparseRows || c == pushGlobalStep
+}
+
+func (c command) isPull() bool { return c == pullDense || c == pullSparse || c == pullGeoParam }
+
+func (c command) replacesModel() bool { return c == applyLoad || c == applyClear }
+
+// mustBeNoticed reports whether a client's end reports the call's failure if nothing else has. Pushes have flushes.
+func (c command) mustBeNoticed() bool {
+	return c.replacesModel() || c == stageSave || c == exportTable || c == shrink
+}
+
 // envelopeSize is an upper bound on the bytes of a pull or a push besides its keys and values.
 const envelopeSize = 64
 
-const dataField = 5
+const dataField, incarnationField = 5, 1002
 
-// marshalRequest leaves room for the request's data, so that it can be written in place.
+// marshalRequest leaves room for the request's data, so that it can be written in place. The message begins with the
+// server's incarnation, which is zero until setIncarnation is called.
 func marshalRequest(request *pb.PsRequest, dataSize, attachmentSize int) (body *brpc.Body, data []byte) {
-	head, _ := proto.Marshal(request)
+	head := protowire.AppendFixed64(protowire.AppendTag(make([]byte, 0, envelopeSize), incarnationField, protowire.Fixed64Type), 0)
+	head, _ = proto.MarshalOptions{}.MarshalAppend(head, request)
 	if dataSize > 0 {
 		head = protowire.AppendVarint(protowire.AppendTag(head, dataField, protowire.BytesType), uint64(dataSize))
 	}
 	body = brpc.NewBody(len(head)+dataSize, attachmentSize)
 	return body, body.Message[copy(body.Message, head):]
+}
+
+func setIncarnation(request *brpc.Body, incarnation uint64) {
+	binary.LittleEndian.PutUint64(request.Message[protowire.SizeTag(incarnationField):], incarnation)
 }
 
 // parseRequest decodes a request without copying its Data, which points into the message.

@@ -66,10 +66,21 @@ typedef struct rankcall_ps_server_config {
     int64_t
         barrier_timeout_ms; /* From the first trainer to the last. 0 means 10 minutes, negative no limit. */
     int32_t index;
-    int32_t servers; /* 0 means 1. */
+    int32_t servers; /* 0 means the number of peers, or else 1. */
+    /* The "HOST:PORT" of every server, this one included. Several servers need it to serve Paddle's client.
+     */
+    const char *const *peers;
+    size_t peer_count;
+    /* The path of a save in data_dir to start from, and the tables to take from it. None means all. */
+    const char *load;
+    const uint32_t *load_tables;
+    size_t load_table_count;
+    /* Bytes of the rows of all tables. 0 refuses new rows when little memory is left, and negative never. */
+    int64_t memory_limit;
 } rankcall_ps_server_config;
 
-/* Starts serving, on the library's threads: rankcall_set_parallelism says how many. */
+/* Starts serving, on the library's threads: rankcall_set_parallelism says how many. It returns once
+ * `load` has been loaded. */
 rankcall_code rankcall_ps_server_create(const rankcall_ps_server_config *config, rankcall_ps_server **server,
                                         rankcall_error *error);
 
@@ -87,12 +98,13 @@ rankcall_code rankcall_ps_server_wait_log(rankcall_ps_server *server, int64_t ti
 rankcall_code rankcall_ps_server_address(rankcall_ps_server *server, char *buffer, size_t capacity,
                                          size_t *needed, rankcall_error *error);
 
-/* Waits until a client has stopped the server. */
+/* Waits until a client has stopped the server. It then gives RANKCALL_ERR_REFUSED if a save that Paddle's
+ * client asked for has failed, since that client only logs it. */
 rankcall_code rankcall_ps_server_wait(rankcall_ps_server *server, int64_t timeout_ms, rankcall_error *error);
 
 /* ---- The client ----
  *
- * Its calls go to the servers side by side, and ours run them in the order in which they were made. Memory
+ * Its calls go to the servers side by side, and take effect in the order in which they were made. Memory
  * that a pull fills is kept until the work has ended or its future is freed. A call that fails at its start,
  * as with RANKCALL_ERR_BUSY when too much is unanswered, has sent nothing. Otherwise what some servers did
  * stays done. */
@@ -204,8 +216,10 @@ rankcall_code rankcall_ps_client_push_global_step(rankcall_ps_client *client, ui
                                                   int64_t timeout_ms, rankcall_future **future,
                                                   rankcall_error *error);
 
-/* Waits for the pushes made before it, and gives the error of the first that has failed since the last flush.
- * The second then closes the client, whatever the result: it is Paddle's finalize_worker. */
+/* Waits for the pushes made before it, and gives the error of the first that has failed and that no earlier
+ * flush had given to its caller. The second is Paddle's finalize_worker. It waits for all calls, also gives
+ * the error of a save, load, clear or shrink whose future nobody has waited for, and closes the client
+ * whatever the result. */
 rankcall_code rankcall_ps_client_flush(rankcall_ps_client *client, int64_t timeout_ms,
                                        rankcall_future **future, rankcall_error *error);
 rankcall_code rankcall_ps_client_finalize(rankcall_ps_client *client, int64_t timeout_ms,
@@ -215,8 +229,9 @@ rankcall_code rankcall_ps_client_finalize(rankcall_ps_client *client, int64_t ti
 enum { RANKCALL_PS_SEND_BARRIER = 0, RANKCALL_PS_RECV_BARRIER = 1, RANKCALL_PS_LEAVE = 2 };
 
 /* Ends when every trainer that has not left has come. If one of our servers ends it with RANKCALL_ERR_PEER or
- * RANKCALL_ERR_TIMEOUT, the outcome's peers are the trainers that are dead or late. Later calls do not wait
- * for it. */
+ * RANKCALL_ERR_TIMEOUT, the outcome's peers are the trainers that are dead or late, and the step's gradients
+ * are dropped. Later calls wait for it. After a timeout of its own, the next call resumes the same barrier.
+ */
 rankcall_code rankcall_ps_client_barrier(rankcall_ps_client *client, uint32_t table, int32_t type,
                                          int64_t timeout_ms, rankcall_future **future, rankcall_error *error);
 
@@ -227,16 +242,23 @@ rankcall_code rankcall_ps_client_shrink(rankcall_ps_client *client, uint32_t tab
 /* Which rows of a sparse table a save has. */
 enum { RANKCALL_PS_CHECKPOINT = 0, RANKCALL_PS_DELTA = 1, RANKCALL_PS_BASE = 2, RANKCALL_PS_END_OF_DAY = 3 };
 
-/* These three take one table or all. A path is within the servers' data directories. A save takes the place
- * of the last one only when it is whole, and a load changes nothing unless it is. Wait for either before the
- * next call. */
+/* These four take one table or all. A path is within the servers' data directories. A save takes the place of
+ * the last one only when it is whole, and a load changes nothing unless it is. The load of a full save gives
+ * exactly its model, while a merge keeps the rows that the save lacks. */
 rankcall_code rankcall_ps_client_save(rankcall_ps_client *client, uint32_t table, const char *path,
                                       int32_t mode, int64_t timeout_ms, rankcall_future **future,
                                       rankcall_error *error);
 rankcall_code rankcall_ps_client_load(rankcall_ps_client *client, uint32_t table, const char *path,
                                       int64_t timeout_ms, rankcall_future **future, rankcall_error *error);
+rankcall_code rankcall_ps_client_merge(rankcall_ps_client *client, uint32_t table, const char *path,
+                                       int64_t timeout_ms, rankcall_future **future, rankcall_error *error);
 rankcall_code rankcall_ps_client_clear(rankcall_ps_client *client, uint32_t table, int64_t timeout_ms,
                                        rankcall_future **future, rankcall_error *error);
+
+/* The result is one byte: 1 if nothing has been pushed to or loaded into the table on any of our servers,
+ * since they started or it was cleared. `future` may not be NULL. */
+rankcall_code rankcall_ps_client_is_initial(rankcall_ps_client *client, uint32_t table, int64_t timeout_ms,
+                                            rankcall_future **future, rankcall_error *error);
 
 /* Pulls the keys from 0 to the table's count of rows, and writes them as one of Paddle's tensors. The file
  * has the table's name, in a directory of this machine. */

@@ -33,8 +33,8 @@ typedef struct rankcall_transport {
     int64_t connect_timeout_ms; /* For a peer that has yet to start. 0 means Paddle's for the system. */
     int64_t call_timeout_ms;    /* Of every call, with its connecting and retries. 0 likewise. */
     int64_t idle_timeout_ms;    /* Until a connection without calls is closed. 0 means an hour. */
-    int64_t max_body_size;      /* 0 means 64 MiB. */
-    int64_t queue_size;         /* Bytes of calls that await one peer's replies. 0 means four bodies. */
+    int64_t max_body_size;      /* 0 means 64 MiB, and 300 for the parameter server. */
+    int64_t queue_size;         /* Of the calls that await one peer. docs/transport.md says what 0 means. */
     int32_t max_retry;          /* Of a call whose connection breaks. 0 means 10, and negative none. */
     int32_t compression;
     int32_t insecure; /* 1 allows addresses other than loopback without TLS. */
@@ -63,6 +63,10 @@ typedef struct rankcall_outcome {
  * within `timeout_ms` it gives RANKCALL_ERR_PENDING, and the work goes on. */
 rankcall_code rankcall_future_wait(rankcall_future *future, int64_t timeout_ms, rankcall_outcome *outcome,
                                    rankcall_error *error);
+
+/* Gives RANKCALL_OK if the work has ended, however it did, and otherwise RANKCALL_ERR_PENDING. Unlike a wait,
+ * it does not count as having been told of a failure. */
+rankcall_code rankcall_future_poll(rankcall_future *future, rankcall_error *error);
 
 /* Ends the work soon with RANKCALL_ERR_CANCELLED, unless it ends first. What has been sent may still run,
  * except as rankcall_bus_send says. */

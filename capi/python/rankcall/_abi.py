@@ -666,6 +666,12 @@ class PsServerConfig(Sized):
         ("barrier_timeout_ms", c_int64),
         ("index", c_int32),
         ("servers", c_int32),
+        ("peers", POINTER(c_char_p)),
+        ("peer_count", c_size_t),
+        ("load", c_char_p),
+        ("load_tables", POINTER(c_uint32)),
+        ("load_table_count", c_size_t),
+        ("memory_limit", c_int64),
     )
 
 
@@ -813,6 +819,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "engine_report": (c_int32, c_void_p, POINTER(c_void_p), POINTER(Error)),
     "future_cancel": (c_int32, c_void_p, POINTER(Error)),
     "future_free": (c_int32, c_void_p, POINTER(Error)),
+    "future_poll": (c_int32, c_void_p, POINTER(Error)),
     "future_wait": (c_int32, c_void_p, c_int64, POINTER(Outcome), POINTER(Error)),
     "link_grace_parse": (c_int32, c_char_p, POINTER(c_int64), POINTER(Error)),
     "policy_parse": (c_int32, c_char_p, POINTER(c_int32), POINTER(Error)),
@@ -828,7 +835,9 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "ps_client_fd": (c_int32, c_void_p, POINTER(c_int), POINTER(Error)),
     "ps_client_finalize": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
     "ps_client_flush": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "ps_client_is_initial": (c_int32, c_void_p, c_uint32, c_int64, POINTER(c_void_p), POINTER(Error)),
     "ps_client_load": (c_int32, c_void_p, c_uint32, c_char_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "ps_client_merge": (c_int32, c_void_p, c_uint32, c_char_p, c_int64, POINTER(c_void_p), POINTER(Error)),
     "ps_client_next_message": (c_int32, c_void_p, c_int64, POINTER(PsMessage), POINTER(Error)),
     "ps_client_pull_dense": (c_int32, c_void_p, c_uint32, POINTER(PsRegion), c_size_t, c_int64,
         POINTER(c_void_p), POINTER(Error)),

@@ -83,7 +83,8 @@ class Future(Generic[T]):
         return value
 
     def done(self) -> bool:
-        return self._poll(0)
+        handle = self._handle
+        return handle is None or invoke("future_poll", handle.pointer, allow=(Code.PENDING,)) != Code.PENDING
 
     def cancel(self) -> None:
         """Ends the work soon with Cancelled, unless it ends first.

@@ -8,6 +8,7 @@ called slices, and callbacks run on other threads.
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import math
 import os
@@ -118,6 +119,9 @@ class Closable:
             raise ClosedError(f"the {self._kind.replace('_', ' ')} is closed")
         return self._handle
 
+    def _end_at_exit(self) -> None:
+        """Runs when Python exits, before any object is closed. It may finish work that needs the others."""
+
     def _release(self) -> None:
         """Destroys the handle, or has another thread do so. It runs on every call of `close`."""
         raise NotImplementedError
@@ -176,8 +180,11 @@ class LoggingClosable(Closable):
 
 @atexit.register
 def _close_all() -> None:
-    for each in list(_open):
-        each.close()
+    with contextlib.ExitStack() as steps:  # It runs them from the last, and goes on if one raises.
+        for each in list(_open):
+            steps.callback(each.close)
+        for each in list(_open):
+            steps.callback(each._end_at_exit)
 
 
 def _mark_all_inherited() -> None:

@@ -18,9 +18,10 @@ _COMPRESSIONS = {"none": _abi.UNCOMPRESSED, "snappy": _abi.SNAPPY, "gzip": _abi.
 
 @dataclass(frozen=True)
 class Transport:
-    """Applies to all the connections of one end. A time of None is no limit, and 0 is the system's default.
+    """Applies to all the connections of one end. A time of None is no limit.
 
-    `queue_size` bounds the bytes of the calls that await one peer's replies. 0 means four bodies.
+    A time or a size of 0 is the system's default. `queue_size` bounds the bytes of the calls that await one
+    peer's replies.
     """
 
     tls: TLS | str | None = None
@@ -29,7 +30,7 @@ class Transport:
     call_timeout: float | None = 0
     idle_timeout: float | None = 3600
     max_retry: int = 10
-    max_body_size: int = 64 << 20
+    max_body_size: int = 0
     queue_size: int = 0
     compression: str = "none"
 
@@ -64,7 +65,7 @@ def to_struct(transport: Transport | None) -> _abi.Transport:
         call_timeout_ms=time_ms("call_timeout", settings.call_timeout),
         idle_timeout_ms=time_ms("idle_timeout", settings.idle_timeout),
         max_retry=_arguments.integer("max_retry", settings.max_retry, 0, 2**31 - 1) or -1,
-        max_body_size=_arguments.integer("max_body_size", settings.max_body_size, 1, 2**31 - 1),
+        max_body_size=_arguments.integer("max_body_size", settings.max_body_size, 0, 2**31 - 1),
         queue_size=_arguments.integer("queue_size", settings.queue_size, 0, 1 << 50),
         compression=_COMPRESSIONS[settings.compression],
         **_logs.config_fields(),

@@ -48,6 +48,16 @@ func (c *Client) Connected() bool {
 	return c.link != nil
 }
 
+// Connection returns a number that differs for each connection, or zero if there is none now.
+func (c *Client) Connection() uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.link == nil {
+		return 0
+	}
+	return c.links
+}
+
 // Watch keeps a connection to the peer until the peer dies, and returns the cause of death. It returns nil if ctx ends
 // or the client is closed first.
 func (c *Client) Watch(ctx context.Context) error {

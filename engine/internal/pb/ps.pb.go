@@ -28,11 +28,21 @@ type PsRequest struct {
 	Params  [][]byte               `protobuf:"bytes,3,rep,name=params" json:"params,omitempty"`
 	Client  *int32                 `protobuf:"varint,4,opt,name=client" json:"client,omitempty"`
 	Data    []byte                 `protobuf:"bytes,5,opt,name=data" json:"data,omitempty"`
-	// Names the save that the steps of a coordinated one belong to. In a recovery and in the check of a load, the
-	// saves that have been committed on any server. In a load, what the check has found for each table.
-	Saves         []string `protobuf:"bytes,1001,rep,name=saves" json:"saves,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// In a recovery and in the reading of a save: the saves that have been committed on any server.
+	Saves []string `protobuf:"bytes,1001,rep,name=saves" json:"saves,omitempty"`
+	// The life of the server for which the request is meant. It is zero or absent if the client does not know.
+	Incarnation *uint64 `protobuf:"fixed64,1002,opt,name=incarnation" json:"incarnation,omitempty"`
+	// The id of the save, load or clear that the request is a step of.
+	Operation *string `protobuf:"bytes,1003,opt,name=operation" json:"operation,omitempty"`
+	// In taking the lock: also keep other jobs from saving to the path.
+	LockPath *bool `protobuf:"varint,1004,opt,name=lock_path,json=lockPath" json:"lock_path,omitempty"`
+	// In a load: keep the rows that the save lacks.
+	Merge *bool `protobuf:"varint,1005,opt,name=merge" json:"merge,omitempty"`
+	// In a geo pull: an earlier one has failed; an earlier one is still unanswered.
+	EarlierFailed     *bool `protobuf:"varint,1006,opt,name=earlier_failed,json=earlierFailed" json:"earlier_failed,omitempty"`
+	EarlierUnanswered *bool `protobuf:"varint,1007,opt,name=earlier_unanswered,json=earlierUnanswered" json:"earlier_unanswered,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *PsRequest) Reset() {
@@ -107,17 +117,61 @@ func (x *PsRequest) GetSaves() []string {
 	return nil
 }
 
+func (x *PsRequest) GetIncarnation() uint64 {
+	if x != nil && x.Incarnation != nil {
+		return *x.Incarnation
+	}
+	return 0
+}
+
+func (x *PsRequest) GetOperation() string {
+	if x != nil && x.Operation != nil {
+		return *x.Operation
+	}
+	return ""
+}
+
+func (x *PsRequest) GetLockPath() bool {
+	if x != nil && x.LockPath != nil {
+		return *x.LockPath
+	}
+	return false
+}
+
+func (x *PsRequest) GetMerge() bool {
+	if x != nil && x.Merge != nil {
+		return *x.Merge
+	}
+	return false
+}
+
+func (x *PsRequest) GetEarlierFailed() bool {
+	if x != nil && x.EarlierFailed != nil {
+		return *x.EarlierFailed
+	}
+	return false
+}
+
+func (x *PsRequest) GetEarlierUnanswered() bool {
+	if x != nil && x.EarlierUnanswered != nil {
+		return *x.EarlierUnanswered
+	}
+	return false
+}
+
 type PsReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Negative for a failure.
 	Code *int32 `protobuf:"varint,1,req,name=code" json:"code,omitempty"`
 	Text []byte `protobuf:"bytes,2,req,name=text" json:"text,omitempty"`
 	Data []byte `protobuf:"bytes,3,opt,name=data" json:"data,omitempty"`
-	// After staging or a recovery, the saves that are committed at the path. After the check of a load, that of each table.
+	// After staging or a recovery, the saves that are committed at the path. After reading a save, that of each table.
 	Saves []string `protobuf:"bytes,1001,rep,name=saves" json:"saves,omitempty"`
 	// Of a barrier that failed: the trainers that it lacked, and whether they are dead or only late.
-	Missing       []int32 `protobuf:"varint,1002,rep,packed,name=missing" json:"missing,omitempty"`
-	Dead          *bool   `protobuf:"varint,1003,opt,name=dead" json:"dead,omitempty"`
+	Missing []int32 `protobuf:"varint,1002,rep,packed,name=missing" json:"missing,omitempty"`
+	Dead    *bool   `protobuf:"varint,1003,opt,name=dead" json:"dead,omitempty"`
+	// The lock was not free.
+	Busy          *bool `protobuf:"varint,1004,opt,name=busy" json:"busy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -194,25 +248,39 @@ func (x *PsReply) GetDead() bool {
 	return false
 }
 
+func (x *PsReply) GetBusy() bool {
+	if x != nil && x.Busy != nil {
+		return *x.Busy
+	}
+	return false
+}
+
 var File_engine_internal_pb_ps_proto protoreflect.FileDescriptor
 
 const file_engine_internal_pb_ps_proto_rawDesc = "" +
 	"\n" +
-	"\x1bengine/internal/pb/ps.proto\x12\vrankcall.pb\"\x96\x01\n" +
+	"\x1bengine/internal/pb/ps.proto\x12\vrankcall.pb\"\xe5\x02\n" +
 	"\tPsRequest\x12\x18\n" +
 	"\acommand\x18\x01 \x02(\rR\acommand\x12\x14\n" +
 	"\x05table\x18\x02 \x01(\rR\x05table\x12\x16\n" +
 	"\x06params\x18\x03 \x03(\fR\x06params\x12\x16\n" +
 	"\x06client\x18\x04 \x01(\x05R\x06client\x12\x12\n" +
 	"\x04data\x18\x05 \x01(\fR\x04data\x12\x15\n" +
-	"\x05saves\x18\xe9\a \x03(\tR\x05saves\"\x90\x01\n" +
+	"\x05saves\x18\xe9\a \x03(\tR\x05saves\x12!\n" +
+	"\vincarnation\x18\xea\a \x01(\x06R\vincarnation\x12\x1d\n" +
+	"\toperation\x18\xeb\a \x01(\tR\toperation\x12\x1c\n" +
+	"\tlock_path\x18\xec\a \x01(\bR\blockPath\x12\x15\n" +
+	"\x05merge\x18\xed\a \x01(\bR\x05merge\x12&\n" +
+	"\x0eearlier_failed\x18\xee\a \x01(\bR\rearlierFailed\x12.\n" +
+	"\x12earlier_unanswered\x18\xef\a \x01(\bR\x11earlierUnanswered\"\xa5\x01\n" +
 	"\aPsReply\x12\x12\n" +
 	"\x04code\x18\x01 \x02(\x05R\x04code\x12\x12\n" +
 	"\x04text\x18\x02 \x02(\fR\x04text\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12\x15\n" +
 	"\x05saves\x18\xe9\a \x03(\tR\x05saves\x12\x1d\n" +
 	"\amissing\x18\xea\a \x03(\x05B\x02\x10\x01R\amissing\x12\x13\n" +
-	"\x04dead\x18\xeb\a \x01(\bR\x04deadB\x1dZ\x1brankcall/engine/internal/pb"
+	"\x04dead\x18\xeb\a \x01(\bR\x04dead\x12\x13\n" +
+	"\x04busy\x18\xec\a \x01(\bR\x04busyB\x1dZ\x1brankcall/engine/internal/pb"
 
 var (
 	file_engine_internal_pb_ps_proto_rawDescOnce sync.Once

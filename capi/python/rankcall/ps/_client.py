@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 import time
 from collections.abc import Sequence
 from typing import Any, overload
@@ -19,7 +20,6 @@ from .._library import fetch, invoke
 from .._lifetime import SLICE_SECONDS
 from .._transport import Table, Transport
 from . import _addresses, _arrays, _tables, _values
-from ._flush import Flush
 from ._inbox import Handler, Inbox
 from ._tables import Tables, table_id
 from ._values import BarrierType, ProfileEntry, Rows, SaveMode, Shape, Stat
@@ -61,7 +61,6 @@ class Client(Endpoint):
             id=_arguments.integer("id", id, 0, _abi.TRANSPORT_MAX_PEERS - 1),
         )
         self._shapes: dict[int, Shape] = {}
-        self._unread_flushes: set[Flush] = set()
         self._inbox: Inbox | None = None
         super().__init__(config)
         self._address = fetch("ps_client_address", self._handle).decode()
@@ -172,23 +171,26 @@ class Client(Endpoint):
 
     def flush(self, *, timeout: float | None = None) -> Future[None]:
         """Ends when all earlier pushes have ended. It fails with the first push error not yet raised."""
-        flush = Flush(self, self._unread_flushes)
-        self._begin(flush, "flush", timeout=timeout)
-        self._unread_flushes.add(flush)
-        return flush
+        return self._start_without_result("flush", timeout=timeout)
 
     def finalize(self, *, timeout: float | None = None) -> None:
-        """Waits for a flush, and then closes the client even if the flush failed."""
+        """Waits for all calls, and then closes the client in any case.
+
+        It raises what a flush would, or else the failure of a save, load, clear or shrink that nobody has read.
+        """
         _arguments.timeout_seconds(timeout)
         try:
-            self.flush(timeout=timeout).result()
+            self._start_without_result("finalize", timeout=timeout).result()
         finally:
             self.close()
 
     def barrier(
         self, table: int, type: BarrierType | int = BarrierType.SEND_BARRIER, *, timeout: float | None = None
     ) -> Future[None]:
-        """Ends when every trainer that has not left has arrived. Later calls do not wait for it."""
+        """Ends when every trainer that has not left has arrived. Later calls wait for it.
+
+        After a timeout, the next call resumes the same barrier.
+        """
         type = _arguments.signed("the type", type, 32)
         future = Future(self, no_result, collective=True)
         return self._begin(future, "barrier", table_id(table), type, timeout=timeout)
@@ -205,7 +207,7 @@ class Client(Endpoint):
         *,
         timeout: float | None = None,
     ) -> Future[None]:
-        """One table or ALL_TABLES, to a path in the servers' data directories. Wait before the next call."""
+        """One table or ALL_TABLES, to a path in the servers' data directories."""
         arguments = (
             table_id(table),
             _addresses.path("the path", path),
@@ -213,11 +215,18 @@ class Client(Endpoint):
         )
         return self._start_without_result("save", *arguments, timeout=timeout)
 
-    def load(self, table: int, path: _addresses.Path, *, timeout: float | None = None) -> Future[None]:
-        """One table or ALL_TABLES. Wait before the next call."""
+    def load(
+        self, table: int, path: _addresses.Path, *, merge: bool = False, timeout: float | None = None
+    ) -> Future[None]:
+        """One table or ALL_TABLES. A full save gives exactly its model, unless `merge` keeps the other rows."""
+        name = "merge" if _arguments.flag("merge", merge) else "load"
         return self._start_without_result(
-            "load", table_id(table), _addresses.path("the path", path), timeout=timeout
+            name, table_id(table), _addresses.path("the path", path), timeout=timeout
         )
+
+    def is_initial(self, table: int, *, timeout: float | None = None) -> Future[bool]:
+        """Whether nothing has been pushed to or loaded into the table, since the start or a clear."""
+        return self._start("is_initial", table_id(table), timeout=timeout, decode=any)
 
     def clear(self, table: int, *, timeout: float | None = None) -> Future[None]:
         """Leaves one table, or ALL_TABLES, as at the start."""
@@ -284,6 +293,10 @@ class Client(Endpoint):
             self.close()
         else:
             self.finalize()
+
+    def _end_at_exit(self) -> None:
+        """Finalizes, unless an exception has ended the program."""
+        self.__exit__(getattr(sys, "last_value", None))
 
     def _start_without_result(self, name: str, *arguments: object, timeout: float | None) -> Future[None]:
         return self._start(name, *arguments, timeout=timeout, decode=no_result)
