@@ -1,6 +1,7 @@
 package ps
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -44,9 +45,12 @@ func (c *Client) Barrier(ctx context.Context, id uint32, kind BarrierType) *Futu
 			return b.Wait()
 		case <-ctx.Done():
 		}
-		waiting := slices.DeleteFunc(slices.Clone(c.servers), func(server *brpc.Client) bool { return b.passed[server.ID].Load() })
-		if len(waiting) > 0 && kind != Leave {
+		if kind != Leave {
 			c.unreported[id] = b
+		}
+		waiting := slices.DeleteFunc(slices.Clone(c.servers), func(server *brpc.Client) bool { return b.passed[server.ID].Load() })
+		if len(waiting) == 0 {
+			waiting = c.servers // They are being sent the confirmation.
 		}
 		return interrupted(ctx, waiting, errors.New("the barrier has not ended"))
 	})
@@ -55,11 +59,31 @@ func (c *Client) Barrier(ctx context.Context, id uint32, kind BarrierType) *Futu
 func (c *Client) arrive(id uint32, kind BarrierType) *sentBarrier {
 	c.showPresence()
 	b := &sentBarrier{Future: newFuture(), passed: make([]atomic.Bool, len(c.servers)), pushes: c.pushes}
-	parts := partsFor(c.servers, c.request(barrier, id, []byte(strconv.Itoa(int(kind)))), func(server int, _ *pb.PsReply, _ []byte) error {
+	request, steps := c.request(barrier, id, []byte(strconv.Itoa(int(kind)))), make([]uint64, len(c.servers))
+	if len(c.servers) > 1 && slices.ContainsFunc(c.tables.inOrder(), (*table.Spec).Synchronous) {
+		request.WillConfirm = new(true)
+	}
+	incarnations := make([]uint64, len(c.servers))
+	for i := range c.members {
+		incarnations[i] = c.members[i].incarnation()
+	}
+	c.transmit(context.Background(), optionsFor(barrier), partsFor(c.servers, request, func(server int, reply *pb.PsReply, _ []byte) error {
+		steps[server] = reply.GetStep()
 		b.passed[server].Store(true)
 		return nil
+	}), func(err error) {
+		// The barrier's turn may be over, so this uses nothing that belongs to the call whose turn it is.
+		var parts []call
+		for i, step := range steps {
+			if step != 0 {
+				confirmation := c.request(confirmBarrier, id)
+				confirmation.Step, confirmation.Passed = &step, new(err == nil)
+				parts = append(parts, partsFor(c.servers[i:i+1], confirmation, nil)...)
+				setIncarnation(parts[len(parts)-1].body, incarnations[i])
+			}
+		}
+		gather(context.Background(), optionsFor(confirmBarrier), parts, func(refusal error) { b.end(cmp.Or(err, refusal)) })
 	})
-	c.transmit(context.Background(), optionsFor(barrier), parts, b.end)
 	return b
 }
 

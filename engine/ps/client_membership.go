@@ -70,7 +70,7 @@ func (c *Client) checkServers(next *queuedCall) error {
 	}
 	err := c.askForReports(next, servers)
 	if next.cmd == stopServer && next.ctx.Err() == nil && !errors.Is(err, transport.ErrRefused) {
-		return nil // A server that cannot be reached is no reason to leave the others running.
+		return c.compareReports() // A server that cannot be reached is no reason to leave the others running.
 	}
 	if err == nil && slices.ContainsFunc(servers, c.needsVerdict) {
 		if len(servers) < len(c.servers) {
@@ -194,8 +194,8 @@ func (c *Client) sendVerdicts(next *queuedCall) error {
 	return c.exchange(next.ctx, optionsForCheck(introduce, next), parts)
 }
 
-// finishCheck compares servers that have just reported with those that were checked before, and marks them as checked.
-func (c *Client) finishCheck(next *queuedCall, servers []*brpc.Client) error {
+// compareReports refuses servers that are connected and do not belong together.
+func (c *Client) compareReports() error {
 	var current []*membership.Report
 	for i, server := range c.servers {
 		if m := &c.members[i]; m.latest != nil && m.reportedOn == server.Connection() {
@@ -207,6 +207,14 @@ func (c *Client) finishCheck(next *queuedCall, servers []*brpc.Client) error {
 			c.members[i].checkedOn = 0
 		}
 		return fmt.Errorf("%w: %w", transport.ErrRefused, err)
+	}
+	return nil
+}
+
+// finishCheck marks the servers that have just reported as checked.
+func (c *Client) finishCheck(next *queuedCall, servers []*brpc.Client) error {
+	if err := c.compareReports(); err != nil {
+		return err
 	}
 	var failures []error
 	for _, server := range servers {

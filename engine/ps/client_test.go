@@ -64,14 +64,23 @@ func TestKeysAreRoutedAsInPaddle(t *testing.T) {
 	}
 }
 
+// asPaddle answers a new connection's first request as Paddle's server does, which has no method of ours.
+func asPaddle(conn testnet.Conn) testnet.Conn {
+	meta, _ := conn.Next()
+	unknown := testnet.Success(meta)
+	unknown.Response.ErrorCode = proto.Int32(int32(transport.ErrNoMethod))
+	conn.Send(testnet.Frame(unknown))
+	return conn
+}
+
 func TestARepeatedKeyIsFetchedOnceAndPushedInTurn(t *testing.T) {
 	tables, addresses := declare(t, Table{Kind: Geo, Size: 1, Trainers: 1}), testnet.Table(2)
 	accept, j := testnet.Listen(t, addresses[1]), serve(t, tables, "", "")
 	pulled := repeat(stale, 5)
 	pull := j.connect(ClientConfig{Servers: addresses}).PullSparse(t.Context(), 0, []uint64{3, 5, 3, 3, 5}, pulled) // Server 0 is absent.
-	conn := accept()
+	conn := asPaddle(accept())
 	meta, body := conn.Next()
-	assert.Equal(t, testnet.Hex("0802 1000 1a04 02000000 2000  01 0300000000000000 0500000000000000 03000000 02000000"), body)
+	assert.Equal(t, testnet.Hex("d13e 0000000000000000  0802 1000 1a04 02000000 2000  01 0300000000000000 0500000000000000 03000000 02000000"), body)
 	reply := testnet.Success(meta)
 	reply.AttachmentSize = proto.Int32(8)
 	conn.Send(testnet.Frame(reply, testnet.Hex("0800 1200"), fields.BytesOf([]float32{30, 50})))
@@ -94,7 +103,7 @@ func TestABadReplyBlamesItsServer(t *testing.T) {
 		addresses := testnet.Table(1)
 		accept := testnet.Listen(t, addresses[0])
 		f := call(j.connect(ClientConfig{Servers: addresses}))
-		conn := accept()
+		conn := asPaddle(accept())
 		meta, _ := conn.Next()
 		conn.Send(testnet.Frame(testnet.Success(meta), testnet.Hex("0800 1200")))
 		require.ErrorIs(t, wait(t, f), transport.ErrBadResponse)
@@ -257,7 +266,7 @@ func TestProfilerCountsBetweenStartAndStop(t *testing.T) {
 	for _, e := range valueOf(t, j.StopProfiler(t.Context())) {
 		counted = append(counted, fmt.Sprint(e.Server, " ", e.Command, " ", e.Table, e.Calls, e.Bytes))
 	}
-	assert.Equal(t, []string{"0 pull_dense 0 1 12", "1 pull_dense 0 1 12", "1 pull_sparse 2 2 50"}, counted)
+	assert.Equal(t, []string{"0 pull_dense 0 1 22", "1 pull_dense 0 1 22", "1 pull_sparse 2 2 70"}, counted)
 	assert.ErrorContains(t, wait(t, j.StopProfiler(t.Context()).future), "has not been started")
 }
 
@@ -312,11 +321,7 @@ func TestPaddlesServersGetItsOwnSaveAndLoad(t *testing.T) {
 	save := c.Save(t.Context(), denseID, "there", Base)
 	conn := accept()
 	expect := func(want command, mode string) {
-		meta, _ := conn.Next()
-		unknown := testnet.Success(meta)
-		unknown.Response.ErrorCode = proto.Int32(int32(transport.ErrNoMethod))
-		conn.Send(testnet.Frame(unknown))
-		meta, body := conn.Next()
+		meta, body := asPaddle(conn).Next()
 		var request pb.PsRequest
 		require.NoError(t, proto.Unmarshal(body, &request))
 		assert.Equal(t, []any{want, [][]byte{[]byte("there"), []byte(mode)}}, []any{command(request.GetCommand()), request.Params})

@@ -106,7 +106,7 @@ var badRequests = map[string]rawRequest{
 	"needs a path and a mode":          raw(saveAll, AllTables, "s"),
 	`the mode is from 0 to 3, not "x"`: raw(saveOne, denseID, "s", "x"),
 	"there is no save":                 raw(loadAll, AllTables, "absent", "0"),
-	"is not the id of a save":          raw(stageSave, AllTables, "s", "0"),
+	"of an older release":              raw(stageSave, AllTables, "s", "0"),
 	"-1 is not the id of a client":     raw(showPresence, AllTables).from(-1),
 }
 
@@ -134,7 +134,7 @@ func TestAPullWhoseReplyCannotTravelIsRefused(t *testing.T) {
 }
 
 func TestPaddlesClientIsServed(t *testing.T) {
-	j := pair(t, everyKind(t))
+	j := withPeers(t, everyKind(t), shared(t, 2)...)
 	conn := testnet.Dial(t, j.addresses[1])
 	_, wire := conn.Call(testnet.Request("paddle.distributed.PsService", "service", 1), marshalled(raw(pushSparse, sparseID, count(0)).PsRequest))
 	assert.Equal(t, testnet.Hex("0800 1200"), wire, "both fields are required")
@@ -145,10 +145,10 @@ func TestPaddlesClientIsServed(t *testing.T) {
 	assert.Zero(t, answer(raw(pushDenseParam, denseID).attach(countParam(4), floats(1, 2, 3, nan))), "padding may be anything")
 	assert.Zero(t, answer(raw(shrink, denseID, "0")))
 	assert.EqualValues(t, 1, answer(raw(saveOne, denseID, "s", "0")))
-	assert.Zero(t, answer(raw(saveAll, AllTables, "s", "0")))
-	assert.Zero(t, answer(raw(clearAll, AllTables)))
+	require.NoError(t, j.asPaddlesClient(raw(saveAll, AllTables, "s", "0")))
+	require.NoError(t, j.asPaddlesClient(raw(clearAll, AllTables)))
 	assert.Equal(t, repeat(0, 7), j.dense(denseID))
-	assert.Zero(t, answer(raw(loadAll, AllTables, "s", "0")))
+	require.NoError(t, j.asPaddlesClient(raw(loadAll, AllTables, "s", "0")))
 	assert.Equal(t, []float32{0, 0, 0, 0, 1, 2, 3}, j.dense(denseID))
 }
 

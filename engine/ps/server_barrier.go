@@ -35,25 +35,14 @@ const deathGrace = time.Second
 // request from that trainer makes it alive again. Paddle's trainers show no presence, so they are never declared dead.
 type barriers struct {
 	timeout time.Duration
-	// endStep is called with mu held when a barrier is passed or fails, before any trainer is answered.
-	endStep func(passed bool) error
-
-	mu     sync.Mutex
-	tables map[uint32]*barrierTable
+	mu      sync.Mutex
+	tables  map[uint32]*barrierTable
+	step    trainingStep
 	// presence has the unanswered calls by which clients show that they are there. A trainer may have several clients.
 	presence map[int32]map[*brpc.Caller]*brpc.Request
 	dead     map[int32]bool
 	anyDead  atomic.Bool // False if dead is empty. It keeps most requests off mu, which a large push holds for long.
-	// pushed has those of our trainers that have gradients in this step, and the client that pushed them.
-	pushed map[int32]*brpc.Caller
-	// dropped has those whose gradients a barrier has dropped before they arrived. They learn of it when they do.
-	dropped map[int32]droppedStep
-	closed  bool
-}
-
-type droppedStep struct {
-	client  *brpc.Caller
-	failure *pb.PsReply
+	closed   bool
 }
 
 // barrierTable is the state of one barrier table. No trainer is in both left and waiting, so the barrier is complete
@@ -62,14 +51,15 @@ type barrierTable struct {
 	trainers int
 	left     map[int32]bool
 	waiting  map[int32][]*brpc.Request // A trainer that asks twice counts once.
-	timer    *time.Timer               // Runs while anyone waits.
+	// confirmers has the waiting calls' clients, or is nil if any of them will not confirm the barrier.
+	confirmers []*brpc.Caller
+	timer      *time.Timer // Runs while anyone waits.
 }
 
 func newBarriers(specs *Tables, timeout time.Duration, endStep func(passed bool) error) *barriers {
 	b := &barriers{
-		timeout: timeout, endStep: endStep, tables: map[uint32]*barrierTable{},
+		timeout: timeout, step: newTrainingStep(endStep), tables: map[uint32]*barrierTable{},
 		presence: map[int32]map[*brpc.Caller]*brpc.Request{}, dead: map[int32]bool{},
-		pushed: map[int32]*brpc.Caller{}, dropped: map[int32]droppedStep{},
 	}
 	for id, spec := range specs.specs {
 		if spec.Kind == table.BarrierKind {
@@ -94,14 +84,14 @@ func (s *Server) barrier(r request) (*brpc.Body, error) {
 	if r.GetClient() < 0 || int(r.GetClient()) >= spec.Trainers {
 		return nil, fmt.Errorf("client %d is not one of the table's %d trainers", r.GetClient(), spec.Trainers)
 	}
-	return s.barriers.arrive(spec.ID, r.GetClient(), BarrierType(kind), r.call)
+	return s.barriers.arrive(spec.ID, r.GetClient(), BarrierType(kind), r)
 }
 
-func (b *barriers) arrive(id uint32, trainer int32, kind BarrierType, call *brpc.Request) (*brpc.Body, error) {
+func (b *barriers) arrive(id uint32, trainer int32, kind BarrierType, r request) (*brpc.Body, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	m, dropped := b.tables[id], b.dropped[trainer]
-	delete(b.dropped, trainer)
+	m, call := b.tables[id], r.call
+	failure := b.step.arrive(trainer, call.Caller)
 	switch {
 	case b.closed:
 		return nil, errStopping
@@ -115,8 +105,12 @@ func (b *barriers) arrive(id uint32, trainer int32, kind BarrierType, call *brpc
 		return done(nil)
 	case m.left[trainer]:
 		return nil, fmt.Errorf("trainer %d has left the barrier for good", trainer)
-	case dropped.client == call.Caller:
-		return marshalReply(dropped.failure, 0), nil
+	case failure != nil:
+		return marshalReply(failure, 0), nil
+	case r.GetWillConfirm() && (len(m.waiting) == 0 || m.confirmers != nil):
+		m.confirmers = append(m.confirmers, call.Caller)
+	default:
+		m.confirmers = nil
 	}
 	m.waiting[trainer] = append(m.waiting[trainer], call)
 	if m.timer == nil && b.timeout > 0 {
@@ -142,12 +136,7 @@ func (b *barriers) finishIfDecided(m *barrierTable) {
 		return
 	}
 	if len(m.waiting)+len(m.left) == m.trainers {
-		reply := new(pb.PsReply)
-		if err := b.endStep(true); err != nil {
-			reply = refusal(err)
-		}
-		clear(b.pushed)
-		m.answer(reply)
+		m.answer(b.step.pass(m.confirmers))
 		return
 	}
 	var dead []int32
@@ -179,28 +168,8 @@ func (b *barriers) fail(m *barrierTable, cause error, missing []int32, dead bool
 	slices.Sort(missing)
 	reply := refusal(fmt.Errorf("trainers %s: %w", action.FoldRanks(missing), cause))
 	reply.Missing, reply.Dead = missing, &dead
-	_ = b.endStep(false)
-	for trainer, client := range b.pushed {
-		if m.lacks(trainer) {
-			b.dropped[trainer] = droppedStep{client, reply}
-		}
-	}
-	clear(b.pushed)
+	b.step.fail(reply, m.lacks)
 	m.answer(reply)
-}
-
-// addToStep makes a push to a synchronous table, unless the trainer's earlier gradients of this step have been dropped.
-func (b *barriers) addToStep(trainer int32, client *brpc.Caller, push func() error) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if dropped := b.dropped[trainer]; dropped.client == client {
-		return fmt.Errorf("the barrier of this step has failed: %s", dropped.failure.Text)
-	}
-	err := push()
-	if err == nil && client.Ours() && trainer >= 0 && trainer < transport.MaxPeers {
-		b.pushed[trainer] = client
-	}
-	return err
 }
 
 // answer sends the reply to every waiting trainer, which ends the round.
@@ -211,6 +180,7 @@ func (m *barrierTable) answer(reply *pb.PsReply) {
 		}
 	}
 	clear(m.waiting)
+	m.confirmers = nil
 	if m.timer != nil {
 		m.timer.Stop()
 		m.timer = nil
@@ -276,7 +246,7 @@ func (b *barriers) clear(id uint32, all bool) {
 		if all || each == id {
 			clear(m.left)
 			clear(b.dead)
-			clear(b.dropped)
+			clear(b.step.dropped)
 		}
 	}
 }

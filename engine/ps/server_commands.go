@@ -66,6 +66,7 @@ var handlers = map[command]handler{
 	showPresence:   {"attend", needsNothing, (*Server).showPresence},
 	describe:       {"describe", needsNothing, (*Server).describe},
 	introduce:      {"introduce", needsMembership, (*Server).introduce},
+	confirmBarrier: {"confirm_barrier", needsMembership, (*Server).confirmBarrier},
 	takeLock:       {"take_lock", needsMembership, (*Server).takeLock},
 	releaseLock:    {"release_lock", needsMembership, (*Server).releaseLock},
 	renewLock:      {"renew_lock", needsMembership, asStep((*Server).renewLock)},

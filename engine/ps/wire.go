@@ -53,6 +53,8 @@ const (
 	describe  command = 1101 // The reply's data is a membership.Report, in JSON.
 	introduce command = 1102 // The data is an introduction, in JSON. The reply has a report.
 
+	confirmBarrier command = 1103 // Says whether a barrier was passed on all servers.
+
 	// The steps of a save, a load or a clear. A save is stageSave, recoverSaves and commitSave. A load is recoverSaves,
 	// readSave, beginReplacing and applyLoad. A clear is beginReplacing and applyClear.
 	takeLock       command = 1110

@@ -41,8 +41,13 @@ type PsRequest struct {
 	// In a geo pull: an earlier one has failed; an earlier one is still unanswered.
 	EarlierFailed     *bool `protobuf:"varint,1006,opt,name=earlier_failed,json=earlierFailed" json:"earlier_failed,omitempty"`
 	EarlierUnanswered *bool `protobuf:"varint,1007,opt,name=earlier_unanswered,json=earlierUnanswered" json:"earlier_unanswered,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// In a barrier: the trainer will say whether it has passed on all servers.
+	WillConfirm *bool `protobuf:"varint,1008,opt,name=will_confirm,json=willConfirm" json:"will_confirm,omitempty"`
+	// In that confirmation: the number from the barrier's reply, and whether all have passed.
+	Step          *uint64 `protobuf:"varint,1009,opt,name=step" json:"step,omitempty"`
+	Passed        *bool   `protobuf:"varint,1010,opt,name=passed" json:"passed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PsRequest) Reset() {
@@ -159,6 +164,27 @@ func (x *PsRequest) GetEarlierUnanswered() bool {
 	return false
 }
 
+func (x *PsRequest) GetWillConfirm() bool {
+	if x != nil && x.WillConfirm != nil {
+		return *x.WillConfirm
+	}
+	return false
+}
+
+func (x *PsRequest) GetStep() uint64 {
+	if x != nil && x.Step != nil {
+		return *x.Step
+	}
+	return 0
+}
+
+func (x *PsRequest) GetPassed() bool {
+	if x != nil && x.Passed != nil {
+		return *x.Passed
+	}
+	return false
+}
+
 type PsReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Negative for a failure.
@@ -171,7 +197,9 @@ type PsReply struct {
 	Missing []int32 `protobuf:"varint,1002,rep,packed,name=missing" json:"missing,omitempty"`
 	Dead    *bool   `protobuf:"varint,1003,opt,name=dead" json:"dead,omitempty"`
 	// The lock was not free.
-	Busy          *bool `protobuf:"varint,1004,opt,name=busy" json:"busy,omitempty"`
+	Busy *bool `protobuf:"varint,1004,opt,name=busy" json:"busy,omitempty"`
+	// Of a barrier that was passed: the number of the step, if its gradients await a confirmation.
+	Step          *uint64 `protobuf:"varint,1005,opt,name=step" json:"step,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -255,11 +283,18 @@ func (x *PsReply) GetBusy() bool {
 	return false
 }
 
+func (x *PsReply) GetStep() uint64 {
+	if x != nil && x.Step != nil {
+		return *x.Step
+	}
+	return 0
+}
+
 var File_engine_internal_pb_ps_proto protoreflect.FileDescriptor
 
 const file_engine_internal_pb_ps_proto_rawDesc = "" +
 	"\n" +
-	"\x1bengine/internal/pb/ps.proto\x12\vrankcall.pb\"\xe5\x02\n" +
+	"\x1bengine/internal/pb/ps.proto\x12\vrankcall.pb\"\xb7\x03\n" +
 	"\tPsRequest\x12\x18\n" +
 	"\acommand\x18\x01 \x02(\rR\acommand\x12\x14\n" +
 	"\x05table\x18\x02 \x01(\rR\x05table\x12\x16\n" +
@@ -272,7 +307,10 @@ const file_engine_internal_pb_ps_proto_rawDesc = "" +
 	"\tlock_path\x18\xec\a \x01(\bR\blockPath\x12\x15\n" +
 	"\x05merge\x18\xed\a \x01(\bR\x05merge\x12&\n" +
 	"\x0eearlier_failed\x18\xee\a \x01(\bR\rearlierFailed\x12.\n" +
-	"\x12earlier_unanswered\x18\xef\a \x01(\bR\x11earlierUnanswered\"\xa5\x01\n" +
+	"\x12earlier_unanswered\x18\xef\a \x01(\bR\x11earlierUnanswered\x12\"\n" +
+	"\fwill_confirm\x18\xf0\a \x01(\bR\vwillConfirm\x12\x13\n" +
+	"\x04step\x18\xf1\a \x01(\x04R\x04step\x12\x17\n" +
+	"\x06passed\x18\xf2\a \x01(\bR\x06passed\"\xba\x01\n" +
 	"\aPsReply\x12\x12\n" +
 	"\x04code\x18\x01 \x02(\x05R\x04code\x12\x12\n" +
 	"\x04text\x18\x02 \x02(\fR\x04text\x12\x12\n" +
@@ -280,7 +318,8 @@ const file_engine_internal_pb_ps_proto_rawDesc = "" +
 	"\x05saves\x18\xe9\a \x03(\tR\x05saves\x12\x1d\n" +
 	"\amissing\x18\xea\a \x03(\x05B\x02\x10\x01R\amissing\x12\x13\n" +
 	"\x04dead\x18\xeb\a \x01(\bR\x04dead\x12\x13\n" +
-	"\x04busy\x18\xec\a \x01(\bR\x04busyB\x1dZ\x1brankcall/engine/internal/pb"
+	"\x04busy\x18\xec\a \x01(\bR\x04busy\x12\x13\n" +
+	"\x04step\x18\xed\a \x01(\x04R\x04stepB\x1dZ\x1brankcall/engine/internal/pb"
 
 var (
 	file_engine_internal_pb_ps_proto_rawDescOnce sync.Once
