@@ -74,7 +74,7 @@ func count(n int) string              { return string(countParam(n)) }
 
 // badRequests are for server 0 of 2 with everyKind.
 var badRequests = map[string]rawRequest{
-	"there is no command 13":           raw(13, denseID),
+	"there is no command 47":           raw(47, denseID),
 	"has no table_id":                  {PsRequest: &pb.PsRequest{Command: new(uint32(clearAll))}},
 	"there is no table 5":              raw(pullDense, noID, count(4)),
 	"there is no table 4294967295":     raw(clearOne, AllTables),

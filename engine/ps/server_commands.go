@@ -63,6 +63,12 @@ var handlers = map[command]handler{
 	clearOne: {"clear", needsNothing, (*Server).clearForPaddle},
 	clearAll: {"clear", needsNothing, (*Server).clearForPaddle},
 
+	// These come only from Paddle's client too, and touch no table.
+	cacheThreshold: {"get_cache_threshold", needsNothing, (*Server).refuseCacheThreshold},
+	shuffleCache:   {"cache_shuffle", needsNothing, (*Server).failCacheSave},
+	saveCache:      {"save_cache", needsNothing, (*Server).failCacheSave},
+	awaitPatch:     {"check_save_pre_patch_done", needsNothing, (*Server).awaitPatch},
+
 	showPresence:   {"attend", needsNothing, (*Server).showPresence},
 	describe:       {"describe", needsNothing, (*Server).describe},
 	introduce:      {"introduce", needsMembership, (*Server).introduce},
