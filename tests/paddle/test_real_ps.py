@@ -242,7 +242,7 @@ def test_a_barrier_applies_the_mean_of_a_synchronous_table(paddles, ours):
         first = job.client.barrier(barrier)
         with pytest.raises(TimeoutError):
             first.result(SHORT_WAIT)
-        assert_array_equal(job.pull(table), 1)
+        assert_array_equal(job.other.pull_dense(table).result(), 1)  # The first's pull would wait.
         job.other.barrier(barrier, ps.BarrierType.RECV_BARRIER).result()
         first.result()
         assert_array_equal(job.pull(table), -1)
@@ -279,7 +279,17 @@ def test_paddle_saves_and_loads_all_tables_profiles_and_stops(cleanup, tmp_path,
     assert [server.finish()[0] for server in job.servers] == [0, 0]
 
 
-def test_paddles_client_works_with_our_servers(ours, real):
+def start_peers(stack, directory, tables, addresses):
+    """Our servers, which know each other's addresses as Paddle's client needs."""
+    return [
+        stack.enter_context(ps.Server(tables, address, index=index, peers=addresses, data_dir=directory))
+        for index, address in enumerate(addresses)
+    ]
+
+
+def test_paddles_client_works_with_our_servers(cleanup, tmp_path, addresses, real):
+    table = addresses(2)
+    ours = Job(cleanup, tmp_path, table, start_peers(cleanup, tmp_path, config(), table))
     process = real("ps_client", ours.directory, config(), *ours.addresses)
 
     def call(*words):
@@ -308,9 +318,9 @@ def test_paddles_client_works_with_our_servers(ours, real):
     ours.client.push_sparse(
         ID["geo"], KEYS, np.float32(np.arange(len(KEYS) * WIDTH)).reshape(-1, WIDTH)
     ).result()
-    for table, file in [(sparse, "rows"), (ID["geo"], "geo")]:
-        call("recv_and_save_model", table, "by-paddle")
-        ours.client.recv_and_save_table(table, ours.directory / "by-us").result()
+    for id, file in [(sparse, "rows"), (ID["geo"], "geo")]:
+        call("recv_and_save_model", id, "by-paddle")
+        ours.client.recv_and_save_table(id, ours.directory / "by-us").result()
         assert (ours.directory / "by-us" / file).read_bytes() == (
             ours.directory / "by-paddle" / file
         ).read_bytes()
@@ -338,8 +348,7 @@ def test_a_fleet_trainer_learns_on_our_servers(cleanup, real, addresses, tmp_pat
     table = addresses(2)
     trainer = real("ps_trainer", tmp_path, mode, *table)
     text = json.loads(trainer.line())
-    for index, address in enumerate(table):
-        cleanup.enter_context(ps.Server(text, address, index=index, servers=2, data_dir=tmp_path))
+    start_peers(cleanup, tmp_path, text, table)
     client, ids, losses = cleanup.enter_context(ps.Client(text, table)), np.arange(1, 40), []
 
     def has_learnt():
