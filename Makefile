@@ -182,7 +182,7 @@ test-dgl: library $(DGL)/ready
 test-paddle: library $(PADDLE)/ready
 	@$(call need,ip,iproute2)
 	$(WITH_PACKAGE) unshare --map-root-user --net sh -c \
-	    'ip link set lo up && exec $(PADDLE)/bin/python -m pytest -o pythonpath=tests/python tests/paddle'
+	    'ip link set lo up && exec $(PADDLE)/bin/python -m pytest -o "pythonpath=tests/python tests/manual" tests/paddle'
 
 test-asan:
 	cmake -S . -B $(BUILD)/asan -DRANKCALL_ASAN=ON

@@ -12,6 +12,8 @@ import sys
 import numpy as np
 from ps_setting import settle_in
 
+import rankcall.paddle
+
 IDS, WIDTH, BATCH, STEPS = 40, 4, 64, 5
 
 
@@ -45,7 +47,7 @@ def main(directory, mode, *addresses):
     loss = paddle.nn.functional.binary_cross_entropy_with_logits(logit, label)
     fleet.distributed_optimizer(paddle.optimizer.SGD(1.0), strategy).minimize(loss)
     runtime = fleet.fleet._runtime_handle
-    print(json.dumps(runtime.ps_desc_builder.build_server_desc()), file=answers)
+    print(json.dumps(rankcall.paddle.server_config()), file=answers)
     command = input()
 
     executor, random = paddle.static.Executor(paddle.CPUPlace()), np.random.default_rng(1)
