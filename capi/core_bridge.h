@@ -112,6 +112,7 @@ typedef enum rc_ps_op {
     RC_PS_PULL_GEO_PARAM,
     RC_PS_PUSH_GLOBAL_STEP,
     RC_PS_FLUSH,
+    RC_PS_DRAIN,
     RC_PS_FINALIZE,
     RC_PS_BARRIER,
     RC_PS_SHRINK,

@@ -154,6 +154,11 @@ rankcall_code rankcall_ps_client_flush(rankcall_ps_client *client, int64_t timeo
     return PERFORM(RC_PS_FLUSH);
 }
 
+rankcall_code rankcall_ps_client_drain(rankcall_ps_client *client, int64_t timeout_ms,
+                                       rankcall_future **future, rankcall_error *error) {
+    return PERFORM(RC_PS_DRAIN);
+}
+
 rankcall_code rankcall_ps_client_finalize(rankcall_ps_client *client, int64_t timeout_ms,
                                           rankcall_future **future, rankcall_error *error) {
     return PERFORM(RC_PS_FINALIZE);

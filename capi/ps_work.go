@@ -39,7 +39,10 @@ func resultCall[T any](r *ps.Result[T], encode func(T) []byte) psCall {
 func rc_go_ps_client_perform(object C.rc_object, wait *C.rc_wait, request *C.rc_ps_work, failure *C.rankcall_error) C.rankcall_code {
 	return runExport(failure, func() error {
 		c := psClientOf(object)
-		if request.op == C.RC_PS_FINALIZE {
+		switch request.op {
+		case C.RC_PS_DRAIN:
+			return c.perform(wait, onGoroutine(c.client.Drain))
+		case C.RC_PS_FINALIZE:
 			return c.perform(wait, onGoroutine(func(ctx context.Context) error {
 				defer c.closeClient()
 				return c.client.Drain(ctx)

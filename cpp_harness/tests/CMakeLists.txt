@@ -80,5 +80,5 @@ target_link_libraries(transport_tests PRIVATE rankcall::rankcall)
 target_compile_definitions(transport_tests PRIVATE
   RANKCALL_TEST_CERTIFICATES="${PROJECT_SOURCE_DIR}/engine/mtls/testdata/openssl")
 
-add_suite(ps abi_fixture.cpp ps_test.cpp)
+add_suite(ps abi_fixture.cpp ps_end_test.cpp ps_start_test.cpp ps_test.cpp)
 target_link_libraries(ps_tests PRIVATE rankcall::rankcall)

@@ -67,8 +67,7 @@ typedef struct rankcall_ps_server_config {
         barrier_timeout_ms; /* From the first trainer to the last. 0 means 10 minutes, negative no limit. */
     int32_t index;
     int32_t servers; /* 0 means the number of peers, or else 1. */
-    /* The "HOST:PORT" of every server, this one included. Several servers need it to serve Paddle's client.
-     */
+    /* The "HOST:PORT" of every server, this one too. Several servers need it for Paddle's client. */
     const char *const *peers;
     size_t peer_count;
     /* The path of a save in data_dir to start from, and the tables to take from it. None means all. */
@@ -217,10 +216,15 @@ rankcall_code rankcall_ps_client_push_global_step(rankcall_ps_client *client, ui
                                                   rankcall_error *error);
 
 /* Waits for the pushes made before it, and gives the error of the first that has failed and that no earlier
- * flush had given to its caller. The second is Paddle's finalize_worker. It waits for all calls, also gives
- * the error of a save, load, clear or shrink whose future nobody has waited for, and closes the client
- * whatever the result. */
+ * flush had given to its caller. */
 rankcall_code rankcall_ps_client_flush(rankcall_ps_client *client, int64_t timeout_ms,
+                                       rankcall_future **future, rankcall_error *error);
+
+/* Both wait for all calls. They give the error that a flush would, or else that of a save, load, merge,
+ * clear, shrink or recv_and_save_table whose future nobody has waited for. Finalize is Paddle's
+ * finalize_worker, and then closes the client whatever the result. After a drain it can still answer
+ * messages. */
+rankcall_code rankcall_ps_client_drain(rankcall_ps_client *client, int64_t timeout_ms,
                                        rankcall_future **future, rankcall_error *error);
 rankcall_code rankcall_ps_client_finalize(rankcall_ps_client *client, int64_t timeout_ms,
                                           rankcall_future **future, rankcall_error *error);
@@ -230,8 +234,7 @@ enum { RANKCALL_PS_SEND_BARRIER = 0, RANKCALL_PS_RECV_BARRIER = 1, RANKCALL_PS_L
 
 /* Ends when every trainer that has not left has come. If one of our servers ends it with RANKCALL_ERR_PEER or
  * RANKCALL_ERR_TIMEOUT, the outcome's peers are the trainers that are dead or late, and the step's gradients
- * are dropped. Later calls wait for it. After a timeout of its own, the next call resumes the same barrier.
- */
+ * are dropped. Later calls wait for it. After a timeout of its own, the next call resumes it. */
 rankcall_code rankcall_ps_client_barrier(rankcall_ps_client *client, uint32_t table, int32_t type,
                                          int64_t timeout_ms, rankcall_future **future, rankcall_error *error);
 

@@ -65,6 +65,14 @@ def ps_job(cleanup, python, tmp_path):
 
 
 @pytest.fixture
+def ps_servers(cleanup, network, tmp_path):
+    """Starts and restarts parameter servers in this process."""
+    from ps_support import Servers  # It needs NumPy.
+
+    return Servers(cleanup, network, tmp_path)
+
+
+@pytest.fixture
 def new_controller(cleanup):
     return lambda world_size=1, **options: cleanup.enter_context(
         rankcall.Controller(world_size, ANY_PORT, **options)

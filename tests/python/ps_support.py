@@ -120,3 +120,29 @@ class Job:
         line = server.stderr.readline()
         assert "listening" in line, line
         return re.search(r"127\.0\.0\.1:\d+", line)[0]
+
+
+class Servers:
+    """The servers of one job, in this process. They keep their addresses and data directory in a restart."""
+
+    def __init__(self, cleanup, network, data_dir):
+        self._cleanup, self._network, self.data_dir = cleanup, network, data_dir
+        self.tables, self.addresses, self.running = DECLARED, [], {}
+
+    def start(self, tables=DECLARED, count=2, **options):
+        self.tables = tables
+        self.addresses = [f"127.0.0.1:{self._network.ports()[0]}" for _ in range(count)]
+        self.restart(*range(count), **options)
+
+    def restart(self, *indices, **options):
+        options = {"servers": len(self.addresses), "data_dir": self.data_dir, **options}
+        for index in indices:
+            if index in self.running:
+                self.running[index].close()
+            server = ps.Server(self.tables, self.addresses[index], index=index, **options)
+            self.running[index] = self._cleanup.enter_context(server)
+
+    def client(self, **options):
+        client = ps.Client(self.tables, self.addresses, **options)
+        self._cleanup.callback(client.close)
+        return client

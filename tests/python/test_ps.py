@@ -11,7 +11,7 @@ np = pytest.importorskip("numpy")
 
 import rankcall  # noqa: E402
 from brpc_support import failure  # noqa: E402
-from ps_support import BARRIER, CTR, DECLARED, DENSE, GEO, SPARSE, STEP, TEXT, ctr_rows  # noqa: E402
+from ps_support import BARRIER, CTR, DECLARED, DENSE, GEO, SMALL_QUEUE, SPARSE, STEP, TEXT, ctr_rows  # noqa: E402
 from rankcall import ps  # noqa: E402
 from support import ANY_PORT, WAIT_LIMIT, in_background, until  # noqa: E402
 
@@ -215,9 +215,9 @@ def test_synchronous_table_and_a_late_trainer(cleanup):
 
 
 def test_errors_name_the_server_and_the_cause(ps_job):
-    client = ps_job.client([*DECLARED, ps.Geo(9, 1, 1)], transport=rankcall.Transport(connect_timeout=0.2))
+    client = ps_job.client(transport=rankcall.Transport(connect_timeout=0.2))
     second = f"server 1.*{ps_job.addresses[1]}"
-    unknown = client.pull_sparse(9, [1])
+    unknown = ps_job.client([*DECLARED, ps.Geo(9, 1, 1)]).pull_sparse(9, [1])
     assert failure(rankcall.RefusedError, unknown.result, match=f"{second}.*no table 9")[0] == [1]
     assert failure(rankcall.RefusedError, client.load(DENSE, "absent").result, match="absent")[0] == [0, 1]
     failure(rankcall.RefusedError, client.save(DENSE, "../outside").result, match="data directory")
@@ -229,20 +229,21 @@ def test_errors_name_the_server_and_the_cause(ps_job):
     assert caught.value.ranks == [1]
 
 
-def test_failure_of_a_dropped_push_is_raised_once(ps_job):
-    client = ps_job.client([*DECLARED, ps.Geo(9, 1, 1)])
-    client.push_sparse(9, [1], [[1]])
-    failure(rankcall.RefusedError, client.flush().result, match="no table 9")
+def test_failure_of_a_dropped_push_is_raised_once(ps_servers):
+    ps_servers.start(transport=SMALL_QUEUE)
+    client, too_large = ps_servers.client(), (GEO, np.arange(1000), np.ones((1000, 2)))
+    client.push_sparse(*too_large)
+    failure(rankcall.RefusedError, client.flush().result, match="past the limit")
     client.flush().result()
 
-    client.push_sparse(9, [1], [[1]])
+    client.push_sparse(*too_large)
     until(client.flush().done)  # Nobody reads this one.
     client.flush()
-    failure(rankcall.RefusedError, client.flush().result, match="no table 9")
+    failure(rankcall.RefusedError, client.flush().result, match="past the limit")
     client.flush().result()
 
-    with pytest.raises(rankcall.RefusedError, match="no table 9"), client:
-        client.push_sparse(9, [1], [[1]])
+    with pytest.raises(rankcall.RefusedError, match="past the limit"), client:
+        client.push_sparse(*too_large)
     assert client.closed
     failure(rankcall.ClosedError, client.pull_dense, DENSE)
 
@@ -253,8 +254,11 @@ def test_paddles_text(tmp_path, encoding):
     if encoding:
         (tmp_path / "tables").write_bytes(text.encode(encoding))
         text = tmp_path / "tables"
-    with ps.Server(text, ANY_PORT) as server, ps.Client([text, ps.Dense(9, 7)], server.address) as client:
-        assert (len(client.pull_dense(DENSE).result()), client.shape(9).size) == (100, 7)
+    mixed = [text, ps.Dense(9, 7)]
+    with ps.Server(text, ANY_PORT) as server, ps.Client(text, server.address) as client:
+        assert len(client.pull_dense(DENSE).result()) == 100
+    with ps.Server(mixed, ANY_PORT) as server, ps.Client(mixed, server.address) as client:
+        assert [len(client.pull_dense(table).result()) for table in (DENSE, 9)] == [100, 7]
 
 
 def test_messages_between_clients(ps_job):

@@ -8,22 +8,21 @@ np = pytest.importorskip("numpy")
 
 import rankcall  # noqa: E402
 from brpc_support import failure  # noqa: E402
-from ps_support import DECLARED, DENSE, GEO, SMALL_QUEUE, frozen  # noqa: E402
-from rankcall import ps  # noqa: E402
+from ps_support import DENSE, GEO, SMALL_QUEUE, STEP, frozen  # noqa: E402
 from support import PROGRAMS, WAIT_LIMIT, in_background  # noqa: E402
 
 
 def test_calls_wait_for_room_and_an_earlier_failure_is_kept(ps_job):
-    client = ps_job.client([*DECLARED, ps.Geo(9, 1, 1)], transport=SMALL_QUEUE)
+    client = ps_job.client(transport=SMALL_QUEUE)
     keys, ones = np.zeros(200, int), np.ones((200, 2))  # The queue has room for one such push.
     with frozen(ps_job):
-        client.push_sparse(9, [1], [[1]])
+        failure(rankcall.Timeout, client.push_global_step(STEP, timeout=0.01).result)
         client.push_sparse(GEO, keys, ones)
         failure(rankcall.Timeout, client.push_sparse, GEO, keys, ones, timeout=0.01, match="server 0")
         loop = in_background(lambda: [client.push_sparse(GEO, keys, ones) for _ in range(99)])
     loop.result(WAIT_LIMIT)
     assert client.pull_sparse(GEO, [0]).result().tolist() == [[100 * 200] * 2]
-    failure(rankcall.RefusedError, client.flush().result, match="no table 9")
+    failure(rankcall.Timeout, client.flush().result, match="server 0")
 
 
 def test_pull_keeps_its_arrays_until_its_future_is_freed(ps_job):
@@ -78,7 +77,7 @@ def test_every_wait_answers_ctrl_c(ps_job):
     assert process.output() == "[[200.0, 200.0]] [[200.0, 200.0]]\n"
 
 
-def test_neither_an_exception_nor_exit_waits_for_a_server(ps_job):
+def test_exception_that_ends_a_block_or_the_program_waits_for_no_server(ps_job):
     program = """
         try:
             with ps.Client(DECLARED, servers) as client:
@@ -89,9 +88,12 @@ def test_neither_an_exception_nor_exit_waits_for_a_server(ps_job):
         server = ps.Server(DECLARED, "127.0.0.1:0")
         client = ps.Client(DECLARED, servers, listen="127.0.0.1:0", handler=print)
         pending = client.push_global_step(STEP), client.pull_dense(DENSE), client.flush()
+        raise KeyError("the end")
     """
     with frozen(ps_job):
-        assert ps_job.process(program).output() == "True\n"
+        status, output, errors = ps_job.process(program).finish()
+    assert (status, output) == (1, "True\n")
+    assert errors.endswith("KeyError: 'the end'\n")
 
 
 def test_forked_child_is_told_to_spawn(ps_job):

@@ -832,6 +832,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
         POINTER(Error)),
     "ps_client_create": (c_int32, POINTER(PsClientConfig), POINTER(c_void_p), POINTER(Error)),
     "ps_client_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "ps_client_drain": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
     "ps_client_fd": (c_int32, c_void_p, POINTER(c_int), POINTER(Error)),
     "ps_client_finalize": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
     "ps_client_flush": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),

@@ -83,8 +83,7 @@ class Future(Generic[T]):
         return value
 
     def done(self) -> bool:
-        handle = self._handle
-        return handle is None or invoke("future_poll", handle.pointer, allow=(Code.PENDING,)) != Code.PENDING
+        return self._poll(0)
 
     def cancel(self) -> None:
         """Ends the work soon with Cancelled, unless it ends first.
@@ -143,3 +142,12 @@ class Future(Generic[T]):
             return ClosedError(error.message.decode(errors="replace"))
         ranks = outcome.peers[: outcome.peer_count]
         return failure(error.code, error.message, ranks, outcome.brpc_code, self._collective)
+
+
+class TrackedFuture(Future[None]):
+    """The future of work whose failure the library reports elsewhere, unless `result` has reported it."""
+
+    def done(self) -> bool:
+        """It leaves the result in the library, which would otherwise count it as reported."""
+        handle = self._handle
+        return handle is None or invoke("future_poll", handle.pointer, allow=(Code.PENDING,)) != Code.PENDING

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from .. import _abi, _arguments, _memory, _transport
 from .._endpoint import Endpoint, no_result
-from .._errors import ArgumentError, BusyError, Timeout
-from .._future import Future, T
+from .._errors import ArgumentError, BusyError, Error, Timeout
+from .._future import Future, T, TrackedFuture
 from .._library import fetch, invoke
 from .._lifetime import SLICE_SECONDS
 from .._transport import Table, Transport
@@ -171,16 +171,17 @@ class Client(Endpoint):
 
     def flush(self, *, timeout: float | None = None) -> Future[None]:
         """Ends when all earlier pushes have ended. It fails with the first push error not yet raised."""
-        return self._start_without_result("flush", timeout=timeout)
+        return self._start_tracked("flush", timeout=timeout)
 
     def finalize(self, *, timeout: float | None = None) -> None:
         """Waits for all calls, and then closes the client in any case.
 
-        It raises what a flush would, or else the failure of a save, load, clear or shrink that nobody has read.
+        It raises what a flush would, or else the unread failure of a save, load, clear, shrink or export.
         """
         _arguments.timeout_seconds(timeout)
         try:
-            self._start_without_result("finalize", timeout=timeout).result()
+            # The library's own finalize would close before the running handlers had answered.
+            self._start_without_result("drain", timeout=timeout).result()
         finally:
             self.close()
 
@@ -197,7 +198,7 @@ class Client(Endpoint):
 
     def shrink(self, table: int, *, timeout: float | None = None) -> Future[None]:
         """Lets show and click of a sparse table's rows decay, and drops those that are rare or old."""
-        return self._start_without_result("shrink", table_id(table), timeout=timeout)
+        return self._start_tracked("shrink", table_id(table), timeout=timeout)
 
     def save(
         self,
@@ -213,16 +214,14 @@ class Client(Endpoint):
             _addresses.path("the path", path),
             _arguments.signed("the mode", mode, 32),
         )
-        return self._start_without_result("save", *arguments, timeout=timeout)
+        return self._start_tracked("save", *arguments, timeout=timeout)
 
     def load(
         self, table: int, path: _addresses.Path, *, merge: bool = False, timeout: float | None = None
     ) -> Future[None]:
-        """One table or ALL_TABLES. A full save gives exactly its model, unless `merge` keeps the other rows."""
+        """One table or ALL_TABLES. A full save gives exactly its model, unless `merge` keeps other rows."""
         name = "merge" if _arguments.flag("merge", merge) else "load"
-        return self._start_without_result(
-            name, table_id(table), _addresses.path("the path", path), timeout=timeout
-        )
+        return self._start_tracked(name, table_id(table), _addresses.path("the path", path), timeout=timeout)
 
     def is_initial(self, table: int, *, timeout: float | None = None) -> Future[bool]:
         """Whether nothing has been pushed to or loaded into the table, since the start or a clear."""
@@ -230,14 +229,14 @@ class Client(Endpoint):
 
     def clear(self, table: int, *, timeout: float | None = None) -> Future[None]:
         """Leaves one table, or ALL_TABLES, as at the start."""
-        return self._start_without_result("clear", table_id(table), timeout=timeout)
+        return self._start_tracked("clear", table_id(table), timeout=timeout)
 
     def recv_and_save_table(
         self, table: int, directory: _addresses.Path, *, timeout: float | None = None
     ) -> Future[None]:
         """Writes the first `rows` rows as one of Paddle's tensors, under the table's `name`, locally."""
         path = _addresses.path("the directory", directory)
-        return self._start_without_result("recv_and_save_table", table_id(table), path, timeout=timeout)
+        return self._start_tracked("recv_and_save_table", table_id(table), path, timeout=timeout)
 
     def table_stat(self, table: int, *, timeout: float | None = None) -> Future[Stat]:
         return self._start("table_stat", table_id(table), timeout=timeout, decode=_values.decode_stat)
@@ -287,16 +286,25 @@ class Client(Endpoint):
             "send_to_client", to, type, *_memory.borrow("the data", data, keepalive), timeout=timeout
         )
 
-    def __exit__(self, *raised: object) -> None:
-        """Finalizes, unless an exception is leaving the block."""
-        if any(raised) or self._closed or self._inherited:
-            self.close()
-        else:
-            self.finalize()
+    def __exit__(self, _: object = None, raised: object = None, *__: object) -> None:
+        """Finalizes, unless an exception other than a successful `sys.exit` is leaving the block."""
+        self._end(normally=raised is None or (isinstance(raised, SystemExit) and raised.code in (None, 0)))
 
     def _end_at_exit(self) -> None:
-        """Finalizes, unless an exception has ended the program."""
-        self.__exit__(getattr(sys, "last_value", None))
+        """Finalizes, unless an exception has ended the program. One at an interactive prompt has not."""
+        try:
+            self._end(normally=hasattr(sys, "ps1") or getattr(sys, "last_value", None) is None)
+        except Error as cause:  # Python would show only the last of several clients' errors.
+            print(f"rankcall: a call of a parameter server's client has failed: {cause}", file=sys.stderr)
+
+    def _end(self, normally: bool) -> None:
+        if normally and not self._closed and not self._inherited:
+            self.finalize()
+        else:
+            self.close()
+
+    def _start_tracked(self, name: str, *arguments: object, timeout: float | None) -> Future[None]:
+        return self._begin(TrackedFuture(self, no_result), name, *arguments, timeout=timeout)
 
     def _start_without_result(self, name: str, *arguments: object, timeout: float | None) -> Future[None]:
         return self._start(name, *arguments, timeout=timeout, decode=no_result)

@@ -41,9 +41,9 @@ class Server(Endpoint):
     ) -> None:
         """It is number `index` of `servers`. All saves are in `data_dir`, and without it there are none.
 
-        Several servers need `peers`, the address of every server, to serve Paddle's client. It starts from the
-        save `load`, with all tables or `load_tables`. `memory_limit` bounds the bytes of rows: 0 follows what the
-        machine has left, and None is no limit.
+        Several servers need `peers`, the address of every server, to serve Paddle's client. It starts from
+        the save `load`, with all tables or `load_tables`. `memory_limit` bounds the bytes of rows: 0 follows
+        what the machine has left, and None is no limit.
         """
         addresses = _transport.table_array([] if peers is None else peers)
         count = _arguments.integer(
@@ -51,12 +51,15 @@ class Server(Endpoint):
         )
         if index is None and count > 1:
             raise ArgumentError(f"with {count} servers, each needs its index")
+        if load_tables is not None and not isinstance(load_tables, Iterable):
+            raise _arguments.wrong_type("load_tables", "a list of ids", load_tables)
         ids = [] if load_tables is None else [table_id(table) for table in load_tables]
         if load_tables is not None and not ids:
             raise ArgumentError("load_tables is empty")
         load_path = None if load is None else _addresses.path("load", load)
         if load_path == b"":
             raise ArgumentError("load is empty")
+        limit = -1 if memory_limit is None else _arguments.integer("memory_limit", memory_limit, 0, 2**63 - 1)
         config = _abi.PsServerConfig(
             tables=ctypes.pointer(_tables.to_struct(tables)),
             listen=_arguments.text("listen", listen),
@@ -70,9 +73,7 @@ class Server(Endpoint):
             load=load_path,
             load_tables=_arguments.array(ctypes.c_uint32, ids),
             load_table_count=len(ids),
-            memory_limit=-1
-            if memory_limit is None
-            else _arguments.integer("memory_limit", memory_limit, 0, 2**63 - 1),
+            memory_limit=limit,
         )
         super().__init__(config)
         self._address = fetch("ps_server_address", self._handle).decode()
@@ -85,7 +86,7 @@ class Server(Endpoint):
     def wait(self, timeout: float | None = None) -> bool:
         """Waits until a client has stopped the server, or it is closed. False if the timeout passes.
 
-        It raises RefusedError if a save that Paddle's client asked for has failed, since that client only logs it.
+        It raises RefusedError if a save by Paddle's client has failed, since that client only logs it.
         """
         for ms in slices(timeout):
             if self._closed:
