@@ -62,6 +62,17 @@ func psContext(t *testing.T) context.Context {
 	return ctx
 }
 
+// awaitDuring waits until a condition holds or a call has ended.
+func awaitDuring(call *ps.Future, condition func() bool) {
+	for !condition() {
+		select {
+		case <-call.Done():
+			return
+		case <-time.After(50 * time.Microsecond):
+		}
+	}
+}
+
 func TestAServerKilledInASaveLeavesAWholeOne(t *testing.T) {
 	keys, pulled := make([]uint64, 1000), make([]float32, 1000)
 	for i := range keys {
@@ -76,23 +87,23 @@ func TestAServerKilledInASaveLeavesAWholeOne(t *testing.T) {
 			require.NoError(t, client.PushSparse(ctx, psRows, keys, addOne).Wait())
 			require.NoError(t, client.Save(ctx, psRows, "s", ps.Checkpoint).Wait())
 			weight := float32(1)
+			inState := func(state string) bool {
+				found, _ := filepath.Glob(dirs[1] + "/s/.rankcall/*.001." + state)
+				return len(found) > 0
+			}
 			// Each state of a server's share is aimed at until a kill has landed in it.
 			for states := []string{"writing", "ready", "committed"}; len(states) > 0; {
-				inState := func() bool {
-					found, _ := filepath.Glob(dirs[1] + "/s/.rankcall/*.001." + states[0])
-					return len(found) > 0
-				}
 				require.NoError(t, client.PushSparse(ctx, psRows, keys, addOne).Wait())
-				if states[0] == "ready" { // That lasts as long as the other server takes.
-					servers[0].Stop()
-				}
 				save := client.Save(ctx, psRows, "s", ps.Checkpoint)
-				for ended := false; !ended && !inState(); {
-					select {
-					case <-save.Done():
-						ended = true
-					case <-time.After(50 * time.Microsecond):
-					}
+				if states[0] == "ready" {
+					// That lasts as long as the other server takes. It is stopped only once this one has begun to
+					// write, because the save needs both locks first.
+					awaitDuring(save, func() bool { return inState("writing") || inState("ready") })
+					servers[0].Stop()
+					// A commit that was already on its way takes this server past the state.
+					awaitDuring(save, func() bool { return !inState("writing") })
+				} else {
+					awaitDuring(save, func() bool { return inState(states[0]) })
 				}
 				for _, server := range slices.Backward(servers) {
 					server.Kill()
@@ -101,7 +112,7 @@ func TestAServerKilledInASaveLeavesAWholeOne(t *testing.T) {
 				if save.Wait() == nil {
 					possible = possible[1:]
 				}
-				if inState() {
+				if inState(states[0]) {
 					states = states[1:]
 				}
 				client, servers, _ = psJob(t, dirs...)
