@@ -4,6 +4,8 @@ The logit of a click is a weight for the user and one for the item, the product 
 dense linear part for the context. Run it with `python click_through.py`.
 """
 
+from __future__ import annotations
+
 import contextlib
 import multiprocessing
 import tempfile
@@ -87,20 +89,22 @@ def run_trainers(servers: list[str], steps: range) -> None:
         pool.starmap(train, [(id, servers, steps) for id in range(TRAINERS)], chunksize=1)
 
 
-def serve(index: int, data_dir: str, parent: Connection) -> None:
-    with ps.Server(TABLES, "127.0.0.1:0", index=index, servers=SERVERS, data_dir=data_dir) as server:
+def serve(index: int, data_dir: str, load: str | None, parent: Connection) -> None:
+    with ps.Server(
+        TABLES, "127.0.0.1:0", index=index, servers=SERVERS, data_dir=data_dir, load=load
+    ) as server:
         parent.send(server.address)
         server.wait()
 
 
 @contextlib.contextmanager
-def run_servers(data_dir: str) -> Iterator[list[str]]:
+def run_servers(data_dir: str, load: str | None = None) -> Iterator[list[str]]:
     """Gives their addresses, and kills them afterwards."""
     with contextlib.ExitStack() as stack:
         addresses = []
         for index in range(SERVERS):
             ours, theirs = spawn.Pipe()
-            process = spawn.Process(target=serve, args=(index, data_dir, theirs))
+            process = spawn.Process(target=serve, args=(index, data_dir, load, theirs))
             process.start()
             theirs.close()
             stack.callback(process.join)
@@ -120,8 +124,7 @@ def main() -> None:
             run_trainers(servers, FIRST_STEPS)
             client.save(ps.ALL_TABLES, "checkpoint").result()
             report("at the save", client)
-        with run_servers(data_dir) as servers, ps.Client(TABLES, servers) as client:
-            client.load(ps.ALL_TABLES, "checkpoint").result()
+        with run_servers(data_dir, load="checkpoint") as servers, ps.Client(TABLES, servers) as client:
             report("after the restart", client)
             run_trainers(servers, LATER_STEPS)
             report("at the end", client)
