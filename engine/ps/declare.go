@@ -110,11 +110,14 @@ func (t Table) declareSparse(accessor *pb.PsAccessor) error {
 		return fmt.Errorf("the rule of a sparse table is sgd, adagrad, std_adagrad or adam, not %q", t.Rule)
 	}
 	rate, initial := &t.LearningRate, new(cmp.Or(t.InitialRange, 0.0001))
-	rule := &pb.PsRule{
-		Name:    &name,
-		Naive:   &pb.PsNaive{LearningRate: rate, InitialRange: initial},
-		Adagrad: &pb.PsAdaGrad{LearningRate: rate, InitialRange: initial},
-		Adam:    &pb.PsAdam{LearningRate: rate, InitialRange: initial},
+	rule := &pb.PsRule{Name: &name}
+	switch name {
+	case table.Naive:
+		rule.Naive = &pb.PsNaive{LearningRate: rate, InitialRange: initial}
+	case table.Adam:
+		rule.Adam = &pb.PsAdam{LearningRate: rate, InitialRange: initial}
+	default:
+		rule.Adagrad = &pb.PsAdaGrad{LearningRate: rate, InitialRange: initial}
 	}
 	accessor.EmbedSgdParam, accessor.EmbedxSgdParam, accessor.EmbedxThreshold = rule, rule, new(uint32(t.EmbedxThreshold))
 	accessor.AccessorClass = new(table.PlainAccessor)

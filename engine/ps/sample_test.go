@@ -14,7 +14,32 @@ func sampleTables(t testing.TB) *Tables { return configure(t, readFile(t, sample
 
 func TestASaveOfFormat1Loads(t *testing.T) {
 	sample := filesIn(t, samplePath)
-	require.Contains(t, sample, ".rankcall/005.001.json")
+	require.Contains(t, sample[".rankcall/005.001.json"], `"format": 1`)
+	checkSample(t, sample)
+}
+
+// The sample of format 2 has the same tables and content as that of format 1.
+func TestASaveOfFormat2Loads(t *testing.T) {
+	sample := filesIn(t, "testdata/save-format-2")
+	require.Contains(t, sample["rankcall-manifests/005.001.json"], `"format": 2`)
+	checkSample(t, sample)
+}
+
+func TestANewSaveTakesThePlaceOfFormat1(t *testing.T) {
+	for servers := 1; servers <= 3; servers++ {
+		j := serve(t, sampleTables(t), shared(t, servers)...)
+		writeFiles(t, j.dirs[0]+"/s", filesIn(t, samplePath))
+		require.NoError(t, j.load("s"))
+		j.save("s")
+		saved := filesIn(t, j.dirs[0]+"/s")
+		for name := range saved {
+			require.NotRegexp(t, `^\.rankcall/.*json$`, name)
+		}
+		checkSample(t, saved)
+	}
+}
+
+func checkSample(t *testing.T, sample map[string]string) {
 	for servers := 1; servers <= 3; servers++ {
 		j := serve(t, sampleTables(t), shared(t, servers)...)
 		writeFiles(t, j.dirs[0]+"/s", sample)

@@ -1,6 +1,7 @@
 package ps
 
 import (
+	"cmp"
 	"math"
 	"strings"
 	"testing"
@@ -75,6 +76,10 @@ func TestABadConfigurationNamesItsFault(t *testing.T) {
 		{"embedx_dim: 4", "ctr_accessor_param { click_coeff: nan }", "must be finite"},
 		{"embedx_dim: 4", `table_accessor_save_param { converter: "cat" }`, "converters"},
 		{`name: "SparseAdamSGDRule",`, "", `embedx_sgd_param: name is ""`},
+		{"adagrad { initial_g2sum: 3.0 weight_bounds: [-10, 10] }", "naive { learning_rate: 1 }", `embed_sgd_param: learning_rate is in the block "naive", and SparseAdaGradSGDRule reads only the block "adagrad"`},
+		{"adagrad {", "adam { learning_rate: 1 } adagrad {", `learning_rate is in the block "adam"`},
+		{"SparseAdamSGDRule", "SparseNaiveSGDRule", `embedx_sgd_param: learning_rate is in the block "adam"`},
+		{"[-10, 10]", "[inf, inf]", "weight_bounds"},
 		{"3.0", "0", "initial_g2sum must be above 0"},
 		{"[-10, 10]", "[10, -10]", "weight_bounds"},
 		{"[-10, 10]", "10", "weight_bounds"},
@@ -97,6 +102,13 @@ func TestABadConfigurationNamesItsFault(t *testing.T) {
 		assert.ErrorIs(t, err, action.ErrArgument, c[2])
 		assert.ErrorContains(t, err, c[2])
 	}
+}
+
+// Fleet names Adam for a rule without a name, fills in Adam's block, and keeps the block that the user wrote.
+func TestAnotherRulesBlockMayStayBesideTheRulesOwn(t *testing.T) {
+	configure(t, configOf(sparseOf(`accessor_class: "SparseAccessor" embedx_dim: 1`, `name: "SparseAdamSGDRule"
+		adagrad { learning_rate: 0.05 initial_g2sum: 3 } naive {}
+		adam { learning_rate: 1 initial_range: 0.0001 weight_bounds: [-10, 10] }`)))
 }
 
 func TestABadDeclarationNamesItsFault(t *testing.T) {
@@ -159,12 +171,14 @@ func FuzzConfig(f *testing.F) {
 			}
 			switch made := table.New(spec, table.Share{Servers: 1}, table.NewMemory(0)).(type) {
 			case *table.Dense:
-				require.NoError(t, made.Push(repeat(1, spec.Stride(1))))
-				made.Pour()
+				err = cmp.Or(made.Push(repeat(1, spec.Stride(1))), made.Pour())
 			case keyed:
-				require.NoError(t, made.Push([]uint64{1, 1}, repeat(20, 2*spec.PushWidth)))
+				err = made.Push([]uint64{1, 1}, repeat(20, 2*spec.PushWidth))
 				require.NoError(t, made.Pull([]uint64{1, 2}, repeat(0, 2*spec.PullWidth)))
 				made.(table.Table).Close()
+			}
+			if err != nil {
+				require.ErrorContains(t, err, "would overflow")
 			}
 		}
 	})

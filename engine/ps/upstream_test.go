@@ -17,9 +17,10 @@ import (
 // stored gives the rows of table 0 as a save of this mode has them.
 func (j *job) stored(mode SaveMode) map[uint64][]float32 {
 	j.t.Helper()
-	ok(j.t, j.Save(j.t.Context(), 0, "seen", mode))
+	path := fmt.Sprint("seen-", mode)
+	ok(j.t, j.Save(j.t.Context(), 0, path, mode))
 	rows := map[uint64][]float32{}
-	for _, text := range filesIn(j.t, j.dirs[0]+"/seen/000") {
+	for _, text := range filesIn(j.t, j.dirs[0]+"/"+path+"/000") {
 		for line := range strings.Lines(text) {
 			words := strings.Split(strings.TrimSuffix(line, "\n"), " ")
 			key, err := strconv.ParseUint(words[0], 10, 64)

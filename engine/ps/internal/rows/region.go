@@ -24,7 +24,7 @@ func (r *region) reserve(size int) (err error) {
 		grown, err = unix.Mremap(*r, size, unix.MREMAP_MAYMOVE)
 	}
 	if err != nil {
-		return fmt.Errorf("taking %d bytes for rows: %w", size, err)
+		return fmt.Errorf("no memory for new rows: mapping %d bytes: %w", size, err)
 	}
 	*r = grown
 	if size >= hugeFrom {

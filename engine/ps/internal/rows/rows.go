@@ -3,30 +3,55 @@
 package rows
 
 import (
-	"iter"
 	"math/rand/v2"
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 const (
 	partBits      = 4
 	partCount     = 1 << partBits
 	prefetchBatch = 32
+	// sweepBatch is how many rows a pass over the whole map visits before it lets writes in.
+	sweepBatch = 4096
 )
 
-// Map maps keys to rows, each of which has one of two widths, short or long. It is safe for concurrent use. Its memory
-// is freed only by Clear. A row that is passed to a callback is valid only during that call, because rows move.
-type Map struct {
-	short int
-	parts [partCount]part
+// Budget limits the bytes that rows and their index take.
+type Budget interface {
+	// Take counts bytes as used, unless there are not that many.
+	Take(bytes int64) error
+	// Add counts bytes as used whatever the limit, or as free again if they are negative.
+	Add(bytes int64)
 }
 
-func New(short, long int) *Map {
-	m := &Map{short: short}
+// Map maps keys to rows, each of which has one of two widths, short or long. Read and Len may run at any time. Several
+// calls of Write may run at once, and beside one of Update. Any other change must run alone. The memory is freed only
+// by Clear. A row that is passed to a callback is valid only during that call, because rows move.
+type Map struct {
+	short, long int
+	longStride  int
+	budget      Budget
+	snapshot    *Snapshot // Nil unless one is open.
+	parts       [partCount]part
+}
+
+// part has the keys whose hashes share their top bits.
+type part struct {
+	mu sync.RWMutex
+	hashMap
+	past *past // Nil unless a snapshot is open.
+	// room is how many keys can be written without taking memory, and unclaimed is room less the claims of the writes in
+	// progress. A write claims room in all its parts before it changes any, so it never fails halfway.
+	room      int
+	unclaimed atomic.Int64
+}
+
+func New(short, long int, budget Budget) *Map {
+	m := &Map{short: short, long: long, longStride: keySize + 4*long, budget: budget}
 	for i := range m.parts {
-		m.parts[i].slabs[0].stride, m.parts[i].slabs[1].stride = keySize+4*short, keySize+4*long
+		m.parts[i].hashMap = newHashMap(short, long, budget)
 	}
 	return m
 }
@@ -50,140 +75,90 @@ type lookup struct {
 
 var scratch = sync.Pool{New: func() any { return new([]lookup) }}
 
-// byPart visits each part that has some of the keys, with those keys in their original order.
-func (m *Map) byPart(keys []uint64, visit func(*part, []lookup) error) error {
+// groups has the keys of a batch for each part, in their original order.
+type groups [partCount][]lookup
+
+// fill groups keys. It returns memory that the caller must put back into scratch.
+func (g *groups) fill(keys []uint64) *[]lookup {
 	var ends [partCount]int
 	for _, key := range keys {
 		ends[Hash(key)>>(64-partBits)]++
 	}
-	start := 0
-	for i, count := range ends {
-		ends[i], start = start, start+count
-	}
 	room := scratch.Get().(*[]lookup)
-	defer scratch.Put(room)
 	*room = slices.Grow((*room)[:0], len(keys))
 	sorted := (*room)[:len(keys)]
+	start := 0
+	for i, count := range ends {
+		g[i] = sorted[start : start+count]
+		ends[i], start = start, start+count
+	}
 	for position, key := range keys {
 		hash := Hash(key)
 		sorted[ends[hash>>(64-partBits)]] = lookup{hash, position}
 		ends[hash>>(64-partBits)]++
 	}
-	start = 0
-	for i, end := range ends {
-		if end > start {
-			if err := visit(&m.parts[i], sorted[start:end]); err != nil {
-				return err
-			}
-		}
-		start = end
-	}
-	return nil
+	return room
 }
 
 // Read calls visit with each key's position and its row, which is nil if the key has none.
 func (m *Map) Read(keys []uint64, visit func(position int, row []float32)) {
-	_ = m.byPart(keys, func(p *part, lookups []lookup) error {
-		p.mu.RLock()
-		defer p.mu.RUnlock()
-		if p.index == nil {
-			for _, l := range lookups {
-				visit(l.position, nil)
-			}
-			return nil
-		}
-		for batch := range slices.Chunk(lookups, prefetchBatch) {
-			runtime.KeepAlive(p.prefetch(batch))
-			for _, l := range batch {
-				_, row := p.find(keys[l.position], l.hash)
-				visit(l.position, row)
-			}
-		}
-		return nil
-	})
+	m.read(keys, false, visit)
 }
 
-// Cursor lets a callback of Write change or create the row of one key.
-type Cursor struct {
-	// Row is nil if the key has none.
-	Row []float32
-
-	short     int
-	part      *part
-	slot      *uint32
-	key, hash uint64
-}
-
-// Resize gives the key a row of the short or the long width. The row starts with the old row's values, and the rest is
-// zeros.
-func (c *Cursor) Resize(width int) []float32 {
-	if len(c.Row) == width {
-		return c.Row
-	}
-	which, old, entry := 1, c.Row, *c.slot
-	if width == c.short {
-		which = 0
-	}
-	c.Row = c.part.add(c.slot, c.key, c.hash, which)
-	if old != nil {
-		copy(c.Row, old)
-		c.part.removeRow(entry)
-	}
-	return c.Row
-}
-
-// Write calls visit for each key, and again for each repeat of a key. It fails only if memory runs out, and some keys
-// may have been visited by then.
-func (m *Map) Write(keys []uint64, visit func(position int, at *Cursor)) error {
-	cursor := &Cursor{short: m.short}
-	return m.byPart(keys, func(p *part, lookups []lookup) error {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		cursor.part = p
-		for batch := range slices.Chunk(lookups, prefetchBatch) {
-			if err := p.reserve(len(batch)); err != nil {
-				return err
-			}
-			runtime.KeepAlive(p.prefetch(batch))
-			for _, l := range batch {
-				cursor.key, cursor.hash = keys[l.position], l.hash
-				cursor.slot, cursor.Row = p.find(cursor.key, l.hash)
-				visit(l.position, cursor)
-			}
-		}
-		return nil
-	})
-}
-
-// Keys yields the keys in no particular order. The loop's body must not use the map.
-func (m *Map) Keys() iter.Seq[uint64] {
-	return func(yield func(uint64) bool) {
-		for i := range m.parts {
-			if !m.parts[i].eachKey(yield) {
-				return
-			}
+func (m *Map) read(keys []uint64, ofSnapshot bool, visit func(position int, row []float32)) {
+	var groups groups
+	defer scratch.Put(groups.fill(keys))
+	for i := range groups {
+		if len(groups[i]) > 0 {
+			m.parts[i].read(keys, groups[i], ofSnapshot, visit)
 		}
 	}
 }
 
-func (p *part) eachKey(yield func(uint64) bool) bool {
+func (p *part) read(keys []uint64, lookups []lookup, ofSnapshot bool, visit func(position int, row []float32)) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	for i := range p.slabs {
-		for n := range p.slabs[i].count {
-			if key, _ := split(p.slabs[i].record(n)); !yield(key) {
-				return false
+	if p.index == nil {
+		for _, l := range lookups {
+			visit(l.position, nil)
+		}
+		return
+	}
+	for batch := range slices.Chunk(lookups, prefetchBatch) {
+		runtime.KeepAlive(p.prefetch(batch))
+		for _, l := range batch {
+			_, row := p.find(keys[l.position], l.hash)
+			if ofSnapshot {
+				row = p.past.rowOf(keys[l.position], l.hash, row)
 			}
+			visit(l.position, row)
 		}
 	}
-	return true
 }
 
 func (m *Map) eachLocked(change func(index int, p *part)) {
 	for i := range m.parts {
-		m.parts[i].mu.Lock()
-		change(i, &m.parts[i])
-		m.parts[i].mu.Unlock()
+		p := &m.parts[i]
+		p.mu.Lock()
+		change(i, p)
+		p.updateRoom()
+		p.mu.Unlock()
+	}
+}
+
+// Update calls change once for each row, and lets reads and writes in between. It may skip rows that are added meanwhile.
+func (m *Map) Update(change func(row []float32)) {
+	for i := range m.parts {
+		p := &m.parts[i]
+		p.mu.Lock()
+		p.sweep = sweep{visit: change}
+		for p.sweep.visit != nil {
+			p.advanceSweep(sweepBatch)
+			p.mu.Unlock()
+			runtime.Gosched()
+			p.mu.Lock()
+		}
+		p.mu.Unlock()
 	}
 }
 
@@ -198,39 +173,58 @@ func (m *Map) Len() (all, long int) {
 	return all, long
 }
 
-// Merge moves the rows of from into m, replacing rows with the same keys, and leaves from empty. The maps must have the
-// same widths, and nothing else may be using from.
-func (m *Map) Merge(from *Map) (err error) {
-	defer from.Clear()
-	m.eachLocked(func(i int, p *part) {
-		other := &from.parts[i]
-		if err == nil {
-			err = other.copyMissing(p)
-		}
-		if err == nil {
-			p.indexMemory, other.indexMemory = other.indexMemory, p.indexMemory
-			p.index, other.index = other.index, p.index
-			p.slabs, other.slabs = other.slabs, p.slabs
-		}
-		other.free()
-	})
-	return err
+// Replace gives m the rows of from in place of its own, and leaves from empty. The maps must have the same widths and
+// the same budget, and nothing else may be using from.
+func (m *Map) Replace(from *Map) {
+	m.eachLocked(func(i int, p *part) { p.hashMap, from.parts[i].hashMap = from.parts[i].hashMap, p.hashMap })
+	from.Clear()
 }
 
-// copyMissing copies the rows of from whose keys p lacks.
-func (p *part) copyMissing(from *part) error {
-	for which := range from.slabs {
-		for n := range from.slabs[which].count {
-			if err := p.reserve(1); err != nil {
-				return err
-			}
-			key, row := split(from.slabs[which].record(n))
-			if slot, own := p.find(key, Hash(key)); own == nil {
-				copy(p.add(slot, key, Hash(key), which), row)
+// Merge is Replace, except that m keeps the rows whose keys from lacks. If it fails, m is unchanged. It frees each part
+// of m as soon as that is copied, so it needs little memory and does not ask the budget.
+func (m *Map) Merge(from *Map) error {
+	defer from.Clear()
+	overdraw := func(bytes int64) error {
+		m.budget.Add(bytes)
+		return nil
+	}
+	for i := range m.parts {
+		var more growth
+		merged := &from.parts[i].hashMap
+		m.parts[i].eachMissingFrom(merged, func(which int, _ uint64, _ []float32) {
+			more.keys++
+			more.rows[which]++
+		})
+		if err := merged.reserveWith(more, overdraw); err != nil {
+			return err
+		}
+	}
+	for i := range m.parts {
+		p, merged := &m.parts[i], &from.parts[i].hashMap
+		before := merged.rowBytes()
+		p.eachMissingFrom(merged, func(which int, key uint64, row []float32) {
+			slot, _ := merged.find(key, Hash(key))
+			copy(merged.add(slot, key, Hash(key), which), row)
+		})
+		m.budget.Add(merged.rowBytes() - before)
+		p.mu.Lock()
+		p.hashMap, *merged = *merged, p.hashMap
+		p.updateRoom()
+		p.mu.Unlock()
+		merged.free()
+	}
+	return nil
+}
+
+// eachMissingFrom visits the rows whose keys other lacks.
+func (h *hashMap) eachMissingFrom(other *hashMap, visit func(slab int, key uint64, row []float32)) {
+	for which := range h.slabs {
+		for n := range h.slabs[which].count {
+			if key, row := split(h.slabs[which].record(n)); other.get(key, Hash(key)) == nil {
+				visit(which, key, row)
 			}
 		}
 	}
-	return nil
 }
 
 // Clear drops all rows and frees their memory.

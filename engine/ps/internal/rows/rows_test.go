@@ -21,13 +21,18 @@ type twin struct {
 }
 
 func newTwin(short, long int) twin {
-	return twin{New(short, long), map[uint64][]float32{}, [2]int{short, long}}
+	return twin{New(short, long, new(budget)), map[uint64][]float32{}, [2]int{short, long}}
 }
 
 // write resizes rows, and changes their last column.
 func (w twin) write(t require.TestingT, keys []uint64, width func(position int) int) {
 	change := func(position int, row []float32) { row[len(row)-1] = row[len(row)-1]/2 + float32(position+1) }
-	require.NoError(t, w.Write(keys, func(i int, at *Cursor) { change(i, at.Resize(width(i))) }))
+	visit := func(i int, at *Cursor) { change(i, at.Resize(width(i))) }
+	if len(keys)%3 == 1 {
+		require.NoError(t, w.WriteExactly(keys, visit, acceptAny))
+	} else {
+		require.NoError(t, w.Write(keys, visit))
+	}
 	for i, key := range keys {
 		row := make([]float32, width(i))
 		copy(row, w.model[key])
@@ -53,8 +58,9 @@ func (w twin) check(t require.TestingT) {
 			require.Equal(t, w.model[keys[i]], row, "key %d", keys[i])
 		}
 	})
-	listed := 0
-	for key := range w.Keys() {
+	listed, snapshot := 0, w.Snapshot(new(budget))
+	defer snapshot.Close()
+	for key := range snapshot.Keys() {
 		if w.model[key] != nil {
 			listed++
 		}
@@ -87,13 +93,24 @@ func TestMapAgreesWithAGoMap(t *testing.T) {
 			"retain": func(t *rapid.T) { w.retain(rapid.IntRange(1, 9).Draw(t, "modulus")) },
 			"absorb": func(t *rapid.T) {
 				other := newTwin(short, long)
+				other.Map = New(short, long, w.budget)
 				write(t, other)
 				require.NoError(t, w.Merge(other.Map))
 				maps.Copy(w.model, other.model)
 				clear(other.model)
 				other.check(t)
 			},
-			"": func(t *rapid.T) { w.check(t) },
+			"replace": func(t *rapid.T) {
+				other := newTwin(short, long)
+				other.Map = New(short, long, w.budget)
+				write(t, other)
+				w.Replace(other.Map)
+				w.model = other.model
+			},
+			"": func(t *rapid.T) {
+				w.check(t)
+				require.Equal(t, w.bytes(), w.budget.(*budget).used)
+			},
 		})
 	})
 }

@@ -31,7 +31,7 @@ func (p Location) Commit(id string) error {
 }
 
 func (p Location) hasPublished(id string) bool {
-	own, _ := p.manifests(p.metaPath(), fmt.Sprintf("*.%03d", p.server))
+	own, _ := p.published(fmt.Sprintf("*.%03d", p.server))
 	return slices.ContainsFunc(own, func(m *manifest) bool { return m.Save == id })
 }
 
@@ -64,12 +64,8 @@ func (p Location) Recover(elsewhere []string) (ids []string, err error) {
 // PublishedIDs returns the ids of the saves that are in place. It skips damaged manifests, so that a new save can
 // replace them.
 func (p Location) PublishedIDs() (ids []string) {
-	names, _ := p.list(p.metaPath())
-	for _, name := range names {
-		if !strings.HasSuffix(name, ".json") {
-			continue
-		}
-		if m, err := p.readManifest(p.metaPath(name)); err == nil && m.Save != "" && !slices.Contains(ids, m.Save) {
+	for _, m := range p.intactManifests() {
+		if m.Save != "" && !slices.Contains(ids, m.Save) {
 			ids = append(ids, m.Save)
 		}
 	}
@@ -109,19 +105,22 @@ func (p Location) publishTable(from string, m *manifest) error {
 	if err := p.removeReplaced(target, m); err != nil {
 		return err
 	}
-	if err := ignoreNotExist(p.sync(p.path, target)); err != nil {
+	if err := p.root.MkdirAll(p.manifestPath(), 0o777); err != nil {
 		return err
 	}
-	if err := ignoreNotExist(p.root.Rename(filepath.Join(from, m.name()), p.metaPath(m.name()))); err != nil {
+	if err := ignoreNotExist(p.sync(p.path, p.metaPath(), target)); err != nil {
 		return err
 	}
-	return p.sync(p.metaPath())
+	if err := ignoreNotExist(p.root.Rename(filepath.Join(from, m.name()), p.manifestPath(m.name()))); err != nil {
+		return err
+	}
+	return p.sync(p.manifestPath())
 }
 
 // removeReplaced removes the files of earlier saves that belong to the manifest's server, or to servers that no longer
 // exist.
 func (p Location) removeReplaced(target string, m *manifest) error {
-	var replaced []string
+	replaced := []string{p.metaPath(m.name())}
 	files, err := p.list(target)
 	if err != nil {
 		return err
@@ -131,11 +130,16 @@ func (p Location) removeReplaced(target string, m *manifest) error {
 			replaced = append(replaced, filepath.Join(target, name))
 		}
 	}
-	names, err := p.list(p.metaPath())
-	for _, name := range names {
-		number, ofTable := strings.CutPrefix(strings.TrimSuffix(name, ".json"), tableName(m.Table)+".")
-		if server, _ := strconv.Atoi(number); ofTable && server >= m.Servers {
-			replaced = append(replaced, p.metaPath(name))
+	for _, directory := range []string{p.manifestPath(), p.metaPath()} {
+		names, err := p.list(directory)
+		if err != nil {
+			return err
+		}
+		for _, name := range names {
+			number, ofTable := strings.CutPrefix(strings.TrimSuffix(name, ".json"), tableName(m.Table)+".")
+			if server, _ := strconv.Atoi(number); ofTable && server >= m.Servers {
+				replaced = append(replaced, filepath.Join(directory, name))
+			}
 		}
 	}
 	for _, path := range replaced {

@@ -1,6 +1,6 @@
 // Package saves keeps tables in Paddle's layout, PATH/TABLE/part-SERVER[-SHARD][.gz], and adds what that lacks: a save
-// takes the place of the last one all at once, and damage is noticed. All that it adds is under PATH/.rankcall, where
-// Paddle does not look. docs/ps-files.md describes the format.
+// takes the place of the last one all at once, and damage is noticed. All that it adds is under PATH/.rankcall and
+// PATH/rankcall-manifests, where Paddle does not look. docs/ps-files.md describes the format.
 package saves
 
 import (
@@ -15,7 +15,12 @@ import (
 	"strings"
 )
 
-const metaDirectory = ".rankcall"
+const (
+	// metaDirectory has the saves in progress, and the manifests of format 1.
+	metaDirectory = ".rankcall"
+	// manifestDirectory is not hidden, so that a copy of PATH/* is a whole save.
+	manifestDirectory = "rankcall-manifests"
+)
 
 // Dir is a server's data directory, which other servers may share. No path leads out of it, not even by a link.
 type Dir struct {
@@ -74,6 +79,11 @@ func (d *Dir) At(path string) (Location, error) {
 // metaPath returns a path under the save's metaDirectory.
 func (p Location) metaPath(names ...string) string {
 	return filepath.Join(p.path, metaDirectory, filepath.Join(names...))
+}
+
+// manifestPath returns a path under the save's manifestDirectory.
+func (p Location) manifestPath(names ...string) string {
+	return filepath.Join(p.path, manifestDirectory, filepath.Join(names...))
 }
 
 func tableName(table uint32) string { return fmt.Sprintf("%03d", table) }

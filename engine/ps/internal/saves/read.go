@@ -20,6 +20,7 @@ type Saved struct {
 	ID string
 	// Servers is how many made the save, or 0 if that is not known.
 	Servers int
+	Mode    Mode
 	// Omitted says that there are manifests here, and none is of this table.
 	Omitted bool
 
@@ -35,21 +36,21 @@ func (p Location) Read(ctx context.Context, table uint32) (*Saved, error) {
 	if _, err := p.root.Stat(p.path); err != nil {
 		return nil, fmt.Errorf("there is no save: %w", err)
 	}
-	all, err := p.manifests(p.metaPath(), tableName(table)+".*")
+	all, err := p.published(tableName(table) + ".*")
 	if err != nil {
 		return nil, err
 	}
 	if len(all) == 0 {
-		others, _ := p.manifests(p.metaPath(), "*")
+		others, _ := p.published("*")
 		s.Omitted = len(others) > 0
 	}
 	outdated := p.outdated(all)
 	all = slices.DeleteFunc(all, func(m *manifest) bool { return outdated[m.Server] })
 	for _, m := range all {
-		if m.Save != all[0].Save || m.Servers != all[0].Servers {
+		if m.Save != all[0].Save || m.Servers != all[0].Servers || m.Mode != all[0].Mode {
 			return nil, s.Errorf("the files of servers %d and %d are from different saves", all[0].Server, m.Server)
 		}
-		s.ID, s.Servers, s.manifests[m.Server] = m.Save, m.Servers, m
+		s.ID, s.Servers, s.Mode, s.manifests[m.Server] = m.Save, m.Servers, m.Mode, m
 	}
 	names, err := p.list(s.path)
 	for _, name := range names {
@@ -134,7 +135,6 @@ func (s *Saved) scan(part Part, maxLength int, visit func(line []byte) error) er
 	}
 	lines, number := bufio.NewScanner(text), 0
 	lines.Buffer(nil, maxLength)
-	lines.Split(wholeLines)
 	for lines.Scan() {
 		number++
 		if line := bytes.TrimSpace(lines.Bytes()); len(line) > 0 {
@@ -147,14 +147,7 @@ func (s *Saved) scan(part Part, maxLength int, visit func(line []byte) error) er
 		return fmt.Errorf("line %d: %w", number+1, err)
 	}
 	if m := s.manifests[part.Server]; m != nil && m.Files[part.String()] != sum {
-		return fmt.Errorf("it has changed since it was saved; if that is meant, remove %s", filepath.Join(metaDirectory, m.name()))
+		return fmt.Errorf("it has changed since it was saved; if that is meant, remove %s", filepath.Dir(m.path))
 	}
 	return nil
-}
-
-func wholeLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
-	if atEOF && len(data) > 0 && !bytes.Contains(data, []byte{'\n'}) {
-		return 0, nil, errors.New("it is cut short")
-	}
-	return bufio.ScanLines(data, atEOF)
 }

@@ -82,8 +82,8 @@ func (p Location) Stage(ctx context.Context, id string, together bool, tables ma
 		return err
 	}
 	for table, write := range tables {
-		w := &Writer{ctx: ctx, dir: p.Dir, path: filepath.Join(directory, tableName(table)), manifest: manifest{
-			Format: formatVersion, Table: table, Server: p.server, Servers: p.servers,
+		w := &Writer{ctx: ctx, at: p, path: filepath.Join(directory, tableName(table)), manifest: manifest{
+			Format: formatVersion, Mode: Full, Table: table, Server: p.server, Servers: p.servers,
 			Files: map[string]digest{}, State: map[string]string{},
 		}}
 		if together {
@@ -97,6 +97,9 @@ func (p Location) Stage(ctx context.Context, id string, together bool, tables ma
 				return err
 			}
 		}
+	}
+	if err := p.root.MkdirAll(p.manifestPath(), 0o777); err != nil {
+		return err
 	}
 	if err := p.sync(directory); err != nil {
 		return err
@@ -134,7 +137,7 @@ func (p Location) discard(chosen func(staging) bool) error {
 // Writer takes one table's files. It is safe for concurrent use.
 type Writer struct {
 	ctx  context.Context
-	dir  *Dir
+	at   Location
 	path string
 
 	mu       sync.Mutex
@@ -142,7 +145,7 @@ type Writer struct {
 }
 
 func (w *Writer) run(write func(*Writer) error) error {
-	if err := w.dir.root.Mkdir(w.path, 0o777); err != nil {
+	if err := w.at.root.Mkdir(w.path, 0o777); err != nil {
 		return err
 	}
 	if err := write(w); err != nil {
@@ -154,14 +157,14 @@ func (w *Writer) run(write func(*Writer) error) error {
 		encoder.SetIndent("", " ")
 		return encoder.Encode(w.manifest)
 	})
-	return cmp.Or(err, w.dir.sync(w.path))
+	return cmp.Or(err, w.at.sync(w.path))
 }
 
 func (w *Writer) create(path string, fill func(io.Writer) error) error {
 	if err := w.ctx.Err(); err != nil {
 		return err
 	}
-	file, err := w.dir.root.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	file, err := w.at.root.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return err
 	}
@@ -179,7 +182,7 @@ var compressors = sync.Pool{New: func() any {
 
 // File writes one of this server's files. fill may ignore the errors of its writes, because File reports them.
 func (w *Writer) File(shard int, compressed bool, fill func(*bufio.Writer)) error {
-	name, sum := Part{w.dir.server, shard, compressed}.String(), digest{}
+	name, sum := Part{w.at.server, shard, compressed}.String(), digest{}
 	err := w.create(filepath.Join(w.path, name), func(file io.Writer) error {
 		stored := bufio.NewWriterSize(io.MultiWriter(file, &sum), 32<<10)
 		if !compressed {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"rankcall/engine/ps/internal/saves"
 )
@@ -31,14 +32,18 @@ func (t *Dense) columns(lines int) (names []string) {
 // Save writes a line for each element.
 func (t *Dense) Save(w *saves.Writer, _ Mode) (func(), error) {
 	t.mu.RLock()
+	snapshot := t.copyVariables()
+	t.mu.RUnlock()
+	if err := t.findNonFinite(snapshot).refusal(t.spec); err != nil {
+		return nil, err
+	}
 	var columns [][]float32
 	for _, name := range t.columns(t.end - t.begin) {
-		columns = append(columns, slices.Clone(t.variables[name]))
+		columns = append(columns, snapshot[name])
 	}
 	for _, name := range t.rule.updatedScalars {
-		w.SetState(name, strconv.FormatFloat(float64(t.variables[name][0]), 'g', -1, 32))
+		w.SetState(name, strconv.FormatFloat(float64(snapshot[name][0]), 'g', -1, 32))
 	}
-	t.mu.RUnlock()
 	return nil, w.File(saves.NoShard, t.spec.compress, func(out *bufio.Writer) {
 		line := make([]float32, len(columns))
 		for element := range t.end - t.begin {
@@ -54,6 +59,9 @@ func (t *Dense) Save(w *saves.Writer, _ Mode) (func(), error) {
 
 // Load reads the files that overlap this server's share.
 func (t *Dense) Load(saved *saves.Saved) (Loaded, error) {
+	if err := t.memory.forCopies().Take(4 * int64(len(t.rule.Arrays)*(t.end-t.begin))); err != nil {
+		return Loaded{}, saved.Errorf("%v", err)
+	}
 	loaded, err := t.read(saved, cmp.Or(saved.Servers, max(len(saved.Parts), 1)))
 	if err != nil && saved.Servers == 0 && len(saved.Parts) < t.share.Servers {
 		// Paddle's save does not say how many made it, and the others' files may be on other machines.
@@ -71,10 +79,19 @@ func (t *Dense) Load(saved *saves.Saved) (Loaded, error) {
 			}
 		}
 	}
-	return Loaded{Drop: func() {}, Apply: func(bool) error {
+	var warnings []string
+	if warning := t.findNonFinite(loaded).warning(t.spec); warning != "" {
+		warnings = append(warnings, warning)
+	}
+	if scalars := t.rule.updatedScalars; len(scalars) > 0 && loaded[scalars[0]] == nil && t.begin < t.end {
+		warnings = append(warnings, fmt.Sprintf("table %d keeps its %s, because the save has no manifest that records them",
+			t.spec.ID, strings.Join(scalars, " and ")))
+	}
+	return Loaded{Warning: strings.Join(warnings, "; "), Drop: func() {}, Apply: func(bool) error {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		maps.Copy(t.variables, loaded)
+		t.extreme = !t.isOrdinary(t.variables)
 		t.forgetPushes()
 		return nil
 	}}, nil

@@ -23,23 +23,46 @@ type DenseRule struct {
 	// begin is called once for each push, with access to the scalars by name. The function that it returns updates one
 	// chunk of the arrays, and may run for several chunks at once.
 	begin func(scalar func(name string) *float32) func(arrays [][]float32, gradient []float32)
+	// isOrdinary says whether finite variables can take any ordinary push without overflow. Nil means that all can.
+	isOrdinary func(variables) bool
 }
 
 var DenseRules = map[string]*DenseRule{
-	"sgd":     {Arrays: []string{Param}, Scalars: []string{LearningRate}, begin: sgd},
+	"sgd":     {Arrays: []string{Param}, Scalars: []string{LearningRate}, begin: sgd, isOrdinary: hasOrdinaryRate},
 	"sum":     {Arrays: []string{Param}, begin: sum},
 	"summary": {Arrays: []string{Param}, begin: summary},
 	"adam": {
 		Arrays: []string{Param, "Moment1", "Moment2"}, Scalars: []string{"Beta1Pow", "Beta2Pow", LearningRate},
-		updatedScalars: []string{"Beta1Pow", "Beta2Pow"}, begin: adam,
+		updatedScalars: []string{"Beta1Pow", "Beta2Pow"}, begin: adam, isOrdinary: isOrdinaryAdam,
 	},
 	d2SumRule: {
 		Arrays:  []string{Param, "D2Sum", "G2Sum", "Moment"},
 		Scalars: []string{"MomentDecayRate", "AdaDecayRate", "AdaEpsilon", LearningRate}, begin: adamD2Sum,
+		isOrdinary: isOrdinaryD2Sum,
 	},
 }
 
 const d2SumRule = "adam_d2sum"
+
+// With these bounds a step is below safeStep, because neither Adam multiplies its mean by more than 2^31 times the rate.
+const (
+	largestOrdinaryRate = 0x1p10
+	largestOrdinaryMean = 0x1p56
+)
+
+func hasOrdinaryRate(v variables) bool {
+	return within(-largestOrdinaryRate, largestOrdinaryRate, v[LearningRate]...)
+}
+
+func isOrdinaryAdam(v variables) bool {
+	return hasOrdinaryRate(v) && within(0, 1, v["Beta1Pow"][0], v["Beta2Pow"][0]) &&
+		within(-largestOrdinaryMean, largestOrdinaryMean, v["Moment1"]...) && within(0, infinity, v["Moment2"]...)
+}
+
+func isOrdinaryD2Sum(v variables) bool {
+	return hasOrdinaryRate(v) && within(0, 1, v["MomentDecayRate"][0], v["AdaDecayRate"][0]) && within(0x1p-60, 1, v["AdaEpsilon"]...) &&
+		within(-largestOrdinaryMean, largestOrdinaryMean, v["Moment"]...) && within(0, safeStep, v["D2Sum"]...) && within(0, infinity, v["G2Sum"]...)
+}
 
 func add(to, values []float32) {
 	to = to[:len(values)]
@@ -140,7 +163,7 @@ func parseInitialiser(text string) (initialiser, error) {
 		}
 		random := rand.New(rand.NewPCG(seed, stream))
 		for i := range values {
-			values[i] = float32(draw(random))
+			values[i] = saturate(float32(draw(random)))
 		}
 	}, nil
 }

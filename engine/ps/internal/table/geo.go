@@ -35,7 +35,7 @@ func (t *Geo) Pull(keys []uint64, out []float32) error {
 
 // Push adds to rows.
 func (t *Geo) Push(keys []uint64, pushed []float32) error {
-	if err := t.write(keys, pushed, func(at *rows.Cursor, pushed []float32) { add(at.Resize(len(pushed)), pushed) }); err != nil {
+	if err := t.push(keys, pushed, func(at *rows.Cursor, pushed []float32) { add(at.Resize(len(pushed)), pushed) }); err != nil {
 		return err
 	}
 	t.mu.Lock()
@@ -48,7 +48,7 @@ func (t *Geo) Push(keys []uint64, pushed []float32) error {
 
 // Set overwrites rows.
 func (t *Geo) Set(keys []uint64, values []float32) error {
-	return t.write(keys, values, func(at *rows.Cursor, values []float32) { copy(at.Resize(len(values)), values) })
+	return t.push(keys, values, func(at *rows.Cursor, values []float32) { copy(at.Resize(len(values)), values) })
 }
 
 // TakeUnseen gives, in order, up to limit of the keys that have been pushed since the trainer last took them.
@@ -97,10 +97,12 @@ func (t *Geo) Clear() {
 
 // Save writes the rows to one file. Paddle does not save a geo table.
 func (t *Geo) Save(w *saves.Writer, _ Mode) (func(), error) {
-	t.tableMu.Lock()
-	defer t.tableMu.Unlock()
-	return nil, w.File(saves.NoShard, t.spec.compress, func(out *bufio.Writer) {
-		t.writeRows(out, slices.Collect(t.rows.Keys()), func(_ uint64, row []float32) []float32 { return row })
+	return nil, t.saveFiles(1, func(uint64) int { return 0 }, func(_ int, all rowSeq) error {
+		return w.File(saves.NoShard, t.spec.compress, func(out *bufio.Writer) {
+			for key, row := range all {
+				writeRow(out, key, row)
+			}
+		})
 	})
 }
 

@@ -3,7 +3,6 @@ package table
 import (
 	"errors"
 	"fmt"
-	"sync"
 
 	"rankcall/engine/internal/pb"
 	"rankcall/engine/ps/internal/rows"
@@ -40,6 +39,8 @@ type sparseSpec struct {
 	threshold             float32
 	embed, embedx         *rule
 	shortWidth, longWidth int
+	// pushLimit is above the magnitude of every value of an ordinary push.
+	pushLimit float32
 }
 
 func (s *Spec) readSparse(accessor *pb.PsAccessor) (err error) {
@@ -65,6 +66,7 @@ func (s *Spec) readSparse(accessor *pb.PsAccessor) (err error) {
 	}
 	r.shortWidth = weight + r.embed.size()
 	r.longWidth = r.shortWidth + r.embedx.size()
+	r.pushLimit = float32(min(r.embed.gradientLimit(), r.embedx.gradientLimit(), safeStep/(2*abs(r.nonClick)+abs(r.perClick))))
 	s.PushWidth, s.PullWidth = pushedGradient+1+width, 1+width
 	if r.ctr {
 		s.PullWidth += 2
@@ -80,46 +82,56 @@ func (s *sparseSpec) score(show, click float32) float32 {
 	return (show-click)*s.nonClick + click*s.perClick
 }
 
+func (s *sparseSpec) isOrdinaryRow(row []float32) bool {
+	return allFinite(row) && s.embed.isOrdinary(row[weight:]) && (len(row) == s.shortWidth || s.embedx.isOrdinary(row[s.shortWidth:]))
+}
+
+// overflowsNewRow says whether a push overflows a row that has its embedx and has learnt nothing yet.
+func (s *sparseSpec) overflowsNewRow(pushed []float32) bool {
+	row := make([]float32, s.longWidth)
+	s.embed.initialise(row[weight:], false)
+	s.embedx.initialise(row[s.shortWidth:], false)
+	s.update(&rows.Cursor{Row: row}, pushed)
+	return !allFinite(row)
+}
+
 // keyed is what sparse and geo tables share. It holds only keys that router assigns to this server.
 type keyed struct {
 	spec   *Spec
 	share  Share
 	router Router
-	rows   *rows.Map
-	// tableMu is held shared by pushes, and exclusively while the whole table is saved or changed. Pulls do not take
-	// it. It is taken before the locks inside rows.
-	tableMu sync.RWMutex
+	*store
 }
 
-func newKeyed(spec *Spec, share Share, short, long int) keyed {
-	return keyed{spec: spec, share: share, router: spec.Router(share.Servers), rows: rows.New(short, long)}
+func newKeyed(spec *Spec, share Share, stored *store) keyed {
+	return keyed{spec: spec, share: share, router: spec.Router(share.Servers), store: stored}
 }
 
-func (t *keyed) Stat() (all, extended int64) {
-	a, e := t.rows.Len()
-	return int64(a), int64(e)
-}
-
-func (t *keyed) Clear() {
-	t.tableMu.Lock()
-	defer t.tableMu.Unlock()
-	t.rows.Clear()
-}
-
-func (t *keyed) Close() { t.Clear() }
-
-// write checks a push, and then visits its rows.
-func (t *keyed) write(keys []uint64, pushed []float32, visit func(at *rows.Cursor, pushed []float32)) error {
-	if err := t.spec.CheckPush(keys, pushed); err != nil {
+// push checks a push, and then visits its rows. If it fails, nothing has changed.
+func (t *keyed) push(keys []uint64, pushed []float32, visit func(at *rows.Cursor, pushed []float32)) error {
+	ordinary, err := t.spec.checkPush(keys, pushed)
+	if err != nil {
 		return err
 	}
 	if err := t.router.checkOwn(keys, t.share); err != nil {
 		return err
 	}
-	t.tableMu.RLock()
-	defer t.tableMu.RUnlock()
 	width := t.spec.PushWidth
-	return t.rows.Write(keys, func(i int, at *rows.Cursor) { visit(at, pushed[i*width:(i+1)*width]) })
+	return t.write(keys, ordinary, func(i int, at *rows.Cursor) { visit(at, pushed[i*width:(i+1)*width]) }, t.checkRow)
+}
+
+// checkRow refuses the outcome of a push unless it is finite.
+func (t *keyed) checkRow(key uint64, row []float32) (err error) {
+	if allFinite(row) {
+		return nil
+	}
+	err = fmt.Errorf("the push would overflow the row of key %d", key)
+	t.rows.Read([]uint64{key}, func(_ int, old []float32) {
+		if !allFinite(old) {
+			err = fmt.Errorf("the row of key %d was loaded with a NaN or an infinity; %s", key, remedies[t.spec.Kind])
+		}
+	})
+	return err
 }
 
 // Sparse is Paddle's MemorySparseTable.
@@ -154,38 +166,49 @@ func (t *Sparse) Pull(keys []uint64, out []float32) error {
 }
 
 // Push applies gradients, and makes the rows that are lacking.
-func (t *Sparse) Push(keys []uint64, pushed []float32) error { return t.write(keys, pushed, t.update) }
+func (t *Sparse) Push(keys []uint64, pushed []float32) error { return t.push(keys, pushed, t.update) }
 
-func (t *Sparse) update(at *rows.Cursor, pushed []float32) {
+func (s *sparseSpec) update(at *rows.Cursor, pushed []float32) {
 	row := at.Row
 	if row == nil {
-		row = at.Resize(t.shortWidth)
-		t.embed.initialise(row[weight:], !t.GetZeroInit())
+		row = at.Resize(s.shortWidth)
+		s.embed.initialise(row[weight:], !s.GetZeroInit())
 	}
 	row[slot], row[unseenDays] = pushed[pushedSlot], 0
 	row[show] += pushed[pushedShow]
 	row[click] += pushed[pushedClick]
-	row[deltaScore] += t.score(pushed[pushedShow], pushed[pushedClick])
+	row[deltaScore] += s.score(pushed[pushedShow], pushed[pushedClick])
 	scale := float32(1)
-	if t.scaleByShow {
+	if s.scaleByShow {
 		scale = pushed[pushedShow]
 	}
-	t.embed.update(row[weight:], pushed[pushedGradient:], scale)
-	if len(row) == t.longWidth {
-		t.embedx.update(row[t.shortWidth:], pushed[pushedGradient+1:], scale)
-	} else if t.score(row[show], row[click]) >= t.threshold {
-		t.embedx.initialise(at.Resize(t.longWidth)[t.shortWidth:], true) // As in Paddle, this push's gradient is lost.
+	s.embed.update(row[weight:], pushed[pushedGradient:], scale)
+	if len(row) == s.longWidth {
+		s.embedx.update(row[s.shortWidth:], pushed[pushedGradient+1:], scale)
+	} else if s.score(row[show], row[click]) >= s.threshold {
+		s.embedx.initialise(at.Resize(s.longWidth)[s.shortWidth:], true) // As in Paddle, this push's gradient is lost.
 	}
 }
 
-// Shrink lets show and click decay, and drops the rows that are rare or old.
+// Shrink lets show and click decay, and drops the rows that are rare or old, and those that were loaded with a NaN or an
+// infinity.
 func (t *Sparse) Shrink() {
-	t.tableMu.Lock()
-	defer t.tableMu.Unlock()
 	decay, leastScore, mostDays := t.GetShowClickDecayRate(), t.GetDeleteThreshold(), t.GetDeleteAfterUnseenDays()
-	t.rows.Retain(func(row []float32) bool {
-		row[show] *= decay
-		row[click] *= decay
-		return !(t.score(row[show], row[click]) < leastScore || row[unseenDays] > mostDays)
+	t.exclusively(func() {
+		wasExtreme := t.extreme
+		t.extreme = false
+		t.rows.Retain(func(row []float32) bool {
+			if wasExtreme && !allFinite(row) {
+				return false
+			}
+			row[show], row[click] = saturate(row[show]*decay), saturate(row[click]*decay)
+			if t.score(row[show], row[click]) < leastScore || row[unseenDays] > mostDays {
+				return false
+			}
+			if wasExtreme && !t.isOrdinary(row) {
+				t.extreme = true
+			}
+			return true
+		})
 	})
 }

@@ -16,25 +16,24 @@ func (t *Sparse) ownShards() (first, count int) {
 
 // Save writes a file for each shard.
 func (t *Sparse) Save(w *saves.Writer, mode Mode) (func(), error) {
-	t.tableMu.Lock()
-	defer t.tableMu.Unlock()
+	whole := mode == Checkpoint || mode == EndOfDay
+	if !whole {
+		if err := w.SetPartial(map[Mode]saves.Mode{Delta: saves.Delta, Base: saves.Base}[mode], t.spec.compress); err != nil {
+			return nil, err
+		}
+	}
 	first, count := t.ownShards()
 	shards := make([]savedShard, count)
-	for key := range t.rows.Keys() {
-		shard := &shards[int(key%t.router.shards)-first]
-		shard.keys = append(shard.keys, key)
-	}
-	whole := mode == Checkpoint || mode == EndOfDay
-	err := inParallel(count, func(i int) error {
-		keys := shards[i].keys
-		shards[i].keys = nil
+	err := t.saveFiles(count, func(key uint64) int { return int(key%t.router.shards) - first }, func(i int, all rowSeq) error {
 		return w.File(first+i, whole && t.spec.compress, func(out *bufio.Writer) {
-			t.writeRows(out, keys, func(key uint64, row []float32) []float32 {
-				if whole {
-					return row
+			for key, row := range all {
+				if !whole {
+					row = t.selectForServing(&shards[i], mode, key, row)
 				}
-				return t.selectForServing(&shards[i], mode, key, row)
-			})
+				if row != nil {
+					writeRow(out, key, row)
+				}
+			}
 		})
 	})
 	switch mode {
@@ -47,8 +46,7 @@ func (t *Sparse) Save(w *saves.Writer, mode Mode) (func(), error) {
 	}
 }
 
-// savedShard first holds the keys of a shard that are to be written. After a Delta or Base save, it holds the keys that
-// were written and their delta scores at that time.
+// savedShard has the keys of a shard that a Delta or Base save has written, and their delta scores at that time.
 type savedShard struct {
 	keys   []uint64
 	deltas []float32
@@ -75,24 +73,22 @@ func (t *Sparse) selectForServing(shard *savedShard, mode Mode, key uint64, row 
 // subtractSavedDeltas subtracts the delta scores that were saved instead of zeroing them, so that later pushes count
 // for the next save.
 func (t *Sparse) subtractSavedDeltas(shards []savedShard) {
-	t.tableMu.RLock()
-	defer t.tableMu.RUnlock()
 	for _, shard := range shards {
-		_ = t.rows.Write(shard.keys, func(i int, at *rows.Cursor) {
-			if at.Row != nil {
-				at.Row[deltaScore] = max(at.Row[deltaScore]-shard.deltas[i], 0)
-			}
-		})
+		for from := 0; from < len(shard.keys); from += fileBatch {
+			// The write adds no row, so it cannot fail.
+			_ = t.write(shard.keys[from:min(from+fileBatch, len(shard.keys))], true, func(i int, at *rows.Cursor) {
+				if at.Row != nil {
+					at.Row[deltaScore] = saturate(max(at.Row[deltaScore]-shard.deltas[from+i], 0))
+				}
+			}, acceptAny)
+		}
 	}
 }
 
 func (t *Sparse) addDay() {
-	t.tableMu.Lock()
-	defer t.tableMu.Unlock()
-	t.rows.Retain(func(row []float32) bool {
-		row[unseenDays]++
-		return true
-	})
+	t.passMu.Lock()
+	defer t.passMu.Unlock()
+	t.rows.Update(func(row []float32) { row[unseenDays]++ })
 }
 
 // Load reads the files of this server's shards, whichever servers wrote them.

@@ -6,6 +6,8 @@ import (
 	"math"
 	"math/rand/v2"
 
+	"google.golang.org/protobuf/proto"
+
 	"rankcall/engine/internal/pb"
 )
 
@@ -30,8 +32,9 @@ type rule struct {
 }
 
 func readRule(config *pb.PsRule, width int) (*rule, error) {
-	r := &rule{name: config.GetName(), width: width, low: -math.MaxFloat32, high: math.MaxFloat32}
+	r := &rule{name: config.GetName(), width: width, low: -infinity, high: infinity}
 	var common interface {
+		proto.Message
 		GetLearningRate() float64
 		GetInitialRange() float64
 		GetWeightBounds() []float32
@@ -58,16 +61,73 @@ func readRule(config *pb.PsRule, width int) (*rule, error) {
 	default:
 		return nil, notOneOf("name", r.name, Naive, AdaGrad, StdAdaGrad, Adam)
 	}
+	if err := checkBlocks(config, common); err != nil {
+		return nil, err
+	}
 	r.rate, r.initialRange = float32(common.GetLearningRate()), float32(common.GetInitialRange())
 	if !finite(r.rate) || !finite(r.initialRange) {
 		return nil, fmt.Errorf("learning_rate is %v and initial_range %v", r.rate, r.initialRange)
 	}
-	if bounds := common.GetWeightBounds(); len(bounds) == 2 && bounds[0] <= bounds[1] {
+	if bounds := common.GetWeightBounds(); len(bounds) == 2 && bounds[0] <= bounds[1] && bounds[0] < infinity && bounds[1] > -infinity {
 		r.low, r.high = bounds[0], bounds[1]
 	} else if len(bounds) > 0 {
 		return nil, fmt.Errorf("weight_bounds are a lower and an upper one, not %v", bounds)
 	}
 	return r, nil
+}
+
+// checkBlocks refuses a setting in another rule's block that leaves the rule's own block at a default. Fleet may keep
+// such a block, but then it also fills in the whole of the rule's own.
+func checkBlocks(config *pb.PsRule, block proto.Message) error {
+	own, blocks := block.ProtoReflect(), config.ProtoReflect().Descriptor().Fields()
+	var ownName, misplaced string
+	for i := range blocks.Len() {
+		switch other := blocks.Get(i); other.Message() {
+		case nil:
+		case own.Descriptor():
+			ownName = string(other.Name())
+		default:
+			settings := other.Message().Fields()
+			for j := range settings.Len() {
+				ownSetting := own.Descriptor().Fields().ByName(settings.Get(j).Name())
+				lacking := !own.IsValid() || ownSetting != nil && !own.Has(ownSetting)
+				if misplaced == "" && lacking && config.ProtoReflect().Get(other).Message().Has(settings.Get(j)) {
+					misplaced = fmt.Sprintf("%s is in the block %q", settings.Get(j).Name(), other.Name())
+				}
+			}
+		}
+	}
+	if misplaced != "" {
+		return fmt.Errorf("%s, and %s reads only the block %q", misplaced, config.GetName(), ownName)
+	}
+	return nil
+}
+
+// gradientLimit returns a magnitude below which no gradient overflows an ordinary state.
+func (r *rule) gradientLimit() float64 {
+	if r.name == Adam {
+		return min(ordinaryLimit, float64(r.meanLimit()))
+	}
+	return min(ordinaryLimit, safeStep*leastOrdinaryShow/abs(r.rate))
+}
+
+// meanLimit returns the largest mean with which a step of Adam is safe even if the squares are zero.
+func (r *rule) meanLimit() float32 {
+	largestRate := abs(r.rate) / (float64(1-r.beta1) / 2)
+	if largestRate > safeStep {
+		return 0
+	}
+	return float32(min(safeStep, safeStep*float64(r.eps)/max(largestRate, 1)))
+}
+
+// isOrdinary says whether the state that follows the weights in values is ordinary. The values must be finite.
+func (r *rule) isOrdinary(values []float32) bool {
+	state := values[r.width:r.size()]
+	if r.name != Adam {
+		return within(0, infinity, state...)
+	}
+	means, squares, powers, limit := state[:r.width], state[r.width:2*r.width], state[2*r.width:], r.meanLimit()
+	return within(-limit, limit, means...) && within(0, infinity, squares...) && within(0, 1, powers...) && 1-powers[0] >= (1-r.beta1)/2
 }
 
 // size returns how many floats the weights and their state take.
@@ -92,9 +152,9 @@ func (r *rule) update(values, gradient []float32, show float32) {
 	}
 }
 
-// bound clamps a weight. As in Paddle, a NaN, which only an overflow can cause, becomes the lower bound.
+// bound clamps a weight. It keeps a NaN, so that the push which made it is refused.
 func (r *rule) bound(weight float32) float32 {
-	if !(weight >= r.low) {
+	if weight < r.low {
 		return r.low
 	}
 	if weight > r.high {

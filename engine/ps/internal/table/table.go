@@ -24,7 +24,7 @@ type Table interface {
 	Stat() (rows, extended int64)
 	// Clear leaves the table as it was at the start.
 	Clear()
-	// Save writes a snapshot. If saved is not nil, the caller must call it once the save has been committed.
+	// Save writes a snapshot, and pushes go on meanwhile. If saved is not nil, the caller must call it once the save has been committed.
 	Save(*saves.Writer, Mode) (saved func(), err error)
 	// Load changes nothing until the result is applied.
 	Load(*saves.Saved) (Loaded, error)
@@ -45,23 +45,27 @@ type Loaded struct {
 }
 
 // New returns a server's share of a table, or nil for a barrier table, which has no content.
-func New(spec *Spec, share Share, _ *Memory) Table {
+func New(spec *Spec, share Share, memory *Memory) Table {
 	switch spec.Kind {
 	case DenseKind:
-		return newDense(spec, share)
+		return newDense(spec, share, memory)
 	case SparseKind:
-		return &Sparse{newKeyed(spec, share, spec.sparse.shortWidth, spec.sparse.longWidth), &spec.sparse}
+		return &Sparse{newKeyed(spec, share, newStore(spec.sparse.shortWidth, spec.sparse.longWidth, memory, spec.sparse.isOrdinaryRow)), &spec.sparse}
 	case GeoKind:
-		return &Geo{keyed: newKeyed(spec, share, spec.PullWidth, spec.PullWidth), unseen: make([]keySet, spec.Trainers)}
+		stored := newStore(spec.PullWidth, spec.PullWidth, memory, func([]float32) bool { return true })
+		return &Geo{keyed: newKeyed(spec, share, stored), unseen: make([]keySet, spec.Trainers)}
 	case StepKind:
-		return new(Step)
+		return &Step{id: spec.ID}
 	default:
 		return nil
 	}
 }
 
 // Step is the sum of the steps that trainers have pushed.
-type Step struct{ atomic.Int64 }
+type Step struct {
+	atomic.Int64
+	id uint32
+}
 
 const stepsKey = "steps"
 
@@ -100,7 +104,11 @@ func (t *Step) Load(saved *saves.Saved) (Loaded, error) {
 	if found && err != nil {
 		return Loaded{}, fmt.Errorf("the saved steps: %w", err)
 	}
-	return Loaded{Drop: func() {}, Apply: func(bool) error {
+	var warning string
+	if !found {
+		warning = fmt.Sprintf("table %d keeps its steps, because the save has no manifest that records them", t.id)
+	}
+	return Loaded{Warning: warning, Drop: func() {}, Apply: func(bool) error {
 		if found {
 			t.Store(steps)
 		}
