@@ -14,6 +14,8 @@ const (
 	partBits      = 4
 	partCount     = 1 << partBits
 	prefetchBatch = 32
+	// writeBatch is how many keys a write visits before it lets reads in. Large writes would otherwise starve a save.
+	writeBatch = 1024
 	// sweepBatch is how many rows a pass over the whole map visits before it lets writes in.
 	sweepBatch = 4096
 )

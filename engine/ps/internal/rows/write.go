@@ -73,9 +73,9 @@ func (m *Map) Write(keys []uint64, visit func(position int, at *Cursor)) error {
 	}
 	cursor := &Cursor{short: m.short}
 	for i, lookups := range groups {
-		if p := &m.parts[i]; len(lookups) > 0 {
-			partGrown, partKept := p.write(keys, lookups, cursor, visit)
-			p.unclaimed.Add(int64(len(lookups)))
+		for batch := range slices.Chunk(lookups, writeBatch) {
+			partGrown, partKept := m.parts[i].write(keys, batch, cursor, visit)
+			m.parts[i].unclaimed.Add(int64(len(batch)))
 			grown, kept = grown+partGrown, kept+partKept
 		}
 	}

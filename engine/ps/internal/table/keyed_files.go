@@ -58,9 +58,9 @@ func (t *keyed) saveFiles(count int, fileOf func(key uint64) int, write func(fil
 			keys := list(0)
 			if err := inParallel(end-first, func(i int) error {
 				return write(first+i, func(yield func(uint64, []float32) bool) {
-					more := yieldRows(snapshot, keys[i], &bad, yield)
+					more := t.yieldRows(snapshot, keys[i], &bad, yield)
 					for run := 1; run < runs && more; run++ {
-						more = yieldRows(snapshot, list(run)[i], &bad, yield)
+						more = t.yieldRows(snapshot, list(run)[i], &bad, yield)
 					}
 				})
 			}); err != nil {
@@ -79,11 +79,15 @@ func runOf(key uint64, runs int) int {
 }
 
 // yieldRows yields the finite rows of keys in order, and adds the other rows to bad. It returns false if yield does.
-func yieldRows(snapshot *rows.Snapshot, keys []uint64, bad *nonFinite, yield func(uint64, []float32) bool) bool {
+func (t *keyed) yieldRows(snapshot *rows.Snapshot, keys []uint64, bad *nonFinite, yield func(uint64, []float32) bool) bool {
 	slices.Sort(keys)
 	keys = slices.Compact(keys)
-	copies := make([][]float32, min(fileBatch, len(keys))) // Copy the rows, so that no part of the map is locked during a write.
-	for batch := range slices.Chunk(keys, fileBatch) {
+	// Copy the rows, so that no part of the map is locked during a write. The batches are large, because each one queues
+	// behind the pushes at every part.
+	const pulledFloatsPerBatch = 1 << 17
+	batchSize := max(pulledFloatsPerBatch/t.spec.PullWidth, 64)
+	copies := make([][]float32, min(batchSize, len(keys)))
+	for batch := range slices.Chunk(keys, batchSize) {
 		snapshot.Read(batch, func(i int, row []float32) { copies[i] = append(copies[i][:0], row...) })
 		for i, key := range batch {
 			switch row := copies[i]; {
