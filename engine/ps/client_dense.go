@@ -72,6 +72,10 @@ func (c *Client) writeDense(ctx context.Context, cmd command, id uint32, all reg
 		return failed(err)
 	}
 	stride, calls := spec.Stride(len(c.servers)), make([]call, len(c.servers))
+	check := table.CheckDense
+	if cmd == pushDense {
+		check = spec.CheckGradient
+	}
 	for i, server := range c.servers {
 		var counted []byte
 		calls[i].to = server
@@ -83,7 +87,7 @@ func (c *Client) writeDense(ctx context.Context, cmd command, id uint32, all reg
 		}
 		binary.LittleEndian.PutUint32(counted, uint32(stride))
 		begin, end := spec.Span(table.Share{Server: i, Servers: len(c.servers)})
-		if err := fill(fields.View[float32](counted[4:]), all, begin, end); err != nil {
+		if err := fill(fields.View[float32](counted[4:]), all, begin, end, check); err != nil {
 			return failed(errs.Argument("%v", err))
 		}
 	}
@@ -92,13 +96,13 @@ func (c *Client) writeDense(ctx context.Context, cmd command, id uint32, all reg
 
 // fill copies the elements from begin to end into out, and pads out with zeros. It checks each chunk right after
 // copying it, while the chunk is still in the cache.
-func fill(out []float32, all regions, begin, end int) (err error) {
+func fill(out []float32, all regions, begin, end int, check func(values []float32, offset int) error) (err error) {
 	const chunkSize = 16 << 10
 	all.overlap(begin, end, func(offset int, piece []float32) {
 		for done := 0; done < len(piece) && err == nil; done += chunkSize {
 			part := piece[done:min(done+chunkSize, len(piece))]
 			copy(out[offset+done:], part)
-			err = table.CheckDense(part, begin+offset+done)
+			err = check(part, begin+offset+done)
 		}
 	})
 	clear(out[end-begin:])

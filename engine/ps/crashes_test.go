@@ -131,13 +131,13 @@ func TestACrashLeavesTheOldSaveOrTheNewOne(t *testing.T) {
 						move(files, name, "s/"+strings.TrimPrefix(name, from))
 						crash("moving " + name)
 					}
-					for _, name := range slices.Concat(namesWith(files, "s/"+table), namesWith(files, "s/.rankcall/"+table)) {
+					for _, name := range slices.Concat(namesWith(files, "s/"+table), namesWith(files, "s/rankcall-manifests/"+table)) {
 						if _, kept := final[dir][name]; !kept && (server == 1 || !strings.Contains(name, "part-001")) {
 							delete(files, name)
 							crash("removing " + name)
 						}
 					}
-					move(files, from+table, "s/.rankcall/"+table)
+					move(files, from+table, "s/rankcall-manifests/"+table)
 					crash("the manifest of " + table)
 				}
 			}

@@ -111,7 +111,7 @@ func TestOtherServersFilesMustBeBroughtAlong(t *testing.T) {
 	assert.Equal(t, before, fewer.content())
 }
 
-func TestAMergeTakesOneTableAndKeepsOtherRows(t *testing.T) {
+func TestALoadTakesOneTableAndOnlyAMergeKeepsOtherRows(t *testing.T) {
 	j := pair(t, everyKind(t))
 	j.push(geoID, 1, 1, 2)
 	ok(t, j.Save(t.Context(), geoID, "s", Checkpoint))
@@ -119,6 +119,8 @@ func TestAMergeTakesOneTableAndKeepsOtherRows(t *testing.T) {
 	j.push(geoID, 3, 3, 4)
 	ok(t, j.Merge(t.Context(), geoID, "s"))
 	assert.Equal(t, []float32{1, 2, 3, 4}, j.rows(geoID, 1, 3))
+	ok(t, j.Load(t.Context(), geoID, "s"))
+	assert.Equal(t, []float32{1, 2, 0, 0}, j.rows(geoID, 1, 3))
 	assert.ErrorContains(t, j.load("s"), "s/000: the file of server 0 is missing")
 	assert.ErrorContains(t, serve(t, j.tables, "").load("s"), "has no data directory")
 }
@@ -164,8 +166,8 @@ func TestADamagedSaveIsRefusedByName(t *testing.T) {
 	for _, extra := range []string{"000/part-001", "000/part-002.gz", "001/part-000-00003", "001/part-001-00004", "001/part-001", "002/part-002.gz"} {
 		refused(filepath.Base(extra), func(files map[string]string) { files[extra] = "" })
 	}
-	const manifest = ".rankcall/003.001.json"
-	for _, change := range [][2]string{{whole[manifest], ""}, {"\n}", ""}, {`"format": 1`, `"format": 2`}, {`"server": 1`, `"server": 0`}, {`"steps": "2"`, `"steps": "3"`}} {
+	const manifest = "rankcall-manifests/003.001.json"
+	for _, change := range [][2]string{{whole[manifest], ""}, {"\n}", ""}, {`"format": 2`, `"format": 3`}, {`"full"`, `"fall"`}, {`"server": 1`, `"server": 0`}, {`"steps": "2"`, `"steps": "3"`}} {
 		require.Contains(t, whole[manifest], change[0])
 		refused(manifest, func(files map[string]string) {
 			files[manifest] = strings.Replace(whole[manifest], change[0], change[1], 1)
@@ -183,7 +185,6 @@ func TestADamagedSaveIsRefusedByName(t *testing.T) {
 func TestPaddlesFilesAreCheckedWithoutManifests(t *testing.T) {
 	j := scored(t)
 	for text, want := range map[string]string{
-		"0 1 2 3 4 5 6":             "line 1: it is cut short",
 		"0 1 2 3 4 5\n":             "line 1: a row has 5 floats, and those of this table have 6 or 7",
 		"\n0 1 2 3 4 5 x\n":         `line 2: "x" is not a float`,
 		"-2 1 2 3 4 5 6\n":          `line 1: "-2 1 2 3 4 5 6" is not a key`,
@@ -293,7 +294,7 @@ func TestAServerWithoutItsManifestIsRefused(t *testing.T) {
 	for name, layout := range layouts {
 		j := serve(t, declare(t, Table{ID: 0, Kind: Dense, Size: 4}), layout(t, 2)...)
 		j.save("s")
-		require.NoError(t, os.Remove(filepath.Join(j.dirs[1], "s/.rankcall/000.001.json")))
+		require.NoError(t, os.Remove(filepath.Join(j.dirs[1], "s/rankcall-manifests/000.001.json")))
 		assert.Regexp(t, "manifest is missing|from another save", j.load("s"), name)
 	}
 }

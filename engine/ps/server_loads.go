@@ -22,7 +22,8 @@ import (
 // loadedSave is one table of a save, which has been read but not yet put into the table.
 type loadedSave struct {
 	table.Loaded
-	id string // What saves.Saved.Origin returns.
+	id   string // What saves.Saved.Origin returns.
+	full bool   // It is recorded as full.
 }
 
 func (op *operation) dropLoaded() {
@@ -48,7 +49,7 @@ func (op *operation) read(ctx context.Context, from saves.Location, tables map[u
 		if err != nil {
 			return err
 		}
-		op.loaded[id] = loadedSave{loaded, saved.Origin()}
+		op.loaded[id] = loadedSave{loaded, saved.Origin(), saved.Mode == saves.Full}
 	}
 	return nil
 }
@@ -95,7 +96,7 @@ func (s *Server) applyLoad(op *operation, r request) (*brpc.Body, error) {
 		if !found {
 			return "", errors.New("it has not been read")
 		}
-		if r.GetMerge() || loaded.Partial {
+		if r.GetMerge() || !loaded.full {
 			return membership.Changed, s.apply(id, loaded, true)
 		}
 		return membership.OfSave(loaded.id), s.apply(id, loaded, false)

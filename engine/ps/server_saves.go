@@ -62,7 +62,7 @@ func (s *Server) stageSave(op *operation, r request) (*brpc.Body, error) {
 			return err
 		}
 	}
-	if err := location.Stage(s.lifetime, op.id, true, writers); err != nil {
+	if err := location.Stage(s.lifetime, op.id, writers); err != nil {
 		return nil, err
 	}
 	return s.withReport(&pb.PsReply{Saves: location.PublishedIDs()})

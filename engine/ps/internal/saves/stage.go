@@ -59,9 +59,8 @@ func (p Location) stagings() (all []staging, err error) {
 	return all, err
 }
 
-// Stage writes this server's share of a save, and leaves the previous save untouched. together says that all servers
-// use this id.
-func (p Location) Stage(ctx context.Context, id string, together bool, tables map[uint32]func(*Writer) error) (err error) {
+// Stage writes this server's share of a save, and leaves the previous save untouched. All servers use the same id.
+func (p Location) Stage(ctx context.Context, id string, tables map[uint32]func(*Writer) error) (err error) {
 	s, err := p.staging(id)
 	if err != nil {
 		return err
@@ -83,12 +82,9 @@ func (p Location) Stage(ctx context.Context, id string, together bool, tables ma
 	}
 	for table, write := range tables {
 		w := &Writer{ctx: ctx, at: p, path: filepath.Join(directory, tableName(table)), manifest: manifest{
-			Format: formatVersion, Mode: Full, Table: table, Server: p.server, Servers: p.servers,
+			Format: formatVersion, Save: id, Mode: Full, Table: table, Server: p.server, Servers: p.servers,
 			Files: map[string]digest{}, State: map[string]string{},
 		}}
-		if together {
-			w.manifest.Save = id
-		}
 		if err := w.run(write); err != nil {
 			return fmt.Errorf("table %d: %w", table, err)
 		}

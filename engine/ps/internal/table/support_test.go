@@ -75,7 +75,7 @@ func planted(t testing.TB, name, text string) place {
 
 func (p place) save(table Table, mode Mode) error {
 	id := saves.NewID()
-	err := p.at.Stage(p.t.Context(), id, true, map[uint32]func(*saves.Writer) error{0: func(w *saves.Writer) error {
+	err := p.at.Stage(p.t.Context(), id, map[uint32]func(*saves.Writer) error{0: func(w *saves.Writer) error {
 		_, err := table.Save(w, mode)
 		return err
 	}})
