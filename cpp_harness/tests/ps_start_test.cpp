@@ -66,11 +66,26 @@ TEST(a_restarted_ps_server_is_named_until_a_load) {
     CHECK_EQ(client.PullDense(), Floats(5, 1));
 }
 
-TEST(a_merge_keeps_the_rows_that_the_save_lacks) {
+TEST(only_a_merge_keeps_the_rows_that_the_save_lacks) {
     SavedJob job;
     job.client.Push(kGeo, {1, 2}, {1, 7});
     CHECK_OK(job.client.Do(error, rankcall_ps_client_merge, kGeo, "s"));
     CHECK_EQ(job.client.Pull(kGeo, {0, 1, 2}, 1), Floats{3, 4, 7});
+    CHECK_OK(job.client.Do(error, rankcall_ps_client_load, kGeo, "s"));
+    CHECK_EQ(job.client.Pull(kGeo, {0, 1, 2}, 1), Floats{3, 4, 0});
+}
+
+TEST(a_ps_server_refuses_rows_past_its_memory_limit) {
+    Job job(1);
+    job.Start(1, [](rankcall_ps_server_config &config) { config.memory_limit = 1000; });
+    Keys keys(10000);
+    std::iota(keys.begin(), keys.end(), 0);
+    const Floats ones(keys.size(), 1);
+    const auto rows = Rows(keys, ones);
+    Future pushed;
+    job.client.Start(pushed, rankcall_ps_client_push_sparse, kGeo, &rows);
+    CHECK_REFUSED(REFUSED, "memory limit is 1000 bytes", pushed.Wait(error));
+    CHECK_EQ(pushed.Peers(), Ranks{1});
 }
 
 TEST(a_table_is_initial_until_a_push_and_after_a_clear) {

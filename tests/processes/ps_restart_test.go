@@ -25,13 +25,18 @@ type supervisedJob struct {
 	servers     [2]*rig.Process
 }
 
-// savedJob returns a job whose weights are all 1 and saved in "s", and the client that trained it.
-func savedJob(t *testing.T) (*supervisedJob, *ps.Client) {
+func newSupervisedJob(t *testing.T, flags ...string) *supervisedJob {
 	j := &supervisedJob{t: t, config: filepath.Join(t.TempDir(), "tables.txt"), dir: t.TempDir()}
 	require.NoError(t, os.WriteFile(j.config, []byte(psConfig), 0o666))
 	j.addresses = []string{rig.ReserveAddress(t), rig.ReserveAddress(t)}
-	j.restart(0)
-	j.restart(1)
+	j.restart(0, flags...)
+	j.restart(1, flags...)
+	return j
+}
+
+// savedJob returns a job whose weights are all 1 and saved in "s", and the client that trained it.
+func savedJob(t *testing.T) (*supervisedJob, *ps.Client) {
+	j := newSupervisedJob(t)
 	client := j.newClient()
 	require.NoError(t, j.addOne(client, keyOfServer0, keyOfServer1))
 	require.NoError(t, client.Save(psContext(t), ps.AllTables, "s", ps.Checkpoint).Wait())
@@ -109,4 +114,10 @@ func TestKilledServersResumeFromASaveThatIsUpToDate(t *testing.T) {
 	j.restart(0, "--load", "s")
 	j.restart(1, "--load", "s")
 	j.requireSavedWeights(j.newClient())
+}
+
+func TestAServerThatIsOutOfMemoryRefusesNewRows(t *testing.T) {
+	t.Parallel()
+	j := newSupervisedJob(t, "--memory-limit", "1")
+	assert.ErrorContains(t, j.addOne(j.newClient(), keyOfServer1), "memory limit is 1 bytes")
 }
