@@ -22,6 +22,6 @@ def has_table(save: str, table: int) -> bool:
 
     So do files that a crash has left to be moved into place, which a load does first.
     """
-    places = ("", ".rankcall/", ".rankcall/*.ready/", ".rankcall/*.committed/")
+    places = ("", "rankcall-manifests/", ".rankcall/", ".rankcall/*.ready/", ".rankcall/*.committed/")
     names = (f"{table:03}", f"{table:03}.*.json")
     return any(any(Path(save).glob(place + name)) for place in places for name in names)
