@@ -174,10 +174,9 @@ TEST(a_failure_names_its_server_and_the_next_flush_has_it) {
 
 TEST(a_push_that_finds_no_room_sends_nothing) {
     Job job(0);
-    auto transport = Blank<rankcall_transport>();
-    transport.max_body_size = transport.queue_size = 4096;
+    const auto transport = SmallQueues();
     Client client(job.table, 1, nullptr, &transport);
-    Keys keys(161, 1);
+    Keys keys(41, 1);
     keys[0] = 0; // Server 0 has room throughout.
     const Floats ones(keys.size(), 1);
     const auto rows = Rows(keys, ones);
@@ -191,7 +190,7 @@ TEST(a_push_that_finds_no_room_sends_nothing) {
     job.Start(1);
     CHECK_OK(client.Do(error, rankcall_ps_client_flush));
     CHECK(accepted > 0);
-    CHECK_EQ(client.Pull(kGeo, {0, 1}, 1), Floats{accepted, 160 * accepted});
+    CHECK_EQ(client.Pull(kGeo, {0, 1}, 1), Floats{accepted, 40 * accepted});
 }
 
 TEST(a_ps_barrier_applies_the_mean_and_lets_a_trainer_leave) {

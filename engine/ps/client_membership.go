@@ -5,7 +5,6 @@ package ps
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -127,7 +126,7 @@ func (c *Client) askForReports(next *queuedCall, servers []*brpc.Client) error {
 // takeReport is the handler of a reply that has a report.
 func (c *Client) takeReport(server int, reply *pb.PsReply, _ []byte) error {
 	report := new(membership.Report)
-	if err := json.Unmarshal(reply.Data, report); err != nil {
+	if err := unpackJSON(reply.Data, report); err != nil {
 		return fmt.Errorf("its report: %w", err)
 	}
 	m := &c.members[server]
@@ -187,7 +186,7 @@ func (c *Client) sendVerdicts(next *queuedCall) error {
 	for i, server := range c.servers {
 		if c.needsVerdict(server) {
 			request := c.request(introduce, AllTables)
-			request.Data, _ = json.Marshal(introduction{verdicts[i], addresses})
+			request.Data = packJSON(introduction{verdicts[i], addresses})
 			parts = append(parts, partsFor(c.servers[i:i+1], request, c.takeReport)...)
 		}
 	}

@@ -3,7 +3,6 @@ package ps
 // This file has the server's side of package membership: it reports, takes verdicts and admits requests.
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -44,14 +43,14 @@ func (s *Server) admit(r request, needs requirement) error {
 
 func (s *Server) describe(request) (*brpc.Body, error) { return s.withReport(new(pb.PsReply)) }
 
-func (s *Server) withReport(reply *pb.PsReply) (_ *brpc.Body, err error) {
-	reply.Data, err = json.Marshal(s.member.Report())
-	return marshalReply(reply, 0), err
+func (s *Server) withReport(reply *pb.PsReply) (*brpc.Body, error) {
+	reply.Data = packJSON(s.member.Report())
+	return marshalReply(reply, 0), nil
 }
 
 func (s *Server) introduce(r request) (*brpc.Body, error) {
 	var in introduction
-	if err := json.Unmarshal(r.Data, &in); err != nil {
+	if err := unpackJSON(r.Data, &in); err != nil {
 		return nil, fmt.Errorf("the verdict: %w", err)
 	}
 	if len(in.Servers) != s.share.Servers {

@@ -50,8 +50,8 @@ const (
 const (
 	showPresence command = 1001 // Stays unanswered, so that the server sees when the trainer is gone.
 
-	describe  command = 1101 // The reply's data is a membership.Report, in JSON.
-	introduce command = 1102 // The data is an introduction, in JSON. The reply has a report.
+	describe  command = 1101 // The reply's data is a membership.Report, by packJSON.
+	introduce command = 1102 // The data is an introduction, by packJSON. The reply has a report.
 
 	confirmBarrier command = 1103 // Says whether a barrier was passed on all servers.
 

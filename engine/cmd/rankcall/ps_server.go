@@ -24,7 +24,7 @@ func runPSServer(ctx context.Context, args []string, std streams) error {
 		return err
 	}
 	config.Logger = newLogger(std.err)
-	server, err := ps.NewServer(config)
+	server, err := startPSServer(ctx, config)
 	if err != nil {
 		return err
 	}
@@ -36,6 +36,23 @@ func runPSServer(ctx context.Context, args []string, std streams) error {
 		return server.Err()
 	case <-ctx.Done():
 		return cmp.Or(server.Err(), context.Cause(ctx))
+	}
+}
+
+// startPSServer does not wait for a long load once a signal has come. The process then exits, and a load changes no save.
+func startPSServer(ctx context.Context, config ps.ServerConfig) (*ps.Server, error) {
+	var server *ps.Server
+	started := make(chan error, 1)
+	go func() {
+		var err error
+		server, err = ps.NewServer(config)
+		started <- err
+	}()
+	select {
+	case err := <-started:
+		return server, err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
 	}
 }
 
