@@ -220,7 +220,7 @@ func TestPathsStayInTheDataDirectory(t *testing.T) {
 	ok(t, j.PushDenseParam(t.Context(), 0, []float32{1}))
 	for _, path := range []string{
 		"", "..", "../data-outside/s", "a/../../data-outside/s", outside + "/s", data + "/../data-outside/s",
-		"absolute/s", "relative/s", "table", "own", "a/.rankcall", "a\x00b",
+		"absolute/s", "relative/s", "hdfs:/s", "afs://host/s", "table", "own", "a/.rankcall", "a\x00b",
 	} {
 		assert.Error(t, j.load(path), path)
 		assert.Error(t, wait(t, j.Save(t.Context(), 0, path, Checkpoint)), path)

@@ -68,6 +68,8 @@ func (d *Dir) At(path string) (Location, error) {
 	switch {
 	case path == "":
 		return Location{}, errors.New("the path is empty")
+	case strings.HasPrefix(path, "hdfs:") || strings.HasPrefix(path, "afs:"): // Paddle's servers take these for remote.
+		return Location{}, fmt.Errorf("the servers use only mounted file systems, and cannot reach %.200q", path)
 	case !filepath.IsLocal(local):
 		return Location{}, fmt.Errorf("the path %.200q is not within the server's data directory", path)
 	case slices.Contains(strings.Split(local, "/"), metaDirectory):
