@@ -171,7 +171,7 @@ func drawScene(t *rapid.T, p placement) scene {
 		s.fault.servers = p.all()
 	}
 	if below(t, 6) == 0 {
-		s.kind = pick(t, barrierScene, barrierScene, retryScene, retryScene, retryScene, deathScene, newClientScene, newClientScene, newJobScene, newJobScene)
+		s.kind = pick(t, barrierScene, barrierScene, retryScene, retryScene, deathScene, deathScene, newClientScene, newClientScene, newJobScene, newJobScene)
 		return s
 	}
 	// A scene keeps to one table, because a save does not promise one instant for all of them.

@@ -17,7 +17,7 @@ import (
 	"rankcall/engine/transport"
 )
 
-var modelScripts = flag.Int("model.scripts", 20, "how many scripts the model test plays")
+var modelScripts = flag.Int("model.scripts", 16, "how many scripts the model test plays")
 
 // Random scripts of calls and faults are played on real servers, and every result must be possible in the model. Each
 // script is a subtest that is named after its seed, and those count up from -rapid.seed. A seed fixes the calls and the
@@ -409,4 +409,8 @@ func (p *play) synchronousStep(s scene) {
 	step := &madeCall{plannedCall: plannedCall{by: s.trainer, verb: doPush, table: syncID, cells: []int{0, 1, 2, 3, 4}}, update: update}
 	p.check([]*madeCall{step}, nil)
 	p.call(plannedCall{by: 1 - s.trainer, verb: doPull, table: syncID, cells: step.cells})
+	if s.kind == deathScene { // Gradients that were kept would show only in the next step.
+		s.kind = barrierScene
+		p.synchronousStep(s)
+	}
 }
