@@ -51,7 +51,7 @@ func (c *Client) dispatch(next *queuedCall) {
 func optionsFor(cmd command) brpc.Call {
 	options := brpc.Call{
 		Method: cmd.method(), Urgent: true, Ordered: cmd != barrier,
-		Repeatable: cmd == pullDense || cmd == pullSparse || cmd == describe,
+		Repeatable: cmd == pullDense || cmd == pullSparse || cmd == describe, KeepReply: cmd.isPull(),
 	}
 	if !cmd.isPush() && !cmd.isPull() {
 		options.Timeout = brpc.Forever

@@ -76,7 +76,7 @@ func (c *Client) checkServers(next *queuedCall) error {
 			servers, err = c.servers, c.askForReports(next, c.servers)
 		}
 		if err == nil {
-			err = c.sendVerdicts(next)
+			err = c.decideUnderLock(next)
 		}
 	}
 	if err != nil {
@@ -171,8 +171,31 @@ func (c *Client) needsVerdict(server *brpc.Client) bool {
 	return report != nil && report.NeedsVerdict(c.memoryOf(server.ID))
 }
 
+// decideUnderLock collects the reports and sends the verdicts while it has the servers' locks. Otherwise two clients
+// could found two jobs, or a server could be accepted because it equals a model that a load is about to replace.
+func (c *Client) decideUnderLock(next *queuedCall) error {
+	if err := c.compareReports(); err != nil {
+		return err
+	}
+	ctx := next.ctx
+	if optionsFor(next.cmd).Timeout != brpc.Forever {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, c.settings.CallTimeout)
+		defer cancel()
+	}
+	op := c.newOperation(AllTables, nil)
+	defer op.release(ctx)
+	if err := op.lock(ctx, false); err != nil {
+		return err
+	}
+	if err := c.askForReports(next, c.servers); err != nil {
+		return err
+	}
+	return c.sendVerdicts(next, op)
+}
+
 // sendVerdicts needs a fresh report from every server.
-func (c *Client) sendVerdicts(next *queuedCall) error {
+func (c *Client) sendVerdicts(next *queuedCall, op *clientOperation) error {
 	reports, earlier := make([]*membership.Report, len(c.servers)), make([]*membership.Report, len(c.servers))
 	addresses := make([]string, len(c.servers))
 	for i, server := range c.servers {
@@ -185,7 +208,7 @@ func (c *Client) sendVerdicts(next *queuedCall) error {
 	var parts []call
 	for i, server := range c.servers {
 		if c.needsVerdict(server) {
-			request := c.request(introduce, AllTables)
+			request := op.stepRequest(introduce)
 			request.Data = packJSON(introduction{verdicts[i], addresses})
 			parts = append(parts, partsFor(c.servers[i:i+1], request, c.takeReport)...)
 		}

@@ -90,9 +90,16 @@ func (op *clientOperation) lock(ctx context.Context, withPath bool) error {
 			})); err != nil {
 				return err
 			}
-			if servers = slices.DeleteFunc(slices.Clone(servers), func(s *brpc.Client) bool { return !busy[s.ID] }); len(servers) > 0 {
-				monitor.Sleep(ctx, lockRetry)
+			if servers = slices.DeleteFunc(slices.Clone(servers), func(s *brpc.Client) bool { return !busy[s.ID] }); len(servers) == 0 {
+				break
 			}
+			// If the first lock has been lost, its new holder may be waiting for one that this operation has.
+			if i > 0 {
+				if err := op.exchange(ctx, optionsFor(renewLock), partsFor(op.ours[:first], op.stepRequest(renewLock), nil)); err != nil {
+					return err
+				}
+			}
+			monitor.Sleep(ctx, lockRetry)
 		}
 	}
 	return nil

@@ -224,3 +224,28 @@ func TestOnlyOneServerServesPaddlesClientWithoutPeers(t *testing.T) {
 		assert.ErrorContains(t, pair(t, everyKind(t)).asPaddlesClient(r), "needs the addresses of all")
 	}
 }
+
+func TestASecondRestartFromTheSaveDoesNotHideALoss(t *testing.T) {
+	j := withPeers(t, everyKind(t), apart(t, 2)...)
+	j.save("s")
+	j.push(geoID, 1, 5, 5)
+	for range 2 {
+		j.restartServer(1, "s")
+		assert.ErrorContains(t, wait(t, j.PullSparse(t.Context(), geoID, []uint64{1}, repeat(0, 2))), "server 1 has lost table 2")
+	}
+}
+
+func TestAServerDoesNotRejoinAModelThatIsBeingReplaced(t *testing.T) {
+	j := withPeers(t, everyKind(t), apart(t, 2)...)
+	j.train(1)
+	j.save("s")
+	clearing := j.lockAll(t, "CLEAR").take(beginReplacing, 0, 1)
+	j.restartServer(1, "s")
+	pull := j.PullSparse(t.Context(), geoID, []uint64{1}, repeat(0, 2))
+	select { // A slow machine can only make the test miss a verdict that comes too soon.
+	case <-pull.Done():
+	case <-testnet.Briefly(t).Done():
+	}
+	clearing.take(applyClear, 0).take(releaseLock, 0)
+	assert.ErrorContains(t, wait(t, pull), "server 1 has lost table 2")
+}

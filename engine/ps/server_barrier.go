@@ -199,7 +199,7 @@ func (s *Server) showPresence(r request) (*brpc.Body, error) {
 	}
 	b.endPresence(trainer, caller) // Answer any such call from an earlier connection.
 	b.presence[trainer][caller] = r.call
-	caller.OnLeave(func() { time.AfterFunc(deathGrace, func() { b.declareDeadIfGone(trainer, caller) }) })
+	caller.OnLeave(func() { time.AfterFunc(deathGrace, func() { b.declareDeadIfGone(trainer, r.call) }) })
 	return nil, nil
 }
 
@@ -213,9 +213,13 @@ func (b *barriers) endPresence(trainer int32, caller *brpc.Caller) (found bool) 
 	return call != nil
 }
 
-func (b *barriers) declareDeadIfGone(trainer int32, caller *brpc.Caller) {
+func (b *barriers) declareDeadIfGone(trainer int32, shown *brpc.Request) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	caller := shown.Caller
+	if b.presence[trainer][caller] != shown { // The client has been back since, so its grace has begun anew.
+		return
+	}
 	if b.closed || caller.Connected() || !b.endPresence(trainer, caller) || len(b.presence[trainer]) > 0 {
 		return
 	}

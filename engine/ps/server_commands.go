@@ -71,7 +71,7 @@ var handlers = map[command]handler{
 
 	showPresence:   {"attend", needsNothing, (*Server).showPresence},
 	describe:       {"describe", needsNothing, (*Server).describe},
-	introduce:      {"introduce", needsMembership, (*Server).introduce},
+	introduce:      {"introduce", needsMembership, asStep((*Server).introduce)},
 	confirmBarrier: {"confirm_barrier", needsMembership, (*Server).confirmBarrier},
 	takeLock:       {"take_lock", needsMembership, (*Server).takeLock},
 	releaseLock:    {"release_lock", needsMembership, (*Server).releaseLock},

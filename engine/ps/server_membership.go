@@ -48,7 +48,7 @@ func (s *Server) withReport(reply *pb.PsReply) (*brpc.Body, error) {
 	return marshalReply(reply, 0), nil
 }
 
-func (s *Server) introduce(r request) (*brpc.Body, error) {
+func (s *Server) introduce(_ *operation, r request) (*brpc.Body, error) {
 	var in introduction
 	if err := unpackJSON(r.Data, &in); err != nil {
 		return nil, fmt.Errorf("the verdict: %w", err)

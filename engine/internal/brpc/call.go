@@ -18,6 +18,9 @@ type Call struct {
 	Repeatable bool
 	// RepeatableOnlyAtOurs limits Repeatable to our own servers.
 	RepeatableOnlyAtOurs bool
+	// KeepReply makes our own server keep the reply of a Repeatable call too. A second run would see the effects of
+	// later calls.
+	KeepReply bool
 	// Ordered keeps later calls from overtaking this call at a server that is not ours: they are not sent until it has
 	// ended.
 	Ordered bool

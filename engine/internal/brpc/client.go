@@ -245,7 +245,7 @@ func (c *Client) send(call *Call) {
 		CorrelationId: &call.id,
 		RepliesRead:   &c.repliesRead,
 	}
-	if call.Repeatable {
+	if call.Repeatable && !call.KeepReply {
 		meta.Repeatable = &call.Repeatable
 	}
 	if call.Ordered && !c.welcomed {

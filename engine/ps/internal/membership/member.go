@@ -97,6 +97,9 @@ func (m *Member) NotePredecessor() {
 func (s *share) set(state State, cause string) {
 	s.State, s.cause, s.replacing = state, cause, false
 	s.usable.Store(state == Held)
+	if state == Lost { // A client that remembered the save would accept a second restart from it.
+		s.Origin = Changed
+	}
 }
 
 // Check returns nil if a table may be used, or has no content. It waits while the table is being replaced.

@@ -21,7 +21,7 @@ type Saved struct {
 	// Servers is how many made the save, or 0 if that is not known.
 	Servers int
 	Mode    Mode
-	// Omitted says that there are manifests here, and none is of this table.
+	// Omitted says that the save is known to lack this table: its manifests are all of others, or it has no files at all.
 	Omitted bool
 
 	ctx       context.Context
@@ -42,7 +42,7 @@ func (p Location) Read(ctx context.Context, table uint32) (*Saved, error) {
 	}
 	if len(all) == 0 {
 		others, _ := p.published("*")
-		s.Omitted = len(others) > 0
+		s.Omitted = len(others) > 0 || !p.hasParts()
 	}
 	outdated := p.outdated(all)
 	all = slices.DeleteFunc(all, func(m *manifest) bool { return outdated[m.Server] })
@@ -64,6 +64,18 @@ func (p Location) Read(ctx context.Context, table uint32) (*Saved, error) {
 		s.Parts = append(s.Parts, part)
 	}
 	return s, err
+}
+
+// hasParts reports whether any table has a file here. A save that was given up leaves only empty directories.
+func (p Location) hasParts() bool {
+	directories, _ := p.list(p.path)
+	return slices.ContainsFunc(directories, func(directory string) bool {
+		names, _ := p.list(filepath.Join(p.path, directory))
+		return slices.ContainsFunc(names, func(name string) bool {
+			_, isPart := parsePart(name)
+			return isPart
+		})
+	})
 }
 
 // outdated finds the servers whose files here are stale. Such files were copied here to change the number of servers,
