@@ -299,6 +299,14 @@ func TestAServerWithoutItsManifestIsRefused(t *testing.T) {
 	}
 }
 
+func TestWhatAnAbandonedSaveLeavesIsNoSave(t *testing.T) {
+	j := pair(t, everyKind(t))
+	j.lockAll(t, "CUT").take(stageSave, 0, 1).take(abort, 0, 1).take(releaseLock, 0, 1)
+	for _, id := range []uint32{denseID, sparseID, geoID, stepID} {
+		assert.Error(t, wait(t, j.Load(t.Context(), id, "s")), id)
+	}
+}
+
 func TestASaveWithNoPlaceForATableLeavesTheLast(t *testing.T) {
 	j := pair(t, declare(t, Table{ID: 0, Kind: Dense, Size: 4}, Table{ID: 1, Kind: Dense, Size: 4}, Table{ID: 2, Kind: GlobalStep}))
 	ok(t, j.Save(t.Context(), 0, "s", Checkpoint))

@@ -110,6 +110,9 @@ func TestALoadSaysWhatASaveWithoutManifestsLacks(t *testing.T) {
 		require.NoError(t, p.save(table, Checkpoint))
 		assert.Empty(t, p.load(table, false).Warning)
 		require.NoError(t, os.RemoveAll(p.path+"/rankcall-manifests"))
+		// A directory without any table's files is no save at all, so this one gets those of another.
+		require.NoError(t, os.Mkdir(p.path+"/007", 0o777))
+		require.NoError(t, os.WriteFile(p.path+"/007/part-000", nil, 0o666))
 		assert.Contains(t, p.load(table, false).Warning, "table 0 keeps its "+want)
 	}
 }
