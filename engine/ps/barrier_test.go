@@ -214,3 +214,12 @@ func TestABarrierThatFailsOnOneServerAppliesNothingOnAny(t *testing.T) {
 	ok(t, j.held(restarted), j.Barrier(ctx, barrierID, SendBarrier))
 	assert.Equal(t, repeat(1, 3), j.dense(denseID))
 }
+
+func TestAStepThatWouldOverflowOnOneServerIsAppliedOnNone(t *testing.T) {
+	j, ctx := serve(t, synchronous(t, 1), "", ""), t.Context()
+	gradient := []float32{1, 1, 3e38}
+	ok(t, j.PushDense(ctx, denseID, gradient), j.Barrier(ctx, barrierID, SendBarrier), j.PushDense(ctx, denseID, gradient))
+	assert.ErrorContains(t, wait(t, j.Barrier(ctx, barrierID, SendBarrier)), "would overflow")
+	ok(t, j.Barrier(ctx, barrierID, SendBarrier))
+	assert.Equal(t, gradient, j.dense(denseID))
+}

@@ -185,7 +185,7 @@ func (c *Client) decideUnderLock(next *queuedCall) error {
 	}
 	op := c.newOperation(AllTables, nil)
 	defer op.release(ctx)
-	if err := op.lock(ctx, false); err != nil {
+	if err := op.lock(ctx, introduce); err != nil {
 		return err
 	}
 	if err := c.askForReports(next, c.servers); err != nil {

@@ -53,7 +53,7 @@ func (c *Client) operate(ctx context.Context, cmd command, id uint32, params [][
 		op := c.newOperation(id, params)
 		op.end = func(err error) { ended.Do(func() { end(err) }) }
 		stopRenewing := op.keepRenewing()
-		err := op.lock(ctx, cmd == stageSave)
+		err := op.lock(ctx, cmd)
 		if err == nil {
 			err = steps(ctx, op)
 		}
@@ -78,11 +78,13 @@ func (op *clientOperation) stepRequest(cmd command) *pb.PsRequest {
 }
 
 // lock waits for the first server's lock, and then for the others'.
-func (op *clientOperation) lock(ctx context.Context, withPath bool) error {
+func (op *clientOperation) lock(ctx context.Context, purpose command) error {
 	first := min(1, len(op.ours))
 	for i, servers := range [][]*brpc.Client{op.ours[:first], op.ours[first:]} {
 		request, busy := op.stepRequest(takeLock), make([]bool, len(op.servers))
-		request.LockPath = new(withPath && i == 0)
+		if i == 0 {
+			request.LockPathFor = new(uint32(purpose))
+		}
 		for len(servers) > 0 {
 			if err := op.exchange(ctx, optionsFor(takeLock), partsFor(servers, request, func(server int, reply *pb.PsReply, _ []byte) error {
 				busy[server] = reply.GetBusy()

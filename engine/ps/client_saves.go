@@ -9,6 +9,7 @@ import (
 	"rankcall/engine/internal/brpc"
 	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/pb"
+	"rankcall/engine/ps/internal/membership"
 	"rankcall/engine/transport"
 )
 
@@ -34,13 +35,15 @@ func (c *Client) Save(ctx context.Context, id uint32, path string, mode SaveMode
 		return failed(errs.Argument("the mode is from %d to %d, not %d", Checkpoint, EndOfDay, mode))
 	}
 	return c.operate(ctx, stageSave, id, pathParams(path, mode), func(ctx context.Context, op *clientOperation) error {
-		committed, err := op.step(ctx, op.stepRequest(stageSave))
+		// First finish any earlier save that some server has committed, because staging drops whatever else is staged.
+		committed, err := op.step(ctx, op.stepRequest(recoverSaves))
 		if err != nil {
 			return err
 		}
-		// First finish any earlier save that some server has committed, because this save's commit will drop whatever
-		// is still staged.
 		if _, err := op.step(ctx, op.withSaves(recoverSaves, committed)); err != nil {
+			return err
+		}
+		if _, err := op.step(ctx, op.stepRequest(stageSave)); err != nil {
 			return err
 		}
 		if err := op.paddleStep(ctx, saveOne, saveAll); err != nil {
@@ -61,12 +64,13 @@ func (op *clientOperation) withSaves(cmd command, lists [][]string) *pb.PsReques
 }
 
 // Load reads a table, or AllTables, which any number of servers may have saved. A save that is recorded as full gives
-// exactly its model, and any other is merged. None of our servers changes its tables unless all have read their files.
+// exactly its model, and any other is merged unless a server has lost the table. None of our servers changes its tables unless all have read their files.
 func (c *Client) Load(ctx context.Context, id uint32, path string) *Future {
 	return c.load(ctx, id, path, false)
 }
 
-// Merge is Load, but a sparse or a geo table always keeps the rows that the save lacks, as in Paddle.
+// Merge is Load, but a sparse or a geo table always keeps the rows that the save lacks, as in Paddle. It is refused if a
+// server has lost the table.
 func (c *Client) Merge(ctx context.Context, id uint32, path string) *Future {
 	return c.load(ctx, id, path, true)
 }
@@ -84,13 +88,30 @@ func (c *Client) load(ctx context.Context, id uint32, path string, merge bool) *
 		if err := checkSameSaves(op.ours, found, path); err != nil {
 			return err
 		}
+		lost := op.lostTables()
+		if merge && len(lost) > 0 && !op.ofServer { // Paddle's client can only merge, so it gets a load instead.
+			return fmt.Errorf("%w: a server has lost table %d, and a merge would keep the other servers' rows; load it instead", transport.ErrRefused, lost[0])
+		}
 		if err := op.paddleStep(ctx, loadOne, loadAll); err != nil {
 			return err
 		}
 		last := op.stepRequest(applyLoad)
-		last.Merge = &merge
+		last.Merge, last.Lost = &merge, lost
 		return op.replace(ctx, last)
 	})
+}
+
+// lostTables returns the operation's tables that any server has reported as lost.
+func (op *clientOperation) lostTables() (ids []uint32) {
+	for _, server := range op.ours {
+		for id, t := range op.members[server.ID].latest.Tables {
+			if t.State != membership.Held && (op.table == AllTables || op.table == id) {
+				ids = append(ids, id)
+			}
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
 }
 
 // Clear resets a table, or AllTables, to its initial state. Paddle's servers do nothing.

@@ -29,7 +29,7 @@ func (j *job) lockAll(t *testing.T, id string) manual {
 	valueOf(t, c.IsInitial(t.Context(), denseID))
 	op := c.newOperation(AllTables, pathParams("s", Checkpoint))
 	op.id = id
-	require.NoError(t, op.lock(t.Context(), true))
+	require.NoError(t, op.lock(t.Context(), stageSave))
 	return manual{t, op}
 }
 

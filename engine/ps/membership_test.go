@@ -3,6 +3,7 @@ package ps
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 
@@ -248,4 +249,33 @@ func TestAServerDoesNotRejoinAModelThatIsBeingReplaced(t *testing.T) {
 	}
 	clearing.take(applyClear, 0).take(releaseLock, 0)
 	assert.ErrorContains(t, wait(t, pull), "server 1 has lost table 2")
+}
+
+func TestNoMergeKeepsTheSurvivorsRowsOfALostTable(t *testing.T) {
+	j := withPeers(t, everyKind(t), shared(t, 2)...)
+	j.push(geoID, 0, 1, 1)
+	j.save("s")
+	saved := j.content()
+	for _, load := range []func() error{
+		func() error { return j.asPaddlesClient(raw(loadAll, AllTables, "s", "0")) },
+		func() error { // Without its manifests the save is not known to be full.
+			return errors.Join(os.RemoveAll(j.dirs[0]+"/s/rankcall-manifests"), j.load("s"))
+		},
+	} {
+		j.train(1)
+		j.restartServer(1, "")
+		assert.ErrorContains(t, wait(t, j.Merge(t.Context(), AllTables, "s")), "load it instead")
+		require.NoError(t, load())
+		assert.Equal(t, saved, j.content())
+	}
+}
+
+func TestADeltaNeitherStartsAServerNorMakesUpForALoss(t *testing.T) {
+	j := withPeers(t, everyKind(t), shared(t, 2)...)
+	j.train(1)
+	ok(t, j.Save(t.Context(), AllTables, "delta", Delta))
+	_, err := NewServer(ServerConfig{Tables: j.tables, Listen: "127.0.0.1:0", DataDir: j.dirs[0], Load: "delta"})
+	assert.ErrorContains(t, err, "table 1 is a delta")
+	j.restartServer(1, "")
+	assert.ErrorContains(t, j.load("delta"), "the save has only some rows")
 }

@@ -66,7 +66,9 @@ func (c *madeCall) mayBeRefused(w *world) bool {
 		return false
 	case doLoad, doMerge:
 		ids := tablesIn(c.table)
-		return !saved.has(ids) || slices.ContainsFunc(ids, func(id uint32) bool { return saved[id].partial && w.isDoubtful(id) })
+		return !saved.has(ids) || slices.ContainsFunc(ids, func(id uint32) bool {
+			return (saved[id].partial || c.verb == doMerge && c.by != byPaddle) && w.isDoubtful(id)
+		})
 	case doSave:
 		return c.outdated || w.isDoubtful(c.table) || w.protects(c.table, c.path, c.mode)
 	}
@@ -120,16 +122,35 @@ func (c *madeCall) replace(before world) (outcomes []world) {
 	}
 	all, cutShort := 1<<before.placement-1, c.err != nil && c.broken
 	for reached := all; reached == all || cutShort && reached > 0; reached-- {
-		w := before
-		if c.verb != doClear {
-			w.paths[c.path].before = with
+		for _, merged := range c.mayMerge(&before) {
+			w := before
+			if c.verb != doClear {
+				w.paths[c.path].before = with
+			}
+			outcomes = append(outcomes, only(&w, w.replace(c.table, with, merged, reached))...)
 		}
-		outcomes = append(outcomes, only(&w, w.replace(c.table, with, c.verb == doMerge, reached))...)
 	}
 	for _, id := range tablesIn(c.table) {
 		before.tables[id].doubtful = before.tables[id].doubtful || cutShort
 	}
 	return c.orNothing(before, outcomes)
+}
+
+// mayMerge returns each set of tables whose other rows the call may keep. Paddle's client can only merge, so it gets an
+// exact load of a table that a server may have lost.
+func (c *madeCall) mayMerge(w *world) [][]uint32 {
+	if c.verb != doMerge {
+		return [][]uint32{nil}
+	}
+	sets := [][]uint32{{sparseID, geoID}}
+	for _, id := range []uint32{sparseID, geoID} {
+		for _, set := range sets {
+			if c.by == byPaddle && w.isDoubtful(id) {
+				sets = append(sets, slices.DeleteFunc(slices.Clone(set), func(each uint32) bool { return each == id }))
+			}
+		}
+	}
+	return sets
 }
 
 // restarted is what came of a restart. loaded says for each of its servers whether it could start from the path.
@@ -152,7 +173,8 @@ func (r *restarted) outcomes(before world) (outcomes []world) {
 			if behind&(1<<server) != 0 {
 				found = path.before
 			}
-			if possible = possible && loaded == found.has(tablesIn(AllTables)); !loaded {
+			isDelta := found[sparseID].partial && !found[sparseID].base
+			if possible = possible && loaded == (found.has(tablesIn(AllTables)) && !isDelta); !loaded {
 				found = savedModel{}
 			}
 			starts[server] = found

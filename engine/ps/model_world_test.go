@@ -167,13 +167,13 @@ func (w *world) save(id uint32, path int, mode SaveMode, number int, acknowledge
 
 // replace loads or clears tables on the servers in reached, which is a bit mask. The other servers are lost, because
 // they hold another model. It returns false if some rows would have to make up for a loss.
-func (w *world) replace(id uint32, with savedModel, merge bool, reached int) bool {
+func (w *world) replace(id uint32, with savedModel, merged []uint32, reached int) bool {
 	for _, id := range tablesIn(id) {
 		t, saved := &w.tables[id], with[id]
-		if saved.partial && slices.Contains(t.lost[:], true) {
+		keepsRows := saved.partial || slices.Contains(merged, id)
+		if keepsRows && slices.Contains(t.lost[:], true) {
 			return false
 		}
-		keepsRows := (merge || saved.partial) && (id == sparseID || id == geoID)
 		t.doubtful = false
 		for server := range int(w.placement) {
 			if t.lost[server] = reached&(1<<server) == 0; t.lost[server] {

@@ -149,3 +149,24 @@ func TestABodyAsLargeAsPaddlesIsTaken(t *testing.T) {
 	j := serve(t, declare(t, Table{Kind: GlobalStep}), "")
 	assert.NoError(t, cmp.Or(j.settings.CheckSize(300<<20), j.running[0].settings.CheckSize(300<<20)))
 }
+
+func TestALoadBesideAnotherJobsSavesGivesOneOfThem(t *testing.T) {
+	tables := declare(t, Table{ID: 0, Kind: Dense, Size: 8}, Table{ID: 1, Kind: Dense, Size: 8})
+	saver := pair(t, tables)
+	saver.save("s")
+	loader, saving := serve(t, tables, saver.dirs...), saver.lockAll(t, "HALF")
+	ok(t, saver.PushDenseParam(t.Context(), 0, repeat(1, 8)), saver.PushDenseParam(t.Context(), 1, repeat(1, 8)))
+	saving.take(stageSave, 0, 1)
+	assert.ErrorIs(t, wait(t, loader.Load(testnet.Briefly(t), AllTables, "s")), transport.ErrTimeout)
+	load := loader.Load(t.Context(), AllTables, "s")
+	saving.take(commitSave, 0, 1).take(releaseLock, 0, 1)
+	ok(t, load)
+	assert.Equal(t, repeat(1, 16), append(loader.dense(0), loader.dense(1)...))
+}
+
+func TestAbandonedSavesDoNotPileUp(t *testing.T) {
+	j := pair(t, everyKind(t))
+	j.lockAll(t, "FIRST").take(stageSave, 0, 1).take(releaseLock, 0, 1)
+	j.lockAll(t, "SECOND").take(stageSave, 0, 1)
+	assert.Empty(t, namesWith(filesIn(t, j.dirs[0]), "s/.rankcall/FIRST"))
+}

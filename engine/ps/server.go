@@ -93,7 +93,7 @@ func NewServer(config ServerConfig) (s *Server, err error) {
 		}
 	}
 	s.geoReplies.unconfirmed, s.failedSaves.causes = map[geoReader]map[uint64]struct{}{}, map[saveTarget]error{}
-	s.barriers = newBarriers(s.specs, cmp.Or(config.BarrierTimeout, 10*time.Minute), s.endStep)
+	s.barriers = newBarriers(s.specs, cmp.Or(config.BarrierTimeout, 10*time.Minute), s.synchronousTables())
 	s.lifetime, s.endLifetime = context.WithCancel(context.Background())
 	handlers := map[brpc.Method]brpc.Handler{paddleMethod: s.serve, ownMethod: s.serve}
 	if s.listener, err = brpc.Listen(config.Listen, s.settings, handlers); err != nil {
@@ -190,22 +190,4 @@ func (s *Server) free() {
 	if s.dir != nil {
 		s.dir.Close()
 	}
-}
-
-// endStep makes every synchronous table apply the gradients that it has kept, or drop them if the barrier has failed.
-func (s *Server) endStep(passed bool) (err error) {
-	for id, t := range s.tables {
-		dense, isDense := t.(*table.Dense)
-		switch {
-		case !isDense || !s.specs.specs[id].Synchronous():
-		case !passed:
-			dense.DropGradients()
-		default:
-			if failure := dense.Pour(); failure != nil {
-				err = cmp.Or(err, fmt.Errorf("table %d: %w", id, failure))
-			}
-			s.member.NoteWrite(id)
-		}
-	}
-	return err
 }

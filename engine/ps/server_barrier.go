@@ -56,9 +56,9 @@ type barrierTable struct {
 	timer      *time.Timer // Runs while anyone waits.
 }
 
-func newBarriers(specs *Tables, timeout time.Duration, endStep func(passed bool) error) *barriers {
+func newBarriers(specs *Tables, timeout time.Duration, synchronous synchronousTables) *barriers {
 	b := &barriers{
-		timeout: timeout, step: newTrainingStep(endStep), tables: map[uint32]*barrierTable{},
+		timeout: timeout, step: newTrainingStep(synchronous), tables: map[uint32]*barrierTable{},
 		presence: map[int32]map[*brpc.Caller]*brpc.Request{}, dead: map[int32]bool{},
 	}
 	for id, spec := range specs.specs {

@@ -119,6 +119,15 @@ func (s *Server) serve(call *brpc.Request) {
 }
 
 func (s *Server) run(h handler, r request) (*brpc.Body, error) {
+	select {
+	case <-s.started:
+	default:
+		// No client knows this life of the server yet. The request must not wait, since its operation may have locked the
+		// path that the server is waiting to load.
+		if r.GetIncarnation() != 0 {
+			return nil, s.errRestarted()
+		}
+	}
 	if <-s.started; s.member == nil {
 		return nil, errStopping
 	}

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"rankcall/engine/internal/brpc"
+	"rankcall/engine/internal/monitor"
 	"rankcall/engine/internal/pb"
 	"rankcall/engine/ps/internal/membership"
 	"rankcall/engine/ps/internal/saves"
@@ -23,7 +24,7 @@ import (
 type loadedSave struct {
 	table.Loaded
 	id   string // What saves.Saved.Origin returns.
-	full bool   // It is recorded as full.
+	mode saves.Mode
 }
 
 func (op *operation) dropLoaded() {
@@ -49,7 +50,7 @@ func (op *operation) read(ctx context.Context, from saves.Location, tables map[u
 		if err != nil {
 			return err
 		}
-		op.loaded[id] = loadedSave{loaded, saved.Origin(), saved.Mode == saves.Full}
+		op.loaded[id] = loadedSave{loaded, saved.Origin(), saved.Mode}
 	}
 	return nil
 }
@@ -76,7 +77,7 @@ func (s *Server) readSave(op *operation, r request) (*brpc.Body, error) {
 		}
 		reply.Saves = append(reply.Saves, op.loaded[id].id)
 	}
-	return marshalReply(reply, 0), nil
+	return s.withReport(reply)
 }
 
 // beginReplacing is the step before a load or a clear changes any server. From here on, a server that misses the last
@@ -96,7 +97,9 @@ func (s *Server) applyLoad(op *operation, r request) (*brpc.Body, error) {
 		if !found {
 			return "", errors.New("it has not been read")
 		}
-		if r.GetMerge() || !loaded.full {
+		if slices.Contains(r.Lost, id) { // Rows that only the surviving servers kept would be part of another model.
+			s.tables[id].Clear()
+		} else if r.GetMerge() || loaded.mode != saves.Full {
 			return membership.Changed, s.apply(id, loaded, true)
 		}
 		return membership.OfSave(loaded.id), s.apply(id, loaded, false)
@@ -156,12 +159,26 @@ func (s *Server) loadAtStart(path string, ids []uint32) (map[uint32]membership.O
 	}
 	tables := maps.Clone(s.tables)
 	maps.DeleteFunc(tables, func(id uint32, _ table.Table) bool { return len(ids) > 0 && !slices.Contains(ids, id) })
+	unlock, err := location.LockForLoading()
+	for err == saves.ErrLocked && monitor.Sleep(s.lifetime, lockRetry) {
+		unlock, err = location.LockForLoading()
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
 	var op operation
 	defer op.dropLoaded()
 	if err := op.read(s.lifetime, location, tables, nil); err != nil {
 		return nil, err
 	}
 	for id, loaded := range op.loaded {
+		switch loaded.mode {
+		case saves.Delta:
+			return nil, fmt.Errorf("table %d is a delta there; start from a full save or a base, and then load the delta", id)
+		case saves.Base:
+			s.settings.Logger.Warn("starting from a base, which has only the frequent rows", zap.Uint32("table", id))
+		}
 		if err := s.apply(id, loaded, false); err != nil {
 			return nil, err
 		}

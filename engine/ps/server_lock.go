@@ -64,10 +64,12 @@ func (s *Server) takeLock(r request) (*brpc.Body, error) {
 		return marshalReply(busy, 0), nil
 	}
 	op := &operation{id: r.GetOperation(), client: r.call.Caller, heardAt: time.Now(), reachedAt: time.Now(), unlockPath: func() {}}
-	if r.GetLockPath() {
+	if purpose := command(r.GetLockPathFor()); purpose == stageSave || purpose == applyLoad {
 		location, _, err := s.parseLocation(r)
-		if err == nil {
-			op.unlockPath, err = location.Lock()
+		if err == nil && purpose == stageSave {
+			op.unlockPath, err = location.LockForSaving()
+		} else if err == nil {
+			op.unlockPath, err = location.LockForLoading()
 		}
 		if err == saves.ErrLocked {
 			return marshalReply(busy, 0), nil

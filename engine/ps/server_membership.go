@@ -33,12 +33,16 @@ func (s *Server) admit(r request, needs requirement) error {
 		}
 	case incarnation != s.member.Incarnation():
 		s.member.NotePredecessor()
-		return fmt.Errorf("server %d has restarted since the call was made", s.share.Server)
+		return s.errRestarted()
 	}
 	if needs == needsMembership {
 		return nil
 	}
 	return s.member.Check(s.lifetime, r.GetTable())
+}
+
+func (s *Server) errRestarted() error {
+	return fmt.Errorf("server %d has restarted since the call was made", s.share.Server)
 }
 
 func (s *Server) describe(request) (*brpc.Body, error) { return s.withReport(new(pb.PsReply)) }

@@ -33,7 +33,7 @@ func (s *Server) parseLocation(r request) (location saves.Location, _ table.Mode
 	return location, table.Mode(mode), err
 }
 
-// stageSave writes this server's share of a save without committing it. The reply lists the published saves.
+// stageSave writes this server's share of a save without committing it.
 func (s *Server) stageSave(op *operation, r request) (*brpc.Body, error) {
 	location, mode, err := s.parseLocation(r)
 	if err != nil {
@@ -65,7 +65,7 @@ func (s *Server) stageSave(op *operation, r request) (*brpc.Body, error) {
 	if err := location.Stage(s.lifetime, op.id, writers); err != nil {
 		return nil, err
 	}
-	return s.withReport(&pb.PsReply{Saves: location.PublishedIDs()})
+	return s.withReport(new(pb.PsReply))
 }
 
 func (s *Server) commitSave(op *operation, r request) (*brpc.Body, error) {

@@ -7,10 +7,50 @@ import (
 
 	"rankcall/engine/internal/brpc"
 	"rankcall/engine/internal/pb"
+	"rankcall/engine/ps/internal/table"
 	"rankcall/engine/transport"
 )
 
 var errStepDropped = errors.New("the barrier has failed for another trainer, and its gradients have been dropped")
+
+// synchronousTables are a server's tables that keep their gradients for a barrier.
+type synchronousTables struct {
+	byID    map[uint32]*table.Dense
+	changed func(id uint32)
+}
+
+func (s *Server) synchronousTables() synchronousTables {
+	all := synchronousTables{map[uint32]*table.Dense{}, func(id uint32) { s.member.NoteWrite(id) }}
+	for id, spec := range s.specs.specs {
+		if spec.Synchronous() {
+			all.byID[id] = s.tables[id].(*table.Dense)
+		}
+	}
+	return all
+}
+
+// check fails if any table could not apply its gradients.
+func (all synchronousTables) check() error {
+	for id, t := range all.byID {
+		if err := t.CheckPour(); err != nil {
+			return fmt.Errorf("table %d: %w", id, err)
+		}
+	}
+	return nil
+}
+
+// end applies the gradients, or drops them.
+func (all synchronousTables) end(passed bool) (err error) {
+	for id, t := range all.byID {
+		if passed {
+			err = errors.Join(err, t.Pour())
+			all.changed(id)
+		} else {
+			t.DropGradients()
+		}
+	}
+	return err
+}
 
 // trainingStep decides what becomes of the gradients that synchronous tables have kept since the last barrier. The
 // lock of the barriers guards it.
@@ -18,8 +58,7 @@ var errStepDropped = errors.New("the barrier has failed for another trainer, and
 // A trainer may die between its arrivals at two servers, so that a barrier is passed on one and fails on the other.
 // Therefore a server keeps the gradients of a passed barrier until one of its trainers says how all have answered.
 type trainingStep struct {
-	// end applies the gradients, or drops them.
-	end func(passed bool) error
+	tables synchronousTables
 
 	// pushed has those of our trainers that have gradients in this step, and the client that pushed them.
 	pushed map[int32]*brpc.Caller
@@ -36,8 +75,8 @@ type droppedStep struct {
 	failure *pb.PsReply
 }
 
-func newTrainingStep(end func(passed bool) error) trainingStep {
-	return trainingStep{end: end, pushed: map[int32]*brpc.Caller{}, dropped: map[int32]droppedStep{}}
+func newTrainingStep(tables synchronousTables) trainingStep {
+	return trainingStep{tables: tables, pushed: map[int32]*brpc.Caller{}, dropped: map[int32]droppedStep{}}
 }
 
 // addToStep makes a push to a synchronous table, unless the trainer's earlier gradients of this step have been dropped.
@@ -69,11 +108,15 @@ func (s *trainingStep) arrive(trainer int32, client *brpc.Caller) *pb.PsReply {
 // pass returns the reply to a barrier at which all have arrived. Without confirmers it applies the gradients at once.
 func (s *trainingStep) pass(confirmers []*brpc.Caller) *pb.PsReply {
 	clear(s.pushed)
+	if err := s.tables.check(); err != nil { // The other servers must learn of this before they apply theirs.
+		s.decide(false)
+		return refusal(err)
+	}
 	if s.confirmers = confirmers; confirmers != nil {
 		s.number++
 		return &pb.PsReply{Step: new(s.number)}
 	}
-	if err := s.end(true); err != nil {
+	if err := s.tables.end(true); err != nil {
 		return refusal(err)
 	}
 	return new(pb.PsReply)
@@ -92,7 +135,7 @@ func (s *trainingStep) fail(failure *pb.PsReply, lacks func(trainer int32) bool)
 
 // decide ends the step. If it was kept for a confirmation, the outcome is for all who confirm it.
 func (s *trainingStep) decide(passed bool) {
-	err := s.end(passed)
+	err := s.tables.end(passed)
 	if s.confirmers == nil {
 		return
 	}

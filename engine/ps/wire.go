@@ -55,7 +55,7 @@ const (
 
 	confirmBarrier command = 1103 // Says whether a barrier was passed on all servers.
 
-	// The steps of a save, a load or a clear. A save is stageSave, recoverSaves and commitSave. A load is recoverSaves,
+	// The steps of a save, a load or a clear. A save is recoverSaves twice, stageSave and commitSave. A load is recoverSaves,
 	// readSave, beginReplacing and applyLoad. A clear is beginReplacing and applyClear.
 	takeLock       command = 1110
 	renewLock      command = 1111

@@ -34,10 +34,12 @@ type PsRequest struct {
 	Incarnation *uint64 `protobuf:"fixed64,1002,opt,name=incarnation" json:"incarnation,omitempty"`
 	// The id of the save, load or clear that the request is a step of.
 	Operation *string `protobuf:"bytes,1003,opt,name=operation" json:"operation,omitempty"`
-	// In taking the lock: also keep other jobs from saving to the path.
-	LockPath *bool `protobuf:"varint,1004,opt,name=lock_path,json=lockPath" json:"lock_path,omitempty"`
+	// In taking the first server's lock: the command of a save or a load, for which it locks the path too.
+	LockPathFor *uint32 `protobuf:"varint,1004,opt,name=lock_path_for,json=lockPathFor" json:"lock_path_for,omitempty"`
 	// In a load: keep the rows that the save lacks.
 	Merge *bool `protobuf:"varint,1005,opt,name=merge" json:"merge,omitempty"`
+	// In a load: the tables that some server has lost, of which no server keeps anything.
+	Lost []uint32 `protobuf:"varint,1011,rep,packed,name=lost" json:"lost,omitempty"`
 	// In a geo pull: an earlier one has failed; an earlier one is still unanswered.
 	EarlierFailed     *bool `protobuf:"varint,1006,opt,name=earlier_failed,json=earlierFailed" json:"earlier_failed,omitempty"`
 	EarlierUnanswered *bool `protobuf:"varint,1007,opt,name=earlier_unanswered,json=earlierUnanswered" json:"earlier_unanswered,omitempty"`
@@ -136,11 +138,11 @@ func (x *PsRequest) GetOperation() string {
 	return ""
 }
 
-func (x *PsRequest) GetLockPath() bool {
-	if x != nil && x.LockPath != nil {
-		return *x.LockPath
+func (x *PsRequest) GetLockPathFor() uint32 {
+	if x != nil && x.LockPathFor != nil {
+		return *x.LockPathFor
 	}
-	return false
+	return 0
 }
 
 func (x *PsRequest) GetMerge() bool {
@@ -148,6 +150,13 @@ func (x *PsRequest) GetMerge() bool {
 		return *x.Merge
 	}
 	return false
+}
+
+func (x *PsRequest) GetLost() []uint32 {
+	if x != nil {
+		return x.Lost
+	}
+	return nil
 }
 
 func (x *PsRequest) GetEarlierFailed() bool {
@@ -191,7 +200,7 @@ type PsReply struct {
 	Code *int32 `protobuf:"varint,1,req,name=code" json:"code,omitempty"`
 	Text []byte `protobuf:"bytes,2,req,name=text" json:"text,omitempty"`
 	Data []byte `protobuf:"bytes,3,opt,name=data" json:"data,omitempty"`
-	// After staging or a recovery, the saves that are committed at the path. After reading a save, that of each table.
+	// After a recovery, the saves that are committed at the path. After reading a save, that of each table.
 	Saves []string `protobuf:"bytes,1001,rep,name=saves" json:"saves,omitempty"`
 	// Of a barrier that failed: the trainers that it lacked, and whether they are dead or only late.
 	Missing []int32 `protobuf:"varint,1002,rep,packed,name=missing" json:"missing,omitempty"`
@@ -294,7 +303,7 @@ var File_engine_internal_pb_ps_proto protoreflect.FileDescriptor
 
 const file_engine_internal_pb_ps_proto_rawDesc = "" +
 	"\n" +
-	"\x1bengine/internal/pb/ps.proto\x12\vrankcall.pb\"\xb7\x03\n" +
+	"\x1bengine/internal/pb/ps.proto\x12\vrankcall.pb\"\xd7\x03\n" +
 	"\tPsRequest\x12\x18\n" +
 	"\acommand\x18\x01 \x02(\rR\acommand\x12\x14\n" +
 	"\x05table\x18\x02 \x01(\rR\x05table\x12\x16\n" +
@@ -303,9 +312,10 @@ const file_engine_internal_pb_ps_proto_rawDesc = "" +
 	"\x04data\x18\x05 \x01(\fR\x04data\x12\x15\n" +
 	"\x05saves\x18\xe9\a \x03(\tR\x05saves\x12!\n" +
 	"\vincarnation\x18\xea\a \x01(\x06R\vincarnation\x12\x1d\n" +
-	"\toperation\x18\xeb\a \x01(\tR\toperation\x12\x1c\n" +
-	"\tlock_path\x18\xec\a \x01(\bR\blockPath\x12\x15\n" +
-	"\x05merge\x18\xed\a \x01(\bR\x05merge\x12&\n" +
+	"\toperation\x18\xeb\a \x01(\tR\toperation\x12#\n" +
+	"\rlock_path_for\x18\xec\a \x01(\rR\vlockPathFor\x12\x15\n" +
+	"\x05merge\x18\xed\a \x01(\bR\x05merge\x12\x17\n" +
+	"\x04lost\x18\xf3\a \x03(\rB\x02\x10\x01R\x04lost\x12&\n" +
 	"\x0eearlier_failed\x18\xee\a \x01(\bR\rearlierFailed\x12.\n" +
 	"\x12earlier_unanswered\x18\xef\a \x01(\bR\x11earlierUnanswered\x12\"\n" +
 	"\fwill_confirm\x18\xf0\a \x01(\bR\vwillConfirm\x12\x13\n" +

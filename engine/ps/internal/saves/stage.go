@@ -60,6 +60,7 @@ func (p Location) stagings() (all []staging, err error) {
 }
 
 // Stage writes this server's share of a save, and leaves the previous save untouched. All servers use the same id.
+// It drops the shares that abandoned saves have left, so the caller must have recovered any that a server has committed.
 func (p Location) Stage(ctx context.Context, id string, tables map[uint32]func(*Writer) error) (err error) {
 	s, err := p.staging(id)
 	if err != nil {
@@ -68,7 +69,7 @@ func (p Location) Stage(ctx context.Context, id string, tables map[uint32]func(*
 	if _, err := p.Recover(nil); err != nil {
 		return err
 	}
-	if err := p.discard(func(old staging) bool { return old.server == p.server && old.state == writing }); err != nil {
+	if err := p.discard(func(old staging) bool { return old.server == p.server && old.state != committed }); err != nil {
 		return err
 	}
 	directory := p.metaPath(s.in(writing))

@@ -253,24 +253,47 @@ func (t *Dense) Pour() error {
 	return t.update(t.gradientSum, firstNotBelow(t.gradientSum, ordinaryLimit) < 0)
 }
 
+// CheckPour returns the error that Pour would, and changes nothing.
+func (t *Dense) CheckPour() error {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if t.pushes == 0 || !t.extreme && firstNotBelow(t.gradientSum, ordinaryLimit) < 0 {
+		return nil
+	}
+	mean := slices.Clone(t.gradientSum)
+	for i := range mean {
+		mean[i] /= float32(t.pushes)
+	}
+	_, err := t.try(mean)
+	return err
+}
+
 // update applies a gradient, unless that would leave a value that is not finite. The caller holds mu.
 func (t *Dense) update(gradient []float32, ordinary bool) error {
 	if ordinary && !t.extreme {
 		t.apply(t.variables, gradient)
 		return nil
 	}
+	updated, err := t.try(gradient)
+	if err == nil {
+		t.variables, t.extreme = updated, !t.isOrdinary(updated)
+	}
+	return err
+}
+
+// try applies a gradient to a copy of the variables, and fails if any is then not finite. The caller holds mu.
+func (t *Dense) try(gradient []float32) (variables, error) {
 	if bad := t.findNonFinite(t.variables); bad.count > 0 {
-		return fmt.Errorf("the table takes no gradient while %s", bad.describe(DenseKind))
+		return nil, fmt.Errorf("the table takes no gradient while %s", bad.describe(DenseKind))
 	}
 	trial := t.copyVariables()
 	t.apply(trial, gradient)
 	for _, name := range t.rule.Arrays {
 		if i := FirstNotFinite(trial[name]); i >= 0 {
-			return fmt.Errorf("the gradient %v would overflow the %s of element %d", gradient[i], name, t.begin+i)
+			return nil, fmt.Errorf("the gradient %v would overflow the %s of element %d", gradient[i], name, t.begin+i)
 		}
 	}
-	t.variables, t.extreme = trial, !t.isOrdinary(trial)
-	return nil
+	return trial, nil
 }
 
 // copyVariables needs mu to be held.
