@@ -279,3 +279,23 @@ func TestADeltaNeitherStartsAServerNorMakesUpForALoss(t *testing.T) {
 	j.restartServer(1, "")
 	assert.ErrorContains(t, j.load("delta"), "the save has only some rows")
 }
+
+func TestAServerThatWaitsToLoadDoesNotHoldUpTheSaveThatItWaitsFor(t *testing.T) {
+	j := withPeers(t, everyKind(t), shared(t, 2)...)
+	j.save("s")
+	saving := j.lockAll(t, "CUT")
+	require.NoError(t, j.running[1].Close())
+	started := testnet.Go(func() error {
+		server, err := NewServer(ServerConfig{Tables: j.tables, Listen: j.addresses[1], Index: 1, Servers: 2, DataDir: j.dirs[1], Load: "s"})
+		if err == nil {
+			err = server.Close()
+		}
+		return err
+	})
+	testnet.Until(t, func() bool {
+		saving.showPresence()
+		return errors.Is(saving.try(stageSave, 1), transport.ErrRefused)
+	})
+	saving.take(releaseLock, 0)
+	assert.NoError(t, testnet.Take(t, started))
+}

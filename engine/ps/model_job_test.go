@@ -63,7 +63,12 @@ func newFaultyJob(t *testing.T, p placement, dirs []string) *faultyJob {
 }
 
 func (j *faultyJob) dial(server int) (net.Conn, error) {
-	j.restarting.RLock()
+	// A restart may be waiting for the path of the save that dials, so the dial fails if the restart takes long.
+	for began := time.Now(); !j.restarting.TryRLock(); time.Sleep(time.Millisecond) {
+		if time.Since(began) > 50*time.Millisecond {
+			return nil, net.ErrClosed
+		}
+	}
 	defer j.restarting.RUnlock()
 	if j.servers[server] == nil {
 		return nil, net.ErrClosed

@@ -231,7 +231,7 @@ func (p *play) calls(f fault, planned ...plannedCall) (made []*madeCall) {
 	if f.kind == cancelCall {
 		cancelFirst()
 	}
-	restart, early := p.strike(f, victim, made), len(made)
+	restart, early := p.strike(f, victim, made, release), len(made)
 	for _, c := range planned {
 		if c.late {
 			made = append(made, p.launch(p.t.Context(), c))
@@ -255,7 +255,7 @@ func (p *play) calls(f fault, planned ...plannedCall) (made []*madeCall) {
 }
 
 // strike carries out a fault, and marks the calls that it gives a reason to fail.
-func (p *play) strike(f fault, victim int, made []*madeCall) (restart *restarted) {
+func (p *play) strike(f fault, victim int, made []*madeCall, release func()) (restart *restarted) {
 	if f.kind != noFault {
 		p.t.Logf("  fault %+v", f)
 	}
@@ -291,6 +291,12 @@ func (p *play) strike(f fault, victim int, made []*madeCall) (restart *restarted
 	case restartFault:
 		for id := range p.trainers {
 			p.trainers[id].outdated, p.trainers[id].owed = true, cells{}
+		}
+		p.restarting.Lock()
+		p.stop(f.servers)
+		p.restarting.Unlock()
+		if f.load != noPath { // A server's load waits for a save to its path, and so for the frame that is held.
+			release()
 		}
 		return p.restart(f.servers, f.load)
 	}

@@ -119,19 +119,10 @@ func (s *Server) serve(call *brpc.Request) {
 }
 
 func (s *Server) run(h handler, r request) (*brpc.Body, error) {
-	select {
-	case <-s.started:
-	default:
-		// No client knows this life of the server yet. The request must not wait, since its operation may have locked the
-		// path that the server is waiting to load.
-		if r.GetIncarnation() != 0 {
-			return nil, s.errRestarted()
-		}
-	}
-	if <-s.started; s.member == nil {
-		return nil, errStopping
-	}
 	s.barriers.markAlive(r.GetClient())
+	if err := s.awaitStart(r); err != nil {
+		return nil, err
+	}
 	if err := s.admit(r, h.needs); err != nil {
 		return nil, err
 	}
@@ -140,6 +131,26 @@ func (s *Server) run(h handler, r request) (*brpc.Body, error) {
 		s.member.NoteWrite(r.GetTable())
 	}
 	return reply, err
+}
+
+// awaitStart holds a request back while the server loads its first save. That load waits for any save to its path, so
+// nothing may be held that can be ahead of that save's steps on a connection: they must fail, and free the path.
+func (s *Server) awaitStart(r request) error {
+	if command(r.GetCommand()) == showPresence {
+		return nil
+	}
+	select {
+	case <-s.started:
+	default:
+		if r.GetIncarnation() != 0 { // No client knows this life of the server yet.
+			return s.errRestarted()
+		}
+		<-s.started
+	}
+	if s.member == nil {
+		return errStopping
+	}
+	return nil
 }
 
 // done is the answer of a command that has no result.
