@@ -33,7 +33,8 @@ def host_name(only_loopback):
 
 def launch(cleanup, directory, mode="async", init_server="", **options):
     job = Job(cleanup, directory, mode, INSTALL, **options)
-    job.launcher = job.spawn("sh", "-c", LAUNCH)
+    # The launcher picks its ports long before they are bound, so they must be none that the kernel hands out.
+    job.launcher = job.spawn("env", "PORT_RANGE=10000:19000", "sh", "-c", LAUNCH)
     job.accept(2)
     job.serve(*SERVERS, arguments=init_server)
     job.accept(2)  # A trainer's minimize waits for the servers.
