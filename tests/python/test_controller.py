@@ -7,6 +7,7 @@ import pytest
 
 import rankcall
 from rankcall import _abi
+from rankcall._library import invoke
 from support import ANY_PORT, PROGRAMS, WAIT_LIMIT, in_background, next_event, states, until
 
 
@@ -22,6 +23,18 @@ def test_call_gathers_every_answer(new_job):
 def test_call_on_some_ranks(new_job):
     controller, _ = new_job(3)
     assert states(controller.call("echo", ranks=iter([2, 0, 2]))) == {0: "ok", 2: "ok"}
+
+
+def test_a_call_that_another_threads_close_overtakes_says_that_it_is_closed(new_job):
+    controller, _ = new_job(1)
+
+    def ranks_after_half_a_close():
+        controller._closed = True
+        invoke("controller_close", controller._handle)
+        yield 0
+
+    with pytest.raises(rankcall.ClosedError):
+        controller.call("echo", ranks=ranks_after_half_a_close())
 
 
 def test_a_payload_for_each_rank(new_job):

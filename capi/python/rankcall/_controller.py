@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from . import _abi, _arguments, _logs, _report, _report_reader, _stacks, _tls
 from ._abi import Code
 from ._caller import Caller
-from ._errors import MissingRanks, Timeout
+from ._errors import MissingRanks, StateError, Timeout
 from ._library import fetch, invoke
 from ._lifetime import UNFINISHED, LoggingClosable, slices
 from ._report import Report
@@ -156,7 +156,11 @@ class Controller(LoggingClosable):
         is connected, or `min_ranks` if that is given.
         """
         self._checked_handle()
-        return self._caller.call(name, payload, ranks, timeout, policy, id, min_ranks)
+        try:
+            return self._caller.call(name, payload, ranks, timeout, policy, id, min_ranks)
+        except StateError:
+            self._checked_handle()  # While it is being closed, the library refuses a call as Code.STATE.
+            raise
 
     def stacks(self, *, ranks: Iterable[int] | None = None, timeout: float | None = 10) -> _stacks.Stacks:
         """Collects the stacks of Python workers' threads. The printed result shows the rarest stack first."""
