@@ -2,7 +2,6 @@ package brpc
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -158,7 +157,7 @@ func (c *Client) dial() (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l, err := openLink(c.lifetime, tcp, c.settings.security, tls.Client, c.settings.security.Client())
+	l, err := openLink(c.lifetime, tcp, c.settings.security, true)
 	if err != nil {
 		return nil, handshakeError{err}
 	}

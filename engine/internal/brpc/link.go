@@ -3,7 +3,6 @@ package brpc
 import (
 	"bufio"
 	"context"
-	"crypto/tls"
 	"net"
 	"runtime"
 	"time"
@@ -32,7 +31,7 @@ type link struct {
 	reader *bufio.Reader
 	wake   chan struct{}
 	ended  chan struct{} // The writer has returned.
-	// stopWatching ends the watch for the peer's revocation. It is nil without TLS.
+	// stopWatching ends the watch for the peer's revocation.
 	stopWatching func()
 
 	mu      monitor.Monitor // Guards the fields below. drain waits on it for the backlog to fall.
@@ -54,22 +53,13 @@ type placedBody struct {
 	*Body
 }
 
-// openLink starts a link on a connection, and closes the connection if that fails. secure is tls.Client or tls.Server,
-// and is used only if config, which comes from security, is not nil.
-func openLink(ctx context.Context, tcp *endpoint.Conn, security endpoint.Security,
-	secure func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config,
-) (*link, error) {
-	l := &link{tcp: tcp, stream: tcp, wake: make(chan struct{}, 1), ended: make(chan struct{})}
-	if config != nil {
-		ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
-		defer cancel()
-		stream := secure(tcp, config)
-		if err := stream.HandshakeContext(ctx); err != nil {
-			_ = tcp.Close()
-			return nil, err
-		}
-		l.stream = stream
-		l.stopWatching = security.Watch(stream, func(error) { l.close() })
+// openLink starts a link on a connection, and closes the connection if that fails.
+func openLink(ctx context.Context, tcp *endpoint.Conn, security endpoint.Security, dialled bool) (_ *link, err error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	l := &link{tcp: tcp, wake: make(chan struct{}, 1), ended: make(chan struct{})}
+	if l.stream, l.stopWatching, err = security.Secure(ctx, tcp, dialled, func(error) { l.close() }); err != nil {
+		return nil, err
 	}
 	l.reader = bufio.NewReaderSize(l.stream, readBufferSize)
 	go l.write()
@@ -183,9 +173,7 @@ func (l *link) close() {
 
 // finish closes the link and waits for its writer. The reader calls it last.
 func (l *link) finish() {
-	if l.stopWatching != nil {
-		l.stopWatching()
-	}
+	l.stopWatching()
 	l.close()
 	<-l.ended
 }

@@ -2,7 +2,6 @@ package brpc
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -72,7 +71,7 @@ func (s *Server) accept() {
 }
 
 func (s *Server) serve(tcp *endpoint.Conn) {
-	l, err := openLink(s.lifetime, tcp, s.settings.security, tls.Server, s.settings.security.Server())
+	l, err := openLink(s.lifetime, tcp, s.settings.security, false)
 	if err == nil {
 		s.mu.Lock()
 		s.links[l] = struct{}{}

@@ -1,7 +1,9 @@
 package endpoint
 
 import (
+	"context"
 	"crypto/tls"
+	"net"
 
 	"go.uber.org/zap"
 
@@ -45,6 +47,25 @@ func (s Security) Server() *tls.Config {
 		return nil
 	}
 	return s.source.Server()
+}
+
+// Secure returns the stream to use on a connection: the connection itself, or TLS over it once the handshake has succeeded.
+// It closes the connection if that fails. Until stopWatching is called, end is called if the peer stops being trusted.
+func (s Security) Secure(ctx context.Context, tcp *Conn, dialled bool, end func(cause error)) (stream net.Conn, stopWatching func(), err error) {
+	if s.source == nil {
+		return tcp, func() {}, nil
+	}
+	var secured *tls.Conn
+	if dialled {
+		secured = tls.Client(tcp, s.Client())
+	} else {
+		secured = tls.Server(tcp, s.Server())
+	}
+	if err := secured.HandshakeContext(ctx); err != nil {
+		_ = tcp.Close()
+		return nil, nil, err
+	}
+	return secured, s.Watch(secured, end), nil
 }
 
 // Watch calls end if the peer of a link, whose handshake has succeeded, stops being trusted. See [mtls.Source.Watch].

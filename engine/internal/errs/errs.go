@@ -45,3 +45,14 @@ func Reason(err error) string {
 	}
 	return err.Error()
 }
+
+// OfKind returns an error that wraps a kind, and has a text of its own.
+func OfKind(kind error, text string) error { return &kindError{kind, text} }
+
+type kindError struct {
+	kind error
+	text string
+}
+
+func (e *kindError) Error() string { return e.text }
+func (e *kindError) Unwrap() error { return e.kind }

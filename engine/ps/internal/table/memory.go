@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"os"
 	"sync"
+
+	"rankcall/engine/internal/meminfo"
 )
 
 // checkEvery is by how many bytes the rows may grow between two looks at the machine's free memory.
@@ -62,13 +64,13 @@ func (m *Memory) Add(bytes int64) {
 
 func (m *Memory) renewCredit(bytes int64) error {
 	credit := bytes + checkEvery
-	for _, pool := range memoryPools(m.root) {
-		margin := pool.margin() / m.marginDivisor
-		if pool.free-margin < bytes {
+	for _, pool := range meminfo.Pools(m.root) {
+		margin := pool.Margin() / m.marginDivisor
+		if pool.Free-margin < bytes {
 			return fmt.Errorf("no memory for new rows: %s has %d MiB left of %d, and the server's default memory limit keeps %d MiB free",
-				pool.name, pool.free>>20, pool.total>>20, margin>>20)
+				pool.Name, pool.Free>>20, pool.Total>>20, margin>>20)
 		}
-		credit = min(credit, pool.free-margin)
+		credit = min(credit, pool.Free-margin)
 	}
 	m.credit = credit
 	return nil

@@ -75,6 +75,12 @@ func TestTheDefaultLimitFollowsTheMachine(t *testing.T) {
 }
 
 func TestTheDefaultLimitFollowsCgroups(t *testing.T) {
+	type cgroupFiles struct {
+		limit, usage string
+		cache        [2]string
+	}
+	cgroupV1 := cgroupFiles{"memory.limit_in_bytes", "memory.usage_in_bytes", [2]string{"total_inactive_file", "total_active_file"}}
+	cgroupV2 := cgroupFiles{"memory.max", "memory.current", [2]string{"inactive_file", "active_file"}}
 	for _, c := range []struct {
 		files                          cgroupFiles
 		membership, mount, own, parent string

@@ -1,4 +1,5 @@
-package table
+// Package meminfo reads how much memory a process can take before the kernel kills something for it.
+package meminfo
 
 import (
 	"io/fs"
@@ -8,15 +9,15 @@ import (
 	"strings"
 )
 
-// memoryPool is memory whose exhaustion would get the process killed: the machine's, or a cgroup's.
-type memoryPool struct {
-	name        string
-	free, total int64
+// Pool is memory whose exhaustion would get the process killed: the machine's, or a cgroup's.
+type Pool struct {
+	Name        string
+	Free, Total int64
 }
 
-// margin is what rows must leave free, for requests, for saves, and for other servers that grow at the same time. It is
-// a twentieth of the pool, and at least 256 MiB unless that is over a quarter.
-func (p memoryPool) margin() int64 { return max(p.total/20, min(256<<20, p.total/4)) }
+// Margin is what large allocations must leave free, for small ones and for other processes that grow at the same time. It
+// is a twentieth of the pool, and at least 256 MiB unless that is over a quarter.
+func (p Pool) Margin() int64 { return max(p.Total/20, min(256<<20, p.Total/4)) }
 
 // cgroupFiles names the files of one version of cgroups.
 type cgroupFiles struct {
@@ -29,12 +30,12 @@ var (
 	cgroupV2 = cgroupFiles{"memory.max", "memory.current", [2]string{"inactive_file", "active_file"}}
 )
 
-// memoryPools returns the pools that the process draws on, as far as they can be read under root.
-func memoryPools(root fs.FS) (pools []memoryPool) {
+// Pools returns the pools that the process draws on, as far as they can be read under root.
+func Pools(root fs.FS) (pools []Pool) {
 	info := readText(root, "proc/meminfo")
 	total, _ := numberAfter(info, "MemTotal:")
 	if free, found := numberAfter(info, "MemAvailable:"); found {
-		pools = append(pools, memoryPool{"the machine", free << 10, total << 10})
+		pools = append(pools, Pool{"the machine", free << 10, total << 10})
 	}
 	mounts := readText(root, "proc/self/mountinfo")
 	for line := range strings.Lines(readText(root, "proc/self/cgroup")) {
@@ -72,7 +73,7 @@ func cgroupDirectories(mounts, fileSystem, group string) (directories []string) 
 	return directories
 }
 
-func (f cgroupFiles) pools(root fs.FS, directories []string) (pools []memoryPool) {
+func (f cgroupFiles) pools(root fs.FS, directories []string) (pools []Pool) {
 	const unlimited = 1 << 60 // Version 1 has a huge number where version 2 has "max".
 	for _, directory := range directories {
 		read := func(name string) string { return strings.TrimSpace(readText(root, path.Join(".", directory, name))) }
@@ -86,7 +87,7 @@ func (f cgroupFiles) pools(root fs.FS, directories []string) (pools []memoryPool
 			cached, _ := numberAfter(stat, name)
 			used -= cached
 		}
-		pools = append(pools, memoryPool{"the cgroup " + directory, max(limit-used, 0), limit})
+		pools = append(pools, Pool{"the cgroup " + directory, max(limit-used, 0), limit})
 	}
 	return pools
 }
