@@ -1,0 +1,48 @@
+package shm
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Window is a rank's mapping of a buffer. It is writable only while the rank is copying into it, so a stray write
+// faults and cannot change a generation.
+type Window struct {
+	mapping   []byte
+	writable  []byte
+	populated int64
+}
+
+// Map maps a buffer's file, which the caller may then close.
+func Map(file *os.File, length int64) (*Window, error) {
+	mapping, err := mapFile(int(file.Fd()), length, unix.PROT_READ)
+	if err != nil {
+		return nil, err
+	}
+	return &Window{mapping: mapping}, nil
+}
+
+// Unprotect makes the start of the buffer writable, and returns it.
+func (w *Window) Unprotect(size int64) ([]byte, error) {
+	end := roundToPages(size)
+	w.writable = w.mapping[:end]
+	if err := w.protect(unix.PROT_READ | unix.PROT_WRITE); err != nil {
+		return nil, err
+	}
+	populate(w.mapping[min(w.populated, end):end])
+	w.populated = end
+	return w.mapping[:size], nil
+}
+
+// Protect makes the buffer read-only again.
+func (w *Window) Protect() error { return w.protect(unix.PROT_READ) }
+
+func (w *Window) protect(protection int) error {
+	if len(w.writable) == 0 {
+		return nil
+	}
+	return os.NewSyscallError("mprotect", unix.Mprotect(w.writable, protection))
+}
+
+func (w *Window) Unmap() { _ = unix.Munmap(w.mapping) }
