@@ -135,5 +135,10 @@ func (k *Keeper) holdsOlder() bool {
 
 // full reports that held generations leave no room for a draft as large as the newest part.
 func (k *Keeper) full() bool {
-	return k.run.draft == nil && len(k.spare) == 0 && k.holdsOlder() && !k.config.Memory.Fits(k.parts[len(k.parts)-1].size())
+	if k.run.draft != nil || !k.holdsOlder() {
+		return false
+	}
+	// The spare may be only the few buffers of a draft that was given up.
+	more := sizeOf(k.parts[len(k.parts)-1].buffers) - sizeOf(k.spare)
+	return more > 0 && !k.config.Memory.Fits(more)
 }

@@ -38,8 +38,8 @@ func newPart(generation *parity.Generation, role int) *part {
 	return &part{Generation: generation, role: role, buffers: map[int32]Buffer{}}
 }
 
-func (p *part) size() (size int64) {
-	for _, buffer := range p.buffers {
+func sizeOf(buffers map[int32]Buffer) (size int64) {
+	for _, buffer := range buffers {
 		size += int64(len(buffer.Bytes()))
 	}
 	return size
