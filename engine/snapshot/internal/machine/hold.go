@@ -45,6 +45,9 @@ func (k *Keeper) HoldNewest() (*Hold, error) {
 		return nil, k.run.waitingFor(k.run.draft)
 	}
 	switch {
+	case k.run != nil && k.run.formed() && !k.run.started:
+		// Other keepers may have started from a newer generation, and dropped the one that is newest here.
+		return nil, k.run.recovering()
 	case k.run != nil && k.run.draft != nil && k.run.draft.stage == coordinator.Stored:
 		return k.hold(k.newest, tentative), nil
 	case k.newest == nil:

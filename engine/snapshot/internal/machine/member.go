@@ -35,7 +35,7 @@ func (m *Member) Joined() ([]int32, error) {
 	case !r.formed():
 		return nil, r.waiting("the job has not gathered")
 	case !r.started:
-		return nil, r.waiting("the keepers are recovering step %d", r.start.Resume.Step)
+		return nil, r.recovering()
 	default:
 		return r.ranks(), nil
 	}

@@ -178,6 +178,10 @@ func (r *run) waiting(format string, args ...any) Waiting {
 	return Waiting(fmt.Sprintf(format, args...))
 }
 
+func (r *run) recovering() Waiting {
+	return r.waiting("the keepers are recovering step %d", r.start.Resume.Step)
+}
+
 // Roster returns the roster of the present run and this keeper's number in it, or nil before the first rank.
 func (k *Keeper) Roster() (roster *coordinator.Roster, self int) {
 	if k.run == nil {

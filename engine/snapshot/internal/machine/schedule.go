@@ -123,7 +123,9 @@ func (r *run) advance(d *coordinator.Directive) {
 		r.resolve(d.Committed)
 	}
 	k.confirmHolds(d)
-	if d.Complete && d.Committed == k.committed.ID {
+	// The directive that starts a run names the commit from before the recovery, which may have chosen a newer generation.
+	justResumed := d.Started && k.committed.ID == r.start.Resume.ID
+	if d.Complete && (d.Committed == k.committed.ID || justResumed) {
 		k.heldInJob = d.Held
 		if k.newest != nil {
 			k.dropUnneeded()
