@@ -12,10 +12,16 @@ import (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
+// checksumBlock bounds one call of the CRC's assembly code. That cannot be preempted, so a long call would hold up the
+// garbage collector, and every goroutine with it.
+const checksumBlock = 4 << 20
+
 // Checksum is the CRC-32C of some bytes laid end to end.
 func Checksum(parts ...[]byte) (sum uint32) {
 	for _, part := range parts {
-		sum = crc32.Update(sum, castagnoli, part)
+		for block := range slices.Chunk(part, checksumBlock) {
+			sum = crc32.Update(sum, castagnoli, block)
+		}
 	}
 	return sum
 }
