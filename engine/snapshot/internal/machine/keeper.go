@@ -71,6 +71,8 @@ type Keeper struct {
 	parts []*part
 	// spare has the buffers of the last part that was dropped, for the next draft. Their pages are in place already.
 	spare map[int32]Buffer
+	// inUse has the parts that have been dropped, and whose buffers a task or a transfer still uses.
+	inUse []*part
 
 	committed coordinator.Version
 	// newest places the committed generation. It is nil if there is none, or if lost says what is missing of it.

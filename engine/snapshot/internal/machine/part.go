@@ -88,6 +88,7 @@ func (k *Keeper) drop(p *part) {
 	if p.task != nil && p.task.Cancel != nil {
 		p.task.Cancel()
 	}
+	k.inUse = append(k.inUse, p)
 	k.recycle(p)
 }
 
@@ -106,6 +107,7 @@ func (k *Keeper) recycle(p *part) {
 	if !p.dropped || p.users > 0 {
 		return
 	}
+	k.inUse = slices.DeleteFunc(k.inUse, func(other *part) bool { return other == p })
 	if k.run != nil && k.run.draft == nil && len(k.spare) == 0 && len(k.parts) < 3 {
 		k.spare = p.buffers
 	} else {
@@ -114,6 +116,12 @@ func (k *Keeper) recycle(p *part) {
 		}
 	}
 	p.buffers = nil
+}
+
+// awaitsBuffers reports that a draft had better wait for the buffers of a dropped part. A cancelled task ends soon. A
+// transfer to a dead machine may not, so that is waited for only if memory is short.
+func (k *Keeper) awaitsBuffers() bool {
+	return slices.ContainsFunc(k.inUse, func(p *part) bool { return p.task != nil || !k.config.Memory.Fits(sizeOf(p.buffers)) })
 }
 
 func (k *Keeper) freeSpare(except ...int32) {

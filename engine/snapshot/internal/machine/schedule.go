@@ -71,6 +71,8 @@ func (r *run) admit(rank int32, turn, step int64, force bool) (recorded bool, er
 	case d != nil:
 	case force && r.keeper.full():
 		return false, Waiting("a generation is held, and there is no memory for one more")
+	case (force || turn == r.next) && r.keeper.awaitsBuffers():
+		return false, Waiting("the memory of an earlier step is still in use")
 	case force || turn == r.next:
 		r.beginDraft(rank, turn, step, force)
 		recorded = true
