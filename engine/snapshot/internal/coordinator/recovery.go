@@ -68,8 +68,8 @@ type candidate struct {
 // committed.
 //
 // A generation that nobody here knows as committed counts too, because the keeper that knew may be the one that was
-// lost. It is safe to take: a keeper stores its part only once it has the data of its whole group, so if it is whole,
-// every rank had finished it.
+// lost, or a reader may have taken it while a keeper was missing. It is safe to take: a keeper stores its part only once
+// it has the data of its whole group, so if it is whole, every rank had finished it.
 func (s *Start) chooseGeneration(reports []*Report) {
 	var committed Version
 	for _, r := range reports {
@@ -78,21 +78,28 @@ func (s *Start) chooseGeneration(reports []*Report) {
 		}
 	}
 	candidates := collect(reports)
-	for _, id := range slices.Backward(slices.SortedFunc(maps.Keys(candidates), layout.ID.Compare)) {
+	newestFirst := slices.SortedFunc(maps.Keys(candidates), func(a, b layout.ID) int { return b.Compare(a) })
+	for _, id := range newestFirst {
 		c := candidates[id]
 		if id.Compare(committed.ID) < 0 {
 			break
 		}
-		if c.mixed || len(lostRanks(c.placement)) > 0 || id != committed.ID && wasNeverCommitted(id, reports) {
+		if c.mixed || len(lostRanks(c.placement)) > 0 {
 			continue
 		}
 		s.Resume, s.Source = Version{id, c.step}, c.placement
 		s.assignRebuilds()
 		return
 	}
-	if s.Resume = committed; committed.ID == (layout.ID{}) {
-		return
+	if committed.ID == (layout.ID{}) {
+		// The job is not empty if only the lost keepers may have heard of its first commit.
+		first := slices.IndexFunc(newestFirst, func(id layout.ID) bool { return !candidates[id].mixed && !wasNeverCommitted(id, reports) })
+		if first < 0 {
+			return
+		}
+		committed = Version{newestFirst[first], candidates[newestFirst[first]].step}
 	}
+	s.Resume = committed
 	s.Lost = fmt.Sprintf("no keeper has any of step %d", committed.Step)
 	if c := candidates[committed.ID]; c != nil {
 		s.Lost = fmt.Sprintf("step %d lacks the pieces of %s: their group has lost more than one machine",
@@ -140,8 +147,7 @@ func lostRanks(p *layout.Placement) []int32 {
 	})
 }
 
-// wasNeverCommitted reports that a keeper of a generation's run is here without its part. The generation before is then
-// the better one: every keeper still has it, so it survives the loss of a machine during this recovery.
+// wasNeverCommitted reports that a keeper of a generation's run is here without its part.
 func wasNeverCommitted(id layout.ID, reports []*Report) bool {
 	return slices.ContainsFunc(reports, func(r *Report) bool {
 		return slices.Contains(r.Offer.Runs, id.Run) && !slices.ContainsFunc(r.Offer.Parts, func(p Part) bool { return p.ID == id })
