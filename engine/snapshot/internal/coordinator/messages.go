@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"errors"
 	"math"
+	"slices"
 
 	"rankcall/engine/snapshot/internal/layout"
 )
@@ -57,6 +58,10 @@ type Offer struct {
 	Parts     []Part  `json:"parts,omitempty"`
 	// Runs has the last runs that the keeper took part in.
 	Runs []uint64 `json:"runs,omitempty"`
+}
+
+func (o *Offer) has(id layout.ID) bool {
+	return slices.ContainsFunc(o.Parts, func(p Part) bool { return p.ID == id })
 }
 
 // Part is one role's share of a generation, which a keeper has in full and with its parity.

@@ -88,7 +88,7 @@ func (s *Start) chooseGeneration(reports []*Report) {
 			continue
 		}
 		s.Resume, s.Source = Version{id, c.step}, c.placement
-		s.assignRebuilds()
+		s.assignRebuilds(reports)
 		return
 	}
 	if committed.ID == (layout.ID{}) {
@@ -150,18 +150,17 @@ func lostRanks(p *layout.Placement) []int32 {
 // wasNeverCommitted reports that a keeper of a generation's run is here without its part.
 func wasNeverCommitted(id layout.ID, reports []*Report) bool {
 	return slices.ContainsFunc(reports, func(r *Report) bool {
-		return slices.Contains(r.Offer.Runs, id.Run) && !slices.ContainsFunc(r.Offer.Parts, func(p Part) bool { return p.ID == id })
+		return slices.Contains(r.Offer.Runs, id.Run) && !r.Offer.has(id)
 	})
 }
 
 // assignRebuilds gives each lost role to a keeper that has no role, by preference the one with the role's first rank.
 // If such keepers run out, readers recover the role's pieces from parity as they need them.
-func (s *Start) assignRebuilds() {
-	busy := make([]bool, len(s.Nonces))
-	for _, machine := range s.Source.Machines {
-		if machine.Keeper != layout.NoKeeper {
-			busy[machine.Keeper] = true
-		}
+func (s *Start) assignRebuilds(reports []*Report) {
+	// A keeper has one role of a generation at most, also if it is a second copy of a role that was rebuilt in its absence.
+	busy := make([]bool, len(reports))
+	for keeper, r := range reports {
+		busy[keeper] = r.Offer.has(s.Resume.ID)
 	}
 	assign := func(choose func(machine layout.Machine) int) {
 		for role, machine := range s.Source.Machines {
