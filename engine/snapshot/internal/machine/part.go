@@ -138,6 +138,11 @@ func (k *Keeper) allocate(key int32, size int64) (buffer Buffer, err error) {
 	old := k.spare[key]
 	delete(k.spare, key)
 	k.config.Unlocked(func() { buffer, err = k.config.Memory.Resize(old, size) })
+	if err != nil && len(k.spare) > 0 {
+		// The other spare buffers may be larger than this draft needs them.
+		k.freeSpare()
+		return k.allocate(key, size)
+	}
 	return buffer, err
 }
 
