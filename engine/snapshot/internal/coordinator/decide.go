@@ -169,20 +169,28 @@ func (d *Directive) schedule(roster *Roster, reports []*Report) {
 	d.Next = &next
 }
 
-// findReadable lets readers take a draft that every remaining keeper has stored. A missing keeper may have committed it,
-// and others may then have dropped the generation before it.
+// findReadable lets readers take a draft that every remaining keeper has stored, if no group misses more than one. A
+// missing keeper may have committed it, and otherwise the next run resumes from it.
 func (d *Directive) findReadable(reports []*Report, members []int) {
 	draft := d.oldestDraft(reports)
-	// With as many keepers gone as the smallest group has, a whole group may never have finished the step.
-	if gone := len(reports) - len(members); draft == nil || gone == 0 || gone >= len(reports)/layout.Groups(len(reports)) {
+	if draft == nil || d.Complete {
 		return
 	}
+	groups := layout.Groups(len(reports))
+	missing := make([]int, groups)
+	for role := range reports {
+		missing[role%groups]++
+	}
 	for _, keeper := range members {
-		if own := reports[keeper].Draft; own == nil || own.Turn != draft.Turn || own.Step != draft.Step || own.Stage != Stored {
+		own := reports[keeper].Draft
+		if own == nil || own.Turn != draft.Turn || own.Step != draft.Step || own.Stage != Stored {
 			return
 		}
+		missing[own.Role%groups]--
 	}
-	d.Readable = d.Run.At(draft.Turn)
+	if slices.Max(missing) <= 1 {
+		d.Readable = d.Run.At(draft.Turn)
+	}
 }
 
 // runOf names the run that these keepers form with their present nonces.

@@ -89,6 +89,7 @@ type Draft struct {
 	Turn  int64 `json:"turn"`
 	Step  int64 `json:"step"`
 	Rank  int32 `json:"rank"` // The rank that began it.
+	Role  int   `json:"role"` // The keeper's.
 	Stage Stage `json:"stage"`
 }
 

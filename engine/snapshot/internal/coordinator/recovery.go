@@ -183,6 +183,9 @@ func (s *Start) assignRebuilds(reports []*Report) {
 
 // Check refuses a peer's report that [Decide] could not safely read.
 func (r *Report) Check(roster *Roster) error {
+	if r.Draft != nil && (r.Draft.Role < 0 || r.Draft.Role >= len(roster.Addresses)) {
+		return fmt.Errorf("a draft of step %d has no place among %d machines", r.Draft.Step, len(roster.Addresses))
+	}
 	if r.Offer == nil {
 		return nil
 	}

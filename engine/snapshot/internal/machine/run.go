@@ -206,7 +206,7 @@ func (k *Keeper) Report() *coordinator.Report {
 		report.Offer = r.offer
 	}
 	if d := r.draft; d != nil {
-		report.Draft = &coordinator.Draft{Turn: d.ID.Turn, Step: d.Step, Rank: d.firstRank, Stage: d.stage}
+		report.Draft = &coordinator.Draft{Turn: d.ID.Turn, Step: d.Step, Rank: d.firstRank, Role: d.role, Stage: d.stage}
 	}
 	return report
 }
