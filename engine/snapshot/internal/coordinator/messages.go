@@ -143,13 +143,13 @@ type Directive struct {
 	// Committed is the newest committed generation, and every draft up to the turn Resolved that is not it is abandoned.
 	Committed layout.ID `json:"committed,omitzero"`
 	Resolved  int64     `json:"resolved,omitempty"`
-	// Held has all the generations that readers hold, if Complete says that every keeper has reported. Only then may
-	// the keepers drop a generation.
+	// Held has all the generations that readers hold, if Complete says that every keeper has reported.
 	Held     []layout.ID `json:"held,omitempty"`
 	Complete bool        `json:"complete,omitempty"`
 	// Readable is a draft that is whole, but cannot be committed because keepers are missing.
 	Readable layout.ID `json:"readable,omitzero"`
-	// Next decides a ballot with its turn or, if the turn is zero, opens it.
+	// Next decides a ballot with its turn or, if the turn is zero, opens it. It is present only once every keeper has
+	// heard of Committed, and only then may the keepers drop the generations before that.
 	Next     *Promise `json:"next,omitempty"`
 	Bulk     bool     `json:"bulk,omitempty"`
 	Paused   string   `json:"paused,omitempty"` // Why.

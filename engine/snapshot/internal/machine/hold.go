@@ -2,9 +2,8 @@ package machine
 
 // This file keeps generations for readers.
 //
-// A hold travels in the keeper's report, and the directive that commits a newer generation lists it, so every keeper
-// keeps its part. That is certain for a hold that is there before this keeper reports the newer one as stored. A later
-// hold has to wait for a directive that shows whether it came in time.
+// A hold travels in the keeper's report. A generation is dropped only by a directive made from reports in which every
+// keeper has a newer one. No keeper can add a hold after that, so such a directive lists all holds, however late it comes.
 
 import (
 	"slices"
@@ -20,7 +19,7 @@ type holdState int
 const (
 	confirmed holdState = iota
 	onDraft             // The generation is not committed yet.
-	tentative           // The hold may have come too late, and then moves to the newer generation.
+	tentative           // Other keepers may have committed the draft already, and the hold then moves to it.
 )
 
 // Hold keeps a generation from being dropped.

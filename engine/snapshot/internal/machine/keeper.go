@@ -119,28 +119,42 @@ func (k *Keeper) commit(generation *parity.Generation) {
 	k.newest, k.lost = generation, ""
 }
 
-// dropUnneeded drops every part that is not the newest, the draft or held.
-func (k *Keeper) dropUnneeded() {
-	for _, p := range slices.Clone(k.parts) {
+// unneeded returns the parts that are not the newest, the draft or, as far as the keeper has heard, held.
+func (k *Keeper) unneeded() (parts []*part) {
+	for _, p := range k.parts {
 		isNewest := k.newest != nil && p.ID == k.newest.ID
 		isDraft := k.run.draft != nil && p == k.run.draft.part
-		if !isNewest && !isDraft && !slices.Contains(k.heldInJob, p.ID) && !slices.Contains(k.held(), p.ID) {
-			k.drop(p)
+		if !isNewest && !isDraft && !k.isHeld(p.ID) {
+			parts = append(parts, p)
 		}
+	}
+	return parts
+}
+
+func (k *Keeper) dropUnneeded() {
+	for _, p := range k.unneeded() {
+		k.drop(p)
 	}
 }
 
-// holdsOlder reports that a generation before the newest is kept, so that a draft would be the third.
-func (k *Keeper) holdsOlder() bool {
-	return slices.ContainsFunc(k.parts, func(p *part) bool { return p.ID.Compare(k.committed.ID) < 0 })
+func (k *Keeper) isHeld(id layout.ID) bool {
+	return slices.Contains(k.heldInJob, id) || slices.Contains(k.held(), id)
+}
+
+// holdsAnother reports that a generation other than the newest is held, so that a draft would be the third.
+func (k *Keeper) holdsAnother() bool {
+	return slices.ContainsFunc(k.parts, func(p *part) bool { return p.ID != k.committed.ID && k.isHeld(p.ID) })
 }
 
 // full reports that held generations leave no room for a draft as large as the newest part.
 func (k *Keeper) full() bool {
-	if k.run.draft != nil || !k.holdsOlder() {
+	if k.run.draft != nil || !k.holdsAnother() {
 		return false
 	}
 	// The spare may be only the few buffers of a draft that was given up.
 	more := sizeOf(k.parts[len(k.parts)-1].buffers) - sizeOf(k.spare)
+	for _, p := range k.unneeded() {
+		more -= sizeOf(p.buffers)
+	}
 	return more > 0 && !k.config.Memory.Fits(more)
 }

@@ -118,9 +118,13 @@ func (k *Keeper) recycle(p *part) {
 	p.buffers = nil
 }
 
-// awaitsBuffers reports that a draft had better wait for the buffers of a dropped part. A cancelled task ends soon. A
-// transfer to a dead machine may not, so that is waited for only if memory is short.
+// awaitsBuffers reports that a draft had better wait for the buffers of a part that is being dropped. The directive that
+// drops it and the end of a cancelled task come soon. The end of a transfer to a dead machine may not, so that is waited
+// for only if memory is short.
 func (k *Keeper) awaitsBuffers() bool {
+	if k.newest != nil && len(k.unneeded()) > 0 {
+		return true
+	}
 	return slices.ContainsFunc(k.inUse, func(p *part) bool { return p.task != nil || !k.config.Memory.Fits(sizeOf(p.buffers)) })
 }
 

@@ -72,7 +72,7 @@ func (r *run) admit(rank int32, turn, step int64, force bool) (recorded bool, er
 	case force && r.keeper.full():
 		return false, Waiting("a generation is held, and there is no memory for one more")
 	case (force || turn == r.next) && r.keeper.awaitsBuffers():
-		return false, Waiting("the memory of an earlier step is still in use")
+		return false, r.waiting("the memory of an earlier step is still in use")
 	case force || turn == r.next:
 		r.beginDraft(rank, turn, step, force)
 		recorded = true
@@ -115,7 +115,7 @@ func (r *run) answer(d *draft) {
 }
 
 // mayAbandon reports that a draft which finds no memory is simply given up. A hold must not fail the job.
-func (r *run) mayAbandon(d *draft) bool { return !d.forced && r.keeper.holdsOlder() }
+func (r *run) mayAbandon(d *draft) bool { return !d.forced && r.keeper.holdsAnother() }
 
 // advance takes what a directive says of a run that has started.
 func (r *run) advance(d *coordinator.Directive) {
@@ -129,7 +129,7 @@ func (r *run) advance(d *coordinator.Directive) {
 	justResumed := d.Started && k.committed.ID == r.start.Resume.ID
 	if d.Complete && (d.Committed == k.committed.ID || justResumed) {
 		k.heldInJob = d.Held
-		if k.newest != nil {
+		if d.Next != nil && k.newest != nil {
 			k.dropUnneeded()
 		}
 	}
@@ -159,7 +159,9 @@ func (r *run) resolve(committed layout.ID) {
 		return
 	}
 	k.settleHolds(abandoned(d.Step))
-	k.drop(d.part)
+	if d.stage != coordinator.Stored { // A reader may hold a stored draft, which it took while a keeper was missing.
+		k.drop(d.part)
+	}
 }
 
 func abandoned(step int64) error {
