@@ -184,7 +184,10 @@ func (d *Directive) Check(roster *Roster, self int) error {
 	if s == nil {
 		return nil
 	}
-	if len(s.Nonces) != keepers || s.Placement == nil || s.Placement.RoleOfKeeper(self) < 0 {
+	if len(s.Nonces) != keepers || s.Placement == nil || d.Run == (layout.ID{}) {
+		return errMalformed
+	}
+	if p := s.Placement; p.World != roster.World || len(p.Machines) != keepers || p.RoleOfKeeper(self) < 0 || p.RoleOfKeeper(layout.NoKeeper) >= 0 {
 		return errMalformed
 	}
 	if s.Source == nil {

@@ -84,7 +84,7 @@ func (s *Start) chooseGeneration(reports []*Report) {
 		if id.Compare(committed.ID) < 0 {
 			break
 		}
-		if c.mixed || len(lostRanks(c.placement)) > 0 {
+		if c.mixed || len(lostRanks(c.placement)) > 0 || c.placement.Check(len(reports)) != nil {
 			continue
 		}
 		s.Resume, s.Source = Version{id, c.step}, c.placement
@@ -189,9 +189,8 @@ func (r *Report) Check(roster *Roster) error {
 	if r.Offer == nil {
 		return nil
 	}
-	own := layout.Placement{World: roster.World, Machines: []layout.Machine{{Ranks: r.Offer.Ranks}}}
-	if err := own.Check(1); err != nil {
-		return err
+	if !layout.ValidRanks(r.Offer.Ranks, roster.World) {
+		return fmt.Errorf("an offer has no list of ranks from a world of %d", roster.World)
 	}
 	for _, part := range r.Offer.Parts {
 		if part.Machines > part.World || part.World > layout.MaxWorld || part.Role < 0 || part.Role >= part.Machines ||
@@ -199,7 +198,7 @@ func (r *Report) Check(roster *Roster) error {
 			return fmt.Errorf("a part of step %d has no place among %d machines", part.Step, part.Machines)
 		}
 		for _, ranks := range part.GroupRanks {
-			if len(ranks) == 0 || slices.Min(ranks) < 0 || int(slices.Max(ranks)) >= part.World {
+			if len(ranks) == 0 || !layout.ValidRanks(ranks, part.World) {
 				return fmt.Errorf("a part of step %d has ranks outside its world", part.Step)
 			}
 		}

@@ -34,6 +34,10 @@ type Set struct {
 	Replicas []int `json:"replicas,omitempty"`
 }
 
+func (s Set) malformed() bool {
+	return !ValidRanks(s.Ranks, MaxWorld) || len(s.Replicas) >= MaxGroup || !slices.IsSorted(s.Replicas)
+}
+
 // Index is the part of a manifest that seldom changes.
 type Index struct {
 	Ranks []int32 `json:"ranks"`
@@ -64,6 +68,9 @@ var errManifest = errors.New("a manifest is malformed")
 // Check refuses a peer's manifest that does not hold together. It must succeed before the manifest is used.
 func (m *Manifest) Check() error {
 	if m.Index == nil || len(m.Index.Ranks) == 0 || len(m.Sizes) != len(m.Index.Labels) || len(m.Checksums) != len(m.Sizes) {
+		return errManifest
+	}
+	if !ValidRanks(m.Index.Ranks, MaxWorld) || slices.ContainsFunc(m.Index.Sets, Set.malformed) {
 		return errManifest
 	}
 	m.offsets, m.protected = make([]int64, len(m.Sizes)+1), 0
@@ -152,12 +159,13 @@ func CheckGroup(roles []int, manifests map[int]*Manifest) error {
 			if len(replicas) == 0 {
 				continue
 			}
+			stranger := func(other int) bool { return other == role || manifests[other] == nil }
+			if slices.ContainsFunc(replicas, stranger) {
+				return errManifest
+			}
 			// Each holder is compared with the next, in a ring, which shows that all are equal.
 			next, _ := slices.BinarySearch(replicas, role)
 			other := manifests[replicas[next%len(replicas)]]
-			if other == nil {
-				return errManifest
-			}
 			if other.FindReplica(m, piece) < 0 {
 				return fmt.Errorf("%s is declared as shared with the machine of %s, which has other bytes or other holders for it",
 					m.Describe(piece), DescribeRanks(other.Index.Ranks))

@@ -69,18 +69,44 @@ func (p *Placement) RoleOfKeeper(keeper int) int {
 	return slices.IndexFunc(p.Machines, func(m Machine) bool { return m.Keeper == keeper })
 }
 
-// Check refuses a peer's placement that names a rank or a keeper which cannot exist.
+// Check refuses a peer's placement unless each rank is on one machine, and each keeper has one role at most.
 func (p *Placement) Check(keepers int) error {
-	if p.World < 1 || p.World > MaxWorld || len(p.Machines) == 0 {
-		return fmt.Errorf("a placement has %d ranks on %d machines", p.World, len(p.Machines))
-	}
-	outside := func(rank int32) bool { return rank < 0 || int(rank) >= p.World }
+	ranks := 0
+	taken := make([]bool, keepers)
 	for role, machine := range p.Machines {
-		if machine.Keeper < NoKeeper || machine.Keeper >= keepers || slices.ContainsFunc(machine.Ranks, outside) {
-			return fmt.Errorf("machine %d of a placement has an unknown keeper or rank", role)
+		if len(machine.Ranks) == 0 || !ValidRanks(machine.Ranks, p.World) {
+			return fmt.Errorf("machine %d of a placement has no list of ranks from a world of %d", role, p.World)
+		}
+		ranks += len(machine.Ranks)
+		if machine.Keeper == NoKeeper {
+			continue
+		}
+		if machine.Keeper < 0 || machine.Keeper >= keepers || taken[machine.Keeper] {
+			return fmt.Errorf("machine %d of a placement has an unknown keeper, or that of another machine", role)
+		}
+		taken[machine.Keeper] = true
+	}
+	if p.World < 1 || p.World > MaxWorld || ranks != p.World {
+		return fmt.Errorf("a placement has %d ranks of a world of %d", ranks, p.World)
+	}
+	for rank := range int32(p.World) {
+		if p.RoleOf(rank) < 0 {
+			return fmt.Errorf("a placement lacks rank %d", rank)
 		}
 	}
 	return nil
+}
+
+// ValidRanks reports that a list has only ranks of a world, each once and in rising order.
+func ValidRanks(ranks []int32, world int) bool {
+	previous := int32(-1)
+	for _, rank := range ranks {
+		if rank <= previous {
+			return false
+		}
+		previous = rank
+	}
+	return int(previous) < world
 }
 
 // Groups is how many parity groups a job of this many machines has.

@@ -265,16 +265,21 @@ func (k *Keeper) Apply(d *coordinator.Directive) {
 // form joins a run, and starts to rebuild the lost role that it gives this keeper.
 func (r *run) form(id layout.ID, start *coordinator.Start) {
 	k := r.keeper
-	r.id, r.start, r.role = id, start, start.Placement.RoleOfKeeper(r.self)
+	role := start.Placement.RoleOfKeeper(r.self)
+	if !slices.Equal(start.Placement.Machines[role].Ranks, r.ranks()) {
+		k.config.Log.Warn("ignoring a start that has other ranks on this machine than were offered")
+		return
+	}
+	r.id, r.start, r.role = id, start, role
 	r.promise = coordinator.Promise{Turn: 1}
 	k.epoch = id.Epoch
 	k.runs = append(k.runs[max(len(k.runs)-rememberedRuns+1, 0):], id.Run)
 	if start.Source == nil || k.findPart(start.Resume.ID) != nil {
 		return
 	}
-	if role := start.Source.RoleOfKeeper(r.self); role >= 0 {
+	if lost := start.Source.RoleOfKeeper(r.self); lost >= 0 {
 		k.freeSpare()
-		r.rebuild = newPart(r.resumed(), role)
+		r.rebuild = newPart(r.resumed(), lost)
 		k.startTask(r.rebuild, r.rebuildPart)
 	}
 }

@@ -5,6 +5,8 @@ package machine
 import (
 	"fmt"
 
+	"go.uber.org/zap"
+
 	"rankcall/engine/internal/errs"
 	"rankcall/engine/snapshot/internal/coordinator"
 	"rankcall/engine/snapshot/internal/layout"
@@ -121,6 +123,10 @@ func (r *run) mayAbandon(d *draft) bool { return !d.forced && r.keeper.holdsAnot
 func (r *run) advance(d *coordinator.Directive) {
 	k := r.keeper
 	resolved := r.draft != nil && r.draft.ID.Turn <= d.Resolved
+	if resolved && (r.draft.stage == coordinator.Filling || r.draft.ID == d.Committed && r.draft.stage != coordinator.Stored) {
+		k.config.Log.Warn("ignoring a directive that resolves an unfinished step", zap.Int64("step", r.draft.Step))
+		return
+	}
 	if resolved {
 		r.resolve(d.Committed)
 	}

@@ -82,7 +82,7 @@ func (g *Group) Rebuild(peers Peers, role int, data []byte) error {
 		if len(manifest.Set(piece).Replicas) == 0 {
 			err = check()
 		} else {
-			err = errors.New("no replica is left")
+			err = fmt.Errorf("no replica matches it: %w", ErrDamaged)
 			for _, replica := range g.Sources(peers, role, piece)[1:] {
 				if err = replica(0, bytes); err == nil {
 					err = check()
