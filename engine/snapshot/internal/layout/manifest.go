@@ -143,10 +143,12 @@ func (m *Manifest) find(name string, matches func(*Set) bool) int {
 func CheckGroup(roles []int, manifests map[int]*Manifest) error {
 	first := manifests[roles[0]]
 	for _, role := range roles {
-		m := manifests[role]
-		if m.Step != first.Step {
+		if m := manifests[role]; m.Step != first.Step {
 			return StepsDiffer(first.Index.Ranks[0], first.Step, m.Index.Ranks[0], m.Step)
 		}
+	}
+	for _, role := range roles {
+		m := manifests[role]
 		for piece := range m.Sizes {
 			replicas := m.Set(piece).Replicas
 			if len(replicas) == 0 {

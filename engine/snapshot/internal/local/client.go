@@ -101,6 +101,15 @@ func (call *Call) Done() bool {
 	}
 }
 
+// Connection returns the connection that came with the answer, in place of its file.
+func (call *Call) Connection() (*Conn, error) {
+	defer CloseAll(call.Files)
+	if len(call.Files) != 1 {
+		return nil, errors.New("the keeper's answer came without its connection")
+	}
+	return fromFile(call.Files[0])
+}
+
 // Abandon closes the files of the call's answer, now or when it comes.
 func (call *Call) Abandon() {
 	call.client.mu.Lock()

@@ -59,8 +59,8 @@ type Request struct {
 	Source int `json:"source,omitempty"`
 
 	Settings json.RawMessage `json:"settings,omitempty"`
-	// Wanted has the addresses that the asker must listen on. Without any, it wants memory.
-	Wanted []netip.AddrPort `json:"wanted,omitempty"`
+	// Wanted is the address that the asker must listen on. Without it, the asker wants Size bytes of memory.
+	Wanted netip.AddrPort `json:"wanted,omitzero"`
 }
 
 // Answer is a keeper's message. Any number that only say what is awaited may come before the last.
@@ -89,6 +89,9 @@ type Answer struct {
 	Extents  []Extent `json:"extents,omitempty"`
 	Streamed bool     `json:"streamed,omitempty"`
 }
+
+// BlockSize is how much of a streamed piece follows each answer on its connection. An answer with a failure is the last.
+const BlockSize = 4 << 20
 
 type Extent struct {
 	At   int64 `json:"at"`

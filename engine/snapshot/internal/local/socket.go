@@ -119,7 +119,7 @@ func Pair() (*Conn, *os.File, error) {
 	}
 	near, far := os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket")
 	defer near.Close()
-	conn, err := FromFile(near)
+	conn, err := fromFile(near)
 	if err != nil {
 		_ = far.Close()
 		return nil, nil, err
@@ -127,8 +127,8 @@ func Pair() (*Conn, *os.File, error) {
 	return conn, far, nil
 }
 
-// FromFile returns the connection that [Pair] made a file of. The file stays open.
-func FromFile(file *os.File) (*Conn, error) {
+// fromFile returns the connection that [Pair] made a file of. The file stays open.
+func fromFile(file *os.File) (*Conn, error) {
 	socket, err := net.FileConn(file)
 	if err != nil {
 		return nil, err
@@ -154,7 +154,13 @@ func (c *Conn) Send(message any, files ...*os.File) error {
 		}
 		rights = unix.UnixRights(fds...)
 	}
-	rest := frame.Encode(message)
+	return c.send(frame.Encode(message), rights)
+}
+
+// SendBytes sends bytes that are no frame.
+func (c *Conn) SendBytes(bytes []byte) error { return c.send(bytes, nil) }
+
+func (c *Conn) send(rest, rights []byte) error {
 	c.sending.Lock()
 	defer c.sending.Unlock()
 	for ; len(rest) > 0; rights = nil {

@@ -2,6 +2,7 @@ package shm
 
 import (
 	"os"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -43,6 +44,13 @@ func (w *Window) protect(protection int) error {
 		return nil
 	}
 	return os.NewSyscallError("mprotect", unix.Mprotect(w.writable, protection))
+}
+
+// Detach replaces the buffer with private memory at the same addresses, which has no pages until it is written.
+func (w *Window) Detach() error {
+	_, err := unix.MmapPtr(-1, 0, unsafe.Pointer(&w.mapping[0]), uintptr(len(w.mapping)), unix.PROT_READ|unix.PROT_WRITE,
+		unix.MAP_FIXED|unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	return os.NewSyscallError("mmap", err)
 }
 
 func (w *Window) Unmap() { _ = unix.Munmap(w.mapping) }
