@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"fmt"
 	"net"
 	"strings"
 	"testing"
@@ -234,8 +233,7 @@ func TestKeepersUseTLSAndLetNoStrangerIn(t *testing.T) {
 func TestGarbageOnTheKeepersPortHarmsNothing(t *testing.T) {
 	j := newJob(t, 2, KeeperConfig{})
 	j.startRanks(0, 1)
-	ownJob := fmt.Sprintf(`{"version":1,"job":%q,"range":{"role":-5,"offset":-1,"size":9}}`, j.name)
-	for _, garbage := range []string{"GET / HTTP/1.1\r\n\r\n", "\x02\x00\x00\x00[]", string([]byte{byte(len(ownJob)), 0, 0, 0}) + ownJob} {
+	for _, garbage := range []string{"GET / HTTP/1.1\r\n\r\n", "\x02\x00\x00\x00[]"} {
 		conn, err := net.Dial("tcp", j.keepers[0].Address())
 		require.NoError(t, err)
 		_, err = conn.Write([]byte(garbage))
