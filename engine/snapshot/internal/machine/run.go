@@ -59,7 +59,7 @@ func (k *Keeper) Settling() (settling, local bool) {
 		return false, false
 	}
 	local = len(k.run.roster.Addresses) == 1
-	return local || !k.run.isBulk() && k.run.heard.Missing == "", local
+	return local || !k.run.isBulk() && k.run.heard.Missing == "" && k.run.draft.trouble == nil, local
 }
 
 // Join adds a rank to the run that is forming. The ranks of a run that has started, or has another roster, are
