@@ -1,5 +1,5 @@
-// Command rankcall runs a controller, stand-in workers or a parameter server, and shows a controller's status. See
-// docs/command.md.
+// Command rankcall runs a controller, stand-in workers, a keeper of snapshots or a parameter server, and shows a
+// controller's status. See docs/command.md.
 package main
 
 import (
@@ -24,6 +24,7 @@ Usage:
   rankcall controller --listen ADDR --world N     Run one action for each line of standard input.
   rankcall worker --connect ADDR --ranks 0-1023   Stand in for ranks, in drills and load tests.
   rankcall status --connect ADDR                  Show where the ranks are, and whom an action waits for.
+  rankcall keeper --job NAME [--listen ADDR]      Keep this machine's part of a job's snapshots.
   rankcall ps-server --config FILE --listen ADDR  Serve one share of a parameter server's tables.
   rankcall help [COMMAND]                         Show this, or a command's flags.
   rankcall version
@@ -38,6 +39,7 @@ var commands = map[string]func(context.Context, []string, streams) error{
 	"controller": runController,
 	"worker":     runWorker,
 	"status":     runStatus,
+	"keeper":     runKeeper,
 	"ps-server":  runPSServer,
 }
 
