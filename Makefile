@@ -18,7 +18,7 @@ MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all library demo preload install aarch64 portable wheel portable-wheel abi-update
 .PHONY: test test-go test-native test-python test-long test-slow test-asan test-aarch64 test-portable
-.PHONY: test-examples-ran soak test-planted test-partition test-wheel test-torch test-dgl test-paddle bench bench-python bench-dgl bench-rpc bench-ps bench-scale lint format proto clean
+.PHONY: test-examples-ran soak test-planted test-partition test-wheel test-torch test-dgl test-paddle bench bench-python bench-dgl bench-rpc bench-ps bench-snapshot bench-scale lint format proto clean
 
 # Python environments. Each is made from the file of its name in .ci/requirements.
 TOOLS := $(BUILD)/tools
@@ -202,7 +202,7 @@ test-portable: portable
 
 # ---- Benchmarks ----
 
-bench: bench-engine bench-controller bench-tls bench-python bench-dgl bench-rpc bench-ps bench-scale
+bench: bench-engine bench-controller bench-tls bench-python bench-dgl bench-rpc bench-ps bench-snapshot bench-scale
 
 bench-python: library $(TORCH)/ready
 	@$(WITH_PACKAGE) $(TORCH)/bin/python tests/bench/python_call.py
@@ -224,6 +224,9 @@ bench-rpc:
 
 bench-ps: library $(PADDLE)/ready
 	@cd tests/bench/ps && go run . $(abspath $(BUILD))/bin/rankcall $(abspath $(PADDLE))/bin/python
+
+bench-snapshot: library
+	@go run ./tests/bench/snapshot $(BUILD)/bin/rankcall
 
 # CASES="engine dgl" runs only those whose names begin so.
 bench-scale: $(ALL_CONFIGURED)
