@@ -20,10 +20,31 @@ const char *rankcall_version_string(void) {
 }
 
 const char *rankcall_code_name(rankcall_code code) {
-    static const char *const names[] = {"ok",         "failed",   "cancelled", "argument", "handle",
-                                        "state",      "busy",     "stale",     "buffer",   "resource",
-                                        "forked",     "internal", "timeout",   "network",  "refused",
-                                        "superseded", "peer",     "pending",   "file"};
+    static const char *const names[] = {"ok",
+                                        "failed",
+                                        "cancelled",
+                                        "argument",
+                                        "handle",
+                                        "state",
+                                        "busy",
+                                        "stale",
+                                        "buffer",
+                                        "resource",
+                                        "forked",
+                                        "internal",
+                                        "timeout",
+                                        "network",
+                                        "refused",
+                                        "superseded",
+                                        "peer",
+                                        "pending",
+                                        "file",
+                                        "no_snapshot",
+                                        "snapshot_lost",
+                                        "run_ended",
+                                        "no_keeper",
+                                        "keeper_running",
+                                        "keeper_stopped"};
     static const char *const dgl_names[] = {"dgl_too_large", "dgl_no_bytes", "dgl_closed",
                                             "dgl_full",      "unknown",      "dgl_empty"};
     if (code >= RANKCALL_ERR_DGL_TOO_LARGE && code <= RANKCALL_ERR_DGL_EMPTY) {

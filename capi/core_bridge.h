@@ -141,6 +141,23 @@ typedef struct rc_ps_work {
     const rankcall_ps_rows *rows;
 } rc_ps_work;
 
+/* A rank's step, with those of these arguments that the call has. */
+typedef struct rc_snapshot_step {
+    int64_t number;
+    bool force;
+    const rankcall_snapshot_piece *pieces;
+    size_t count;
+    const void *const *data;
+    rankcall_snapshot_span *spans;
+    bool recorded; /* To C. */
+} rc_snapshot_step;
+
+/* Where an empty span points. Defined in snapshot_rank.c. */
+extern char rc_snapshot_no_bytes;
+
+/* Which generation a call asks for. */
+enum { RC_NEWEST, RC_LAST_COMMIT };
+
 /* Defined in core_sockets.c. Call it once, before the first socket is opened. */
 void rc_sockets_close_in_children(uint64_t *bitmap, size_t words);
 

@@ -14,6 +14,7 @@ import (
 	"rankcall/engine/action"
 	"rankcall/engine/control"
 	"rankcall/engine/dgl"
+	"rankcall/engine/snapshot"
 	"rankcall/engine/transport"
 )
 
@@ -39,6 +40,13 @@ var codes = []struct {
 	{action.ErrCancelled, C.RANKCALL_ERR_CANCELLED},
 	{context.Canceled, C.RANKCALL_ERR_CANCELLED},
 	{errTimeout, C.RANKCALL_ERR_TIMEOUT},
+	{snapshot.ErrEmpty, C.RANKCALL_ERR_NO_SNAPSHOT},
+	{snapshot.ErrLost, C.RANKCALL_ERR_SNAPSHOT_LOST},
+	{snapshot.ErrMemory, C.RANKCALL_ERR_RESOURCE},
+	{snapshot.ErrNoKeeper, C.RANKCALL_ERR_NO_KEEPER},
+	{snapshot.ErrRunEnded, C.RANKCALL_ERR_RUN_ENDED},
+	{snapshot.ErrKeeperRunning, C.RANKCALL_ERR_KEEPER_RUNNING},
+	{snapshot.ErrStopped, C.RANKCALL_ERR_KEEPER_STOPPED},
 	{transport.ErrTimeout, C.RANKCALL_ERR_TIMEOUT},
 	{transport.ErrUnreachable, C.RANKCALL_ERR_NETWORK},
 	{control.ErrRefused, C.RANKCALL_ERR_REFUSED},

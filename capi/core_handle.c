@@ -44,11 +44,21 @@ static rc_slot *free_slots;
 static uint32_t slots_used;
 static uintptr_t handles_opened;
 
-static const char *const kind_names[] = {
-    [RC_ENGINE] = "engine",    [RC_REPORT] = "report",     [RC_CONTROLLER] = "controller",
-    [RC_WORKER] = "worker",    [RC_DGL_SENDER] = "sender", [RC_DGL_RECEIVER] = "receiver",
-    [RC_FUTURE] = "future",    [RC_BUS] = "bus",           [RC_RPC] = "RPC server",
-    [RC_PS_CLIENT] = "client", [RC_PS_SERVER] = "server"};
+static const char *const kind_names[] = {[RC_ENGINE] = "engine",
+                                         [RC_REPORT] = "report",
+                                         [RC_CONTROLLER] = "controller",
+                                         [RC_WORKER] = "worker",
+                                         [RC_DGL_SENDER] = "sender",
+                                         [RC_DGL_RECEIVER] = "receiver",
+                                         [RC_FUTURE] = "future",
+                                         [RC_BUS] = "bus",
+                                         [RC_RPC] = "RPC server",
+                                         [RC_PS_CLIENT] = "client",
+                                         [RC_PS_SERVER] = "server",
+                                         [RC_SNAPSHOT_KEEPER] = "keeper",
+                                         [RC_SNAPSHOT_RANK] = "rank",
+                                         [RC_SNAPSHOT_CLIENT] = "client",
+                                         [RC_SNAPSHOT_GENERATION] = "generation"};
 
 static rc_kind kind_of(uintptr_t number) {
     return (rc_kind)(number >> RC_KIND_SHIFT);

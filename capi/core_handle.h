@@ -26,7 +26,11 @@ typedef enum rc_kind {
     RC_BUS,
     RC_RPC,
     RC_PS_CLIENT,
-    RC_PS_SERVER
+    RC_PS_SERVER,
+    RC_SNAPSHOT_KEEPER,
+    RC_SNAPSHOT_RANK,
+    RC_SNAPSHOT_CLIENT,
+    RC_SNAPSHOT_GENERATION
 } rc_kind;
 
 /* A handle is, from the top: 8 bits of kind, 40 that count the handles ever opened, and 16 of slot. */

@@ -39,14 +39,8 @@ func array[T any](r *reader, first *T, count C.size_t, limit int, name string) [
 // structs converts an array of structs that begin with their size. The copy that convert is given is reused for the
 // next entry.
 func structs[T, R any](r *reader, first *T, count C.size_t, name string, firstSize C.size_t, convert func(*T) R) (all []R) {
-	if len(array(r, first, count, action.MaxListed, name)) == 0 {
+	if !checkStructs(r, first, count, action.MaxListed, name, firstSize) {
 		return nil
-	}
-	var failure C.rankcall_error
-	cName := append([]byte(name), 0)
-	known, cText := C.size_t(unsafe.Sizeof(*first)), (*C.char)(unsafe.Pointer(&cName[0]))
-	if C.rc_check_structs(unsafe.Pointer(first), count, firstSize, known, cText, &failure) != C.RANKCALL_OK {
-		r.fail(preformattedError{action.ErrArgument, C.GoString(&failure.message[0])})
 	}
 	var entry T
 	for i := 0; i < int(count) && r.err == nil; i++ {
@@ -54,6 +48,21 @@ func structs[T, R any](r *reader, first *T, count C.size_t, name string, firstSi
 		all = append(all, convert(&entry))
 	}
 	return all
+}
+
+// checkStructs checks an array of structs that begin with their size, and reports whether it has entries for element
+// to read.
+func checkStructs[T any](r *reader, first *T, count C.size_t, limit int, name string, firstSize C.size_t) bool {
+	if len(array(r, first, count, limit, name)) == 0 {
+		return false
+	}
+	var failure C.rankcall_error
+	cName := append([]byte(name), 0)
+	known, cText := C.size_t(unsafe.Sizeof(*first)), (*C.char)(unsafe.Pointer(&cName[0]))
+	if C.rc_check_structs(unsafe.Pointer(first), count, firstSize, known, cText, &failure) != C.RANKCALL_OK {
+		r.fail(preformattedError{action.ErrArgument, C.GoString(&failure.message[0])})
+	}
+	return r.err == nil
 }
 
 // optional is structs for a single struct, and returns nil for NULL.

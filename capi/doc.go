@@ -20,6 +20,7 @@
 //	bus        bus.h                     Paddle's message bus
 //	rpc        rpc.h                     Paddle's RPC and its archive
 //	ps_        ps.h                      Paddle's parameter server and its client
+//	snapshot_  snapshot.h                the keeper, a rank, a client and a generation
 //
 // The core files are:
 //
@@ -54,9 +55,9 @@
 //     message, and C opens a handle for the report.
 //
 // Each call of Go in steps 2 and 6 is a poll. An export that waits uses [service.pollTask] for work that it starts,
-// [service.pollItem] for the next item of a queue, or [pollCall] for a method that can be tried without blocking. A
-// function that never waits uses RC_GO directly. An engine is not a service: engine_process.c has its loop, and its
-// events never enter Go.
+// [pollResult] for a method that blocks and has a result, [service.pollItem] for the next item of a queue, or
+// [pollCall] for a method that can be tried without blocking. A function that never waits uses RC_GO directly. An
+// engine is not a service: engine_process.c has its loop, and its events never enter Go.
 //
 // # Adding an option
 //

@@ -54,10 +54,7 @@ func rc_go_ps_server_create(in *C.rankcall_ps_server_config, futexes *C.rc_futex
 			return err
 		}
 		s.closer = s.server
-		go func() {
-			<-s.server.Done()
-			s.update(func() {})
-		}()
+		s.wakeWhenClosed(s.server.Done())
 		*out = C.rc_object(cgo.NewHandle(s))
 		return nil
 	})
@@ -72,12 +69,6 @@ func rc_go_ps_server_address(object C.rc_object, out *C.rc_buffer, failure *C.ra
 func rc_go_ps_server_wait(object C.rc_object, wait *C.rc_wait, failure *C.rankcall_error) C.rankcall_code {
 	return runExport(failure, func() error {
 		s := psServerOf(object)
-		return s.pollItem(wait, func() (bool, error) {
-			if !isClosed(s.server.Done()) {
-				return false, nil
-			}
-			err := s.server.Err()
-			return err == nil, err
-		})
+		return s.pollEnd(wait, s.server)
 	})
 }

@@ -10,7 +10,7 @@ import (
 
 // starter starts some work without blocking, and returns a function that stops it. Unless the start fails, the work
 // calls end exactly once, and does so soon after it is stopped. The work must not keep the starter's C arguments,
-// unless it is run by performInto.
+// unless it is run by performInto, or by pollTask on a service without a log sink, whose call always outlasts the work.
 type starter func(end func(value any, err error)) (stop func(cause error), err error)
 
 // task is work that has been started. Once ended is true, value and err are its result and never change.
@@ -87,10 +87,31 @@ func (d deadlineCause) Unwrap() []error { return []error{d.error, context.Deadli
 
 // onGoroutine makes a starter from a function that blocks.
 func onGoroutine(call func(context.Context) error) starter {
+	return resultOnGoroutine(func(ctx context.Context) (any, error) { return nil, call(ctx) })
+}
+
+// resultOnGoroutine is onGoroutine for a function with a result, which becomes the task's value.
+func resultOnGoroutine[T any](call func(context.Context) (T, error)) starter {
 	return withContext(func(ctx context.Context, end func(any, error)) error {
-		go func() { end(nil, catchPanic(func() error { return call(ctx) })) }()
+		go func() {
+			var value T
+			err := catchPanic(func() (err error) {
+				value, err = call(ctx)
+				return err
+			})
+			end(value, err)
+		}()
 		return nil
 	})
+}
+
+// pollResult is pollTask for a function that blocks. The poll in which it has succeeded gives its result to deliver.
+func pollResult[T any](s *service, wait *C.rc_wait, call func(context.Context) (T, error), deliver func(T) error) error {
+	value, err := s.pollTask(wait, resultOnGoroutine(call))
+	if err != nil || wait.again {
+		return err
+	}
+	return deliver(value.(T))
 }
 
 func isClosed(done <-chan struct{}) bool {

@@ -32,6 +32,31 @@ func (s *service) pollItem(wait *C.rc_wait, take func() (taken bool, err error))
 	return err
 }
 
+// ending is an object that ends by itself. Err says why, once Done is closed.
+type ending interface {
+	Done() <-chan struct{}
+	Err() error
+}
+
+// pollEnd is one poll of a call that waits for an object's end, which wakeWhenClosed must be watching.
+func (s *service) pollEnd(wait *C.rc_wait, object ending) error {
+	return s.pollItem(wait, func() (bool, error) {
+		if !isClosed(object.Done()) {
+			return false, nil
+		}
+		err := object.Err()
+		return err == nil, err
+	})
+}
+
+// wakeWhenClosed wakes the service's waits once done is closed.
+func (s *service) wakeWhenClosed(done <-chan struct{}) {
+	go func() {
+		<-done
+		s.update(func() {})
+	}()
+}
+
 // pollCall is one poll of a call that is a blocking Go method with a context. The method gets a context that has
 // already ended, so it never blocks. If it would have blocked it returns the context's cause: errWouldBlock, which
 // asks C to poll again, or else the cancel or timeout, in the method's own words.

@@ -42,6 +42,9 @@
 #define RC_FIRST_SIZE_rankcall_ps_client_config 56
 #define RC_FIRST_SIZE_rankcall_ps_shape 32
 #define RC_FIRST_SIZE_rankcall_ps_message 40
+#define RC_FIRST_SIZE_rankcall_snapshot_keeper_config 96
+#define RC_FIRST_SIZE_rankcall_snapshot_rank_config 56
+#define RC_FIRST_SIZE_rankcall_snapshot_piece 48
 
 /* The size of a nested struct in a program whose outer struct has the size `outer`. */
 #define RC_SIZE_OF_rankcall_bus_var_IN_rankcall_bus_message(outer) (64)

@@ -13,5 +13,6 @@
 #include "rankcall/ps.h"
 #include "rankcall/report.h"
 #include "rankcall/rpc.h"
+#include "rankcall/snapshot.h"
 
 #endif

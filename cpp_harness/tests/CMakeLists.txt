@@ -82,3 +82,6 @@ target_compile_definitions(transport_tests PRIVATE
 
 add_suite(ps abi_fixture.cpp ps_end_test.cpp ps_start_test.cpp ps_test.cpp)
 target_link_libraries(ps_tests PRIVATE rankcall::rankcall)
+
+add_suite(snapshot abi_fixture.cpp snapshot_arguments_test.cpp snapshot_test.cpp snapshot_waits_test.cpp)
+target_link_libraries(snapshot_tests PRIVATE rankcall::rankcall)

@@ -14,3 +14,11 @@ add_executable(job job.c)
 target_link_libraries(job PRIVATE rankcall::rankcall Threads::Threads)
 add_test(NAME examples/job COMMAND job)
 set_tests_properties(examples/job PROPERTIES TIMEOUT 120)
+
+add_executable(snapshot snapshot.c)
+target_link_libraries(snapshot PRIVATE rankcall::rankcall)
+# It starts itself again, which fails under an emulator.
+if(NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME examples/snapshot COMMAND snapshot)
+  set_tests_properties(examples/snapshot PROPERTIES TIMEOUT 150)
+endif()

@@ -73,6 +73,13 @@ enum {
     RANKCALL_ERR_PENDING = 17,    /* The work of a future has not ended yet. */
     RANKCALL_ERR_FILE = 18,       /* A file of this process could not be written. */
 
+    RANKCALL_ERR_NO_SNAPSHOT = 19,    /* No generation has been committed, as at a job's first start. */
+    RANKCALL_ERR_SNAPSHOT_LOST = 20,  /* State was committed and cannot be had. */
+    RANKCALL_ERR_RUN_ENDED = 21,      /* A rank or a keeper has gone, or the ranks disagreed. */
+    RANKCALL_ERR_NO_KEEPER = 22,      /* The job's keeper on this machine was not found, or has ended. */
+    RANKCALL_ERR_KEEPER_RUNNING = 23, /* The job has a keeper on this machine already. */
+    RANKCALL_ERR_KEEPER_STOPPED = 24, /* The keeper ended without the job's normal end. */
+
     RANKCALL_ERR_DGL_TOO_LARGE = 3401, /* The message is larger than the queue. */
     RANKCALL_ERR_DGL_NO_BYTES = 3402,  /* The message is empty. */
     RANKCALL_ERR_DGL_CLOSED = 3403,    /* The sender, or every sender, has ended. */

@@ -9,10 +9,11 @@ import pytest
 
 import rankcall
 
-pytest.register_assert_rewrite("brpc_support", "dgl_support", "ps_support", "support")
+pytest.register_assert_rewrite("brpc_support", "dgl_support", "ps_support", "snapshot_support", "support")
 
 from brpc_support import Cluster  # noqa: E402
 from dgl_support import Network  # noqa: E402
+from snapshot_support import Job as SnapshotJob  # noqa: E402
 from support import ANY_PORT, WAIT_LIMIT, Python  # noqa: E402
 
 collect_ignore = ["install"]  # It is slow, so it runs only when it is named.
@@ -70,6 +71,11 @@ def ps_servers(cleanup, network, tmp_path):
     from ps_support import Servers  # It needs NumPy.
 
     return Servers(cleanup, network, tmp_path)
+
+
+@pytest.fixture
+def snapshot_job(cleanup):
+    return SnapshotJob(cleanup)
 
 
 @pytest.fixture

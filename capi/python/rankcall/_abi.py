@@ -141,6 +141,10 @@ RPC_RESPONSE = 1
 SEND_TIMEOUT = 1
 SENT = 0
 SNAPPY = 1
+SNAPSHOT_MAX_KEEPERS = 16384
+SNAPSHOT_MAX_NAME = 1024
+SNAPSHOT_MAX_PIECES = 65536
+SNAPSHOT_MAX_WORLD = 262144
 SONAME = "librankcall.so.0"
 TAKEN = 2**31 - 1
 TRANSPORT_MAX_PEERS = 65536
@@ -170,6 +174,12 @@ class Code(enum.IntEnum):
     PEER = 16
     PENDING = 17
     FILE = 18
+    NO_SNAPSHOT = 19
+    SNAPSHOT_LOST = 20
+    RUN_ENDED = 21
+    NO_KEEPER = 22
+    KEEPER_RUNNING = 23
+    KEEPER_STOPPED = 24
     DGL_TOO_LARGE = 3401
     DGL_NO_BYTES = 3402
     DGL_CLOSED = 3403
@@ -729,6 +739,62 @@ class PsMessage(Sized):
     )
 
 
+class SnapshotKeeperConfig(Sized):
+    _fields_ = (
+        ("job", c_char_p),
+        ("machine", c_char_p),
+        ("listen", c_char_p),
+        ("advertise", c_char_p),
+        ("tls", POINTER(Tls)),
+        ("linger_ms", c_int64),
+        ("memory_limit", c_int64),
+        ("control_port", c_int32),
+        ("insecure", c_int32),
+        ("log_level", c_int32),
+        ("padding", c_int32),
+        ("log_sink", LogSink),
+        ("log_user", c_void_p),
+    )
+
+
+class SnapshotPieceInfo(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("size", c_size_t),
+    )
+
+
+class SnapshotRankConfig(Sized):
+    _fields_ = (
+        ("job", c_char_p),
+        ("machine", c_char_p),
+        ("run", c_char_p),
+        ("keepers", POINTER(c_char_p)),
+        ("keeper_count", c_size_t),
+        ("rank", c_int32),
+        ("world_size", c_int32),
+    )
+
+
+class SnapshotPiece(Sized):
+    _fields_ = (
+        ("name", c_char_p),
+        ("size", c_size_t),
+        ("holders", POINTER(c_int32)),
+        ("holder_count", c_size_t),
+        ("everyone", c_int32),
+        ("padding", c_int32),
+    )
+
+
+class SnapshotSpan(ctypes.Structure):
+    _fields_ = (
+        ("bytes", c_void_p),
+        ("offset", c_size_t),
+        ("size", c_size_t),
+    )
+
+
 Send = ctypes.CFUNCTYPE(c_int32, c_void_p, POINTER(Offer))
 
 
@@ -911,6 +977,47 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "rpc_send_request": (c_int32, c_void_p, POINTER(RpcRequest), c_int64, POINTER(Error)),
     "rpc_wait_log": (c_int32, c_void_p, c_int64, POINTER(Error)),
     "set_parallelism": (c_int32, c_int32, POINTER(Error)),
+    "snapshot_client_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "snapshot_client_create": (c_int32, c_char_p, c_char_p, POINTER(c_void_p), POINTER(Error)),
+    "snapshot_client_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "snapshot_client_newest": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "snapshot_client_status_json": (c_int32, c_void_p, c_int64, c_char_p, c_size_t, POINTER(c_size_t),
+        POINTER(Error)),
+    "snapshot_client_stop": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "snapshot_generation_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "snapshot_generation_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "snapshot_generation_pieces": (c_int32, c_void_p, c_int32, c_int64, POINTER(POINTER(SnapshotPieceInfo)),
+        POINTER(c_size_t), POINTER(Error)),
+    "snapshot_generation_read": (c_int32, c_void_p, c_int32, c_char_p, c_void_p, c_size_t, c_int64,
+        POINTER(Error)),
+    "snapshot_generation_step": (c_int32, c_void_p, POINTER(c_int64), POINTER(Error)),
+    "snapshot_generation_wait": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "snapshot_generation_world_size": (c_int32, c_void_p, POINTER(c_int32), POINTER(Error)),
+    "snapshot_keeper_address": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
+    "snapshot_keeper_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "snapshot_keeper_create": (c_int32, POINTER(SnapshotKeeperConfig), POINTER(c_void_p), POINTER(Error)),
+    "snapshot_keeper_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "snapshot_keeper_status_json": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
+    "snapshot_keeper_wait": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "snapshot_keeper_wait_log": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "snapshot_rank_abort": (c_int32, c_void_p, POINTER(Error)),
+    "snapshot_rank_begin": (c_int32, c_void_p, c_int64, c_int32, c_int64, POINTER(c_int32), POINTER(Error)),
+    "snapshot_rank_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "snapshot_rank_commit": (c_int32, c_void_p, POINTER(Error)),
+    "snapshot_rank_create": (c_int32, POINTER(SnapshotRankConfig), POINTER(c_void_p), POINTER(Error)),
+    "snapshot_rank_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "snapshot_rank_discard": (c_int32, c_void_p, POINTER(Error)),
+    "snapshot_rank_finish": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "snapshot_rank_hold": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "snapshot_rank_leave": (c_int32, c_void_p, POINTER(Error)),
+    "snapshot_rank_newest": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "snapshot_rank_reserve": (c_int32, c_void_p, POINTER(SnapshotPiece), c_size_t, c_int64,
+        POINTER(SnapshotSpan), POINTER(Error)),
+    "snapshot_rank_save": (c_int32, c_void_p, c_int64, c_int32, POINTER(SnapshotPiece), POINTER(c_void_p),
+        c_size_t, c_int64, POINTER(c_int32), POINTER(Error)),
+    "snapshot_rank_status_json": (c_int32, c_void_p, c_int64, c_char_p, c_size_t, POINTER(c_size_t),
+        POINTER(Error)),
+    "snapshot_rank_wait_joined": (c_int32, c_void_p, c_int64, POINTER(Error)),
     "version": (c_uint32,),
     "version_string": (c_char_p,),
     "worker_begin_request": (c_int32, c_void_p, c_uint64, POINTER(Error)),

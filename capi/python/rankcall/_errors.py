@@ -78,3 +78,27 @@ class MissingRanks(Timeout):
     def __init__(self, message: str, ranks: Sequence[int] = ()) -> None:
         super().__init__(message)
         self.ranks = list(ranks)
+
+
+class LostError(Error):
+    """A snapshot was committed and cannot be had. The message names what is missing."""
+
+
+class NoMemory(Error, MemoryError):
+    """A snapshot does not fit in the memory that is left. The message has the sizes."""
+
+
+class RunEnded(StateError):
+    """This start of the job records no more: a rank or a keeper has gone, or the ranks disagreed."""
+
+
+class NoKeeper(Error, ConnectionError):
+    """The job's keeper on this machine was not found, or has ended."""
+
+
+class KeeperRunning(BusyError):
+    """The job has a keeper on this machine already, which its ranks can use."""
+
+
+class KeeperStopped(Error):
+    """A keeper ended without the job's normal end: it lingered too long, gave way or was told to stop."""

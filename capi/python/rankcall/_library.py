@@ -18,7 +18,8 @@ FORKED = (
     'start this one with "spawn", as in multiprocessing.get_context("spawn")'
 )
 
-EXCEPTIONS: dict[int, type[_errors.Error]] = {
+Exceptions = dict[int, type[_errors.Error]]  # By code.
+EXCEPTIONS: Exceptions = {
     Code.ARGUMENT: _errors.ArgumentError,
     Code.HANDLE: _errors.ClosedError,
     Code.STATE: _errors.StateError,
@@ -28,6 +29,11 @@ EXCEPTIONS: dict[int, type[_errors.Error]] = {
     Code.REFUSED: _errors.RefusedError,
     Code.SUPERSEDED: _errors.Superseded,
     Code.FILE: _errors.FileError,
+    Code.SNAPSHOT_LOST: _errors.LostError,
+    Code.RUN_ENDED: _errors.RunEnded,
+    Code.NO_KEEPER: _errors.NoKeeper,
+    Code.KEEPER_RUNNING: _errors.KeeperRunning,
+    Code.KEEPER_STOPPED: _errors.KeeperStopped,
 }
 
 
@@ -64,13 +70,15 @@ def _library() -> ctypes.CDLL:
     return library
 
 
-def invoke(name: str, *arguments: object, allow: Container[int] = ()) -> int:
+def invoke(
+    name: str, *arguments: object, allow: Container[int] = (), exceptions: Exceptions = EXCEPTIONS
+) -> int:
     """Calls rankcall_NAME, without the GIL. Returns OK or an allowed code, and raises any other."""
     error = _abi.Error()
     code: int = getattr(_library(), "rankcall_" + name)(*arguments, error)
     if not code or code in allow:
         return code
-    raise exception(error)
+    raise exception(error, exceptions)
 
 
 @functools.cache
@@ -89,10 +97,10 @@ def unchecked_holding_gil(name: str) -> Callable[..., int]:
     return ctypes.PyDLL(library._name, handle=library._handle)["rankcall_" + name]
 
 
-def exception(error: _abi.Error) -> _errors.Error:
+def exception(error: _abi.Error, exceptions: Exceptions = EXCEPTIONS) -> _errors.Error:
     if error.code == Code.FORKED:
         return _errors.ForkedError(FORKED)
-    return EXCEPTIONS.get(error.code, _errors.Error)(error.message.decode(errors="replace"))
+    return exceptions.get(error.code, _errors.Error)(error.message.decode(errors="replace"))
 
 
 def fetch(name: str, handle: ctypes.c_void_p, expected_size: int = 256) -> bytes:

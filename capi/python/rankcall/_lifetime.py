@@ -77,18 +77,18 @@ class Closable:
 
     Invariants:
 
-    - The object is in `_open` from its creation until its handle is destroyed.
+    - The object is in `_open` from its creation until its handle is destroyed, or left to a finalizer.
     - `_closed` and `_inherited` never go back to false, and once either is true `_checked_handle` raises.
     - A call that races with `close` is safe, because the library answers a destroyed handle with Code.HANDLE.
     """
 
     _kind: ClassVar[str]
 
-    def __init__(self, config: ctypes.Structure) -> None:
+    def __init__(self, *settings: object) -> None:
         self._handle = ctypes.c_void_p()
         self._closed = False
         self._inherited = False
-        invoke(f"{self._kind}_create", config, self._handle)
+        invoke(f"{self._kind}_create", *settings, self._handle)
         _open.add(self)
 
     @property
@@ -128,6 +128,10 @@ class Closable:
 
     def _destroy(self) -> None:
         invoke(f"{self._kind}_destroy", self._handle, allow=(Code.HANDLE,))
+        self._forget()
+
+    def _forget(self) -> None:
+        """Leaves the object out of what is closed at exit."""
         _open.discard(self)
 
     def _mark_inherited(self) -> None:
@@ -166,6 +170,18 @@ class LoggingClosable(Closable):
     def _close_would_deadlock(self) -> bool:
         """Whether the calling thread is one that destroying the handle waits for."""
         return threading.current_thread() is self._log_thread
+
+    def _wait_for_end(self, timeout: float | None) -> bool:
+        """Waits until the object has ended by itself or is closed. False if the timeout passes."""
+        for ms in slices(timeout):
+            if self._closed:
+                break
+            if (
+                invoke(f"{self._kind}_wait", self._handle, ms, allow=(*UNFINISHED, Code.HANDLE))
+                not in UNFINISHED
+            ):
+                return True
+        return self._closed
 
     def _end_waits(self) -> None:
         invoke(f"{self._kind}_cancel", self._handle, allow=(Code.HANDLE,))

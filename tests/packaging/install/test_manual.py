@@ -94,8 +94,11 @@ class ManualTest(unittest.TestCase):
         self.assertEqual(run(self.scratch / "build/trainer"), "ok 0-3\n")
 
     def test_c(self) -> None:
-        (script,) = blocks("docs/c-abi.md", "sh")
-        self.assertEqual(shell(self.checkout, script).splitlines()[-1], script.rpartition("# ")[2].strip())
+        for page in ("docs/c-abi.md", "docs/snapshots-c.md"):
+            (script,) = blocks(page, "sh")
+            self.assertEqual(
+                shell(self.checkout, script).splitlines()[-1], script.rpartition("# ")[2].strip()
+            )
 
     def test_go(self) -> None:
         (program,), (script,) = blocks("docs/go.md", "go"), blocks("docs/go.md", "sh")

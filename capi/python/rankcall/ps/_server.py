@@ -6,11 +6,9 @@ import ctypes
 from collections.abc import Iterable
 
 from .. import _abi, _arguments, _transport
-from .._abi import Code
 from .._endpoint import Endpoint
 from .._errors import ArgumentError
-from .._library import fetch, invoke
-from .._lifetime import UNFINISHED, slices
+from .._library import fetch
 from .._transport import Table, Transport
 from . import _addresses, _tables
 from ._tables import Tables, table_id
@@ -88,9 +86,4 @@ class Server(Endpoint):
 
         It raises RefusedError if a save by Paddle's client has failed, since that client only logs it.
         """
-        for ms in slices(timeout):
-            if self._closed:
-                break
-            if invoke("ps_server_wait", self._handle, ms, allow=(*UNFINISHED, Code.HANDLE)) not in UNFINISHED:
-                return True
-        return self._closed
+        return self._wait_for_end(timeout)
