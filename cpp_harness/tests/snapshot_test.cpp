@@ -1,4 +1,7 @@
 // Keepers, ranks, generations and clients at work. docs/examples/snapshot.c has ranks that are processes.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "snapshot_fixture.h"
 
 using namespace snapshot_test;
@@ -133,6 +136,27 @@ TEST(spans_stay_valid_after_leaving_and_reach_no_snapshot) {
     memcpy(bytes, "evil", 4);
     CHECK_EQ(held.Read(0, "state", 4), "good");
     CHECK_REFUSED(STATE, "closed", rank.Save(2, "late", error));
+}
+
+TEST(a_child_that_is_forked_during_a_step_is_refused_and_the_step_goes_on) {
+    const Keeper keeper;
+    const Rank rank;
+    rank.Begin(1);
+    void *bytes = rank.Reserve({Piece("state", 4)})[0].bytes;
+    const pid_t child = fork();
+    if (child == 0) {
+        _exit(rankcall_snapshot_rank_commit(rank, nullptr) != RANKCALL_ERR_FORKED ||
+              rankcall_snapshot_rank_destroy(rank, nullptr) != RANKCALL_ERR_FORKED ||
+              rankcall_snapshot_keeper_destroy(keeper, nullptr) != RANKCALL_ERR_FORKED);
+    }
+    int status = -1;
+    CHECK_EQ(waitpid(child, &status, 0), child);
+    CHECK_EQ(status, 0);
+    memcpy(bytes, "mine", 4);
+    CHECK_OK(rankcall_snapshot_rank_commit(rank, error));
+    Generation held;
+    rank.Hold(held);
+    CHECK_EQ(held.Read(0, "state", 4), "mine");
 }
 
 TEST(a_lost_machine_is_rebuilt_and_two_are_reported) {

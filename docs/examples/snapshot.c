@@ -141,8 +141,7 @@ static pid_t start_rank(char *job, int rank, int doomed, int reports) {
     return pid;
 }
 
-/* Runs the ranks to their end or, if they are doomed, kills them on the way. `last` gets their last reports.
- */
+/* Runs the ranks to their end, or kills them on the way if they are doomed. `last` gets their reports. */
 static void launch(char *job, int doomed, report last[WORLD]) {
     int reports[2];
     if (pipe2(reports, O_CLOEXEC) != 0) {

@@ -10,6 +10,7 @@
  *        RANKCALL_ERR_RESOURCE says that the state does not fit, and its message has the sizes.
  * Text   Strings are NUL-terminated UTF-8, and are copied. Buffers are filled as report.h says.
  * fork   A forked child closes the library's sockets at once, so that it cannot hide its parent's death.
+ *        It does not inherit the spans' memory.
  */
 #ifndef RANKCALL_SNAPSHOT_H
 #define RANKCALL_SNAPSHOT_H
@@ -53,7 +54,7 @@ typedef struct rankcall_snapshot_keeper_config {
 } rankcall_snapshot_keeper_config;
 
 /* Starts a keeper. RANKCALL_ERR_KEEPER_RUNNING says that the job has one on this machine already, which its
- * ranks can use. */
+ * ranks can use. One without ranks has by then taken over these settings. */
 rankcall_code rankcall_snapshot_keeper_create(const rankcall_snapshot_keeper_config *config,
                                               rankcall_snapshot_keeper **keeper, rankcall_error *error);
 
@@ -144,7 +145,7 @@ typedef struct rankcall_snapshot_rank_config {
     int32_t world_size;
 } rankcall_snapshot_rank_config;
 
-/* Makes a rank, which joins in the background. It waits for a keeper that has not started yet. */
+/* Makes a rank, which joins in the background. It waits up to 30 s for a keeper to start. */
 rankcall_code rankcall_snapshot_rank_create(const rankcall_snapshot_rank_config *config,
                                             rankcall_snapshot_rank **rank, rankcall_error *error);
 
@@ -192,11 +193,10 @@ typedef struct rankcall_snapshot_piece {
 } rankcall_snapshot_piece;
 
 /* The part of a piece that this rank must copy to `bytes`: `size` bytes from `offset` in the piece. It is the
- * whole piece unless other ranks of the machine hold that too, and it may be empty. This struct never grows.
- */
+ * whole piece unless other ranks of the machine hold that too, and may be empty. This struct never grows. */
 typedef struct rankcall_snapshot_span {
-    /* The keeper's memory, aligned to 64 bytes and never NULL. A write after the commit or abort is a
-     * segmentation fault, until a later step gives out the address again. */
+    /* The keeper's memory, aligned to 64 bytes and never NULL. It can be read until the rank is destroyed. A
+     * write after the commit or abort is a segmentation fault, unless a later step has the address. */
     void *bytes;
     size_t offset;
     size_t size;
@@ -261,8 +261,7 @@ rankcall_code rankcall_snapshot_client_newest(rankcall_snapshot_client *client, 
                                               rankcall_snapshot_generation **generation,
                                               rankcall_error *error);
 
-/* Ends the keeper, and with it the state that it holds. It is refused while ranks or readers are connected.
- */
+/* Ends the keeper, and drops its state. It is refused while ranks or readers are connected. */
 rankcall_code rankcall_snapshot_client_stop(rankcall_snapshot_client *client, int64_t timeout_ms,
                                             rankcall_error *error);
 

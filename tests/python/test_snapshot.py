@@ -177,7 +177,7 @@ def test_each_kind_of_trouble_has_its_exception(snapshot_job: Job) -> None:
     keeper = snapshot_job.keeper(memory_limit=8 << 20)
     with pytest.raises(snapshot.KeeperRunning):
         snapshot_job.keeper(memory_limit=12 << 20)  # The idle keeper takes over this limit.
-    with snapshot_job.rank() as large, pytest.raises(snapshot.NoMemory, match="16 MiB more.* 12 MiB"):
+    with snapshot_job.rank() as large, pytest.raises(snapshot.NoMemory, match=r"16 MiB more.* 12 MiB"):
         large.save(1, {"state": bytes(16 << 20)})
     survivor = snapshot_job.rank(0, 2)
     with snapshot_job.rank(1, 2) as other:

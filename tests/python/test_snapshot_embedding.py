@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import pytest
+
 from rankcall import snapshot
 from snapshot_support import Job
 from support import PROGRAMS, until
@@ -54,15 +56,23 @@ atexit.register(lambda: print(len(rank.hold().read("large")) >> 20))
     assert python("-c", SAVED + program, snapshot_job.name).output() == "5\n"
 
 
-def test_what_was_made_from_a_span_outlives_its_rank(python: Any, snapshot_job: Job) -> None:
-    """A second view is not released with the first, just as a NumPy array or a tensor is not."""
+# Each makes `derived` from `view`, and `kept` is all that it refers to.
+DERIVED = {
+    "as a slice or NumPy does": "kept = derived = view[:]",
+    "as PyTorch does": "kept, derived = view, (ctypes.c_char * 4).from_address(spans[0].address)",
+}
+
+
+@pytest.mark.parametrize("derive", DERIVED.values(), ids=DERIVED)
+def test_what_was_made_from_a_span_outlives_its_rank(python: Any, snapshot_job: Job, derive: str) -> None:
     snapshot_job.keeper()
-    program = """
-import gc
+    program = f"""
+import ctypes, gc
 def is_mapped(address):
     ranges = (line.split()[0].split("-") for line in open("/proc/self/maps"))
     return any(int(start, 16) <= address < int(end, 16) for start, end in ranges)
-derived, address = memoryview(view), spans[0].address
+{derive}
+address = spans[0].address
 derived[:] = b"good"
 rank.commit()
 generation = rank.hold()
@@ -72,10 +82,26 @@ del rank, spans, view
 gc.collect()
 derived[:] = b"evil"
 print(generation.read("state").decode(), is_mapped(address))
-del derived
+del derived, kept
 print(is_mapped(address))
 """
     assert python("-c", SAVED + program, snapshot_job.name).output() == "good True\nFalse\n"
+
+
+def test_what_was_made_from_a_span_outlives_its_buffer(python: Any, snapshot_job: Job) -> None:
+    snapshot_job.keeper()
+    program = """
+rank.abort()
+kept = []
+for step in range(3, 9):  # The piece outgrows every buffer.
+    rank.begin(step)
+    with rank.reserve([snapshot.Piece("state", 1 << 16 + step)]) as spans:
+        kept.append(spans[0].view[:])
+        kept[-1][-1] = step
+    assert all(each[-1] <= step for each in kept)
+print(rank.hold().read("state")[-1])
+"""
+    assert python("-c", SAVED + program, snapshot_job.name).output() == "8\n"
 
 
 def test_a_forked_child_is_refused_and_harms_nothing(python: Any, snapshot_job: Job) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from rankcall import snapshot
-from snapshot_support import Job
+from snapshot_support import Job, committed
 from support import PROGRAMS, WAIT_LIMIT, Python
 
 WORLD = 3
@@ -83,3 +83,32 @@ def test_two_lost_machines_are_reported_and_nothing_is_overwritten(python: Any, 
             rank.newest()
     with pytest.raises(snapshot.LostError):
         ranks[0].save(1000, {})
+
+
+def test_a_rank_that_dies_just_after_a_save_loses_nothing(python: Any, snapshot_job: Job) -> None:
+    snapshot_job.keeper()
+    program = """
+import os, sys
+from rankcall import snapshot
+snapshot.Rank(sys.argv[1], 0, 1).save(7, {"state": b"last"})
+os._exit(0)
+"""
+    python("-c", program, snapshot_job.name).output()
+    with snapshot_job.rank().newest() as generation:
+        assert (generation.step, generation.read("state")) == (7, b"last")
+
+
+def test_a_new_keeper_gets_nothing_from_a_rank_of_the_one_before(python: Any, snapshot_job: Job) -> None:
+    program = "import sys; from rankcall import snapshot; snapshot.Keeper(sys.argv[1]).wait()"
+    first, rank = python("-c", program, snapshot_job.name), snapshot_job.rank()
+    rank.save(1, {"state": b"gone"})
+    generation = committed(rank)
+    rank.begin(2)
+    (span,) = rank.reserve([snapshot.Piece("state", 4)])
+    first.end()
+    snapshot_job.keeper()
+    span.view[:] = b"late"
+    for call in (rank.commit, lambda: rank.save(3, {}), lambda: generation.read("state"), rank.finish):
+        with pytest.raises(snapshot.NoKeeper):
+            call()
+    assert snapshot_job.rank().newest() is None

@@ -33,6 +33,8 @@ class Keeper(LoggingClosable):
     ) -> None:
         """A job on one machine needs only `job`. If the job has a keeper here, it raises KeeperRunning.
 
+        A keeper without ranks has by then taken over these settings.
+
         Other keepers connect to `listen`, a HOST:PORT, or to `advertise` if that is given. Beyond loopback
         it needs `tls` or `insecure`. `machine` tells apart several keepers of a job on one host. The keeper
         ends after `linger` seconds without ranks or readers. `memory_limit` bounds its shared memory in

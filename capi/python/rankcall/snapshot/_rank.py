@@ -20,8 +20,8 @@ from ._spans import Spans
 class Rank(KeeperUser):
     """One rank's end. It is for one thread at a time; any thread may call `close` and `status`.
 
-    Closing it, in whatever way, keeps the state for a restart. Only `finish` drops it. After a timeout or
-    Ctrl-C, the same call of `wait_joined`, `begin`, `reserve`, `save` or `finish` resumes the wait.
+    Closing it, in whatever way, keeps the state for a restart. Only `finish` drops it. After a timeout,
+    the same call of `wait_joined`, `begin`, `reserve`, `save` or `finish` resumes the wait.
     """
 
     _kind = "snapshot_rank"
@@ -36,7 +36,7 @@ class Rank(KeeperUser):
         machine: str | None = None,
         run: str | None = None,
     ) -> None:
-        """Joins in the background, and waits for a keeper that has not started yet.
+        """Joins in the background, and waits up to 30 s for a keeper to start.
 
         `job` and `machine` are as its keeper has them. `keepers` has the address of every machine's keeper,
         in any order, unless there is one machine. Only ranks that give the same `run` start together.

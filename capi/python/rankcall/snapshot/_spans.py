@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
+import weakref
 from collections.abc import Iterator
 from typing import Any, Callable
 
 from .. import _memory
 from .._errors import Error, StateError
 from ._pieces import Declaration
+
+# What keeps the addresses of each living view valid, by the view's id. A released view no longer refers to
+# it, but a tensor from torch.frombuffer refers to nothing except the view.
+_mappings: dict[int, tuple[weakref.ref[memoryview], object]] = {}
 
 
 class Span:
@@ -89,7 +95,10 @@ class Spans:
         return mapping
 
     def _view(self, address: int, size: int) -> memoryview:
-        view = _memory.view_at(address, size, self._checked_mapping())
+        mapping = self._checked_mapping()
+        view = _memory.view_at(address, size, mapping)
+        # The callback is no Python function, in which Ctrl-C would be lost.
+        _mappings[id(view)] = weakref.ref(view, functools.partial(_mappings.pop, id(view))), mapping
         self._views.append(view)
         return view
 
