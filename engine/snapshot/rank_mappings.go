@@ -3,6 +3,7 @@ package snapshot
 import (
 	"errors"
 	"maps"
+	"os"
 	"slices"
 
 	"rankcall/engine/snapshot/internal/local"
@@ -14,6 +15,9 @@ import (
 type mappings struct {
 	byBuffer map[uint64]*shm.Window
 	writable uint64 // The buffer of the open step, or zero.
+	// retired has the windows of buffers that the keeper has freed, which have no pages. A program may have kept a span,
+	// so they stay mapped, and later buffers take their addresses.
+	retired []*shm.Window
 }
 
 func (m *mappings) ids() []uint64 { return slices.Collect(maps.Keys(m.byBuffer)) }
@@ -22,7 +26,7 @@ func (m *mappings) ids() []uint64 { return slices.Collect(maps.Keys(m.byBuffer))
 func (m *mappings) open(call *local.Call, size int64) ([]byte, error) {
 	id := call.Answer.Buffer
 	if m.byBuffer[id] == nil {
-		window, err := shm.Map(call.Files[0], call.Answer.Length)
+		window, err := m.mapFile(call.Files[0], call.Answer.Length)
 		if err != nil {
 			return nil, err
 		}
@@ -33,6 +37,16 @@ func (m *mappings) open(call *local.Call, size int64) ([]byte, error) {
 	}
 	m.writable = id
 	return m.byBuffer[id].Unprotect(size)
+}
+
+func (m *mappings) mapFile(file *os.File, length int64) (*shm.Window, error) {
+	for i, window := range m.retired {
+		if window.Length() >= length {
+			m.retired = slices.Delete(m.retired, i, i+1)
+			return window, window.Remap(file, length)
+		}
+	}
+	return shm.Map(file, length)
 }
 
 // close makes the buffer of the open step read-only.
@@ -46,21 +60,28 @@ func (m *mappings) close() error {
 	return nil
 }
 
-// forget unmaps buffers that the keeper has freed.
+// forget retires the windows of buffers that the keeper has freed.
 func (m *mappings) forget(ids []uint64) {
 	for _, id := range ids {
 		if window := m.byBuffer[id]; window != nil {
-			window.Unmap()
+			m.retired = append(m.retired, window)
 			delete(m.byBuffer, id)
 		}
 	}
 }
 
-func (m *mappings) unmap() { m.forget(m.ids()) }
+func (m *mappings) unmap() {
+	m.forget(m.ids())
+	for _, window := range m.retired {
+		window.Unmap()
+	}
+	m.retired = nil
+}
 
 // detach puts private memory in the place of every buffer.
 func (m *mappings) detach() (err error) {
-	for _, window := range m.byBuffer {
+	m.forget(m.ids())
+	for _, window := range m.retired {
 		err = errors.Join(err, window.Detach())
 	}
 	return err

@@ -243,3 +243,42 @@ func TestBadReadsNameTheirCause(t *testing.T) {
 	require.NoError(t, generation.Close())
 	assert.ErrorIs(t, generation.Read(patient(t), 0, "empty", nil), action.ErrClosed)
 }
+
+func TestASpanStaysReadableAfterItsBufferIsReplaced(t *testing.T) {
+	j := newJob(t, 1, KeeperConfig{})
+	j.startRanks(0)
+	rank := j.ranks[0]
+	var kept [][]byte
+	record := func(size int64) {
+		_, err := rank.Begin(patient(t), int64(len(kept)), true)
+		require.NoError(t, err)
+		spans, err := rank.Reserve(patient(t), []Piece{{Name: "a", Size: size}})
+		require.NoError(t, err)
+		mark := byte(len(kept) + 1)
+		spans[0].Bytes[size-1] = mark
+		require.NoError(t, rank.Commit())
+		held, err := rank.Hold(patient(t))
+		require.NoError(t, err)
+		defer held.Close()
+		stored := make([]byte, size)
+		require.NoError(t, held.Read(patient(t), 0, "a", stored))
+		assert.Equal(t, mark, stored[size-1])
+		kept = append(kept, spans[0].Bytes)
+		for _, bytes := range kept {
+			assert.LessOrEqual(t, bytes[len(bytes)-1], mark)
+		}
+	}
+	for shift := range 5 {
+		record(1 << (19 + shift))
+	}
+	// Each hold takes a third buffer, which is freed after it.
+	for range 20 {
+		held := j.newest(0)
+		record(1000)
+		record(1000)
+		require.NoError(t, held.Close())
+		record(1000)
+		record(1000)
+	}
+	assert.Less(t, len(rank.mappings.retired), 10)
+}

@@ -51,15 +51,19 @@ func (m *Memory) newBuffer(size int64) (*Buffer, error) {
 	return b, nil
 }
 
-// mapFile maps a buffer so that neither a forked child, such as a data loader, nor a core dump gets it.
 func mapFile(fd int, length int64, protection int) ([]byte, error) {
 	mapping, err := unix.Mmap(fd, 0, int(length), protection, unix.MAP_SHARED)
 	if err != nil {
 		return nil, os.NewSyscallError("mmap", err)
 	}
+	keepInProcess(mapping)
+	return mapping, nil
+}
+
+// keepInProcess sees that neither a forked child, such as a data loader, nor a core dump gets a mapping.
+func keepInProcess(mapping []byte) {
 	_ = unix.Madvise(mapping, unix.MADV_DONTFORK)
 	_ = unix.Madvise(mapping, unix.MADV_DONTDUMP)
-	return mapping, nil
 }
 
 // populate fills in page tables in one call. Where the kernel is too old for that, the first writes do it.

@@ -24,6 +24,17 @@ func Map(file *os.File, length int64) (*Window, error) {
 	return &Window{mapping: mapping}, nil
 }
 
+// Length is that of the longest file that Remap takes.
+func (w *Window) Length() int64 { return int64(len(w.mapping)) }
+
+// Remap maps another buffer's file at the window's addresses.
+func (w *Window) Remap(file *os.File, length int64) error {
+	w.writable, w.populated = nil, 0
+	_, err := unix.MmapPtr(int(file.Fd()), 0, unsafe.Pointer(&w.mapping[0]), uintptr(length), unix.PROT_READ, unix.MAP_FIXED|unix.MAP_SHARED)
+	keepInProcess(w.mapping)
+	return os.NewSyscallError("mmap", err)
+}
+
 // Unprotect makes the start of the buffer writable, and returns it.
 func (w *Window) Unprotect(size int64) ([]byte, error) {
 	end := roundToPages(size)
