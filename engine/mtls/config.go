@@ -21,7 +21,8 @@ type Config struct {
 	// CRLFiles is optional. With any, every issuer in a peer's chain needs a list that is in date.
 	CRLFiles []string
 
-	skippedItems []int // Of the tls_info that this came from, for Load to log.
+	skippedItems []int   // Of the tls_info that this came from, for Load to log.
+	loaded       *Source // If it is set, the other fields are not.
 }
 
 func (c Config) check() error {

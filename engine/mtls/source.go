@@ -47,6 +47,9 @@ type credentials struct {
 
 // Load reads and checks the files. log may be nil.
 func Load(c Config, log *zap.Logger) (*Source, error) {
+	if c.loaded != nil {
+		return c.loaded, nil
+	}
 	if log == nil {
 		log = zap.NewNop()
 	}
@@ -74,6 +77,11 @@ func Load(c Config, log *zap.Logger) (*Source, error) {
 	}
 	return s, nil
 }
+
+// Config returns a config that stands for this source, so that more ends can share it without reading the files again.
+//
+// Unstable: exported for this module's own use, and may change in any release.
+func (s *Source) Config() *Config { return &Config{loaded: s} }
 
 // Server returns the settings for the end that accepts.
 func (s *Source) Server() *tls.Config {

@@ -14,37 +14,41 @@ import (
 
 // StatusOf asks a job's keeper on this machine. The machine's name is usually "".
 func StatusOf(ctx context.Context, job, machine string) (*Status, error) {
-	socket, err := socketOf(job, machine)
-	if err != nil {
-		return nil, err
-	}
-	return decodeStatus(askOnce(ctx, socket, local.Request{Op: local.OpStatus}))
+	return decodeStatus(askJob(ctx, job, machine, local.OpStatus))
 }
 
 // Stop ends a job's keeper on this machine, and with it the state that it holds. It is refused while ranks or readers
 // are connected.
 func Stop(ctx context.Context, job, machine string) error {
-	socket, err := socketOf(job, machine)
+	call, err := askJob(ctx, job, machine, local.OpStop)
 	if err != nil {
 		return err
 	}
-	return askToEnd(ctx, socket, local.Request{Op: local.OpStop})
+	return awaitEnded(ctx, call)
 }
 
 // Newest holds the newest committed generation, for a program that is no rank.
 func Newest(ctx context.Context, job, machine string) (*Generation, error) {
+	return newGeneration(askJob(ctx, job, machine, local.OpNewest))
+}
+
+func askJob(ctx context.Context, job, machine string, op local.Op) (*local.Call, error) {
 	socket, err := socketOf(job, machine)
 	if err != nil {
 		return nil, err
 	}
-	return newGeneration(askOnce(ctx, socket, local.Request{Op: local.OpNewest}))
+	call, err := askOnce(ctx, socket, local.Request{Op: op})
+	if errors.Is(err, ErrNoKeeper) {
+		err = fmt.Errorf("job %q: %w", job, err)
+	}
+	return call, err
 }
 
 func dial(socket string) (*local.Client, error) {
 	conn, err := local.Dial(socket)
 	// With EAGAIN the keeper has more connections waiting than it takes, as when it is frozen.
 	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.EAGAIN) {
-		return nil, fmt.Errorf("%w: none answers for the job on this machine", ErrNoKeeper)
+		return nil, fmt.Errorf("%w: none answers on this machine", ErrNoKeeper)
 	}
 	if err != nil {
 		return nil, err
@@ -62,12 +66,8 @@ func askOnce(ctx context.Context, socket string, request local.Request) (*local.
 	return client.Ask(ctx, request)
 }
 
-// askToEnd sends a request that may end a keeper, and if it does, waits until the keeper has ended.
-func askToEnd(ctx context.Context, socket string, request local.Request) error {
-	call, err := askOnce(ctx, socket, request)
-	if err != nil {
-		return err
-	}
+// awaitEnded takes the answer of a keeper that has agreed to end, and waits until it has.
+func awaitEnded(ctx context.Context, call *local.Call) error {
 	watcher, err := call.Connection()
 	if err != nil {
 		return err

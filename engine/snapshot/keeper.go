@@ -23,8 +23,14 @@ import (
 	"rankcall/engine/snapshot/internal/shm"
 )
 
-// smallBytes is the most data of a machine whose parity is exchanged in every step.
-const smallBytes = 1 << 20
+const (
+	// smallBytes is the most data of a machine whose parity is exchanged in every step.
+	smallBytes = 1 << 20
+	// absenceLimit is how long a run waits for a keeper that is dead or cut off.
+	absenceLimit = 30 * time.Second
+	// finishedLinger is how long the keeper of a finished job stays once it hears of no more readers.
+	finishedLinger = 5 * time.Second
+)
 
 // Keeper holds one machine's part of a job's state. It is safe for concurrent use.
 type Keeper struct {
@@ -49,6 +55,8 @@ type Keeper struct {
 	// idleSince is zero while the keeper has ranks or readers. expiry fires when it has lingered long enough.
 	idleSince time.Time
 	expiry    *time.Timer
+	// missingSince is zero unless the run lacks a keeper.
+	missingSince time.Time
 	// watchers are closed last of all, which tells another process that the keeper's memory and ports are free.
 	watchers []*local.Conn
 }
@@ -173,6 +181,14 @@ func (k *Keeper) changed() {
 		}
 	}
 	switch {
+	case k.core.Missing() == "":
+		k.missingSince = time.Time{}
+	case k.missingSince.IsZero():
+		k.missingSince = time.Now()
+	case time.Since(k.missingSince) > absenceLimit: // Rounds, if only this keeper's own, keep calling this.
+		k.core.GiveUpMissing()
+	}
+	switch {
 	case !k.core.Idle():
 		k.idleSince = time.Time{}
 	case k.idleSince.IsZero():
@@ -258,23 +274,30 @@ func newPauses(first, longest time.Duration) *backoff.ExponentialBackOff {
 	return &backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: longest, Multiplier: 1.5, RandomizationFactor: 0.2}
 }
 
+// linger is how long the keeper may be idle, or negative.
+func (k *Keeper) linger() time.Duration {
+	if k.core.Finished() {
+		return finishedLinger
+	}
+	return k.settings.Linger
+}
+
 // lingerFrom starts the time that an idle keeper has left.
 func (k *Keeper) lingerFrom(start time.Time) {
 	k.idleSince = start
-	if k.settings.Linger > 0 {
-		k.expiry.Reset(max(time.Until(start)+k.settings.Linger, k.settings.Linger)) // The sum may overflow.
+	if linger := k.linger(); linger > 0 {
+		k.expiry.Reset(time.Until(start.Add(linger)))
 	}
-}
-
-// hasLingered reports that the keeper has been idle for some time, and was not told to stay for ever.
-func (k *Keeper) hasLingered(d time.Duration) bool {
-	return k.settings.Linger > 0 && !k.idleSince.IsZero() && time.Since(k.idleSince) >= d
 }
 
 func (k *Keeper) expire() {
 	k.change(func() {
-		if k.hasLingered(k.settings.Linger) {
-			k.end(fmt.Errorf("%w: it has had no rank or reader for %v", ErrStopped, k.settings.Linger))
+		switch linger := k.linger(); {
+		case linger < 0 || k.idleSince.IsZero() || time.Since(k.idleSince) < linger:
+		case k.core.Finished():
+			k.end(errFinished)
+		default:
+			k.end(fmt.Errorf("%w: it has had no rank or reader for %v", ErrStopped, linger))
 		}
 	})
 }

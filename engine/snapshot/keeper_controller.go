@@ -39,7 +39,7 @@ func (r *rounds) lead(roster *coordinator.Roster) {
 	k, n := r.keeper, r.network
 	for k.mu.Until(r.ctx, func() bool { return r.wanted }) && r.ctx.Err() == nil {
 		controller, err := control.NewController(control.ControllerConfig{
-			Listen: n.controlAddress(), WorldSize: len(roster.Addresses), Job: r.id, TLS: n.TLS, Insecure: n.Insecure,
+			Listen: n.controlAddress(), WorldSize: len(roster.Addresses), Job: r.id, TLS: n.security.Config(), Insecure: n.Insecure,
 			Timeout: roundTimeout, HeartbeatTimeout: silenceLimit,
 		})
 		if err != nil {

@@ -131,10 +131,7 @@ func (s *session) handle(c *call) (err error) {
 	case c.Op == local.OpStop:
 		return k.endFor(c, fmt.Errorf("%w: it was told to", ErrStopped))
 	case c.Op == local.OpYield:
-		if cause := k.giveWay(&c.Request); cause != nil {
-			return k.endFor(c, cause)
-		}
-		return errs.State("the keeper is in use, or not in the way")
+		return k.yield(c)
 	case c.Op == local.OpJoin:
 		return s.join(c)
 	case s.member != nil:

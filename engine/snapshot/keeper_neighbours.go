@@ -13,7 +13,10 @@ import (
 	"syscall"
 	"time"
 
+	"go.uber.org/zap"
+
 	"rankcall/engine/internal/errs"
+	"rankcall/engine/internal/monitor"
 	"rankcall/engine/snapshot/internal/local"
 )
 
@@ -22,8 +25,10 @@ const (
 	handoverTime = 2 * time.Second
 	// neighbourTimeout limits a request to another keeper of the host, which may be frozen.
 	neighbourTimeout = 10 * time.Second
-	// restartTime is how long a keeper without ranks is taken to be waiting for them, and not to be a leftover.
-	restartTime = 30 * time.Second
+	// A keeper without ranks may be waiting for their restart, and must have been idle for so long before it gives way.
+	// Two jobs cannot both have a port, but they may well share a machine's memory.
+	portGrace   = 10 * time.Second
+	memoryGrace = 30 * time.Second
 )
 
 // retryWhileInUse calls try until it succeeds, fails in another way, or has found its address in use for too long.
@@ -67,13 +72,21 @@ func (k *Keeper) adopt(encoded json.RawMessage) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	defer k.changed()
-	if state := k.core.Status().State; k.core.Occupied() || state == "joining" || state == "recovering" {
+	sameNetwork := reflect.DeepEqual(k.settings.Network, wanted.Network)
+	if !sameNetwork {
+		ctx, cancel := context.WithTimeout(k.lifetime, handoverTime)
+		defer cancel()
+		if !k.mu.Await(ctx, func() bool { return !k.core.Occupied() && !k.core.Forming() && k.core.Status().State != "recovering" }) {
+			return errs.State("its ranks depend on its address and TLS settings, which are not these")
+		}
+	}
+	if k.core.Occupied() {
 		return nil
 	}
 	k.idleSince = time.Time{} // The time to linger starts anew.
-	if before := k.settings.Network; !reflect.DeepEqual(before, wanted.Network) {
+	if !sameNetwork {
 		if err := k.replaceNetwork(wanted.Network); err != nil {
-			if again := k.replaceNetwork(before); again != nil {
+			if again := k.replaceNetwork(k.settings.Network); again != nil {
 				k.settings.Network = networkSettings{}
 			}
 			return err
@@ -100,34 +113,45 @@ func (k *Keeper) replaceNetwork(wanted networkSettings) (err error) {
 func (k *Keeper) askNeighbours(request local.Request) {
 	request.Op = local.OpYield
 	for _, socket := range local.Names() {
-		if socket == k.socket {
-			continue
-		}
-		ctx, cancel := context.WithTimeout(k.lifetime, neighbourTimeout)
-		err := askToEnd(ctx, socket, request)
-		cancel()
-		if err == nil {
+		if socket != k.socket && k.askToYield(socket, request) {
 			return
 		}
 	}
 }
 
+func (k *Keeper) askToYield(socket string, request local.Request) (ended bool) {
+	for range 2 {
+		ctx, cancel := context.WithTimeout(k.lifetime, neighbourTimeout)
+		call, err := askOnce(ctx, socket, request)
+		if err == nil && call.Answer.AskAgain == 0 {
+			ended = awaitEnded(ctx, call) == nil
+		}
+		cancel()
+		if err != nil || call.Answer.AskAgain == 0 {
+			break
+		}
+		k.log.Info("waiting for an idle keeper of another job to give way", zap.Duration("wait", call.Answer.AskAgain))
+		monitor.Sleep(k.lifetime, call.Answer.AskAgain)
+	}
+	return ended
+}
+
 func (k *Keeper) askForMemory(bytes int64) { k.askNeighbours(local.Request{Size: bytes}) }
 
-// giveWay returns why the keeper ends for a neighbour's sake, or nil if it does not.
-func (k *Keeper) giveWay(request *local.Request) error {
-	if !request.Wanted.IsValid() {
-		if k.hasLingered(restartTime) && k.memory.Used() >= request.Size {
-			return fmt.Errorf("%w: it had no ranks, and another job needed its memory", ErrStopped)
-		}
+// yield ends an idle keeper that is in a neighbour's way, or says when it would. The lock is held.
+func (k *Keeper) yield(c *call) error {
+	what, grace, inTheWay := "memory", memoryGrace, k.memory.Used() >= c.Size
+	if c.Wanted.IsValid() {
+		what, grace, inTheWay = "port", portGrace, k.network != nil && k.network.uses(c.Wanted)
+	}
+	if !inTheWay || k.idleSince.IsZero() || k.settings.Linger < 0 {
+		return errs.State("the keeper is in use, or not in the way")
+	}
+	if left := grace - time.Since(k.idleSince); left > 0 {
+		c.answer.AskAgain = left
 		return nil
 	}
-	roster, _ := k.core.Roster()
-	hadRanks := roster != nil
-	if k.network != nil && k.network.uses(request.Wanted) && (hadRanks && k.hasLingered(0) || k.hasLingered(restartTime)) {
-		return fmt.Errorf("%w: it had no ranks, and another job needed its port", ErrStopped)
-	}
-	return nil
+	return k.endFor(c, fmt.Errorf("%w: it had no ranks, and another job needed its %s", ErrStopped, what))
 }
 
 // uses reports that the keeper listens, or may come to listen, where it is in the way of an address.

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"strconv"
@@ -79,6 +80,9 @@ func (k *Keeper) listen(address string, security endpoint.Security) (listener *e
 		}
 		return err
 	})
+	if errors.Is(err, syscall.EADDRINUSE) {
+		err = fmt.Errorf("%w, by another program, or by a keeper that has ranks or readers", err)
+	}
 	return listener, err
 }
 

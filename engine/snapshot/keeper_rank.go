@@ -16,12 +16,12 @@ import (
 	"rankcall/engine/snapshot/internal/shm"
 )
 
-// How long a joining rank waits for the run before. Each is far longer than it takes when nothing is wrong.
+// How long a joining rank waits for the run before.
 const (
 	// occupiedWait is for the keeper to learn that the run has ended.
 	occupiedWait = 10 * time.Second
-	// settlingWait is for the run's last step to get its parity.
-	settlingWait = time.Second
+	// settlingWait is for the few round trips in which the run's last step gets its parity.
+	settlingWait = 300 * time.Millisecond
 )
 
 func (s *session) join(c *call) error {

@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"net"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/internal/testcert"
+	"rankcall/engine/snapshot/internal/local"
 )
 
 func TestBadKeeperSettingsAreRefused(t *testing.T) {
@@ -137,13 +139,13 @@ func (j *job) awaitIdle() {
 }
 
 func TestALingeringKeeperTakesOverTheSettingsAndKeepsItsState(t *testing.T) {
+	t.Parallel()
 	j := newJob(t, 2, KeeperConfig{})
 	j.startRanks(0, 1)
 	j.commit(1)
 	moved := KeeperConfig{Job: j.name, Machine: "0", Listen: "127.0.0.2:0"}
 	_, err := NewKeeper(moved)
-	require.ErrorIs(t, err, ErrKeeperRunning)
-	require.Contains(t, j.keepers[0].Address(), "127.0.0.1:", "a run depends on the address")
+	require.ErrorContains(t, err, "its ranks depend on its address")
 
 	j.awaitIdle()
 	_, err = NewKeeper(moved)
@@ -157,8 +159,57 @@ func TestALingeringKeeperGivesItsPortToAnotherJob(t *testing.T) {
 	old := newJob(t, 1, KeeperConfig{Listen: "127.0.0.1:0"})
 	old.startRanks(0)
 	old.awaitIdle()
-	newJob(t, 1, KeeperConfig{Listen: old.keepers[0].Address()})
-	assert.ErrorContains(t, old.keepers[0].Err(), "another job needed its port")
+	k := old.keepers[0]
+	call, err := askOnce(patient(t), k.socket, local.Request{Op: local.OpYield, Wanted: k.network.bound})
+	require.NoError(t, err)
+	require.Positive(t, call.Answer.AskAgain, "its ranks may be restarting")
+
+	k.change(func() { k.idleSince = time.Now().Add(100*time.Millisecond - portGrace) })
+	newJob(t, 1, KeeperConfig{Listen: k.Address()})
+	assert.ErrorContains(t, k.Err(), "another job needed its port")
+}
+
+func TestALingeringKeeperGivesItsMemoryOnlyIfThatIsEnough(t *testing.T) {
+	j := newJob(t, 1, KeeperConfig{})
+	j.startRanks(0)
+	j.commit(1)
+	j.awaitIdle()
+	k, asker := j.keepers[0], newJob(t, 1, KeeperConfig{}).keepers[0]
+	k.change(func() { k.idleSince = time.Now().Add(-memoryGrace) })
+	assert.False(t, asker.askToYield(k.socket, local.Request{Op: local.OpYield, Size: 1 << 30}))
+	assert.True(t, asker.askToYield(k.socket, local.Request{Op: local.OpYield, Size: 1000}))
+	assert.ErrorContains(t, k.Err(), "another job needed its memory")
+}
+
+func TestAKeeperTakesOverLimitsWhileRanksJoin(t *testing.T) {
+	j := newJob(t, 1, KeeperConfig{})
+	j.ranks = []*Rank{j.newRank(0, 2, 0)}
+	eventually(t, func() bool { return j.keepers[0].Status().State == "joining" }, "the rank joins")
+	_, err := NewKeeper(KeeperConfig{Job: j.name, Machine: "0", MemoryLimit: 1})
+	require.ErrorIs(t, err, ErrKeeperRunning)
+	j.newRank(1, 2, 0)
+	_, err = j.saveOne(0, 1, true)
+	assert.ErrorIs(t, err, ErrMemory)
+}
+
+func TestAFinishedKeeperEndsWhenTheReadersMachineGoes(t *testing.T) {
+	t.Parallel()
+	j := newJob(t, 2, KeeperConfig{Linger: -1})
+	j.startRanks(0, 1)
+	j.commit(1)
+	j.newest(1)
+	j.finish()
+	j.killRanks()
+	require.NoError(t, j.keepers[1].Close())
+	assert.NoError(t, awaitEnd(t, j.keepers[0]))
+}
+
+func TestTLSFilesAreNotNeededAgainWhenARunStarts(t *testing.T) {
+	files := testcert.New(t).Valid()
+	j := newJob(t, 2, KeeperConfig{TLS: &files})
+	require.NoError(t, os.Remove(files.CertFile))
+	j.startRanks(0, 1)
+	j.commit(1)
 }
 
 func TestAKeeperWithRanksKeepsItsPort(t *testing.T) {

@@ -28,7 +28,7 @@ func (r *rounds) follow(roster *coordinator.Roster) {
 		forming, silence := k.core.Forming(), time.Since(r.heardAt)
 		k.mu.Unlock()
 		// A run that is forming needs every keeper, and so the first. It may be a new one at the same address.
-		if f.worker == nil || f.candidate > 0 || silence > silenceLimit || forming && silence > busyWait {
+		if f.worker == nil || f.candidate > 0 || silence > silenceLimit || silence > busyWait && (forming || !f.isJoined()) {
 			if err := f.findController(r, roster, forming); err != nil && silence > busyWait {
 				r.coordinateCutOff(roster, err)
 			}
@@ -54,6 +54,12 @@ func (f *follower) close() {
 		_ = f.worker.Close()
 	}
 	*f = follower{}
+}
+
+func (f *follower) isJoined() bool {
+	now, cancel := context.WithCancel(context.Background())
+	cancel()
+	return f.worker.WaitJoined(now) == nil
 }
 
 // findController moves the worker to the first keeper that has a controller. The error says why there is none to follow.
@@ -88,7 +94,7 @@ func (f *follower) join(r *rounds, roster *coordinator.Roster, candidate int, co
 	}
 	f.close()
 	worker, err := control.NewWorker(control.WorkerConfig{
-		Connect: address, Rank: int32(r.self), Job: r.id, TLS: r.network.TLS, Insecure: r.network.Insecure,
+		Connect: address, Rank: int32(r.self), Job: r.id, TLS: r.network.security.Config(), Insecure: r.network.Insecure,
 	})
 	if err != nil {
 		return err

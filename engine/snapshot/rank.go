@@ -78,14 +78,16 @@ type Rank struct {
 
 	lifetime context.Context
 	end      func()
-	// dialled is closed once client and join, or else dialErr, are set.
-	dialled chan struct{}
-	client  *local.Client
+
+	joining monitor.Monitor // Guards the next four fields until settled is set, after which they do not change.
+	client  *local.Client   // Nil while the rank has no keeper.
 	join    *local.Call
-	dialErr error
+	joinErr error
+	settled bool
 
 	calling  sync.Mutex // Is held during a call, and guards the fields below.
 	step     step
+	owed     []turn // Those of Begin that the keeper has not been asked about yet.
 	pieces   declarer
 	mappings mappings
 	finish   *local.Call
@@ -102,42 +104,55 @@ func NewRank(config RankConfig) (*Rank, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Rank{rank: config.Rank, world: config.WorldSize, dialled: make(chan struct{})}
+	r := &Rank{rank: config.Rank, world: config.WorldSize}
 	r.lifetime, r.end = context.WithCancel(context.Background())
 	go func() {
-		defer close(r.dialled)
-		ctx, cancel := context.WithTimeout(r.lifetime, keeperWait)
-		defer cancel()
-		pauses := newPauses(2*time.Millisecond, 50*time.Millisecond)
-		for {
-			r.client, r.dialErr = dial(socket)
-			if !errors.Is(r.dialErr, ErrNoKeeper) || !monitor.Sleep(ctx, pauses.NextBackOff()) {
-				break
-			}
+		err := r.joinKeeper(socket, roster)
+		if errors.Is(err, ErrNoKeeper) {
+			err = fmt.Errorf("job %q: %w", config.Job, err)
 		}
-		if r.dialErr != nil {
-			r.dialErr = fmt.Errorf("job %q: %w", config.Job, r.dialErr)
-			return
-		}
-		r.join = r.client.Start(local.Request{Op: local.OpJoin, Roster: roster, Rank: r.rank})
+		r.joining.Change(func() { r.joinErr, r.settled = err, true })
 	}()
 	return r, nil
 }
 
-// awaitKeeper returns nil once the rank has its connection.
-func (r *Rank) awaitKeeper(ctx context.Context) error {
-	select {
-	case <-r.dialled:
-	case <-ctx.Done():
+// joinKeeper returns once the run has started. A keeper that ends meanwhile may be one from before, so the rank waits for
+// another.
+func (r *Rank) joinKeeper(socket string, roster *coordinator.Roster) error {
+	ctx, cancel := context.WithTimeout(r.lifetime, keeperWait)
+	defer cancel()
+	pauses := newPauses(2*time.Millisecond, 50*time.Millisecond)
+	for {
+		client, err := dial(socket)
+		if err == nil {
+			join := client.Start(local.Request{Op: local.OpJoin, Roster: roster, Rank: r.rank})
+			r.joining.Change(func() { r.client, r.join = client, join })
+			if err = join.Wait(r.lifetime); errors.Is(err, ErrNoKeeper) {
+				r.joining.Change(func() { r.client, r.join = nil, nil })
+				client.Close()
+			}
+		}
+		if !errors.Is(err, ErrNoKeeper) || !monitor.Sleep(ctx, pauses.NextBackOff()) {
+			return err
+		}
 	}
-	if r.lifetime.Err() != nil {
+}
+
+var errNoKeeperYet = errors.New("the job has no keeper on this machine yet")
+
+// awaitJoined returns nil once the run has started.
+func (r *Rank) awaitJoined(ctx context.Context) error {
+	r.joining.Lock()
+	defer r.joining.Unlock()
+	switch settled := r.joining.Await(ctx, func() bool { return r.settled }); {
+	case r.lifetime.Err() != nil:
 		return action.ErrClosed
-	}
-	select {
-	case <-r.dialled:
-		return r.dialErr
+	case settled:
+		return r.joinErr
+	case r.join != nil:
+		return r.join.Unfinished(ctx)
 	default:
-		return monitor.Unfinished(ctx, errors.New("the job has no keeper on this machine yet"))
+		return monitor.Unfinished(ctx, errNoKeeperYet)
 	}
 }
 
@@ -164,10 +179,7 @@ func (r *Rank) whenJoined(ctx context.Context, call func() error) error {
 		return err
 	}
 	defer r.calling.Unlock()
-	if err := r.awaitKeeper(ctx); err != nil {
-		return err
-	}
-	if err := r.join.Wait(ctx); err != nil {
+	if err := r.awaitJoined(ctx); err != nil {
 		return err
 	}
 	return call()
@@ -201,10 +213,19 @@ func (r *Rank) Discard() { r.discard.Store(true) }
 
 // Status asks the rank's keeper.
 func (r *Rank) Status(ctx context.Context) (*Status, error) {
-	if err := r.awaitKeeper(ctx); err != nil {
+	r.joining.Lock()
+	r.joining.Await(ctx, func() bool { return r.client != nil || r.settled })
+	client, err := r.client, r.joinErr
+	r.joining.Unlock()
+	switch {
+	case r.lifetime.Err() != nil:
+		return nil, action.ErrClosed
+	case client == nil && err != nil:
 		return nil, err
+	case client == nil:
+		return nil, monitor.Unfinished(ctx, errNoKeeperYet)
 	}
-	return decodeStatus(r.client.Ask(ctx, local.Request{Op: local.OpStatus}))
+	return decodeStatus(client.Ask(ctx, local.Request{Op: local.OpStatus}))
 }
 
 // Finish is the job's normal end. It returns once every rank has called it. The keepers then end, as soon as nothing is
@@ -212,6 +233,9 @@ func (r *Rank) Status(ctx context.Context) (*Status, error) {
 func (r *Rank) Finish(ctx context.Context) error {
 	return r.whenJoined(ctx, func() error {
 		if r.finish == nil {
+			if err := r.sendOwed(ctx); err != nil {
+				return err
+			}
 			if err := r.closeStep(ctx); err != nil {
 				return err
 			}
@@ -224,7 +248,7 @@ func (r *Rank) Finish(ctx context.Context) error {
 // disconnect ends the call that is running, and takes the lock.
 func (r *Rank) disconnect() {
 	r.end()
-	<-r.dialled
+	r.joining.Until(context.Background(), func() bool { return r.settled })
 	if r.client != nil {
 		r.client.Close()
 	}

@@ -21,11 +21,16 @@ const (
 	reserved
 )
 
-// step is how far the rank has come with its last step.
-type step struct {
-	stage  stage
+// turn is one call of Begin.
+type turn struct {
 	number int64
 	force  bool
+}
+
+// step is how far the rank has come with its last turn.
+type step struct {
+	turn
+	stage stage
 	// call is the request of the stages beginning and reserving. Between two calls of the rank, it was interrupted.
 	call        *local.Call
 	declaration layout.Declaration
@@ -35,29 +40,58 @@ type step struct {
 // recorded. If it is, Reserve and then Commit or Abort must follow. With force, which all ranks must then pass, it waits
 // until the step can be recorded.
 func (r *Rank) Begin(ctx context.Context, step int64, force bool) (recorded bool, err error) {
-	err = r.whenJoined(ctx, func() error {
-		recorded, err = r.begin(ctx, step, force)
-		return err
-	})
-	return recorded, err
+	if err := r.enter(); err != nil {
+		return false, err
+	}
+	defer r.calling.Unlock()
+	return r.begin(ctx, turn{step, force})
 }
 
-func (r *Rank) begin(ctx context.Context, number int64, force bool) (recorded bool, err error) {
+func (r *Rank) begin(ctx context.Context, t turn) (recorded bool, err error) {
 	s := &r.step
-	if s.call == nil || s.number != number {
-		if err := r.closeStep(ctx); err != nil {
-			return false, err
-		}
-		request := local.Request{Op: local.OpBegin, Step: number, Force: force, Discard: r.discard.Load()}
-		*s = step{stage: beginning, number: number, force: force, call: r.client.Start(request)}
+	var interrupted *turn
+	switch {
+	case len(r.owed) > 0:
+		interrupted = &r.owed[len(r.owed)-1]
+	case s.call != nil:
+		interrupted = &s.turn
+	case s.stage != between:
+		return false, s.stillOpen()
 	}
 	switch {
-	case s.force != force:
-		return false, errs.State("step %d has been begun with force set to %v", number, s.force)
-	case s.stage == reserving:
+	case interrupted == nil || interrupted.number != t.number:
+		r.owed = append(r.owed, t)
+	case interrupted.force != t.force:
+		return false, errs.State("step %d has been begun with force set to %v", t.number, interrupted.force)
+	}
+	if err := r.awaitJoined(ctx); err != nil {
+		return false, err
+	}
+	if err := r.sendOwed(ctx); err != nil {
+		return false, err
+	}
+	if s.stage == reserving {
 		return true, nil
 	}
 	return r.awaitBegin(ctx)
+}
+
+// sendOwed asks the keeper about each turn, and gives up all but the last. A turn whose call was interrupted counts on
+// the other ranks, so it must on this one.
+func (r *Rank) sendOwed(ctx context.Context) error {
+	for ; len(r.owed) > 0; r.owed = r.owed[1:] {
+		if err := r.closeStep(ctx); err != nil {
+			return err
+		}
+		t := r.owed[0]
+		request := local.Request{Op: local.OpBegin, Step: t.number, Force: t.force, Discard: r.discard.Load()}
+		r.step = step{turn: t, stage: beginning, call: r.client.Start(request)}
+	}
+	return nil
+}
+
+func (s *step) stillOpen() error {
+	return errs.State("step %d has been begun, and neither committed nor aborted", s.number)
 }
 
 // awaitAnswer returns the step's call once it has ended, and nil if it has not.
@@ -86,7 +120,6 @@ func (r *Rank) awaitBegin(ctx context.Context) (recorded bool, err error) {
 func (r *Rank) closeStep(ctx context.Context) error {
 	switch s := &r.step; s.stage {
 	case beginning:
-		// The turn counts on the other ranks, so it must on this one.
 		if recorded, err := r.awaitBegin(ctx); !recorded {
 			if s.stage == beginning {
 				return err
@@ -97,7 +130,7 @@ func (r *Rank) closeStep(ctx context.Context) error {
 	case reserving:
 		return r.abort()
 	case begun, reserved:
-		return errs.State("step %d has been begun, and neither committed nor aborted", s.number)
+		return s.stillOpen()
 	}
 	return nil
 }
@@ -207,27 +240,29 @@ func (r *Rank) Save(ctx context.Context, step int64, force bool, pieces []Piece,
 			return false, errs.Argument("piece %q has a size of %d, and %d bytes of data", piece.Name, piece.Size, len(data[i]))
 		}
 	}
-	err = r.whenJoined(ctx, func() error {
-		declaration, err := r.pieces.declare(pieces, r.rank, r.world)
-		if err != nil {
-			return err
+	if err := r.enter(); err != nil {
+		return false, err
+	}
+	defer r.calling.Unlock()
+	declaration, err := r.pieces.declare(pieces, r.rank, r.world)
+	if err != nil {
+		return false, err
+	}
+	if recorded, err = r.begin(ctx, turn{step, force}); !recorded {
+		return false, err
+	}
+	spans, err := r.reserve(ctx, declaration)
+	if err != nil {
+		if r.step.stage == begun {
+			_ = r.abort() // The other ranks must not wait for this one.
 		}
-		if recorded, err = r.begin(ctx, step, force); !recorded {
-			return err
-		}
-		spans, err := r.reserve(ctx, declaration)
-		if err != nil {
-			if r.step.stage == begun {
-				_ = r.abort() // The other ranks must not wait for this one.
-			}
-			return err
-		}
-		for i, span := range spans {
-			copyInBlocks(span.Bytes, data[i][span.Offset:])
-		}
-		return r.endStep(local.OpCommit)
-	})
-	return recorded && err == nil, err
+		return false, err
+	}
+	for i, span := range spans {
+		copyInBlocks(span.Bytes, data[i][span.Offset:])
+	}
+	err = r.endStep(local.OpCommit)
+	return err == nil, err
 }
 
 // copyInBlocks fills a buffer. Go cannot interrupt one copy, so a long one would hold up the garbage collector, and with

@@ -3,6 +3,7 @@ package snapshot
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime/debug"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"rankcall/engine/action"
+	"rankcall/engine/snapshot/internal/local"
 )
 
 func TestBadRankSettingsAreRefused(t *testing.T) {
@@ -144,6 +146,35 @@ func TestARankWaitsForItsKeeper(t *testing.T) {
 	assert.ErrorIs(t, err, ErrNoKeeper)
 }
 
+func TestARankOutlastsAKeeperFromBefore(t *testing.T) {
+	j := newJob(t, 1, KeeperConfig{})
+	j.startRanks(0)
+	next := j.newRank(0, 1, 0)
+	eventually(t, func() bool { return strings.Contains(next.WaitJoined(briefly(t)).Error(), "running already") }, "it waits")
+	j.finish()
+	j.startKeeper(0)
+	assert.NoError(t, next.WaitJoined(patient(t)))
+}
+
+func TestAFrozenKeeperHoldsUpNoCallBeyondItsContext(t *testing.T) {
+	j := newJob(t, 1, KeeperConfig{})
+	j.startRanks(0)
+	r := j.ranks[0]
+	pieces := make([]Piece, 2000) // Their names are more than a socket holds.
+	for i := range pieces {
+		pieces[i].Name = fmt.Sprintf("%01000d", i)
+	}
+	_, err := r.Begin(patient(t), 1, false)
+	require.NoError(t, err)
+	j.keepers[0].mu.Change(func() {
+		require.NoError(t, r.client.Tell(local.Request{Op: local.OpCommit})) // The keeper stops reading at this, and then refuses it.
+		_, err = r.Reserve(briefly(t), pieces)
+	})
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	_, err = r.Reserve(patient(t), pieces)
+	assert.NoError(t, err)
+}
+
 func TestASaveThatNeverWaitsGetsThereByRepeating(t *testing.T) {
 	j := newJob(t, 1, KeeperConfig{})
 	j.ranks = []*Rank{j.newRank(0, 1, 0)}
@@ -162,17 +193,19 @@ func TestGoingOnAfterAnInterruptedSaveGivesUpItsStep(t *testing.T) {
 	j.startRanks(0, 0)
 	_, err := j.saveOne(0, 1, true)
 	require.NoError(t, err)
-	pieces, data := j.state(0, 2)
-	_, err = j.ranks[0].Save(briefly(t), 2, true, pieces, data)
-	require.ErrorIs(t, err, context.DeadlineExceeded)
+	for _, step := range []int64{2, 3, 4} {
+		pieces, data := j.state(0, step)
+		_, err = j.ranks[0].Save(briefly(t), step, true, pieces, data)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+	}
 
 	j.each(func(rank int32, _ *Rank) {
-		for _, step := range [][]int64{{3}, {1, 2, 3}}[rank] {
+		for _, step := range [][]int64{{5}, {1, 2, 3, 4, 5}}[rank] {
 			_, err := j.saveOne(rank, step, true)
 			assert.NoError(t, err)
 		}
 	})
-	j.commit(4)
+	j.commit(6)
 	assert.EqualValues(t, 3, j.keepers[0].Status().Committed)
 }
 

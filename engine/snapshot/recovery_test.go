@@ -136,6 +136,35 @@ func TestTheOtherRanksLearnThatOneHasGone(t *testing.T) {
 	j.resumesFrom(1)
 }
 
+func TestAKeeperThatStaysAwayPausesTheRunAndThenEndsIt(t *testing.T) {
+	for lost := range 2 {
+		j := newJob(t, 2, KeeperConfig{})
+		j.startRanks(0, 1)
+		j.commit(1)
+		require.NoError(t, j.keepers[lost].Close())
+		k := j.keepers[1-lost]
+		eventually(t, func() bool { return k.Status().State == "paused" }, "the run pauses")
+		k.change(func() { k.missingSince = k.missingSince.Add(-absenceLimit) })
+		_, err := j.saveOne(int32(1-lost), 2, false)
+		assert.ErrorIs(t, err, ErrRunEnded)
+		assert.ErrorContains(t, err, "no word from the keeper at ")
+		j.check(j.newest(1-lost), 1)
+	}
+}
+
+func TestAFinishThatFailsKeepsTheState(t *testing.T) {
+	j := newJob(t, 1, KeeperConfig{})
+	j.startRanks(0, 0)
+	j.commit(1)
+	_, err := j.saveOne(0, 2, true)
+	require.NoError(t, err)
+	_, err = j.saveOne(1, 3, true)
+	require.ErrorIs(t, err, ErrRunEnded)
+	j.each(func(_ int32, r *Rank) { assert.ErrorIs(t, r.Finish(patient(t)), ErrRunEnded) })
+	j.startRanks(0, 0)
+	j.resumesFrom(1)
+}
+
 func TestWhatARankFromBeforeTheRestartWritesGoesNowhere(t *testing.T) {
 	j := newJob(t, 1, KeeperConfig{})
 	j.startRanks(0, 0)

@@ -29,12 +29,13 @@ var (
 	ErrLost = machine.ErrLost
 	// ErrMemory means that the state does not fit. The error has the sizes.
 	ErrMemory = shm.ErrMemory
-	// ErrRunEnded means that this start of the job records no more: a rank or a keeper has gone, or the ranks disagreed.
+	// ErrRunEnded means that this start of the job records no more: a rank has gone, a keeper has been replaced
+	// or away for 30 s, or the ranks disagreed.
 	ErrRunEnded = machine.ErrRunEnded
 	// ErrNoKeeper means that the job's keeper on this machine was not found, or has ended.
 	ErrNoKeeper = local.ErrNoKeeper
 	// ErrKeeperRunning is from [NewKeeper], and means that the job has a keeper on this machine already, which its ranks
-	// can use. A lingering keeper has by then taken over the settings. It wraps [action.ErrBusy].
+	// can use. Unless the job is running, that keeper has taken over the settings. It wraps [action.ErrBusy].
 	ErrKeeperRunning = errs.OfKind(action.ErrBusy, "the job has a keeper on this machine already")
 	// ErrStopped is why a keeper ended without the job's normal end: it lingered too long, gave way, or was told to stop.
 	ErrStopped = errors.New("the keeper has stopped")

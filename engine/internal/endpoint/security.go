@@ -33,6 +33,14 @@ func NewSecurity(config *mtls.Config, insecure bool, log *zap.Logger) (Security,
 
 func (s Security) HasTLS() bool { return s.source != nil }
 
+// Config returns a config for another end with the same credentials, or nil without TLS.
+func (s Security) Config() *mtls.Config {
+	if s.source == nil {
+		return nil
+	}
+	return s.source.Config()
+}
+
 // Client returns the TLS settings for dialling, or nil without TLS.
 func (s Security) Client() *tls.Config {
 	if s.source == nil {

@@ -76,9 +76,10 @@ func Decide(roster *Roster, reports []*Report) *Directive {
 		d.Missing = cmp.Or(d.Missing, "the run before is still at "+roster.describe(members...))
 	case d.Complete:
 		d.Started = all(reports, func(r *Report) bool { return r.Recovered })
-		d.Finished = all(reports, func(r *Report) bool { return r.Finished })
 		d.resolve(reports)
 		d.schedule(roster, reports)
+		// Ranks that are told that the run has failed will restart, and need the state.
+		d.Finished = (d.Ending == nil || d.Ending.Normal) && all(reports, func(r *Report) bool { return r.Finished })
 	}
 	d.findReadable(reports, members)
 	return d

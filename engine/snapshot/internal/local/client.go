@@ -21,6 +21,8 @@ type Client struct {
 	err    error      // Why nothing more can be asked.
 	lastID uint64
 	calls  map[uint64]*Call // Those that have no answer yet.
+	// unsent has the requests that the socket had no room for, as when the keeper is frozen. A goroutine is sending the first.
+	unsent [][]byte
 }
 
 func NewClient(conn *Conn) *Client {
@@ -56,16 +58,35 @@ func (c *Client) Start(request Request) *Call {
 	return call
 }
 
-// Tell sends a request that gets no answer.
+// Tell sends a request that gets no answer. It never waits.
 func (c *Client) Tell(request Request) error {
 	request.Version = frame.Version
-	err := c.Err()
-	if err == nil {
-		if err = c.conn.Send(request); err != nil {
-			err = c.fail(gone(err))
+	rest := frame.Encode(request)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err == nil && len(c.unsent) == 0 {
+		sent, err := c.conn.sendSome(rest, nil, false)
+		if err != nil {
+			c.err = gone(err)
+		}
+		rest = rest[sent:]
+	}
+	if c.err == nil && len(rest) > 0 {
+		if c.unsent = append(c.unsent, rest); len(c.unsent) == 1 {
+			go c.sendUnsent(rest)
 		}
 	}
-	return err
+	return c.err
+}
+
+func (c *Client) sendUnsent(next []byte) {
+	for next != nil && c.conn.SendBytes(next) == nil { // The reading notices a broken connection.
+		c.mu.Lock()
+		if c.unsent, next = c.unsent[1:], nil; len(c.unsent) > 0 {
+			next = c.unsent[0]
+		}
+		c.mu.Unlock()
+	}
 }
 
 // Ask is Start and Wait, for a request that is not taken up again.
@@ -87,6 +108,11 @@ func (call *Call) Wait(ctx context.Context) error {
 	if call.Done() {
 		return call.err
 	}
+	return call.Unfinished(ctx)
+}
+
+// Unfinished is the error of a wait whose context has ended.
+func (call *Call) Unfinished(ctx context.Context) error {
 	call.client.mu.Lock()
 	defer call.client.mu.Unlock()
 	return monitor.Unfinished(ctx, errors.New(call.waiting))
@@ -137,7 +163,8 @@ func (c *Client) read() {
 		var answer Answer
 		files, err := c.conn.Receive(&answer)
 		switch {
-		case err != nil:
+		case err != nil || c.Err() == action.ErrClosed: // The keeper may answer a half-closed connection with a failure.
+			CloseAll(files)
 			c.failCalls(c.fail(gone(err)))
 			return
 		case answer.Waiting != "":

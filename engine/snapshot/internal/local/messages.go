@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/netip"
+	"time"
 
 	"rankcall/engine/internal/errs"
 	"rankcall/engine/snapshot/internal/coordinator"
@@ -72,6 +73,8 @@ type Answer struct {
 	Status   json.RawMessage `json:"status,omitempty"`
 	Ranks    []int32         `json:"ranks,omitempty"` // Of the machine.
 	Recorded bool            `json:"recorded,omitempty"`
+	// AskAgain is how soon a keeper would yield, if it gets no ranks meanwhile.
+	AskAgain time.Duration `json:"ask_again,omitempty"`
 
 	// Buffer comes with its file, of this length, unless the rank has it mapped. It is zero if nothing need be copied.
 	Buffer uint64   `json:"buffer,omitempty"`

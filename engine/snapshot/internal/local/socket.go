@@ -164,7 +164,7 @@ func (c *Conn) send(rest, rights []byte) error {
 	c.sending.Lock()
 	defer c.sending.Unlock()
 	for ; len(rest) > 0; rights = nil {
-		sent, err := c.sendSome(rest, rights)
+		sent, err := c.sendSome(rest, rights, true)
 		if err != nil {
 			return err
 		}
@@ -174,16 +174,20 @@ func (c *Conn) send(rest, rights []byte) error {
 }
 
 // sendSome raises no SIGPIPE, whose action is the host's.
-func (c *Conn) sendSome(bytes, rights []byte) (sent int, err error) {
+func (c *Conn) sendSome(bytes, rights []byte, wait bool) (sent int, err error) {
 	raw, err := c.SyscallConn()
 	if err != nil {
 		return 0, err
 	}
 	waitErr := raw.Write(func(fd uintptr) bool {
 		sent, err = unix.SendmsgN(int(fd), bytes, rights, nil, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
-		return err != unix.EAGAIN
+		if err == unix.EAGAIN {
+			err = nil
+			return !wait
+		}
+		return true
 	})
-	return sent, errors.Join(waitErr, err)
+	return max(sent, 0), errors.Join(waitErr, err)
 }
 
 // Receive reads a message. The caller must close the files.

@@ -156,7 +156,7 @@ func (m *Member) Finish() error {
 		return err
 	}
 	r := m.run
-	if !m.finished {
+	if !m.finished && (r.ending == nil || r.ending.Normal) {
 		m.finished = true
 		r.finished++
 		r.end(&coordinator.Ending{After: m.turn, Cause: fmt.Sprintf("rank %d has finished", m.rank), Normal: true})

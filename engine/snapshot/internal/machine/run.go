@@ -194,6 +194,19 @@ func (k *Keeper) Roster() (roster *coordinator.Roster, self int) {
 // Forming reports that ranks are waiting for a run to form, which takes all keepers of the roster.
 func (k *Keeper) Forming() bool { return k.run != nil && !k.run.formed() && len(k.run.members) > 0 }
 
+// Missing says which keepers a run that has started lacks, or is empty.
+func (k *Keeper) Missing() string {
+	if k.run == nil || !k.run.started {
+		return ""
+	}
+	return k.run.heard.Missing
+}
+
+// GiveUpMissing ends the run, because the keepers that it lacks have been away for too long.
+func (k *Keeper) GiveUpMissing() {
+	k.run.end(&coordinator.Ending{After: k.run.promise.After, Cause: k.Missing()})
+}
+
 // Report returns what the coordinator must know. The keeper must have a roster.
 func (k *Keeper) Report() *coordinator.Report {
 	r := k.run

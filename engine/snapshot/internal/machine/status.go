@@ -44,6 +44,8 @@ func (k *Keeper) Status() Status {
 		s.State, s.Reason = "ended", r.ending.Cause
 	case r.heard.Paused != "":
 		s.State, s.Reason = "paused", r.heard.Paused
+	case r.started && r.heard.Missing != "":
+		s.State = "paused"
 	case r.started:
 		s.State = "recording"
 	case r.formed():
