@@ -180,14 +180,7 @@ func (k *Keeper) changed() {
 			k.coordinateAlone(roster)
 		}
 	}
-	switch {
-	case k.core.Missing() == "":
-		k.missingSince = time.Time{}
-	case k.missingSince.IsZero():
-		k.missingSince = time.Now()
-	case time.Since(k.missingSince) > absenceLimit: // Rounds, if only this keeper's own, keep calling this.
-		k.core.GiveUpMissing()
-	}
+	k.watchMissing()
 	switch {
 	case !k.core.Idle():
 		k.idleSince = time.Time{}
@@ -200,6 +193,21 @@ func (k *Keeper) changed() {
 		if !k.core.HeldInJob() {
 			k.end(errFinished)
 		}
+	}
+}
+
+// watchMissing ends a run that has lacked a keeper for too long. Rounds, if only this keeper's own, keep calling it.
+func (k *Keeper) watchMissing() {
+	switch missing := k.core.Missing(); {
+	case missing == "" && !k.missingSince.IsZero():
+		k.log.Info("no keeper is missing any more")
+		k.missingSince = time.Time{}
+	case missing == "":
+	case k.missingSince.IsZero():
+		k.log.Warn("a keeper is missing", zap.String("cause", missing))
+		k.missingSince = time.Now()
+	case time.Since(k.missingSince) > absenceLimit:
+		k.core.GiveUpMissing()
 	}
 }
 
@@ -222,7 +230,11 @@ func (k *Keeper) await(ctx context.Context, tell func(reason string), try func()
 	var waiting machine.Waiting
 	for {
 		var err error
-		if !k.mu.Await(ctx, func() bool { err = try(); return err != waiting }) {
+		hasNews := func() bool {
+			err = try()
+			return err != waiting
+		}
+		if !k.mu.Await(ctx, hasNews) {
 			return monitor.Unfinished(ctx, waiting)
 		}
 		k.changed()

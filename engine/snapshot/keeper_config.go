@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"cmp"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -64,6 +65,10 @@ func (c KeeperConfig) settings() (settings, error) {
 		return settings{}, errs.Argument("the control port is %d, and ports are from 0 to 65535", c.ControlPort)
 	case network.Listen == "" && (network.Advertise != "" || c.ControlPort != 0):
 		return settings{}, errs.Argument("an advertised address or a control port needs an address to listen on")
+	case strings.HasSuffix(network.Advertise, ":0"):
+		return settings{}, errs.Argument("no keeper can connect to port 0, which is advertised")
+	case c.ControlPort != 0 && strings.HasSuffix(network.Listen, fmt.Sprint(":", c.ControlPort)):
+		return settings{}, errs.Argument("the control port is the one to listen on, and must be another")
 	}
 	for _, address := range []string{network.Listen, network.Advertise} {
 		if address != "" {

@@ -145,6 +145,9 @@ func (s *session) handle(c *call) (err error) {
 
 // endFor ends the keeper, and answers with a connection that closes when that is done.
 func (k *Keeper) endFor(c *call, cause error) error {
+	if c.conn.HungUp() {
+		return errs.State("the asker has given up, and takes the keeper to be running")
+	}
 	watcher, err := c.attachConnection()
 	if err == nil {
 		k.watchers = append(k.watchers, watcher)

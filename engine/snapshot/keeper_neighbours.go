@@ -9,22 +9,25 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"reflect"
 	"syscall"
 	"time"
 
 	"go.uber.org/zap"
 
+	"rankcall/engine/internal/endpoint"
 	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/monitor"
 	"rankcall/engine/snapshot/internal/local"
+	"rankcall/engine/snapshot/internal/shm"
 )
 
 const (
 	// handoverTime is how long a keeper that is ending may take to free its name and its ports.
 	handoverTime = 2 * time.Second
-	// neighbourTimeout limits a request to another keeper of the host, which may be frozen.
-	neighbourTimeout = 10 * time.Second
+	// neighbourTimeout limits a request to another keeper of the host, which may be frozen, or waiting for a port.
+	neighbourTimeout = portGrace + 5*time.Second
 	// A keeper without ranks may be waiting for their restart, and must have been idle for so long before it gives way.
 	// Two jobs cannot both have a port, but they may well share a machine's memory.
 	portGrace   = 10 * time.Second
@@ -74,16 +77,20 @@ func (k *Keeper) adopt(encoded json.RawMessage) error {
 	defer k.changed()
 	sameNetwork := reflect.DeepEqual(k.settings.Network, wanted.Network)
 	if !sameNetwork {
+		// Files that cannot be used must not cost the keeper its present port.
+		if _, err := endpoint.NewSecurity(wanted.Network.TLS, wanted.Network.Insecure, nil); err != nil {
+			return err
+		}
 		ctx, cancel := context.WithTimeout(k.lifetime, handoverTime)
 		defer cancel()
-		if !k.mu.Await(ctx, func() bool { return !k.core.Occupied() && !k.core.Forming() && k.core.Status().State != "recovering" }) {
+		if !k.mu.Await(ctx, func() bool { return !k.core.Occupied() && !k.core.Starting() }) {
 			return errs.State("its ranks depend on its address and TLS settings, which are not these")
 		}
 	}
 	if k.core.Occupied() {
 		return nil
 	}
-	k.idleSince = time.Time{} // The time to linger starts anew.
+	k.idleSince = time.Time{} // The keeper must not expire while its network is replaced.
 	if !sameNetwork {
 		if err := k.replaceNetwork(wanted.Network); err != nil {
 			if again := k.replaceNetwork(k.settings.Network); again != nil {
@@ -92,7 +99,7 @@ func (k *Keeper) adopt(encoded json.RawMessage) error {
 			return err
 		}
 	}
-	k.settings, k.idleSince = wanted, time.Time{}
+	k.settings, k.idleSince = wanted, time.Time{} // The time to linger starts anew.
 	k.memory.SetLimit(wanted.MemoryLimit)
 	return nil
 }
@@ -136,11 +143,28 @@ func (k *Keeper) askToYield(socket string, request local.Request) (ended bool) {
 	return ended
 }
 
-func (k *Keeper) askForMemory(bytes int64) { k.askNeighbours(local.Request{Size: bytes}) }
+// askForMemory does not ask for the sake of a third buffer, which is not worth another job's state.
+func (k *Keeper) askForMemory(shortage shm.Shortage) {
+	k.mu.Lock()
+	held := k.core.HeldInJob()
+	k.mu.Unlock()
+	request := local.Request{Size: shortage.Bytes}
+	if shortage.InCgroup {
+		request.Cgroup = ownCgroup()
+	}
+	if !held {
+		k.askNeighbours(request)
+	}
+}
+
+func ownCgroup() string {
+	text, _ := os.ReadFile("/proc/self/cgroup")
+	return string(text)
+}
 
 // yield ends an idle keeper that is in a neighbour's way, or says when it would. The lock is held.
 func (k *Keeper) yield(c *call) error {
-	what, grace, inTheWay := "memory", memoryGrace, k.memory.Used() >= c.Size
+	what, grace, inTheWay := "memory", memoryGrace, k.memory.Used() >= c.Size && (c.Cgroup == "" || c.Cgroup == ownCgroup())
 	if c.Wanted.IsValid() {
 		what, grace, inTheWay = "port", portGrace, k.network != nil && k.network.uses(c.Wanted)
 	}

@@ -35,11 +35,8 @@ type network struct {
 
 // openNetwork returns nil if there is nothing to listen on. It is called without the lock.
 func (k *Keeper) openNetwork(settings networkSettings) (*network, error) {
-	if settings.Listen == "" {
-		return nil, nil
-	}
 	security, err := endpoint.NewSecurity(settings.TLS, settings.Insecure, k.log)
-	if err != nil {
+	if err != nil || settings.Listen == "" {
 		return nil, err
 	}
 	listener, err := k.listen(settings.Listen, security)
@@ -171,11 +168,7 @@ func (k store) Open(r parity.Range) (stretches [][]byte, release func(), err err
 	for _, extent := range extents {
 		stretches = append(stretches, extent.Bytes())
 	}
-	return stretches, func() {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		unuse()
-	}, nil
+	return stretches, func() { k.change(unuse) }, nil
 }
 
 func (k store) Controller(ctx context.Context, roster string) (link.Controller, error) {

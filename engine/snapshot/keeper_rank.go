@@ -5,6 +5,7 @@ package snapshot
 import (
 	"context"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"time"
@@ -64,7 +65,7 @@ func (k *Keeper) awaitEndOfRun(c *call) error {
 	waitWhile(occupiedWait, "the job is running already", k.core.Occupied)
 	limit := settlingWait
 	if _, alone := k.core.Settling(); alone {
-		limit = time.Hour // Only the checksums are left to do.
+		limit = math.MaxInt64 // Only the checksums are left to do, and they cannot hang.
 	}
 	waitWhile(limit, "the last step of the run before is being stored", func() bool {
 		settling, _ := k.core.Settling()

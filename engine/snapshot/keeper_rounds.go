@@ -31,7 +31,7 @@ const (
 type rounds struct {
 	keeper  *Keeper
 	network *network
-	roster  *coordinator.Roster
+	roster  *coordinator.Roster // Only for takePart, which replaces it. The goroutines have their own.
 	self    int
 	id      string // A hash of the job and the roster, so that only keepers which agree on both meet.
 	ctx     context.Context

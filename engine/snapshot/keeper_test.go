@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"context"
 	"net"
 	"os"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"rankcall/engine/action"
 	"rankcall/engine/internal/testcert"
+	"rankcall/engine/mtls"
 	"rankcall/engine/snapshot/internal/local"
 )
 
@@ -22,6 +24,9 @@ func TestBadKeeperSettingsAreRefused(t *testing.T) {
 		"is not an address":      {Job: "j", Listen: "29700"},
 		"an address to listen":   {Job: "j", Advertise: "127.0.0.1:1"},
 		"control port is 65536":  {Job: "j", Listen: "127.0.0.1:0", ControlPort: 65536},
+		"which is advertised":    {Job: "j", Listen: "127.0.0.1:0", Advertise: "127.0.0.1:0"},
+		"must be another":        {Job: "j", Listen: "127.0.0.1:7", ControlPort: 7},
+		"absent.pem":             {Job: "j", TLS: &mtls.Config{CertFile: "absent.pem", KeyFile: "absent.pem", CAFiles: []string{"absent.pem"}}},
 		"limit is negative":      {Job: "j", MemoryLimit: -1},
 	} {
 		_, err := NewKeeper(config)
@@ -125,6 +130,12 @@ func TestStopWaitsForTheEndAndSparesAKeeperInUse(t *testing.T) {
 	j.commit(1)
 	require.ErrorIs(t, Stop(patient(t), j.name, "0"), action.ErrState)
 	j.awaitIdle()
+	j.keepers[0].mu.Change(func() { // As if the keeper were frozen. It must not stop once it wakes.
+		require.ErrorIs(t, Stop(briefly(t), j.name, "0"), context.DeadlineExceeded)
+	})
+	j.startRanks(0)
+	j.resumesFrom(1)
+	j.awaitIdle()
 	require.NoError(t, Stop(patient(t), j.name, "0"))
 	assert.Zero(t, j.keepers[0].Status().MemoryBytes)
 	assert.ErrorIs(t, j.keepers[0].Err(), ErrStopped)
@@ -177,6 +188,7 @@ func TestALingeringKeeperGivesItsMemoryOnlyIfThatIsEnough(t *testing.T) {
 	k, asker := j.keepers[0], newJob(t, 1, KeeperConfig{}).keepers[0]
 	k.change(func() { k.idleSince = time.Now().Add(-memoryGrace) })
 	assert.False(t, asker.askToYield(k.socket, local.Request{Op: local.OpYield, Size: 1 << 30}))
+	assert.False(t, asker.askToYield(k.socket, local.Request{Op: local.OpYield, Size: 1000, Cgroup: "another"}))
 	assert.True(t, asker.askToYield(k.socket, local.Request{Op: local.OpYield, Size: 1000}))
 	assert.ErrorContains(t, k.Err(), "another job needed its memory")
 }

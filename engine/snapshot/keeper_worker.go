@@ -27,8 +27,8 @@ func (r *rounds) follow(roster *coordinator.Roster) {
 		k.mu.Lock()
 		forming, silence := k.core.Forming(), time.Since(r.heardAt)
 		k.mu.Unlock()
-		// A run that is forming needs every keeper, and so the first. It may be a new one at the same address.
-		if f.worker == nil || f.candidate > 0 || silence > silenceLimit || silence > busyWait && (forming || !f.isJoined()) {
+		if f.shouldSearch(forming, silence) {
+			// A run that is forming needs every keeper, and so the first.
 			if err := f.findController(r, roster, forming); err != nil && silence > busyWait {
 				r.coordinateCutOff(roster, err)
 			}
@@ -56,10 +56,14 @@ func (f *follower) close() {
 	*f = follower{}
 }
 
-func (f *follower) isJoined() bool {
+// shouldSearch reports that there may be a better controller: an earlier candidate, or a new one at the same address.
+func (f *follower) shouldSearch(forming bool, silence time.Duration) bool {
+	if f.worker == nil || f.candidate > 0 || silence > silenceLimit {
+		return true
+	}
 	now, cancel := context.WithCancel(context.Background())
 	cancel()
-	return f.worker.WaitJoined(now) == nil
+	return silence > busyWait && (forming || f.worker.WaitJoined(now) != nil)
 }
 
 // findController moves the worker to the first keeper that has a controller. The error says why there is none to follow.
@@ -103,7 +107,7 @@ func (f *follower) join(r *rounds, roster *coordinator.Roster, candidate int, co
 	worker.HandleOthers(func(ctx context.Context, request control.Request) ([]byte, error) {
 		defer r.exchange()()
 		report, err := r.answer(ctx, roster, request.Payload)
-		worker.Reply(request, report, err)
+		worker.Reply(request, report, err) // Before the exchange is over, after which the worker may be closed.
 		return report, err
 	})
 	return worker.Start()

@@ -119,10 +119,8 @@ func NewRank(config RankConfig) (*Rank, error) {
 // joinKeeper returns once the run has started. A keeper that ends meanwhile may be one from before, so the rank waits for
 // another.
 func (r *Rank) joinKeeper(socket string, roster *coordinator.Roster) error {
-	ctx, cancel := context.WithTimeout(r.lifetime, keeperWait)
-	defer cancel()
 	pauses := newPauses(2*time.Millisecond, 50*time.Millisecond)
-	for {
+	for since := time.Now(); ; {
 		client, err := dial(socket)
 		if err == nil {
 			join := client.Start(local.Request{Op: local.OpJoin, Roster: roster, Rank: r.rank})
@@ -130,9 +128,10 @@ func (r *Rank) joinKeeper(socket string, roster *coordinator.Roster) error {
 			if err = join.Wait(r.lifetime); errors.Is(err, ErrNoKeeper) {
 				r.joining.Change(func() { r.client, r.join = nil, nil })
 				client.Close()
+				since = time.Now()
 			}
 		}
-		if !errors.Is(err, ErrNoKeeper) || !monitor.Sleep(ctx, pauses.NextBackOff()) {
+		if !errors.Is(err, ErrNoKeeper) || time.Since(since) > keeperWait || !monitor.Sleep(r.lifetime, pauses.NextBackOff()) {
 			return err
 		}
 	}

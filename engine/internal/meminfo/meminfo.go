@@ -15,6 +15,9 @@ type Pool struct {
 	Free, Total int64
 }
 
+// Machine is the name of the pool that is not a cgroup.
+const Machine = "the machine"
+
 // Margin is what large allocations must leave free, for small ones and for other processes that grow at the same time. It
 // is a twentieth of the pool, and at least 256 MiB unless that is over a quarter.
 func (p Pool) Margin() int64 { return max(p.Total/20, min(256<<20, p.Total/4)) }
@@ -35,7 +38,7 @@ func Pools(root fs.FS) (pools []Pool) {
 	info := readText(root, "proc/meminfo")
 	total, _ := numberAfter(info, "MemTotal:")
 	if free, found := numberAfter(info, "MemAvailable:"); found {
-		pools = append(pools, Pool{"the machine", free << 10, total << 10})
+		pools = append(pools, Pool{Machine, free << 10, total << 10})
 	}
 	mounts := readText(root, "proc/self/mountinfo")
 	for line := range strings.Lines(readText(root, "proc/self/cgroup")) {

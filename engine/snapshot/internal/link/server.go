@@ -82,7 +82,7 @@ func (s *Server) serve(ctx context.Context, l *link) error {
 }
 
 func (s *Server) answer(ctx context.Context, l *link, r *request) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, longestWait, errNotYet)
+	ctx, cancel := context.WithTimeout(ctx, longestWait)
 	defer cancel()
 	var a answer
 	err := errors.New("the request is empty")
@@ -108,5 +108,3 @@ func (s *Server) answer(ctx context.Context, l *link, r *request) error {
 	}
 	return l.write(frame.Encode(a))
 }
-
-var errNotYet = errors.New("so far")

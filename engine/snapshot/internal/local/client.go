@@ -165,6 +165,7 @@ func (c *Client) read() {
 		switch {
 		case err != nil || c.Err() == action.ErrClosed: // The keeper may answer a half-closed connection with a failure.
 			CloseAll(files)
+			_ = c.conn.Close() // If the fault is this end's, the keeper must not go on counting on it.
 			c.failCalls(c.fail(gone(err)))
 			return
 		case answer.Waiting != "":
@@ -175,13 +176,17 @@ func (c *Client) read() {
 			c.mu.Unlock()
 		case answer.Failure != nil:
 			c.finish(answer.ID, func(call *Call) { call.err = answer.Failure.Err() })
-		case !c.finish(answer.ID, func(call *Call) { call.Answer, call.Files = answer, files }):
-			CloseAll(files)
+		default:
+			if wanted := c.finish(answer.ID, func(call *Call) { call.Answer, call.Files = answer, files }); !wanted {
+				CloseAll(files)
+			}
 		}
 	}
 }
 
-func gone(cause error) error { return fmt.Errorf("%w: the keeper has ended (%v)", ErrNoKeeper, cause) }
+func gone(cause error) error {
+	return fmt.Errorf("%w: the connection to it has ended (%v)", ErrNoKeeper, cause)
+}
 
 // fail sets the client's error unless it has one, and returns it.
 func (c *Client) fail(err error) error {

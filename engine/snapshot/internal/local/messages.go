@@ -62,6 +62,8 @@ type Request struct {
 	Settings json.RawMessage `json:"settings,omitempty"`
 	// Wanted is the address that the asker must listen on. Without it, the asker wants Size bytes of memory.
 	Wanted netip.AddrPort `json:"wanted,omitzero"`
+	// Cgroup is the asker's, if only memory that is freed there helps it.
+	Cgroup string `json:"cgroup,omitempty"`
 }
 
 // Answer is a keeper's message. Any number that only say what is awaited may come before the last.

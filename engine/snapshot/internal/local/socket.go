@@ -143,6 +143,17 @@ func (c *Conn) Close() error {
 	return c.UnixConn.Close()
 }
 
+// HungUp reports that the other end has closed the connection, even if not all that it sent has been read.
+func (c *Conn) HungUp() (hungUp bool) {
+	if raw, err := c.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
+			hungUp = ready > 0
+		})
+	}
+	return hungUp
+}
+
 // Send sends a message and some files, which it closes.
 func (c *Conn) Send(message any, files ...*os.File) error {
 	defer CloseAll(files)

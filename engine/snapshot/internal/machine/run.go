@@ -194,6 +194,9 @@ func (k *Keeper) Roster() (roster *coordinator.Roster, self int) {
 // Forming reports that ranks are waiting for a run to form, which takes all keepers of the roster.
 func (k *Keeper) Forming() bool { return k.run != nil && !k.run.formed() && len(k.run.members) > 0 }
 
+// Starting reports that ranks are waiting for a run to form or to recover.
+func (k *Keeper) Starting() bool { return k.run != nil && !k.run.started && len(k.run.members) > 0 }
+
 // Missing says which keepers a run that has started lacks, or is empty.
 func (k *Keeper) Missing() string {
 	if k.run == nil || !k.run.started {

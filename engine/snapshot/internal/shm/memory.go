@@ -23,8 +23,8 @@ var ErrMemory = errors.New("no memory for snapshots")
 // Memory makes a keeper's buffers, and counts them. It is safe for concurrent use.
 type Memory struct {
 	root fs.FS // Has /proc and the cgroups.
-	// makeRoom tries to have other processes free this many bytes.
-	makeRoom func(bytes int64)
+	// makeRoom tries to have other processes free what is lacking.
+	makeRoom func(Shortage)
 	// growing lets one buffer grow at a time, so that two do not count on the same free memory.
 	growing sync.Mutex
 
@@ -37,7 +37,13 @@ type Memory struct {
 	live    map[uint64]bool
 }
 
-func NewMemory(makeRoom func(bytes int64)) *Memory {
+// Shortage is how many bytes the machine, or else the cgroup, lacks.
+type Shortage struct {
+	Bytes    int64
+	InCgroup bool
+}
+
+func NewMemory(makeRoom func(Shortage)) *Memory {
 	return &Memory{root: os.DirFS("/"), makeRoom: makeRoom, live: map[uint64]bool{}}
 }
 
@@ -68,8 +74,8 @@ func (m *Memory) Fits(size int64) bool {
 	return err == nil
 }
 
-// check refuses more bytes than there are. short is how many the machine or the cgroup lacks.
-func (m *Memory) check(more int64) (short int64, err error) {
+// check refuses more bytes than there are. The shortage is zero if only the limit is in the way.
+func (m *Memory) check(more int64) (Shortage, error) {
 	m.mu.Lock()
 	limit, used, freeing := m.limit, m.used, m.freeing
 	m.mu.Unlock()
@@ -77,14 +83,14 @@ func (m *Memory) check(more int64) (short int64, err error) {
 		return fmt.Errorf("%w: the keeper has %s and needs %s more, but %s", ErrMemory, amount(used), amount(more), fmt.Sprintf(format, args...))
 	}
 	if limit > 0 && more > limit-used {
-		return 0, refuse("its limit is %s", amount(limit))
+		return Shortage{}, refuse("its limit is %s", amount(limit))
 	}
 	for _, pool := range meminfo.Pools(m.root) {
 		if short := more - (pool.Free + freeing - pool.Margin()); short > 0 {
-			return short, refuse("%s has %s left of %s, and %s must stay free", pool.Name, amount(pool.Free), amount(pool.Total), amount(pool.Margin()))
+			return Shortage{short, pool.Name != meminfo.Machine}, refuse("%s has %s left of %s, and %s must stay free", pool.Name, amount(pool.Free), amount(pool.Total), amount(pool.Margin()))
 		}
 	}
-	return 0, nil
+	return Shortage{}, nil
 }
 
 func amount(bytes int64) string {
@@ -130,7 +136,7 @@ func (m *Memory) grow(b *Buffer, size int64) (_ *Buffer, err error) {
 	for allocated := b.allocatedBytes(); b == nil || allocated < size; allocated = b.allocated {
 		m.AwaitFreed()
 		short, err := m.check(size - allocated)
-		if short > 0 {
+		if short.Bytes > 0 {
 			m.makeRoom(short)
 			_, err = m.check(size - allocated)
 		}
