@@ -3,9 +3,10 @@ import os
 import pytest
 import torch.distributed as dist
 
-pytest.register_assert_rewrite("jobs", "processes")
+pytest.register_assert_rewrite("jobs", "processes", "ranks")
 
 from processes import adopt_orphans, end_descendants  # noqa: E402
+from ranks import Launch  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -15,6 +16,8 @@ def pytest_addoption(parser):
 
 def pytest_configure():
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    # The server that forks ranks does not get this process's path in time for its imports.
+    os.environ["PYTHONPATH"] = os.pathsep.join([os.path.dirname(__file__), os.environ.get("PYTHONPATH", "")])
     adopt_orphans()
 
 
@@ -22,6 +25,20 @@ def pytest_configure():
 def no_leftovers():
     yield
     end_descendants()
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Starts ranks, as `ranks.Launch` does."""
+    launches = []
+
+    def start(*arguments, **options):
+        launches.append(Launch(tmp_path / f"launch-{len(launches)}", *arguments, **options))
+        return launches[-1]
+
+    yield start
+    for each in launches:
+        print(f"---- a launch ----\n{each.output}")
 
 
 @pytest.fixture

@@ -11,10 +11,13 @@ def digest(state):
 
 def _parts(value):
     if isinstance(value, torch.Tensor):
-        yield value.detach().numpy().tobytes()
+        yield (value.to_local() if hasattr(value, "to_local") else value).detach().numpy().tobytes()
     elif isinstance(value, dict):
         for key in sorted(value, key=repr):
             yield repr(key).encode()
             yield from _parts(value[key])
+    elif isinstance(value, list):
+        for item in value:
+            yield from _parts(item)
     else:
         yield repr(value).encode()

@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from contextlib import suppress
+from multiprocessing import forkserver, resource_tracker
 from pathlib import Path
 
 WAIT_LIMIT = 180  # Only a failing test waits this long.
@@ -30,13 +31,22 @@ def descendants(root):
     return found[1:]
 
 
-def controllers():
+def running(module):
+    """The descendants whose command names a module."""
     found = []
     for pid in descendants(os.getpid()):
         with suppress(OSError):
-            if b"rankcall.torch._controller" in Path(f"/proc/{pid}/cmdline").read_bytes():
+            if module.encode() in Path(f"/proc/{pid}/cmdline").read_bytes():
                 found.append(pid)
     return found
+
+
+def controllers():
+    return running("rankcall.torch._controller")
+
+
+def agents():
+    return running("rankcall.torch._agent")
 
 
 def kill_at_once(pids):
@@ -48,7 +58,9 @@ def kill_at_once(pids):
 
 
 def end_descendants():
-    while pids := descendants(os.getpid()):
+    """Spares the server that forks ranks, and its tracker."""
+    spared = {forkserver._forkserver._forkserver_pid, resource_tracker._resource_tracker._pid}
+    while pids := set(descendants(os.getpid())) - spared:
         kill_at_once(pids)
         time.sleep(0.01)
 

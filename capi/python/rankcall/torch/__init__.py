@@ -1,4 +1,18 @@
-"""A last-moment checkpoint for data-parallel PyTorch training. See `Guard`."""
+"""Keeps a PyTorch job's state through any failure, and resumes it exactly. See `Guard`.
+
+_guard                      the Guard: the training loop's calls, and what happens at a stop
+_state, _rank_state, _tree  taking the user's objects apart; `_ddp`, `_dtensor`, `_schedulers` and
+                            `_random` know their kinds
+_recorder                   what happens between two steps: `_snapshot_recorder`, or `_live_recorder`
+_between, _finite           when a snapshot counts
+_pieces, _devices           the copy into a keeper
+_saver, _save_requests      who writes a checkpoint, and when
+_single_file, _sharded_*    the two formats; `_reshard` cuts the second anew
+_directory, _resume         the job's directory, and what is resumed from
+_network, _keys, _links     the job's machines, and the processes on them:
+_agent, _writer             a machine's keeper, and its writer for when no rank is left
+_controller                 stops all ranks at the first trouble
+"""
 
 from __future__ import annotations
 
@@ -13,7 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = ["CheckpointError", "Guard", "Stopped", "init_process_group"]
 
-# The controller's process imports this package too, and should not pay for PyTorch.
+# The controller's and the agent's processes import this package too, and should not pay for PyTorch.
 _NEED_PYTORCH = {"Guard": "._guard", "init_process_group": "._process_group"}
 
 

@@ -1,26 +1,28 @@
-"""A controller's process. It watches one attempt at a job, rescues it at most once, and ends.
+"""A controller's process. It watches one attempt at a job, stops all its ranks at the first trouble, and ends.
 
-It reads the arguments of `rankcall.Controller`, pickled, from its input, and answers with one line of JSON:
-{"address": ...} or {"error": ...}. Any further input says that the job has finished.
+Any input after its arguments, which are those of `rankcall.Controller`, says that the job has finished.
 """
 
 from __future__ import annotations
 
 import json
 import logging
-import pickle
-import signal
 import sys
 import termios
 import time
 from array import array
 from fcntl import ioctl
 
-from .. import Controller, Error, Event
+from .. import Controller, Event
+from .._report import fold
+from ._helper_process import announce, read_arguments
 from ._log import log
-from ._rescue import ACTION, ROUND_TIMEOUT, SILENCE_TIMEOUT, RankStatus, Rescue
 
+STOP_ACTION = "torch.stop"
 JOIN_TIMEOUT = 60.0
+ROUND_TIMEOUT = 2.0
+# How long it keeps trying to stop a silent rank, and waits for ranks to leave.
+SILENCE_TIMEOUT = 10.0
 
 
 def await_failure(controller: Controller) -> Event | None:
@@ -38,20 +40,19 @@ def await_failure(controller: Controller) -> Event | None:
     return None
 
 
-def rescue(controller: Controller, trouble: Event) -> None:
-    plan = Rescue(_describe(trouble), list(range(controller.world_size)), time.monotonic())
-    while not (order := plan.decide(time.monotonic())).outcome:
-        for answer in controller.call(ACTION, order.encode(), timeout=ROUND_TIMEOUT):
-            if answer.state == "ok":
-                plan.record(answer.rank, RankStatus.decode(answer.data), time.monotonic())
-            elif answer.state == "lost":
-                plan.mark_lost(answer.rank)
+def stop_ranks(controller: Controller, trouble: Event) -> None:
     if trouble.kind == "stalled":
         log.warning("where the ranks stood:\n%s", controller.stacks(timeout=ROUND_TIMEOUT))
-    # A rank that has not taken the last order when its round ends never gets it, so it is sent again.
+    # A rank that has not taken the order when its round ends never gets it, so it is sent again.
     untold, deadline = list(range(controller.world_size)), time.monotonic() + SILENCE_TIMEOUT
+    lost: list[int] = []
     while untold and time.monotonic() < deadline:
-        untold = controller.call(ACTION, order.encode(), ranks=untold, timeout=ROUND_TIMEOUT).ranks("silent")
+        order = json.dumps([_describe(trouble), fold(lost)]).encode()
+        report = controller.call(STOP_ACTION, order, ranks=untold, timeout=ROUND_TIMEOUT)
+        untold = report.ranks("silent")
+        # A survivor's SIGTERM or broken collective is often known sooner than the death behind it.
+        if not lost and (lost := report.ranks("lost")):
+            untold += report.ranks("ok")
 
 
 def await_departures(controller: Controller) -> None:
@@ -78,23 +79,16 @@ def _job_has_finished() -> bool:
 
 
 def main() -> None:
-    # A scheduler may signal every process of the job, and that is when this one is needed.
-    for number in signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2:
-        signal.signal(number, signal.SIG_IGN)
+    arguments = read_arguments()
     logging.basicConfig(format="rankcall controller %(process)d: %(message)s")
     log.setLevel(logging.WARNING)
-    try:
-        controller = Controller(**pickle.load(sys.stdin.buffer))
-    except (Error, TypeError) as error:
-        print(json.dumps({"error": str(error)}))
-        return
-    with controller:
-        print(json.dumps({"address": controller.address}), flush=True)
+
+    def start() -> tuple[Controller, str]:
+        controller = Controller(**arguments)
+        return controller, controller.address
+
+    with announce(start) as controller:
         if trouble := await_failure(controller):
             if not _job_has_finished():
-                rescue(controller, trouble)
+                stop_ranks(controller, trouble)
             await_departures(controller)
-
-
-if __name__ == "__main__":
-    main()

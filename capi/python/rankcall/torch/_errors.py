@@ -11,6 +11,10 @@ class CheckpointError(Error):
     """A checkpoint cannot be written, or cannot be resumed from."""
 
 
+class Damaged(CheckpointError):
+    """A checkpoint's bytes are not those that were written."""
+
+
 class Stopped(SystemExit):
     """The job has stopped, and what could be saved is on disk. Uncaught, it exits with status 75.
 
@@ -21,6 +25,10 @@ class Stopped(SystemExit):
         super().__init__(EXIT_STATUS)
         self.args = (summary,)
         self.step = step
+
+
+class Interrupted(Exception):
+    """Ends a wait of the training loop, because the job has stopped. It never leaves the package."""
 
 
 def describe(error: BaseException) -> str:

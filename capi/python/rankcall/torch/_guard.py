@@ -1,4 +1,4 @@
-"""The training loop's view: resume, bracket each update, and stay alive until the checkpoint is durable."""
+"""The training loop's view: resume, mark the steps, and stay alive until the checkpoint is durable."""
 
 from __future__ import annotations
 
@@ -9,44 +9,58 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from types import TracebackType
+from typing import Any
 
 import torch.distributed as dist
 
-from .. import TLS, ArgumentError, StateError
-from ._checkpoints import Checkpoints, Load, Save
-from ._errors import EXIT_STATUS, Stopped, describe
-from ._links import Links, Settings
+from .. import TLS, ArgumentError, StateError, snapshot
+from . import _directory, _forecast, _network, _random
+from ._errors import EXIT_STATUS, CheckpointError, Interrupted, Stopped, describe
+from ._job import Job
+from ._links import Links, join_keepers
+from ._live_recorder import LiveRecorder
 from ._log import log
-from ._replica import Replica
-from ._rescue import Condition, Order
+from ._recorder import Recorder
+from ._resume import resume
+from ._save_requests import SaveRequests
+from ._saver import Saver
+from ._settings import check_count, check_seconds, check_signals, check_type
 from ._signals import StopSignals, children_deferred
+from ._single_file import Load, Save
+from ._snapshot_recorder import SnapshotRecorder
 from ._state import State, Stateful
-from ._world import gather, require_process_group
+from ._stop import Stop
+from ._world import gather, on_first_rank, require_process_group
 
-# How long after a rescue the main thread has to leave the `with` block, before the process exits without it.
+# How long after a stop the main thread has to reach a boundary, which may give a newer snapshot.
+PARK_TIMEOUT = 3.0
+# How long after the save it has to leave the `with` block, before the process exits without it.
 UNWIND_TIMEOUT = 3.0
 
 
 class Guard:
-    """Saves a data-parallel job when a rank dies, fails or stalls, or is told to stop, and resumes it there.
+    """Keeps a job's state safe from its ranks' and machines' failures, and resumes it where it was.
 
         with Guard("checkpoints", {"model": model, "optimizer": optimizer}) as guard:
-            for batch in batches_from(guard.step):
-                model(batch).backward()
-                with guard.update():
-                    optimizer.step()
+            for step in guard.steps(1000):
+                optimizer.zero_grad()
+                model(batch(step)).backward()
+                optimizer.step()
 
     Every rank enters and leaves the block, on its main thread; both are collectives. Entering loads the
-    newest checkpoint. After a rescue the block ends in `Stopped`, or in the exception that caused it.
+    newest state. After a failure or a signal the block ends in `Stopped`, or in the exception that caused it.
 
     directory          Where checkpoints go. Every rank must see the same one.
     state              Objects with `state_dict` and `load_state_dict`, by name.
+    save_every         Steps between the checkpoints that are written in the background.
+    keep               How many checkpoints stay. None is all.
+    snapshots          False does without the copy in memory, and so saves nothing after a failure.
     stall_limit        Seconds without a step after which the job is saved and stopped. None is for ever.
     save, load         In place of `torch.save(checkpoint, path)` and `torch.load(path)`.
-    save_timeout       Seconds after which another rank takes over from a writer.
+    save_timeout       Seconds after which another writer takes over.
     signals            Those that save and stop the job.
-    host               This machine's address, should a controller run on it.
-    tls, insecure      As for `rankcall.Controller`. A job on several machines needs one of them.
+    host               This machine's address, if it cannot be found from MASTER_ADDR.
+    tls, insecure      As for `rankcall.Controller`, in place of the keys that the machines make.
     heartbeat_timeout  Seconds after which a silent rank is lost.
     """
 
@@ -55,167 +69,301 @@ class Guard:
         directory: str | os.PathLike[str],
         state: Mapping[str, Stateful],
         *,
+        save_every: int | None = None,
+        keep: int | None = 2,
+        snapshots: bool = True,
         stall_limit: float | None = None,
         save: Save | None = None,
         load: Load | None = None,
         save_timeout: float = 600.0,
-        signals: Iterable[int] = (signal.SIGTERM, signal.SIGINT),
+        signals: Iterable[int] | None = None,
         host: str | None = None,
         tls: TLS | str | None = None,
         insecure: bool = False,
         heartbeat_timeout: float | None = None,
     ) -> None:
-        _check_type("directory", directory, (str, os.PathLike), "a path")
-        _check_type("host", host, (str, type(None)), "a str")
-        _check_type("tls", tls, (TLS, str, type(None)), "a rankcall.TLS or a str")
-        _check_type("insecure", insecure, (bool,), "a bool")
-        _check_seconds("save_timeout", save_timeout)
+        check_type("directory", directory, (str, os.PathLike), "a path")
+        check_type("host", host, (str, type(None)), "a str")
+        check_type("tls", tls, (TLS, str, type(None)), "a rankcall.TLS or a str")
+        check_type("insecure", insecure, (bool,), "a bool")
+        check_type("snapshots", snapshots, (bool,), "a bool")
+        check_seconds("save_timeout", save_timeout)
         for name, seconds in ("stall_limit", stall_limit), ("heartbeat_timeout", heartbeat_timeout):
             if seconds is not None:
-                _check_seconds(name, seconds)
+                check_seconds(name, seconds)
+        for name, count in ("save_every", save_every), ("keep", keep):
+            if count is not None:
+                check_count(name, count)
         for name, function in ("save", save), ("load", load):
             if function is not None and not callable(function):
                 raise TypeError(f"{name} must be callable, not {type(function).__name__}")
-        self._signals = StopSignals(_check_signals(signals), self._on_signal)
+        self._signals = StopSignals(None if signals is None else check_signals(signals), self._on_signal)
         self._state = State(state)
-        self._checkpoints = Checkpoints(directory, save, load)
-        self._settings = Settings(host, tls, insecure, heartbeat_timeout, stall_limit)
-        self._save_timeout = save_timeout
+        self._keep = keep and int(keep)
+        self._directory = _directory.Directory(_directory.resolve(directory), self._keep)
+        self._save_every, self._snapshots, self._save_timeout = save_every, snapshots, save_timeout
+        self._save, self._load = save, load
+        self._host, self._tls, self._insecure = host, tls, insecure
+        self._limits = {"heartbeat_timeout": heartbeat_timeout, "progress_limit": stall_limit}
+
         self._links = Links()
+        self._stop = Stop(self._links.raise_fault)
         self._entered = False
+        self._step = self._first_step = 0
+        self._extras: dict[str, Any] = {}  # What is left to do of a resume.
+        self._has_steps = self._in_step = self._loop_left = self._in_update = False
         self._failed_first = False  # An exception here, and nothing earlier, stopped this rank.
-        self._left = threading.Event()
+        self._parked, self._saved, self._left = threading.Event(), threading.Event(), threading.Event()
         self._stopped: Stopped | None = None
-        self._rescued = threading.Event()
 
     @property
     def step(self) -> int:
         """How many steps are complete, those before a resume included."""
         if not self._entered:
             raise StateError("a Guard has no step before its `with` block")
-        return self._replica.status.step
+        return self._step
+
+    def steps(self, count: int) -> Iterator[int]:
+        """Yields the numbers from `step` up to `count`. Each turn of the loop is a step, and the state between
+        two turns is what a restart gets. Every rank takes the same turns."""
+        self._require_block("steps")
+        check_count("the number of steps", count, 0)
+        return self._steps(count)
+
+    def _steps(self, count: int) -> Iterator[int]:
+        self._require_block("steps")
+        with self._stopping():
+            self._stop_if_torn()
+            if self._in_step:  # The loop before was left with `break`, which has ended its step.
+                self._end_step(force=False)
+            self._has_steps = True
+        while self._step < count:
+            if random := self._extras.pop("random", None):
+                # Again, because making a loader's iterator has drawn from them.
+                _random.restore(random, self._state.devices)
+            self._in_step = True
+            try:
+                yield self._step
+            except GeneratorExit:
+                self._loop_left = True
+                raise
+            self._require_block("steps")
+            with self._stopping():
+                self._end_step(force=self._step + 1 == count)
+
+    def _stop_if_torn(self) -> None:
+        """A loop that an exception has left has not ended its step, as one that `break` has left has."""
+        if self._loop_left and (error := sys.exc_info()[1]):
+            self._fail(error)
+        self._stop.check()
+
+    def _end_step(self, *, force: bool) -> None:
+        self._in_step = self._loop_left = False
+        self._extras = {}
+        self._count_step(force=force, after_update=False)
+        if force and self._state.on_devices:
+            dist.barrier()  # It stands for the next step's collectives, which would show a failure of the last.
+            self._recorder.confirm()
+        self._stop.check()
 
     @contextmanager
     def update(self) -> Iterator[None]:
-        """Brackets all that changes the state in one step, and counts the step. A rank whose update ends in
-        an exception is never saved, and stops the job."""
+        """Brackets all that changes the parameters in one step. Outside `steps` it also counts the step. An
+        exception in it stops the job, even if it is caught."""
         self._require_block("update")
-        self._state.await_devices()
+        with self._stopping():
+            if self._extras and not self._in_step:
+                self._recorder.between.before_first_update(self._extras)
+            self._extras = {}
+            self._recorder.confirm()
+            self._stop.check()
         with children_deferred():
-            if not self._replica.begin_update():
-                raise self._await_rescue()
+            self._in_update = True
             try:
                 yield
-                self._state.mark()
-                self._state.await_devices()
             except BaseException as error:
                 self._fail(error)
                 raise
-            self._replica.finish_update()
-        self._links.set_progress(self.step)
-        if self._rank == 0 and self.step == self._first_step + 1:  # Only now has the optimiser its state.
-            self._checkpoints.warn_if_unserializable(self._state.outline())
-            self._checkpoints.warn_if_too_large(self._state.size())
+            finally:
+                self._in_update = False
+            if not self._in_step:
+                with self._stopping():
+                    self._has_steps = False
+                    self._count_step(force=False, after_update=True)
+                    self._requests.after_update()
+
+    def _count_step(self, *, force: bool, after_update: bool) -> None:
+        self._step += 1
+        self._links.set_progress(self._step)
+        if self._save_every and self._step % self._save_every == 0:
+            self._requests.want(self._step)
+            force = True
+        self._recorder.mark(self._step, force=force, after_update=after_update)
+        if self._step == self._first_step + 1:  # Only now has the optimiser its state.
+            self._forecast()
+
+    def _forecast(self) -> None:
+        capture = self._state.capture()
+        capture.pickled_trees()
+        if self._state.rank == 0:
+            if self._load is None and self._save is None:
+                _forecast.warn_if_not_loadable(capture)
+            _forecast.warn_if_too_large(
+                self._directory, self._step, sum(t.nbytes for t in capture.tensors.values())
+            )
 
     def save(self) -> None:
-        """Has rank 0 write the state as it is now, against the death of all ranks. Others do nothing."""
+        """Has a checkpoint written, at the latest when the block ends. Any ranks may call it, if rank 0 does.
+
+        In a turn of `steps` it is of that step's end. Without `steps`, rank 0 first writes its own state.
+        """
         self._require_block("save")
-        if self._rank == 0 and self._replica.status.condition is not Condition.TORN:
-            self._checkpoints.write(self.step, self._world_size, self._state.live(), anew=True)
+        with self._stopping():
+            self._stop_if_torn()
+            if self._in_step:
+                self._requests.want(self._step + 1)
+            elif not self._has_steps:
+                self._recorder.saved = min(
+                    self._recorder.saved, self._step - 1
+                )  # The state may have changed.
+                self._requests.want(self._step)
+                self._requests.write_provisional(self._step)
+            elif not self._directory.has_exact(self._step):
+                self._requests.want(self._step)
+                if self._recorder.is_due():
+                    self._recorder.save_now(self._step)
 
     def __enter__(self) -> Guard:
         if self._entered or StopSignals.active:
             raise StateError("a Guard can be entered only once, and not inside another")
         _require_main_thread("a Guard must be entered")
         require_process_group()
-        self._rank, self._world_size = dist.get_rank(), dist.get_world_size()
-        self._first_step = self._resume()
-        self._state.mark()
-        self._replica = Replica(self._rank, self._first_step, self._write, self._save_timeout)
-        self._links.open(
-            self._settings, lambda order: self._replica.handle_order(Order.decode(order)).encode()
-        )
-        self._links.set_progress(self._first_step)
-        self._signals.install()
+        with ExitStack() as cleanup:
+            self._set_up(cleanup)
+            self._links.set_progress(self._step)
+            self._signals.install()
+            cleanup.callback(self._signals.restore)
+            self._cleanup = cleanup.pop_all()
         threading.Thread(target=self._watch, name="rankcall-guard", daemon=True).start()
         self._entered = True
         return self
 
+    def _set_up(self, cleanup: ExitStack) -> None:
+        state, directory = self._state, self._directory
+        state.survey()
+        if state.sharded and (self._save or self._load):
+            raise ArgumentError(
+                "`save` and `load` are for one file, and sharded state is written as a folder"
+            )
+        cleanup.callback(directory.release)
+        claim = on_first_rank(directory.claim)
+        gather(lambda: directory.join(claim, state.rank))
+        network = _network.survey(self._host, self._tls, self._insecure, directory.private, claim.owner)
+        saver = Saver(directory, claim.owner, self._save)
+        rank = cleanup.enter_context(join_keepers(network, directory, claim)) if self._snapshots else None
+        generation = rank and _newest(rank)
+        if generation:
+            cleanup.callback(generation.close)
+
+        resumed = resume(state, saver, generation, self._load)
+        if resumed:
+            self._step = self._first_step = resumed.step
+            self._extras = {"again": {}, **resumed.extras}
+        start = state.capture()  # A loader makes its iterator now, before the random states are set.
+        if "random" in self._extras:
+            _random.restore(self._extras["random"], state.devices)
+
+        job = Job(claim.owner, state.sharded, self._keep, self._save is not None, self._save_timeout)
+        arguments = state, saver, job, self._stop, start
+        self._recorder: Recorder = (
+            SnapshotRecorder(rank, claim.job, *arguments) if rank else LiveRecorder(*arguments)
+        )
+        cleanup.callback(self._recorder.close)
+        self._requests = SaveRequests(state, saver, self._recorder, start)
+        self._links.open(network, claim.owner, self._limits, self._on_order)
+        cleanup.callback(self._links.close)
+        if generation and isinstance(self._recorder, SnapshotRecorder):
+            if resumed and resumed.from_memory and (state.sharded or state.rank == 0):
+                self._recorder.write_behind(generation)
+            else:
+                generation.close()
+
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        with children_deferred(drop=True), ExitStack() as cleanup:
-            cleanup.callback(self._signals.restore)
-            cleanup.callback(self._links.close)
-            cleanup.callback(self._left.set)
+        with children_deferred(drop=True), self._cleanup:
+            self._cleanup.callback(self._left.set)
             if error is None or _is_clean_exit(error):
                 self._finish()
             else:
                 self._fail(error)
                 # Such as a DataLoader's complaint that its workers are gone.
                 follows_the_stop = self._signals.received or not self._failed_first
-                stopped = self._await_rescue()
+                stopped = self._await_save()
                 if follows_the_stop and isinstance(error, Exception):
                     raise stopped from error
 
-    def _resume(self) -> int:
-        def newest() -> int:
-            self._checkpoints.prepare()
-            return max(self._checkpoints.steps(), default=-1)
-
-        def restore() -> None:
-            path, checkpoint = self._checkpoints.path(step), self._checkpoints.read(step)
-            self._state.restore(checkpoint["state"], path)
-            log.info("rank %d resumes from %s", self._rank, path)
-            if self._rank == 0 and checkpoint["world_size"] != self._world_size:
-                log.warning("%s is of %d ranks, so the resume is not exact", path, checkpoint["world_size"])
-
-        step = max(gather(newest))
-        if step >= 0:
-            gather(restore)
-        return max(step, 0)
-
-    def _write(self, step: int) -> None:
-        self._checkpoints.write(step, self._world_size, self._state.capture())
-
     def _finish(self) -> None:
-        if self._replica.cause is None:
-            try:
-                require_process_group()
-                dist.barrier()  # Until all have finished, this rank may be needed to save the last step.
-            except Exception as error:
-                self._fail(error)
-        if not self._replica.retire():
-            raise self._await_rescue()
+        try:
+            self._stop.check()
+            require_process_group()
+            self._recorder.leave_loop()
+            self._requests.settle(self._step + self._in_step)
+        except Interrupted:
+            pass
+        except Exception as error:
+            self._fail(error)
+            stopped = self._await_save()
+            if self._failed_first and isinstance(error, CheckpointError):
+                raise
+            raise stopped from error
+        if not self._stop.retire():
+            raise self._await_save()
         self._links.dismiss_controller()
         dist.barrier()  # No rank may leave before every controller expects it to.
+        self._recorder.finish()
+
+    @contextmanager
+    def _stopping(self) -> Iterator[None]:
+        """Turns a stop that the Guard's own code notices into `Stopped`, once the job is saved."""
+        try:
+            yield
+        except Interrupted:
+            raise self._await_save() from None
 
     def _on_signal(self, number: signal.Signals) -> None:
-        self._stop(f"rank {self._rank} got {number.name}")
+        self._recorder.on_signal(f"rank {self._state.rank} got {number.name}")
+
+    def _on_order(self, cause: str, lost: str) -> None:
+        self._stop.lost = lost
+        self._stop.obey(cause)
 
     def _fail(self, error: BaseException) -> None:
-        self._replica.abandon_update()
-        self._failed_first |= self._stop(f"rank {self._rank} raised {describe(error)}")
+        self._failed_first |= self._stop.begin(f"rank {self._state.rank} raised {describe(error)}")
 
-    def _stop(self, cause: str) -> bool:
-        if first := self._replica.stop(cause):
-            self._links.raise_fault(cause)
-        return first
-
-    def _await_rescue(self) -> Stopped:
-        self._rescued.wait()
+    def _await_save(self) -> Stopped:
+        if not self._parked.is_set():
+            self._recorder.park()
+            self._parked.set()
+        self._saved.wait()
         assert self._stopped
         return self._stopped
 
     def _watch(self) -> None:
-        outcome = self._replica.await_outcome()
-        if outcome is None:
+        """Saves after a stop. The main thread may hang, or sit in a collective."""
+        self._stop.decided.wait()
+        if self._stop.cause is None:
             return
-        self._stopped = Stopped(
-            f"{outcome.text}; the first sign of trouble: {self._replica.cause}", outcome.step
-        )
-        log.warning("rank %d stops: %s", self._rank, self._stopped)
-        self._rescued.set()
+        self._parked.wait(PARK_TIMEOUT)
+        try:
+            step = self._recorder.salvage()
+            outcome = "nothing new is saved" if step is None else f"step {step} is saved"
+        except Exception as error:
+            step, outcome = None, f"nothing new is saved ({describe(error)})"
+        lost = f"; lost ranks: {self._stop.lost}" if self._stop.lost else ""
+        self._stopped = Stopped(f"{outcome}{lost}; the first sign of trouble: {self._stop.cause}", step)
+        log.warning("rank %d stops: %s", self._state.rank, self._stopped)
+        self._saved.set()
         if not self._left.wait(UNWIND_TIMEOUT):
             # Nothing frees a thread that hangs, or waits in a collective.
             for stream in sys.stdout, sys.stderr:
@@ -227,8 +375,18 @@ class Guard:
         if not self._entered or self._left.is_set():
             raise StateError(f"{method}() belongs inside the Guard's `with` block")
         _require_main_thread(f"{method}() must be called")
-        if self._replica.status.condition is Condition.UPDATING:
+        if self._in_update:
             raise StateError(f"{method}() cannot be called inside an update")
+
+
+def _newest(rank: snapshot.Rank) -> snapshot.Generation | None:
+    """A collective. All ranks get the same answer."""
+    try:
+        return rank.newest()
+    except snapshot.LostError as error:
+        if rank.rank == 0:
+            log.warning("the snapshot is not used: %s", error)
+        return None
 
 
 def _is_clean_exit(error: BaseException) -> bool:
@@ -238,27 +396,3 @@ def _is_clean_exit(error: BaseException) -> bool:
 def _require_main_thread(what: str) -> None:
     if threading.current_thread() is not threading.main_thread():
         raise StateError(f"{what} on the main thread, which alone can handle signals")
-
-
-def _check_type(name: str, value: object, kinds: tuple[type, ...], wanted: str) -> None:
-    if not isinstance(value, kinds):
-        raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
-
-
-def _check_seconds(name: str, value: float) -> None:
-    if isinstance(value, bool) or not isinstance(value, (int, float)):
-        raise TypeError(f"{name} must be a number of seconds, not {type(value).__name__}")
-    if not 0 < value < threading.TIMEOUT_MAX:
-        raise ArgumentError(f"{name} must be a positive and finite number of seconds, not {value}")
-
-
-def _check_signals(numbers: Iterable[int]) -> list[signal.Signals]:
-    _check_type("signals", numbers, (Iterable,), "a collection of signals")
-    usable = set(signal.Signals) - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
-    checked = []
-    for number in numbers:
-        _check_type("a signal", number, (int,), "a number")
-        if number not in usable:
-            raise ArgumentError(f"signal {number} cannot be used to stop a job")
-        checked.append(signal.Signals(number))
-    return checked

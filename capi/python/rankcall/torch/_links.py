@@ -1,28 +1,51 @@
-"""Starts a job's controllers, and joins every rank to each of them."""
+"""Starts a job's controllers and agents, and joins every rank to them."""
 
 from __future__ import annotations
 
-import secrets
+import json
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch.distributed as dist
 
-from .. import TLS, Error, Worker
-from ._controller import JOIN_TIMEOUT
-from ._controller_process import ControllerProcess
-from ._placement import controller_ranks, listen_address, this_place
-from ._rescue import ACTION
+from .. import Error, Worker, snapshot
+from ._controller import JOIN_TIMEOUT, STOP_ACTION
+from ._directory import Claim, Directory
+from ._helper_process import HelperProcess
+from ._network import Network
 from ._world import gather
 
+REBUILD_TIMEOUT = 1800.0
 
-class Settings(NamedTuple):
-    host: str | None
-    tls: TLS | str | None
-    insecure: bool
-    heartbeat_timeout: float | None
-    progress_limit: float | None
+
+def join_keepers(network: Network, directory: Directory, claim: Claim) -> snapshot.Rank:
+    """A collective. It returns once what a lost machine had is rebuilt."""
+
+    def start_agent() -> str:
+        if not network.starts_agent:
+            return ""
+        settings = {"listen": network.listen, "tls": network.tls, "insecure": network.insecure}
+        arguments = {"job": claim.job, "directory": directory.path, "history": claim.history}
+        # An agent may linger, so it must not hold the job's output open.
+        with (directory.private / "agents.log").open("ab") as log:
+            agent = HelperProcess(
+                "agent", {**arguments, "keeper": settings if network.machines > 1 else {}}, log
+            )
+        try:
+            return agent.read_address()
+        finally:
+            agent.close()
+
+    keepers = list(filter(None, gather(start_agent)))
+    rank = snapshot.Rank(claim.job, dist.get_rank(), dist.get_world_size(), keepers=keepers, run=claim.owner)
+    try:
+        gather(lambda: rank.wait_joined(REBUILD_TIMEOUT))
+    except BaseException:
+        rank.close()
+        raise
+    rank.discard()  # The Guard has its own rules for what is resumed from.
+    return rank
 
 
 class Links:
@@ -30,36 +53,27 @@ class Links:
 
     def __init__(self) -> None:
         self._workers: list[Worker] = []
-        self._controller: ControllerProcess | None = None
+        self._controller: HelperProcess | None = None
 
-    def open(self, settings: Settings, on_order: Callable[[bytes], bytes]) -> None:
-        """A collective. The addresses and the job id are new each time, and travel only through the process
-        group, so nothing that is left of an earlier attempt can find them or be let in."""
-        rank, places = dist.get_rank(), gather(this_place)
-        common: dict[str, Any] = {
-            "job": gather(lambda: secrets.token_hex(16))[0],
-            "tls": settings.tls,
-            "insecure": settings.insecure,
-        }
+    def open(
+        self, network: Network, attempt: str, limits: dict[str, Any], on_stop: Callable[[str, str], None]
+    ) -> None:
+        """A collective. The addresses and the job id are new each time, so nothing that is left of an earlier
+        attempt can be let in. `on_stop` gets the cause and the ranks that are lost."""
+        common: dict[str, Any] = {"job": attempt, "tls": network.tls, "insecure": network.insecure}
 
         def start() -> str | None:
-            if rank not in controller_ranks(places):
+            if not network.starts_controller:
                 return None
-            may_expose = settings.insecure or settings.tls is not None
-            self._controller = ControllerProcess(
-                world_size=len(places),
-                listen=listen_address(places, settings.host, may_expose=may_expose),
-                heartbeat_timeout=settings.heartbeat_timeout,
-                progress_limit=settings.progress_limit,
-                **common,
-            )
-            return self._controller.address
+            settings = {"world_size": dist.get_world_size(), "listen": network.listen, **limits, **common}
+            self._controller = HelperProcess("controller", settings)
+            return self._controller.read_address()
 
         def join() -> None:
             for address in filter(None, addresses):
-                worker = Worker(rank, address, **common)
+                worker = Worker(dist.get_rank(), address, **common)
                 self._workers.append(worker)
-                worker.on(ACTION)(on_order)
+                worker.on(STOP_ACTION)(lambda order: on_stop(*json.loads(order)))
                 worker.start().wait_joined(JOIN_TIMEOUT)
 
         try:
@@ -77,12 +91,15 @@ class Links:
 
     def raise_fault(self, text: str) -> None:
         for worker in self._workers:
-            with suppress(Error):  # The other controller may hear it, or else the rank saves alone.
+            with suppress(
+                Error
+            ):  # The other controller may hear it. If none does, this rank's end is noticed.
                 worker.raise_fault(text)
 
     def dismiss_controller(self) -> None:
+        """Says that the job has finished, so that a rank that leaves is not taken for dead."""
         if self._controller:
-            self._controller.dismiss()
+            self._controller.send(b"\n")
 
     def close(self) -> None:
         while self._workers:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import ClassVar
+
+_OPTIONAL = frozenset({signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1})
 
 
 class StopSignals:
@@ -19,12 +23,17 @@ class StopSignals:
 
     active: ClassVar[StopSignals | None] = None
 
-    def __init__(self, numbers: Iterable[signal.Signals], on_stop: Callable[[signal.Signals], None]) -> None:
-        self.numbers = frozenset(numbers)
+    def __init__(
+        self, numbers: Iterable[signal.Signals] | None, on_stop: Callable[[signal.Signals], None]
+    ) -> None:
+        """None stands for SIGTERM and SIGINT, and for those of `_OPTIONAL` that the program does not handle."""
+        self._optional = _OPTIONAL if numbers is None else frozenset()
+        self.numbers = frozenset((signal.SIGTERM, signal.SIGINT) if numbers is None else numbers)
         self._on_stop = on_stop
         self.received = False  # As the main thread sees it, which may be before `on_stop` runs.
 
     def install(self) -> None:
+        self.numbers |= self._optional - _handled_or_ignored()
         reading, self._writing = os.pipe()
         os.set_blocking(self._writing, False)
         self._wakeup = signal.set_wakeup_fd(self._writing, warn_on_full_buffer=False)
@@ -35,7 +44,8 @@ class StopSignals:
     def restore(self) -> None:
         StopSignals.active = None
         for number, handler in self._handlers.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+            if self._is_ours(number):
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
         signal.set_wakeup_fd(self._wakeup)
         os.close(self._writing)
 
@@ -48,8 +58,20 @@ class StopSignals:
     def _listen(self, reading: int) -> None:
         with open(reading, "rb", buffering=0) as pipe:
             while byte := pipe.read(1):
-                if byte[0] in self.numbers:
+                if self._is_ours(byte[0]):
                     self._on_stop(signal.Signals(byte[0]))
+
+    def _is_ours(self, number: int) -> bool:
+        """The program may set its own handler for an optional signal inside the block too."""
+        return number in self.numbers and (
+            number not in self._optional or signal.getsignal(number) == self._receive
+        )
+
+
+def _handled_or_ignored() -> set[signal.Signals]:
+    """Asks the kernel, because Python does not know the handlers that C code or `faulthandler` sets."""
+    masks = re.findall(r"(?m)^Sig(?:Ign|Cgt):\s*(\w+)", Path("/proc/self/status").read_text(errors="replace"))
+    return {number for number in _OPTIONAL for mask in masks if int(mask, 16) >> (number - 1) & 1}
 
 
 # The SIGTERM that stops a rank also kills its DataLoader's workers. The loader's handler of SIGCHLD then

@@ -1,34 +1,58 @@
-"""The user's objects: whether they can be rescued, and their state as of the last complete step."""
+"""The user's objects: taking their state apart, and giving it back."""
 
 from __future__ import annotations
 
-import copy
+import pickle
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
-from torch.nn.parallel import DistributedDataParallel
 
 from .. import ArgumentError
+from . import _ddp, _devices, _random, _schedulers
+from ._dtensor import Layouts, is_a, is_dtensor, local
 from ._errors import CheckpointError, describe
-
-# Known by name, since to import them is slow, and not every installation has them.
-_SHARDED = {
-    "FullyShardedDataParallel",
-    "FSDPModule",
-    "DTensor",
-    "ShardedTensor",
-    "ZeroRedundancyOptimizer",
-    "DeepSpeedEngine",
-    "ZeROOptimizer",
-}
+from ._rank_state import Item, RankState, with_names
+from ._tree import fingerprint, mark, rebuild
+from ._world import gather
 
 
 class Stateful(Protocol):
     def state_dict(self) -> Any: ...
 
     def load_state_dict(self, state: Any, /) -> Any: ...
+
+
+@dataclass
+class Capture:
+    """The state at one moment. Its tensors are the objects' own, and change with them."""
+
+    trees: dict[str, Any] = field(default_factory=dict)
+    items: dict[str, Item] = field(default_factory=dict)
+    optimizers: list[str] = field(default_factory=list)
+    extras: dict[str, Any] = field(default_factory=dict)
+    tensors: dict[str, Any] = field(default_factory=dict)
+    holders: dict[str, tuple[int, ...]] = field(default_factory=dict)  # Of the tensors that are shared.
+
+    def freeze(self) -> None:
+        """Copies all that may change before the next update, which leaves only the trained tensors."""
+        self.trees = pickle.loads(self.pickled_trees())
+        for key, item in self.items.items():
+            if not item.trained:
+                self.tensors[key] = self.tensors[key].clone()
+
+    def pickled_trees(self) -> bytes:
+        try:
+            return pickle.dumps(self.trees)
+        except Exception as error:
+            raise CheckpointError(f"the state cannot be saved: {describe(error)}") from error
+
+    def rank_state(self) -> RankState:
+        return RankState(
+            self.trees, self.items, self.optimizers, self.extras, lambda key: self.tensors[key].cpu()
+        )
 
 
 class State:
@@ -40,121 +64,202 @@ class State:
         for name, value in objects.items():
             if not isinstance(name, str):
                 raise TypeError(f"the names in state must be str, not {type(name).__name__}")
-            if not all(
-                callable(getattr(value, method, None)) for method in ("state_dict", "load_state_dict")
-            ):
+            if not all(callable(getattr(value, each, None)) for each in ("state_dict", "load_state_dict")):
                 raise TypeError(f"state[{name!r}] must have the methods state_dict and load_state_dict")
-            if sign := next(_signs_of_sharding(value), None):
-                raise ArgumentError(
-                    f"state[{name!r}] is sharded ({sign}). A dead rank takes its shard with it, so only "
-                    "state that every rank holds whole can be rescued: DDP, but not FSDP or ZeRO"
-                )
-        self._objects: dict[str, Stateful] = {name: _bare(value) for name, value in objects.items()}
-        self._buffer_keys = {name: _saved_buffers(module) for name, module in self._modules()}
-        self._buffers: dict[str, dict[str, Any]] = {}
-        self._devices = {tensor.device for tensor in _tensors(self.capture())}
+        self.objects: dict[str, Any] = {name: _ddp.bare(value) for name, value in objects.items()}
+        self._wrappers = list(
+            dict.fromkeys(each for value in objects.values() for each in _ddp.wrappers(value))
+        )
+        self.layouts = Layouts()
+        self._names: dict[int, str] = {}  # Of the parameters, by their ids.
+        self._holders: dict[int, tuple[int, ...]] = {}  # Of those that DDP keeps equal.
+        self._unequal: set[str] = (
+            set()
+        )  # The keys of tensors that should be equal on their holders, and are not.
+        self._compared = False
+        self.devices: list[Any] = []
 
-    def await_devices(self) -> None:
-        """An accelerator runs behind the program, so work that was merely queued is not yet complete."""
-        for device in self._devices:
-            getattr(torch, device.type).synchronize(device)
+    def survey(self) -> None:
+        """Learns how the job is laid out. It is a collective."""
+        self.rank = dist.get_rank()
+        for wrapper in self._wrappers:
+            _ddp.fix_buckets(wrapper)
+            if _ddp.keeps_equal(wrapper):
+                self._holders.update(dict.fromkeys(map(id, _ddp.managed(wrapper)), _ddp.ranks(wrapper)))
+        for index, (name, module) in enumerate(self.of_kind(torch.nn.Module)):
+            for path, parameter in module.named_parameters():
+                self._names.setdefault(id(parameter), f"{name}.{path}" if index else path)
+        facts = gather(self._local_facts)
+        shapes = {each[0] for each in facts}
+        # Sharded state is written as a torch.distributed.checkpoint. The rest fits one file.
+        self.sharded = len(shapes) > 1 or any(each[1] for each in facts)
+        self.has_own_parameters = len(facts) > 1 and any(each[2] for each in facts)
+        self.on_devices = any(each[3] for each in facts)
 
-    def mark(self) -> None:
-        """Copies the buffers at the end of a step, because the next forward pass changes BatchNorm's."""
-        self._buffers = {
-            name: {
-                key: module.get_buffer(path).detach().clone() for key, path in self._buffer_keys[name].items()
-            }
-            for name, module in self._modules()
+    def _local_facts(self) -> tuple[str, bool, bool, bool]:
+        capture = self.capture()
+        on_devices = (each.device for each in capture.tensors.values() if not _devices.is_on_host(each))
+        self.devices = list(dict.fromkeys(on_devices))
+        modules = [name for name, _ in self.of_kind(torch.nn.Module)]
+        parameters = {
+            key: item.whole
+            for key, item in capture.items.items()
+            if item.trained and key.split(".")[0] in modules
         }
+        sharded = (
+            bool(self.layouts)
+            or any(is_a(each, "ZeroRedundancyOptimizer") for each in self.objects.values())
+            or any(len(_ddp.ranks(each)) < dist.get_world_size() for each in self._wrappers)
+        )
+        own = any(key not in capture.holders for key in parameters)
+        return fingerprint([sorted(self.objects), parameters], []), sharded, own, bool(self.devices)
 
-    def live(self) -> dict[str, Any]:
-        return {name: value.state_dict() for name, value in self._objects.items()}
+    def of_kind(self, kind: type) -> list[tuple[str, Any]]:
+        return [(name, value) for name, value in self.objects.items() if isinstance(value, kind)]
 
-    def outline(self) -> dict[str, Any]:
-        """The state without the contents of its tensors."""
-        return {name: _outline(value) for name, value in self.live().items()}
+    def parameters_of(self, optimizer: Any) -> dict[str, Any]:
+        """By name, in the order of the optimiser's indexes."""
+        parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        return {self._names.get(id(each), f"#{index}"): each for index, each in enumerate(parameters)}
 
-    def capture(self) -> dict[str, Any]:
-        """The state at the last mark. It shares tensors with the objects, so holds until the next update."""
-        state = self.live()
-        for name, buffers in self._buffers.items():
-            state[name].update(buffers)
-        return state
+    def capture(self, names: list[str] | None = None) -> Capture:
+        """Calls `state_dict`, which may be a collective, on all objects or on some."""
+        capture = Capture()
+        with torch.no_grad():
+            for name in self.objects if names is None else names:
+                value = self.objects[name]
+                if isinstance(value, torch.nn.Module):
+                    self._add_module(capture, name, value)
+                elif isinstance(value, torch.optim.Optimizer):
+                    self._add_optimizer(capture, name, value)
+                else:
+                    self._add(capture, name, _schedulers.state_dict(value), {})
+        capture.extras["random"] = _random.capture(self.devices)
+        return capture
 
-    def restore(self, state: dict[str, Any], origin: object) -> None:
-        if state.keys() != self._objects.keys():
-            raise CheckpointError(f"{origin} holds {sorted(state)}, but the job has {sorted(self._objects)}")
-        for name, value in self._objects.items():
+    def capture_to_store(self) -> Capture:
+        """As `capture`, on all ranks. The first time, it checks that what should be shared is.
+
+        The holders of a shared tensor each store a part of it, so if theirs differed, all would get a mix.
+        That happens, for one, to a replicated bias under tensor parallelism when dropout differs by rank.
+        """
+        capture = self.capture()
+        if self._compared:
+            return capture
+        self._compared = True
+        own = {
+            (key, holders[0]): fingerprint(None, [capture.tensors[key]])
+            for key, holders in capture.holders.items()
+        }
+        everyone = gather(lambda: own)
+        self._unequal = {
+            key
+            for other in everyone
+            for (key, first), value in other.items()
+            if everyone[first].get((key, first)) != value
+        }
+        return self.capture() if self._unequal else capture
+
+    def _add_module(self, capture: Capture, name: str, module: Any) -> None:
+        tree = module.state_dict()
+        buffers = {_address(each) for each in module.buffers()}
+        shared = {
+            _address(each): self._holders[id(each)]
+            for each in module.parameters()
+            if id(each) in self._holders
+        }
+        trained = {
+            id(value): shared.get(_address(value), ())
+            for key, value in (tree.items() if isinstance(tree, dict) else ())
+            if isinstance(value, torch.Tensor)
+            and _address(value) not in buffers
+            and "_extra_state" not in str(key)
+        }
+        self._add(capture, name, tree, trained)
+
+    def _add_optimizer(self, capture: Capture, name: str, optimizer: Any) -> None:
+        parameters = self.parameters_of(optimizer)
+        is_zero = is_a(optimizer, "ZeroRedundancyOptimizer")
+        tree = _shard_of_zero(optimizer, list(parameters.values())) if is_zero else optimizer.state_dict()
+        if not _has_the_usual_form(tree, len(parameters)):
+            self._add(capture, name, tree, {id(each): () for each in _tensors(tree)})
+            return
+        tree = with_names(tree, list(parameters))
+        trained = {
+            id(each): () if is_zero else self._holders.get(id(parameters[parameter]), ())
+            for parameter, state in tree["state"].items()
+            for each in _tensors(state)
+        }
+        capture.optimizers.append(name)
+        self._add(capture, name, tree, trained)
+
+    def _add(self, capture: Capture, name: str, tree: Any, trained: dict[int, tuple[int, ...]]) -> None:
+        """`trained` has the holders, if there are others, of each trained tensor, by its id."""
+
+        def take(key: str, value: Any) -> Any:
+            if not _is_dense(value):
+                return value
+            while key in capture.items:
+                key += "'"
+            part, holders = local(value).detach(), trained.get(id(value), ())
+            layout, offset, group = "", (0,) * value.ndim, holders[0] if holders else self.rank
+            if is_dtensor(value):
+                layout, offset, group, holders = self.layouts.place(value)
+            if key in self._unequal:
+                holders, group = (), self.rank
+            capture.items[key] = Item(
+                str(part.dtype).removeprefix("torch."), tuple(part.shape), tuple(value.shape), offset,
+                group, holders[0] if holders else self.rank, layout, id(value) in trained,
+            )  # fmt: skip
+            capture.tensors[key] = part
+            if len(holders) > 1:
+                capture.holders[key] = holders
+            return mark(key)
+
+        capture.trees[name] = rebuild(tree, name, take)
+
+    def load(self, state_dicts: dict[str, Any], origin: object) -> None:
+        if state_dicts.keys() != self.objects.keys():
+            raise CheckpointError(
+                f"{origin} holds {sorted(state_dicts)}, but the job has {sorted(self.objects)}"
+            )
+        for name, value in self.objects.items():
             try:
-                value.load_state_dict(state[name])
+                _schedulers.load_state_dict(value, state_dicts[name])
             except Exception as error:
                 raise CheckpointError(f"{origin} does not fit state[{name!r}]: {describe(error)}") from error
 
-    def size(self) -> int:
-        """Bytes in tensors, which is nearly all of a checkpoint."""
-        sizes = {
-            tensor.data_ptr(): tensor.nbytes for tensor in _tensors(self.capture()) if not tensor.is_sparse
-        }
-        return sum(sizes.values())
 
-    def _modules(self) -> list[tuple[str, Any]]:
-        return [(name, value) for name, value in self._objects.items() if isinstance(value, torch.nn.Module)]
+def _is_dense(value: Any) -> bool:
+    """Any other tensor stays in its tree, and is pickled."""
+    if type(value) not in (torch.Tensor, torch.nn.Parameter):
+        return is_dtensor(value)
+    return value.layout is torch.strided and not (value.is_quantized or value.is_meta or value.is_nested)
 
 
-def _bare(value: Any) -> Any:
-    """Without the wrappers of DDP and torch.compile, the keys are those of the model itself."""
-    if isinstance(value, DistributedDataParallel):
-        return _bare(value.module)
-    return _bare(value._orig_mod) if type(value).__name__ == "OptimizedModule" else value
+def _address(tensor: Any) -> object:
+    """What a state_dict's tensor has in common with the parameter or buffer that it is."""
+    return (local(tensor).data_ptr(), tensor.shape) if _is_dense(tensor) else id(tensor)
 
 
-def _saved_buffers(module: Any) -> dict[str, str]:
-    """Each one's path, by its key in the state. A wrapper such as checkpoint_wrapper makes the two differ."""
-    buffers = dict(module.named_buffers(remove_duplicate=False))
-    by_memory = {_memory_of(buffer): path for path, buffer in buffers.items() if _memory_of(buffer)}
-    paths = {
-        key: key if key in buffers else by_memory.get(_memory_of(value))
-        for key, value in module.state_dict().items()
-    }
-    return {key: path for key, path in paths.items() if path}
-
-
-def _memory_of(value: Any) -> tuple[int, object] | None:
-    if isinstance(value, torch.Tensor) and value.layout is torch.strided and value.numel():
-        return value.data_ptr(), value.shape
-    return None
-
-
-def _outline(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return torch.empty(0)
-    if isinstance(value, dict):
-        outline = copy.copy(value)  # Its class may be what cannot be loaded.
-        for key, item in value.items():
-            outline[key] = _outline(item)
-        return outline
-    return type(value)(map(_outline, value)) if type(value) in (list, tuple) else value
-
-
-def _tensors(value: object) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, (Mapping, list, tuple)):
-        for item in value.values() if isinstance(value, Mapping) else value:
+def _tensors(tree: Any) -> Iterator[Any]:
+    if isinstance(tree, torch.Tensor):
+        yield tree
+    elif isinstance(tree, (dict, list, tuple)):
+        for item in tree.values() if isinstance(tree, dict) else tree:
             yield from _tensors(item)
 
 
-def _signs_of_sharding(value: Any) -> Iterator[str]:
-    parts = [value]
-    if isinstance(value, torch.nn.Module):
-        parts += [*value.modules(), *value.parameters()]
-    elif isinstance(value, torch.optim.Optimizer):
-        parts += [parameter for group in value.param_groups for parameter in group["params"]]
-    for part in parts:
-        yield from (kind.__name__ for kind in type(part).__mro__ if kind.__name__ in _SHARDED)
-        if isinstance(part, DistributedDataParallel) and part.process_group.size() < dist.get_world_size():
-            yield "DistributedDataParallel over only some of the ranks"
-    # Last, because on sharded state this may be a collective.
-    for tensor in _tensors(value.state_dict()):
-        yield from (kind.__name__ for kind in type(tensor).__mro__ if kind.__name__ in _SHARDED)
+def _has_the_usual_form(tree: Any, parameters: int) -> bool:
+    try:
+        indexes = [index for group in tree["param_groups"] for index in group["params"]]
+        return indexes == list(range(parameters)) and set(tree["state"]) <= set(indexes)
+    except (KeyError, TypeError):
+        return False
+
+
+def _shard_of_zero(optimizer: Any, parameters: list[Any]) -> Any:
+    """ZeRO's own `state_dict` first wants all shards on one rank. It loads one that has only this rank's."""
+    shard = optimizer.optim.state
+    state = {index: shard[each] for index, each in enumerate(parameters) if each in shard}
+    return {**torch.optim.Optimizer.state_dict(optimizer), "state": state}

@@ -1,4 +1,4 @@
-"""What ranks tell each other through their process group, at set-up."""
+"""What ranks tell each other through their process group, at points that all of them reach."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch.distributed as dist
 
 from .. import StateError
-from ._errors import describe
+from ._errors import CheckpointError, describe
 
 _T = TypeVar("_T")
 
@@ -27,10 +27,18 @@ def gather(task: Callable[[], _T]) -> list[_T]:
     try:
         result = task()
     except Exception as error:
-        dist.all_gather_object(outcomes, (None, describe(error)))
+        kind = CheckpointError if isinstance(error, CheckpointError) else StateError
+        dist.all_gather_object(outcomes, (None, kind(f"rank {dist.get_rank()} failed: {describe(error)}")))
         raise
     dist.all_gather_object(outcomes, (result, None))
-    for rank, (_, failure) in enumerate(outcomes):
+    for _, failure in outcomes:
         if failure:
-            raise StateError(f"set-up failed on rank {rank}: {failure}")
+            raise failure
     return [result for result, _ in outcomes]
+
+
+def on_first_rank(task: Callable[[], _T]) -> _T:
+    """Runs a task on rank 0, and returns its result or raises its error on all."""
+    results: list[Any] = gather(lambda: task() if dist.get_rank() == 0 else None)
+    first: _T = results[0]
+    return first

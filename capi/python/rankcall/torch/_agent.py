@@ -1,0 +1,59 @@
+"""A machine's agent: the process that has its keeper, and gets the newest snapshot written if no rank does."""
+
+from __future__ import annotations
+
+import logging
+import time
+from pathlib import Path
+
+from .. import snapshot
+from ._directory import Directory
+from ._helper_process import HelperProcess, announce, read_arguments
+from ._log import log
+
+_POLL = 0.1
+# Ranks that are still connected after their run has ended are writing, unless they are frozen.
+SURVIVOR_TIMEOUT = 15.0
+RETRY_PAUSES = (5, 30, 120)
+
+
+def watch(keeper: snapshot.Keeper, job: str, directory: Path, history: str) -> None:
+    """Returns when the keeper ends, or when the user has gone back and its snapshots will never be used."""
+    attended_at = checked_at = time.monotonic()
+    newest, pauses, retry_at = None, list(RETRY_PAUSES), 0.0
+    while not keeper.wait(_POLL):
+        status, now = keeper.status(), time.monotonic()
+        if status["state"] not in ("idle", "ended"):
+            attended_at = now
+        if status["state"] == "idle" and now > checked_at + 1:
+            checked_at = now
+            if not Directory(directory, None, history).is_current():
+                return
+        if status["step"] < 0 or (status["state"] != "idle" and now < attended_at + SURVIVOR_TIMEOUT):
+            continue
+        if newest != (status["step"], status["committed"]):
+            newest, pauses, retry_at = (status["step"], status["committed"]), list(RETRY_PAUSES), now
+        if now >= retry_at:
+            # In a process of its own, PyTorch takes its memory only for a while, and cannot crash the keeper.
+            failed = HelperProcess("writer", {"job": job, "directory": directory, "history": history}).wait()
+            retry_at = time.monotonic() + pauses.pop(0) if failed and pauses else float("inf")
+
+
+def main() -> None:
+    arguments = read_arguments()
+    logging.basicConfig(format="%(asctime)s rankcall agent %(process)d: %(message)s")
+    settings = arguments.pop("keeper")
+
+    def start() -> tuple[snapshot.Keeper | None, str]:
+        try:
+            keeper = snapshot.Keeper(arguments["job"], **settings)
+        except snapshot.KeeperRunning:  # That of the attempt before, which has taken over the settings.
+            return None, snapshot.status(arguments["job"]).get("address", "")
+        return keeper, keeper.address or ""
+
+    if keeper := announce(start):
+        with keeper:
+            try:
+                watch(keeper, **arguments)
+            except snapshot.KeeperStopped as error:
+                log.info("%s", error)

@@ -1,0 +1,68 @@
+"""What DistributedDataParallel keeps equal, and its first pass."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+
+def bare(value: Any) -> Any:
+    """Without the wrappers of DDP and torch.compile, the keys are those of the model itself."""
+    if isinstance(value, DistributedDataParallel):
+        return bare(value.module)
+    return bare(value._orig_mod) if type(value).__name__ == "OptimizedModule" else value
+
+
+def wrappers(value: Any) -> list[Any]:
+    modules = value.modules() if isinstance(value, torch.nn.Module) else ()
+    return [module for module in modules if isinstance(module, DistributedDataParallel)]
+
+
+def ranks(wrapper: Any) -> tuple[int, ...]:
+    return tuple(sorted(dist.get_process_group_ranks(wrapper.process_group)))
+
+
+def managed(wrapper: Any) -> list[Any]:
+    return [
+        each for name, each in wrapper.module.named_parameters() if name not in wrapper.parameters_to_ignore
+    ]
+
+
+def keeps_equal(wrapper: Any) -> bool:
+    """A hook may let the replicas drift apart, as that of local SGD does."""
+    return not any(
+        "local" in hook.__name__.lower() for hook, _ in wrapper._comm_hooks if hasattr(hook, "__name__")
+    )
+
+
+def fix_buckets(wrapper: Any) -> None:
+    """Gives DDP its final buckets. It is a collective.
+
+    DDP chooses them from the order of its first pass, and they decide in which order gradients are summed.
+    Without this, the first step after a resume would differ in its last bits from the same step of a job that
+    had run on.
+    """
+    trained = [each for each in managed(wrapper) if each.requires_grad]
+    if wrapper._has_rebuilt_buckets or (wrapper.find_unused_parameters and not wrapper.static_graph):
+        return
+    observed = wrapper.static_graph or wrapper._comm_hooks or not wrapper.require_backward_grad_sync
+    if (
+        observed
+        or any(
+            each.grad is not None or each._backward_hooks or each._post_accumulate_grad_hooks
+            for each in trained
+        )
+        or any(getattr(module, "sparse", False) for module in wrapper.modules())
+    ):
+        # Something would notice a made-up pass. This order needs none, but overlaps less with the real ones.
+        wrapper.reducer._push_all_rebuilt_params()
+    else:
+        wrapper.reducer.prepare_for_backward([])
+        for parameter in reversed(trained):
+            parameter.backward(parameter.new_zeros(()).expand_as(parameter))
+        for parameter in trained:
+            parameter.grad = None
+    wrapper._has_rebuilt_buckets = wrapper.reducer._rebuild_buckets()

@@ -1,0 +1,42 @@
+"""Finds NaNs and infinities in parameters and optimiser state."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ._state import Capture
+from ._tree import as_bytes
+
+
+class Finite:
+    """Infinities that were there at the start are by design, as in a mask, and are allowed where they were."""
+
+    def __init__(self, start: Capture) -> None:
+        self._allowed: dict[str, Any] = {}
+        for key, tensor in start.tensors.items():
+            if start.items[key].trained and not _surely_finite(tensor):
+                self._allowed[key] = tensor.isinf().reshape(-1).cpu()
+
+    def holds(self, key: str, dtype: Any, data: Any, offset: int = 0) -> bool:
+        """Checks some bytes of a tensor, which begin at an offset in it."""
+        if not (len(data) and (dtype.is_floating_point or dtype.is_complex)):
+            return True
+        values = data.view(dtype)
+        if _surely_finite(values):
+            return True
+        good = (values.float() if dtype.itemsize == 1 else values).isfinite().cpu()
+        allowed = self._allowed.get(key, good[:0])[offset // dtype.itemsize :][: len(values)]
+        return bool((good | (allowed & values.isinf().cpu()) if len(allowed) == len(good) else good).all())
+
+    def first_fault(self, capture: Capture) -> str | None:
+        for key, tensor in capture.tensors.items():
+            if capture.items[key].trained and not self.holds(key, tensor.dtype, as_bytes(tensor)):
+                return key
+        return None
+
+
+def _surely_finite(values: Any) -> bool:
+    """One pass, which allocates nothing. A sum can also overflow, so False needs a closer look."""
+    if not (values.is_floating_point() or values.is_complex()):
+        return True
+    return bool((values.float() if values.dtype.itemsize == 1 else values).sum().isfinite())

@@ -1,0 +1,93 @@
+"""Which ranks start an agent or a controller, where those listen, and how they know each other."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import torch.distributed as dist
+
+from .. import TLS, ArgumentError, _environment
+from ._keys import exchange_keys
+from ._world import gather
+
+
+class Place(NamedTuple):
+    machine: str
+    launcher: str | None
+
+
+class Network(NamedTuple):
+    machines: int
+    starts_agent: bool
+    starts_controller: bool
+    listen: str  # A free port of this machine.
+    tls: TLS | str | None
+    insecure: bool
+
+
+def this_place() -> Place:
+    """A machine is what can share a keeper: one kernel, network namespace and user. Host names may repeat."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return Place(f"{boot} {os.readlink('/proc/self/ns/net')} {os.geteuid()}", os.environ.get("GROUP_RANK"))
+
+
+def survey(host: str | None, tls: TLS | str | None, insecure: bool, private: Path, attempt: str) -> Network:
+    """A collective. Certificates are exchanged in the folder `private`."""
+    rank, places = dist.get_rank(), gather(this_place)
+    leaders: dict[str, int] = {}
+    for each, place in enumerate(places):
+        leaders.setdefault(place.machine, each)
+    leader = leaders[places[rank].machine]
+    if len(leaders) > 1:
+        host = _own_host(host)
+        if tls is None and not insecure:
+            tls = exchange_keys(private, attempt, leader, list(leaders.values()))
+    host = host or "127.0.0.1"
+    listen = f"[{host}]:0" if ":" in host else f"{host}:0"
+    return Network(len(leaders), rank == leader, rank in controller_ranks(places), listen, tls, insecure)
+
+
+def controller_ranks(places: list[Place]) -> list[int]:
+    """Rank 0, and the first rank on another machine, or failing that under another launcher."""
+    elsewhere = [rank for rank, place in enumerate(places) if place != places[0]]
+    elsewhere.sort(key=lambda rank: places[rank].machine == places[0].machine)
+    return [0, *elsewhere[:1]]
+
+
+def _own_host(given: str | None) -> str:
+    """A collective. The master's name may be a loopback address on the master, which then asks the way to
+    another machine."""
+    hosts = gather(lambda: given or host_towards_master())
+
+    def settle() -> str:
+        others = (host_towards(other) for other in hosts if other)
+        if host := hosts[dist.get_rank()] or next(filter(None, others), None):
+            return host
+        raise ArgumentError(
+            "the job spans machines, but MASTER_ADDR does not show by which address the others reach this "
+            "one: pass it as `host`"
+        )
+
+    return gather(settle)[dist.get_rank()]
+
+
+def host_towards_master() -> str | None:
+    with suppress(ArgumentError):
+        return host_towards(_environment.master_host())
+    return None
+
+
+def host_towards(other: str) -> str | None:
+    """This machine's address on the way to another, unless that is loopback."""
+    with suppress(OSError):
+        family, kind, _, _, address = socket.getaddrinfo(other, 1, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, kind) as probe:
+            probe.connect(address)  # Picks a route, and sends nothing.
+            host: str = probe.getsockname()[0]
+        return None if ipaddress.ip_address(host).is_loopback else host
+    return None

@@ -1,0 +1,141 @@
+"""Chooses what a job resumes from, and loads it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch.distributed as dist
+
+from .. import snapshot
+from . import _single_file
+from ._directory import Checkpoint, Directory
+from ._errors import CheckpointError, Damaged
+from ._job import Job
+from ._log import log
+from ._pieces import Snapshot
+from ._rank_state import RankState
+from ._reshard import reshard
+from ._saver import Saver
+from ._sharded_read import Folder
+from ._state import State
+from ._world import gather, on_first_rank
+
+MEMORY = "memory"
+
+
+class Resumed(NamedTuple):
+    step: int
+    extras: dict[str, Any]
+    from_memory: bool
+
+
+class _Loaded(NamedTuple):
+    state_dicts: dict[str, Any]
+    extras: dict[str, Any]
+    caveat: str = ""
+
+
+def resume(
+    state: State, saver: Saver, generation: snapshot.Generation | None, load: _single_file.Load | None
+) -> Resumed | None:
+    """Loads the newest exact state that is whole. It is a collective, and returns None at a first start."""
+    directory, rank = saver.directory, dist.get_rank()
+    if generation and generation.world_size != dist.get_world_size():
+        # Only a checkpoint can be cut anew.
+        gather(lambda: saver.write(Snapshot(generation), Job.of(generation), rank))
+        generation = None
+    candidates = on_first_rank(directory.checkpoints)
+    if generation:
+        candidates.insert(0, Checkpoint(generation.step, MEMORY, False))
+    # At the same step the disk comes first, because the user may have edited it.
+    candidates.sort(key=lambda each: (not each.provisional, each.step))
+
+    damaged: dict[Checkpoint, str] = {}
+    for candidate in reversed(candidates):
+        origin = MEMORY if candidate.name == MEMORY else directory.path / candidate.name
+        loaded: list[_Loaded] = []
+
+        def read(candidate: Checkpoint = candidate, loaded: list[_Loaded] = loaded) -> str | None:
+            try:
+                loaded.append(_read(state, directory, candidate, generation, load))
+            except (Damaged, snapshot.LostError) as error:
+                return str(error)
+            return None
+
+        if fault := next(filter(None, gather(read)), None):
+            damaged[candidate] = fault
+            continue
+        gather(lambda: state.load(loaded[0].state_dicts, origin))  # noqa: B023
+        on_first_rank(lambda: _set_aside(directory, damaged))
+        if rank == 0:
+            log.warning("resuming at step %d from %s%s", candidate.step, origin, loaded[0].caveat)
+        return Resumed(candidate.step, loaded[0].extras, candidate.name == MEMORY)
+    if damaged:
+        raise CheckpointError(f"{next(iter(damaged.values()))}; there is nothing older to resume from")
+    return None
+
+
+def _set_aside(directory: Directory, damaged: dict[Checkpoint, str]) -> None:
+    """Only once something older has loaded is it certain that the fault is the file's."""
+    for checkpoint, fault in damaged.items():
+        if checkpoint.name == MEMORY:
+            log.warning("the snapshot is not used: %s", fault)
+        else:
+            log.warning("%s; it is set aside as %s", fault, directory.set_aside(checkpoint).name)
+
+
+def _read(
+    state: State,
+    directory: Directory,
+    candidate: Checkpoint,
+    generation: snapshot.Generation | None,
+    load: _single_file.Load | None,
+) -> _Loaded:
+    path = directory.path / candidate.name
+    if generation and candidate.name == MEMORY:
+        return _from_rank_state(state, Snapshot(generation).rank(state.rank), MEMORY)
+    if path.suffix == ".pt":
+        return _from_file(state, _single_file.read(path, candidate.step, load), candidate, path)
+    folder = Folder(path, candidate.step)
+    if folder.world_size == dist.get_world_size():
+        return _from_rank_state(state, folder.rank(state.rank), path)
+    return _on_other_ranks(_from_rank_state(state, reshard(folder, state), path), folder.world_size)
+
+
+def _from_rank_state(state: State, saved: RankState, origin: object) -> _Loaded:
+    def tensor(key: str) -> Any:
+        item = saved.items[key]
+        if not item.layout:
+            return saved.tensor(key)
+        if item.layout not in state.layouts:
+            raise CheckpointError(f"{origin} has {key} as {item.layout}, and the job has no tensor like that")
+        return state.layouts.wrap(saved.tensor(key), item.layout, item.whole)
+
+    return _Loaded({name: saved.state_dict(name, tensor) for name in saved.trees}, saved.extras)
+
+
+def _from_file(state: State, checkpoint: dict[str, Any], candidate: Checkpoint, path: object) -> _Loaded:
+    ranks, world_size = checkpoint.get("ranks"), checkpoint["world_size"]
+    if ranks and world_size == dist.get_world_size():
+        return _Loaded({**checkpoint["state"], **ranks[state.rank]["state"]}, ranks[state.rank])
+    if ranks and any(each["own_parameters"] for each in ranks):
+        raise CheckpointError(
+            f"{path} has other parameters for each rank, so it resumes only on {world_size} ranks"
+        )
+    if candidate.provisional and state.has_own_parameters:
+        raise CheckpointError(
+            f"{path} has only rank 0's state, and the ranks' parameters may differ: the job ended before the "
+            "other ranks' state was added. Remove it to start afresh"
+        )
+    loaded = _Loaded(checkpoint["state"], ranks[0] if ranks else {})
+    if world_size != dist.get_world_size():
+        return _on_other_ranks(loaded, world_size)
+    if candidate.provisional or state.has_own_parameters:
+        return loaded._replace(caveat=", which has only rank 0's state, so the resume may not be exact")
+    return loaded
+
+
+def _on_other_ranks(loaded: _Loaded, world_size: int) -> _Loaded:
+    """The ranks keep their random states, or all would draw the same numbers."""
+    caveat = f", which is of {world_size} ranks, so the resume is not exact: each rank's own state comes from rank 0"
+    return _Loaded(loaded.state_dicts, {"again": loaded.extras.get("again", {})}, caveat)

@@ -1,0 +1,40 @@
+"""Objects that only steer the optimiser: learning-rate schedulers and gradient scalers."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import torch
+
+from ._dtensor import is_a
+
+
+def steers_optimizer(value: object) -> bool:
+    """Nothing in a forward pass depends on such an object, so it may be set right as late as the update."""
+    return any(
+        is_a(value, kind)
+        for kind in ("LRScheduler", "ReduceLROnPlateau", "GradScaler", "AcceleratedScheduler")
+    )
+
+
+def state_dict(value: Any) -> Any:
+    """Leaves out a scheduler's functions, which its constructor gives it again and `weights_only` refuses."""
+    state = value.state_dict()
+    return _loadable(state) if steers_optimizer(value) else state
+
+
+def _loadable(state: Any) -> Any:
+    if isinstance(state, Counter):
+        return state if hasattr(torch.serialization, "add_safe_globals") else dict(state)
+    if type(state) is dict:
+        return {key: _loadable(value) for key, value in state.items() if not callable(value)}
+    return [_loadable(each) for each in state] if type(state) is list else state
+
+
+def load_state_dict(value: Any, state: Any) -> None:
+    value.load_state_dict(state)
+    if steers_optimizer(value):
+        for scheduler in value, *getattr(value, "_schedulers", ()):
+            if type(getattr(scheduler, "milestones", None)) is dict:
+                scheduler.milestones = Counter(scheduler.milestones)

@@ -1,0 +1,300 @@
+"""Takes a snapshot at each boundary, and writes those that are wanted in the background."""
+
+from __future__ import annotations
+
+import ctypes
+import pickle
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from .. import Error, StateError, Timeout, snapshot
+from . import _devices
+from ._errors import CheckpointError, Interrupted
+from ._job import Job
+from ._log import log
+from ._pieces import EXTRAS, FIRST_TENSOR, Declarer, Snapshot, write_bytes
+from ._recorder import Recorder
+from ._state import Capture
+from ._tree import as_bytes
+
+_T = TypeVar("_T")
+
+_SLICE = 0.05  # A wait looks this often whether the job has stopped.
+# How long a rank that has stopped waits for the others to commit its last step.
+COMMIT_TIMEOUT = 2.0
+NEWEST_TIMEOUT = 20.0
+# A rank that has waited so long for the others to leave their loops lets them record no more, in case they
+# have more steps than it had, and are waiting for it.
+UNEVEN_TIMEOUT = 5.0
+
+
+class _Copy(NamedTuple):
+    """The part of a tensor that this rank copies."""
+
+    key: str
+    span: snapshot.Span
+    data: Any  # Flat bytes, on the host.
+
+
+class _Draft(NamedTuple):
+    step: int
+    capture: Capture
+    spans: snapshot.Spans
+    after_update: bool
+    late_copies: list[_Copy]  # Those that are on their way from a device.
+    transfers: list[_devices.Transfer]
+
+
+class SnapshotRecorder(Recorder):
+    def __init__(self, rank: snapshot.Rank, keeper: str, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._rank, self._keeper = rank, keeper
+        self._declarer = Declarer(self._job, rank.world_size)
+        self._draft: _Draft | None = None
+        self._committed: int | None = None  # The last step that this rank has committed.
+        self._others_finished = False
+        self._extras_room = 1024
+        self._faults: list[str] = []  # The keys of the draft's tensors that are not finite.
+        self._warned = False
+        self._transfers: dict[Any, _devices.Transfer] = {}
+        self._hooks = [
+            optimizer.register_step_pre_hook(self._hold_back_optimizer)
+            for _, optimizer in self._state.of_kind(torch.optim.Optimizer)
+            if self._state.devices
+        ]
+        self._writer: threading.Thread | None = None
+        self._writing = -1
+        self._write_error: Exception | None = None
+
+    # ---- Recording ----
+
+    def mark(self, step: int, *, force: bool, after_update: bool) -> None:
+        self.confirm()
+        self._raise_write_error()
+        if self._others_finished or not self._begin(step, force):
+            return
+        try:
+            self._fill(step, after_update)
+        except BaseException:
+            self._abort()
+            raise
+        # After an all-reduce that was aborted, a device goes on with partial sums, and only the next
+        # collective fails. So there too a snapshot counts only once the next step has got to its update.
+        if not (after_update or self._state.on_devices):
+            self.confirm()
+
+    def _begin(self, step: int, force: bool) -> bool:
+        try:
+            return self._wait(lambda: self._rank.begin(step, force=force, timeout=_SLICE))
+        except (snapshot.RunEnded, snapshot.NoKeeper) as error:
+            if str(error).endswith("has finished"):
+                self._others_finished = True
+                return False
+            self._stop.begin(str(error))
+            raise Interrupted from error
+
+    def _wait(self, attempt: Callable[[], _T]) -> _T:
+        while True:
+            try:
+                return attempt()
+            except Timeout:
+                self._stop.check()
+
+    def _fill(self, step: int, after_update: bool) -> None:
+        if self._state.on_devices:
+            self._stop.check()
+        capture = self._state.capture_to_store()
+        pieces, small = self._declarer.declare(
+            capture, len(pickle.dumps(capture.extras)) + self._room(capture)
+        )
+        try:
+            spans = self._wait(lambda: self._rank.reserve(pieces, timeout=_SLICE))
+        except snapshot.NoMemory as error:
+            raise snapshot.NoMemory(f"{error}; Guard(..., snapshots=False) does without them") from error
+        self._draft = draft = _Draft(step, capture, spans, after_update, [], [])
+        for position, data in enumerate(small):
+            write_bytes(spans[position], data)
+        if after_update:
+            self.between.after_update(capture)
+        self._faults = []
+        on_devices: dict[Any, list[_Copy]] = {}
+        for position, (key, tensor) in enumerate(capture.tensors.items(), FIRST_TENSOR):
+            span = spans[position]
+            if not span.size:
+                continue
+            data = as_bytes(tensor)[span.offset : span.offset + span.size]
+            if _devices.is_on_host(tensor):
+                self._store(capture, _Copy(key, span, data))
+            else:
+                # What is not trained may change in the forward pass, which the transfer overlaps.
+                data = data if capture.items[key].trained else data.clone()
+                on_devices.setdefault(tensor.device, []).append(_Copy(key, span, data))
+        for device, copies in on_devices.items():
+            if device not in self._transfers:
+                self._transfers[device] = _devices.Transfer(device)
+            draft.transfers.append(self._transfers[device])
+            arriving = self._transfers[device].start([each.data for each in copies])
+            draft.late_copies.extend(each._replace(data=data) for each, data in zip(copies, arriving))
+
+    def _room(self, capture: Capture) -> int:
+        """For what `Between` may add to the extras, which is mostly the names of the optimisers' parameters."""
+        return self._extras_room + sum(
+            len(pickle.dumps(capture.trees[name]["param_groups"])) for name in capture.optimizers
+        )
+
+    def _store(self, capture: Capture, copy: _Copy) -> None:
+        ctypes.memmove(copy.span.address, copy.data.data_ptr(), copy.span.size)
+        dtype = capture.tensors[copy.key].dtype
+        if capture.items[copy.key].trained and not self.finite.holds(
+            copy.key, dtype, copy.data, copy.span.offset
+        ):
+            self._faults.append(copy.key)
+
+    def _hold_back_optimizer(self, *_: object) -> None:
+        if self._draft and self._stop.cause is None:
+            for transfer in self._draft.transfers:
+                transfer.hold_back()
+
+    def confirm(self) -> None:
+        if not (draft := self._draft):
+            return
+        try:
+            why_void = self._complete(draft)
+        except BaseException:
+            self._abort()
+            raise
+        if why_void or self._faults:
+            self._abort()
+        else:
+            self._draft = None
+            self._commit(draft.step)
+        if self._faults and not self._warned:
+            log.warning(
+                "step %d is not recorded, because %s has a NaN or an infinity", draft.step, self._faults[0]
+            )
+        self._warned = bool(self._faults)
+        self._count_void(why_void)
+
+    def _complete(self, draft: _Draft) -> str | None:
+        """Returns why the draft must be given up, if it must."""
+        if not all([transfer.finish(self._stop.check) for transfer in draft.transfers]):
+            return "the program changes its parameters while they are copied from the device: do that inside update()"
+        for copy in draft.late_copies:
+            self._store(draft.capture, copy)
+        extras = draft.capture.extras
+        if draft.after_update:
+            if isinstance(found := self.between.before_update(), str):
+                return self._changed(found)
+            extras.update(found)
+        data, span = pickle.dumps(extras), draft.spans[EXTRAS]
+        if len(data) > span.size > 0:
+            self._extras_room += 2 * (len(data) - span.size)
+            return "the state of a scheduler keeps growing between updates"
+        write_bytes(span, data)
+        return None
+
+    def _commit(self, step: int) -> None:
+        try:
+            self._rank.commit()
+        except snapshot.NoKeeper as error:
+            self._stop.begin(str(error))
+            raise Interrupted from error
+        self._committed = step
+        under_way = self._writing if self._writer and self._writer.is_alive() else -1
+        is_wanted = self.wanted is not None and max(self.saved, under_way) < self.wanted <= step
+        if is_wanted and self._stop.cause is None:
+            self._write_last_commit()
+
+    def _abort(self) -> None:
+        self._draft = None
+        with suppress(Error):
+            self._rank.abort()
+
+    # ---- Writing ----
+
+    def _write_last_commit(self) -> None:
+        self._await_writer()
+        with suppress(StateError):  # Another rank has given the step up, and the next one is taken.
+            self.write_behind(self._rank.hold())
+
+    def write_behind(self, generation: snapshot.Generation) -> None:
+        """Writes a generation on another thread, and closes it."""
+
+        def write() -> None:
+            with generation:
+                try:
+                    with suppress(StateError):
+                        self._write(generation)
+                except Exception as error:
+                    self._write_error = error
+
+        self._writing = generation.step
+        self._writer = threading.Thread(target=write, name="rankcall-write", daemon=True)
+        self._writer.start()
+
+    def _write(self, generation: snapshot.Generation) -> None:
+        self._saver.write(Snapshot(generation), Job.of(generation), self._rank.rank)
+        self.saved = max(self.saved, generation.step)
+
+    def _await_writer(self) -> None:
+        while self._writer and self._writer.is_alive():
+            self._stop.check()
+            self._writer.join(_SLICE)
+        self._raise_write_error()
+
+    def _raise_write_error(self) -> None:
+        if error := self._write_error:
+            self._write_error = None
+            raise error if isinstance(error, CheckpointError) else CheckpointError(str(error)) from error
+
+    def save_now(self, step: int) -> None:
+        self._await_writer()
+        if self._committed == step > self.saved:
+            self._write_last_commit()
+            self._await_writer()
+
+    # ---- Ending ----
+
+    def on_signal(self, cause: str) -> None:
+        self._stop.begin(cause)
+
+    def park(self) -> None:
+        self._abort()
+        with suppress(Error), self._rank.hold(COMMIT_TIMEOUT) as generation:
+            generation.wait(COMMIT_TIMEOUT)
+
+    def salvage(self) -> int | None:
+        generation = snapshot.newest(self._keeper, timeout=NEWEST_TIMEOUT)
+        if generation is None:
+            return None
+        with generation:
+            self._write(generation)
+            return generation.step
+
+    def leave_loop(self) -> None:
+        self._abort()
+        self._await_writer()
+        barrier, began = dist.barrier(async_op=True), time.monotonic()
+        while not barrier.is_completed() and time.monotonic() < began + UNEVEN_TIMEOUT:
+            self._stop.check()
+            time.sleep(0.002)
+        if not barrier.is_completed():
+            with suppress(Error):
+                self._rank.finish(timeout=_SLICE)
+        barrier.wait()
+
+    def finish(self) -> None:
+        with suppress(
+            Error
+        ):  # The job's results do not depend on it. Keepers that miss it end by themselves.
+            self._rank.finish(timeout=NEWEST_TIMEOUT)
+
+    def close(self) -> None:
+        for hook in self._hooks:
+            hook.remove()

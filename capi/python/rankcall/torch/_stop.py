@@ -1,0 +1,44 @@
+"""Whether this rank has stopped, and why."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+
+from ._errors import Interrupted
+
+
+class Stop:
+    """Any thread may stop the rank. The training loop notices at its next update or step, or in its wait."""
+
+    def __init__(self, tell_controllers: Callable[[str], None]) -> None:
+        self._tell_controllers = tell_controllers
+        self._lock = threading.Lock()
+        self.cause: str | None = None
+        self.lost = ""  # The ranks that the controller has lost.
+        self.decided = threading.Event()  # The rank has stopped, or has finished and never will.
+
+    def obey(self, cause: str) -> bool:
+        """Returns True to the first caller."""
+        with self._lock:
+            if self.decided.is_set():
+                return False
+            self.cause = cause
+            self.decided.set()
+            return True
+
+    def begin(self, cause: str) -> bool:
+        """As `obey`, and has the controllers stop the other ranks."""
+        if first := self.obey(cause):
+            self._tell_controllers(cause)
+        return first
+
+    def retire(self) -> bool:
+        """Returns False if it is too late."""
+        with self._lock:
+            self.decided.set()
+            return self.cause is None
+
+    def check(self) -> None:
+        if self.cause is not None:
+            raise Interrupted
