@@ -18,15 +18,16 @@ MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all library demo preload install aarch64 portable wheel portable-wheel abi-update
 .PHONY: test test-go test-native test-python test-long test-slow test-asan test-aarch64 test-portable
-.PHONY: test-examples-ran soak test-planted test-partition test-wheel test-torch test-dgl test-paddle bench bench-python bench-dgl bench-rpc bench-ps bench-snapshot bench-scale lint format proto clean
+.PHONY: test-examples-ran soak test-planted test-partition test-wheel test-torch test-torch-machines test-torch-oldest test-dgl test-paddle bench bench-python bench-dgl bench-rpc bench-ps bench-snapshot bench-scale lint format proto clean
 
 # Python environments. Each is made from the file of its name in .ci/requirements.
 TOOLS := $(BUILD)/tools
 PYTEST := $(BUILD)/pytest
 TORCH := $(BUILD)/torch
 PADDLE := $(BUILD)/paddle
-# This one is from conda-forge.
+# These are from conda-forge.
 DGL := $(BUILD)/dgl
+OLDEST_TORCH := $(BUILD)/torch-2.3
 WITH_COMMAND := RANKCALL_COMMAND="$(abspath $(BUILD))/bin/rankcall"
 WITH_PACKAGE := $(WITH_COMMAND) PYTHONPATH="$(CURDIR)/capi/python" RANKCALL_LIBRARY="$(abspath $(BUILD))/lib/librankcall.so"
 
@@ -170,8 +171,16 @@ $(BUILD)/python-%/ready:
 	$(CONDA_CREATE) python=$*
 	touch $@
 
-test-torch: library $(TORCH)/ready
-	$(WITH_PACKAGE) $(TORCH)/bin/pytest tests/torch
+test-torch: library $(TORCH)/ready test-torch-machines test-torch-oldest
+	$(WITH_PACKAGE) $(TORCH)/bin/pytest tests/torch --ignore=tests/torch/test_machines.py
+
+# Its machines are network namespaces, which a user namespace lets anybody make.
+test-torch-machines: library $(TORCH)/ready
+	@$(call need,ip,iproute2)
+	$(WITH_PACKAGE) unshare --map-root-user $(TORCH)/bin/pytest tests/torch/test_machines.py
+
+test-torch-oldest: library $(OLDEST_TORCH)/ready
+	$(WITH_PACKAGE) $(OLDEST_TORCH)/bin/pytest $(addprefix tests/torch/test_,process_group.py schedulers.py versions.py)
 
 # DGL's client picks its port by listening on every interface, so the tests get a network with only loopback.
 test-dgl: library $(DGL)/ready
@@ -275,8 +284,8 @@ $(TOOLS)/ready $(PYTEST)/ready $(TORCH)/ready $(PADDLE)/ready: $(BUILD)/%/ready:
 
 $(TORCH)/ready $(PADDLE)/ready: .ci/requirements/pytest.txt
 
-$(DGL)/ready: .ci/requirements/dgl-conda.txt
-	$(if $(CONDA),,$(error install micromamba to fetch DGL))
+$(DGL)/ready $(OLDEST_TORCH)/ready: $(BUILD)/%/ready: .ci/requirements/%-conda.txt
+	$(if $(CONDA),,$(error install micromamba to fetch $*))
 	rm -rf $(@D)
 	$(CONDA_CREATE) --file $<
 	touch $@

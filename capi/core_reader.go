@@ -139,11 +139,14 @@ func (r *reader) tls(pointer *C.rankcall_tls) *mtls.Config {
 			CAFiles:     r.texts(t.ca_files, t.ca_file_count, maxFiles, "ca_files"),
 			CRLFiles:    r.texts(t.crl_files, t.crl_file_count, maxFiles, "crl_files"),
 		}
+		if key := C.GoString(t.key_pem); key != "" {
+			files.KeyPEM = []byte(key)
+		}
 		if t.tls_info == nil {
 			return files
 		}
 		config, err := mtls.ParseTLSInfo(C.GoString(t.tls_info))
-		if files.CertFile+files.KeyFile+files.KeyPassword != "" || len(files.CAFiles)+len(files.CRLFiles) > 0 {
+		if files.CertFile+files.KeyFile+files.KeyPassword != "" || len(files.KeyPEM)+len(files.CAFiles)+len(files.CRLFiles) > 0 {
 			err = errors.New("a rankcall_tls has both tls_info and files")
 		}
 		if err != nil {

@@ -10,7 +10,8 @@
 // and a Go half, in files of the same name.
 //
 //	Prefix     Public header             Holds
-//	core_      base.h, tls.h             what every call uses; see below
+//	core_      base.h                    what every call uses; see below
+//	tls        tls.h                     making a key
 //	service    (none)                    objects that work on Go's threads: their life, waits and descriptor
 //	engine     engine.h, report.h        the action loop, the event fast path and reports
 //	control_   control.h,                the controller and the worker

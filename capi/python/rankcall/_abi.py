@@ -147,6 +147,7 @@ SNAPSHOT_MAX_PIECES = 65536
 SNAPSHOT_MAX_WORLD = 262144
 SONAME = "librankcall.so.0"
 TAKEN = 2**31 - 1
+TLS_PEM_CAPACITY = 1024
 TRANSPORT_MAX_PEERS = 65536
 UNCOMPRESSED = 0
 ZLIB = 3
@@ -396,6 +397,7 @@ class Tls(Sized):
         ("ca_file_count", c_size_t),
         ("crl_files", POINTER(c_char_p)),
         ("crl_file_count", c_size_t),
+        ("key_pem", c_char_p),
     )
 
 
@@ -1018,6 +1020,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "snapshot_rank_status_json": (c_int32, c_void_p, c_int64, c_char_p, c_size_t, POINTER(c_size_t),
         POINTER(Error)),
     "snapshot_rank_wait_joined": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "tls_self_signed": (c_int32, c_char_p, c_char_p, c_size_t, POINTER(Error)),
     "version": (c_uint32,),
     "version_string": (c_char_p,),
     "worker_begin_request": (c_int32, c_void_p, c_uint64, POINTER(Error)),

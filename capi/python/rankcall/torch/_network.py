@@ -38,16 +38,21 @@ def this_place() -> Place:
 
 def survey(host: str | None, tls: TLS | str | None, insecure: bool, private: Path, attempt: str) -> Network:
     """A collective. Certificates are exchanged in the folder `private`."""
-    rank, places = dist.get_rank(), gather(this_place)
+    rank, needs_keys = dist.get_rank(), tls is None and not insecure
+    answers = gather(lambda: (this_place(), needs_keys))
+    places = [place for place, _ in answers]
+    if len({needs for _, needs in answers}) > 1:
+        raise ArgumentError("some ranks have `tls` or `insecure`, and others have neither")
     leaders: dict[str, int] = {}
     for each, place in enumerate(places):
         leaders.setdefault(place.machine, each)
     leader = leaders[places[rank].machine]
     if len(leaders) > 1:
         host = _own_host(host)
-        if tls is None and not insecure:
+        if needs_keys:
             tls = exchange_keys(private, attempt, leader, list(leaders.values()))
-    host = host or "127.0.0.1"
+    else:
+        host = "127.0.0.1"
     listen = f"[{host}]:0" if ":" in host else f"{host}:0"
     return Network(len(leaders), rank == leader, rank in controller_ranks(places), listen, tls, insecure)
 
@@ -61,11 +66,11 @@ def controller_ranks(places: list[Place]) -> list[int]:
 
 def _own_host(given: str | None) -> str:
     """A collective. The master's name may be a loopback address on the master, which then asks the way to
-    another machine."""
+    another machine. The last resort is the host's own name, as in a job without MASTER_ADDR."""
     hosts = gather(lambda: given or host_towards_master())
 
     def settle() -> str:
-        others = (host_towards(other) for other in hosts if other)
+        others = (host_towards(other) for other in (*hosts, socket.gethostname()) if other)
         if host := hosts[dist.get_rank()] or next(filter(None, others), None):
             return host
         raise ArgumentError(
@@ -84,10 +89,14 @@ def host_towards_master() -> str | None:
 
 def host_towards(other: str) -> str | None:
     """This machine's address on the way to another, unless that is loopback."""
-    with suppress(OSError):
-        family, kind, _, _, address = socket.getaddrinfo(other, 1, type=socket.SOCK_DGRAM)[0]
-        with socket.socket(family, kind) as probe:
+    try:
+        addresses = socket.getaddrinfo(other, 1, type=socket.SOCK_DGRAM)
+    except (OSError, UnicodeError):
+        return None
+    for family, kind, _, _, address in addresses:
+        with suppress(OSError), socket.socket(family, kind) as probe:
             probe.connect(address)  # Picks a route, and sends nothing.
             host: str = probe.getsockname()[0]
-        return None if ipaddress.ip_address(host).is_loopback else host
+            if not ipaddress.ip_address(host).is_loopback:
+                return host
     return None
