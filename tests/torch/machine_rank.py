@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -20,6 +21,7 @@ STEPS = 10
 def train(rank, directory, layout="fsdp", **options):
     """Before the job is held at a step, it waits until parity protects some step."""
     logging.basicConfig()
+    warnings.filterwarnings("ignore", module="torchdata")
     reach = rank.reach
 
     def reach_protected(step):

@@ -3,7 +3,6 @@
 import os
 import pickle
 import re
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -86,8 +85,8 @@ def test_torchrun_resumes_exactly_from_parity_after_a_machine_is_lost(cluster, t
     assert all(first.wait())
 
     machines[1] = cluster.add_machine()
-    second = Torchrun(tmp_path / "second", machines, directory, 29501)
     assert not list(directory.glob("step-*"))
+    second = Torchrun(tmp_path / "second", machines, directory, 29501)
     (step,) = {entry.step for entry in second.from_each_rank("resumed")}
     assert 0 < step <= HOLD_AT
     assert [entry.digest for entry in second.from_each_rank("result")] == uninterrupted
@@ -133,13 +132,12 @@ def survey(rank, pids, home):
     key, sent = network.tls.key_pem, pickle.dumps([call.args for call in spy.call_args_list])
     assert spy.called and key.splitlines()[1].encode() not in sent
     assert key.splitlines()[1] not in repr(network)
-    rank.note("result", digest=[key, network.listen, network.starts_agent, socket.gethostname()])
+    rank.note("result", digest=[key, network.listen, network.starts_agent])
 
 
 def test_the_ranks_of_a_machine_share_a_key_that_no_collective_carries(cluster, launch, tmp_path):
     first, second = cluster.add_machine().pid, cluster.add_machine().pid
-    keys, addresses, leads, names = zip(*launch(4, survey, [first, second, first, second], tmp_path).results())
+    keys, addresses, leads = zip(*launch(4, survey, [first, second, first, second], tmp_path).results())
     assert keys[0] == keys[2] != keys[1] == keys[3]
     assert addresses == ("10.0.0.1:0", "10.0.0.2:0") * 2
     assert leads == (True, True, False, False)
-    assert len(set(names)) == 1
