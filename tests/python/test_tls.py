@@ -1,3 +1,4 @@
+import ctypes
 import dataclasses
 
 import pytest
@@ -24,6 +25,21 @@ def test_action(new_controller, new_worker, tls):
     assert controller.call("echo", b"private")[0].data == b"private"
 
 
+def test_self_signed_key_in_memory(new_controller, new_worker, tmp_path):
+    key, certificate = rankcall._tls.self_signed()
+    (path := tmp_path / "own.pem").write_text(certificate)
+    tls = rankcall.TLS(path, None, path, key_pem=key)
+    assert "PRIVATE KEY" in key and "PRIVATE KEY" not in certificate + repr(tls)
+    new_worker(new_controller(tls=tls), tls=tls).start().wait_joined(WAIT_LIMIT)
+
+
+def test_no_key_is_written_to_a_short_buffer():
+    key, certificate = ctypes.create_string_buffer(300), ctypes.create_string_buffer(300)
+    with pytest.raises(rankcall.Error, match="holds 300 bytes"):
+        rankcall._library.invoke("tls_self_signed", key, certificate, 300)
+    assert key.raw == certificate.raw == bytes(300)
+
+
 def test_revoked_worker_stays_out(new_controller, new_worker, caplog):
     controller = new_controller(tls=dataclasses.replace(GOOD, crl_files=FILES / "crl-v2.pem"))
     new_worker(controller, tls=REVOKED).start()
@@ -38,6 +54,7 @@ def test_revoked_worker_stays_out(new_controller, new_worker, caplog):
         ({"cert_file": FILES / "absent.pem"}, rankcall.ArgumentError, "absent.pem"),
         ({"ca_files": []}, rankcall.ArgumentError, "CA"),
         ({"key_file": None}, TypeError, "NoneType"),
+        ({"key_pem": "text"}, rankcall.ArgumentError, "both as a file and as text"),
         ({"ca_files": 5}, TypeError, "int"),
     ],
 )

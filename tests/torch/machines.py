@@ -54,7 +54,8 @@ class Cluster:
         machine, number = Namespace(), len(self._ports) + 1
         port = self._ports[machine] = f"port{number}"
         self._switch.ip(
-            f"link add {port} type veth peer name eth0 netns {machine.pid}", f"link set {port} master bridge up"
+            f"link add {port} type veth peer name eth0 netns {machine.pid}",
+            f"link set {port} master bridge up",
         )
         machine.ip(f"address add 10.0.0.{number}/24 dev eth0", "link set eth0 up")
         hosts = self._home / f"hosts-{number}"

@@ -122,7 +122,9 @@ def test_a_normal_job_logs_nothing_and_leaves_no_key_and_no_keeper(cluster, laun
     until(lambda: not agents(), "the keepers to end")
     assert job.output == ""
     assert (tmp_path / "job/.rankcall/agents.log").read_text() == ""
-    assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"PRIVATE KEY" in path.read_bytes()]
+    assert not [
+        path for path in tmp_path.rglob("*") if path.is_file() and b"PRIVATE KEY" in path.read_bytes()
+    ]
 
 
 def survey(rank, pids, home):

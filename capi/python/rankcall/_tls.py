@@ -32,7 +32,7 @@ def self_signed() -> tuple[str, str]:
     return key.value.decode(), certificate.value.decode()
 
 
-def _path(path: Path) -> bytes:
+def _path(path: Any) -> bytes:
     return _arguments.text("a TLS file's path", os.fspath(path))
 
 
@@ -53,7 +53,7 @@ def pointer_to(tls: TLS | str | None) -> Any:
     return ctypes.pointer(
         _abi.Tls(
             cert_file=_path(tls.cert_file),
-            key_file=None if tls.key_file is None else _path(tls.key_file),
+            key_file=None if tls.key_pem and tls.key_file is None else _path(tls.key_file),
             key_pem=_arguments.optional_text("the key", tls.key_pem),
             key_password=_arguments.optional_text("the key's password", tls.key_password),
             ca_files=authorities,

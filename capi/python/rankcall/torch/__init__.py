@@ -8,6 +8,7 @@ _between, _finite           when a snapshot counts
 _pieces, _devices           the copy into a keeper
 _saver, _save_requests      who writes a checkpoint, and when
 _single_file, _sharded_*    the two formats; `_reshard` cuts the second anew
+_old_schedulers             reads the schedulers that PyTorch 2.3 refuses
 _directory, _resume         the job's directory, and what is resumed from
 _network, _keys, _links     the job's machines, and the processes on them:
 _agent, _writer             a machine's keeper, and its writer for when no rank is left

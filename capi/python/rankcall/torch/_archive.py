@@ -5,10 +5,12 @@ from __future__ import annotations
 import pickle
 import zipfile
 import zlib
+from contextlib import suppress
 from typing import IO, Any
 
 import torch
 
+from . import _old_schedulers
 from ._errors import CheckpointError, Damaged, describe
 
 FORMAT = "rankcall.torch"
@@ -31,6 +33,9 @@ def load(file: IO[bytes], origin: object) -> Any:
     try:
         return torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
+        if not hasattr(torch.serialization, "add_safe_globals"):
+            with suppress(pickle.UnpicklingError):
+                return _old_schedulers.load(file)
         raise CheckpointError(f"{origin} is whole, so keep it, but {NOT_PLAIN}. {describe(error)}") from error
 
 

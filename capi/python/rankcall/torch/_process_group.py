@@ -39,7 +39,9 @@ def init_process_group(
         limit = dist.constants.default_pg_timeout if timeout is None else timeout
         if store is None:
             # torch_npu replaces this name, and not `dist.rendezvous`, so it is looked up at each call.
-            meeting = dist.distributed_c10d.rendezvous(init_method or "env://", rank, world_size, timeout=limit)
+            meeting = dist.distributed_c10d.rendezvous(
+                init_method or "env://", rank, world_size, timeout=limit
+            )
             store, rank, world_size = next(meeting)
             store.set_timeout(limit)
         store, init_method = dist.PrefixStore(agree_on_prefix(store, rank, world_size, limit), store), None

@@ -33,8 +33,12 @@ def _loadable(state: Any) -> Any:
 
 
 def load_state_dict(value: Any, state: Any) -> None:
-    value.load_state_dict(state)
-    if steers_optimizer(value):
-        for scheduler in value, *getattr(value, "_schedulers", ()):
-            if type(getattr(scheduler, "milestones", None)) is dict:
-                scheduler.milestones = Counter(scheduler.milestones)
+    value.load_state_dict(_with_counters(state) if steers_optimizer(value) else state)
+
+
+def _with_counters(state: Any, name: object = None) -> Any:
+    """A copy in which the milestones of each MultiStepLR, however deep it is nested, are a Counter again."""
+    if type(state) is dict:
+        copy = {key: _with_counters(value, key) for key, value in state.items()}
+        return Counter(copy) if name == "milestones" else copy
+    return [_with_counters(each) for each in state] if type(state) is list else state
