@@ -1,4 +1,4 @@
-"""Trains a small classifier on 4 ranks. Kill any of them: the job resumes, and ends with the same weights.
+"""Trains a small classifier on 4 ranks. Kill any of them, or all: it resumes, and ends with the same weights.
 
 torchrun --standalone --nproc-per-node 4 --max-restarts 3 docs/examples/train.py checkpoints
 """
@@ -24,14 +24,11 @@ def spirals():
     return TensorDataset(torch.stack([radius * angle.cos(), radius * angle.sin()], dim=1), labels)
 
 
-def seed(step):
-    """A dead rank's random state is lost, so whatever is random follows from the step and the rank."""
-    return step * dist.get_world_size() + dist.get_rank()
-
-
 def batches(steps):
+    """A loader's workers run ahead of the loop, so their batches follow from the step and the rank."""
     for step in steps:
-        yield torch.randint(SAMPLES, [BATCH], generator=torch.Generator().manual_seed(seed(step))).tolist()
+        generator = torch.Generator().manual_seed(step * dist.get_world_size() + dist.get_rank())
+        yield torch.randint(SAMPLES, [BATCH], generator=generator).tolist()
 
 
 def train(directory, steps):
@@ -49,23 +46,18 @@ def train(directory, steps):
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
 
-    # DDP sums the gradients of its first pass in another order than all later ones, so spend that pass here.
-    model(data.tensors[0][:BATCH]).sum().backward()
-
     state = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
     with Guard(directory, state, stall_limit=300) as guard:
-        for points, labels in DataLoader(
-            data, batch_sampler=batches(range(guard.step, steps)), num_workers=1
-        ):
-            torch.manual_seed(seed(guard.step))
+        loader = iter(DataLoader(data, batch_sampler=batches(range(guard.step, steps)), num_workers=1))
+        for step in guard.steps(steps):
+            points, labels = next(loader)
             optimizer.zero_grad()
             loss = nn.functional.cross_entropy(model(points), labels)
             loss.backward()
-            with guard.update():
-                optimizer.step()
-                scheduler.step()
-            if dist.get_rank() == 0 and guard.step % 50 == 0:
-                print(f"step {guard.step}: loss {loss.item():.3f}", flush=True)
+            optimizer.step()
+            scheduler.step()
+            if dist.get_rank() == 0 and step % 50 == 0:
+                print(f"step {step}: loss {loss.item():.3f}", flush=True)
         guard.save()
 
     if dist.get_rank() == 0:

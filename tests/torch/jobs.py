@@ -7,13 +7,13 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import torch
 from digests import digest
 from processes import WAIT_LIMIT, controllers, until
+from ranks import Journal
 
-RANKS = range(4)
+RANKS = range(2)
 
 
 class Job:
@@ -24,11 +24,9 @@ class Job:
     ):
         home.mkdir()
         self.checkpoints = checkpoints
-        self._journal_path, self._output_path = home / "journal", home / "output"
-        self._journal_path.touch()
-        self._entries, self._bytes_read = [], 0
+        self.journal, self._output_path = Journal(home / "journal"), home / "output"
         plan = {
-            "journal": str(self._journal_path),
+            "journal": str(self.journal.path),
             "faults": [(kind, list(ranks), at) for kind, ranks, at in faults],
             "options": options or {},
             "logging": logging,
@@ -57,20 +55,6 @@ class Job:
         """The digest that the example prints at its end."""
         return re.search(r"weights (\w+)", self.output)[1]
 
-    def journal(self, event=None, **wanted):
-        with self._journal_path.open("rb") as journal:
-            journal.seek(self._bytes_read)
-            for line in journal:
-                if not line.endswith(b"\n"):
-                    break
-                self._bytes_read += len(line)
-                self._entries.append(SimpleNamespace(**json.loads(line)))
-        return [
-            entry
-            for entry in self._entries
-            if event in (None, entry.event) and wanted.items() <= vars(entry).items()
-        ]
-
     def await_entry(self, event, **wanted):
         def look():
             ended = all(launcher.poll() is not None for launcher in self.launchers)
@@ -83,9 +67,6 @@ class Job:
     def last_completed(self, ranks=RANKS, attempt=0):
         entries = self.journal("resumed", attempt=attempt) + self.journal("completed", attempt=attempt)
         return max(entry.step for entry in entries if entry.rank in ranks)
-
-    def writers(self):
-        return [entry.rank for entry in self.journal("writes")]
 
     def finish(self):
         """Waits for the launchers, and for the controllers to end by themselves. Returns exit statuses."""

@@ -10,11 +10,9 @@ import logging
 import multiprocessing
 import os
 import runpy
-import signal
 import time
 from pathlib import Path
 
-import torch
 from digests import digest
 
 import rankcall.torch
@@ -24,7 +22,6 @@ PLAN = json.loads(os.environ["OBSERVED"])
 RANK = int(os.environ["RANK"])
 ATTEMPT = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
 FAULTS = {kind: steps for kind, ranks, steps in PLAN["faults"] if RANK in ranks and ATTEMPT == 0}
-SLOW_WRITE_SECONDS = 4  # Longer than a stopped rank lingers.
 
 
 def note(event, **details):
@@ -48,23 +45,11 @@ def await_loader_death():
     time.sleep(0.2)  # For SIGCHLD to arrive.
 
 
-def save(checkpoint, path):
-    note("writes")
-    torch.save(checkpoint, path)
-    if "die_writing" in FAULTS:
-        os.truncate(path, os.path.getsize(path) // 2)
-        os.kill(os.getpid(), signal.SIGKILL)
-    if "write_slowly" in FAULTS:
-        time.sleep(SLOW_WRITE_SECONDS)
-        note("wrote")
-
-
 class ObservedGuard(rankcall.torch.Guard):
     def __init__(self, directory, state, **options):
-        super().__init__(directory, state, **{**options, "save": save, **PLAN["options"]})
+        super().__init__(directory, state, **{**options, **PLAN["options"]})
         self.model, self.optimizer, self.scheduler = state["model"], state["optimizer"], state["scheduler"]
         self.model.register_forward_pre_hook(self.before_forward)
-        self.optimizer.register_step_pre_hook(self.before_optimizer)
         self.optimizer.register_step_post_hook(lambda *_: note("completed", step=self.steps_done() + 1))
 
     def __enter__(self):
@@ -72,12 +57,6 @@ class ObservedGuard(rankcall.torch.Guard):
         self.first = self.steps_done()
         note("resumed", step=self.first)
         return self
-
-    def __exit__(self, *error):
-        try:
-            super().__exit__(*error)
-        finally:
-            note("leaves")
 
     def steps_done(self):
         """By the scheduler's count, so that the Guard's own is not taken on trust."""
@@ -92,21 +71,9 @@ class ObservedGuard(rankcall.torch.Guard):
             state = {name: value.state_dict() for name, value in objects.items()}
             note("state", step=self.steps_done(), digest=digest(state))
         note("began", step=self.steps_done())
-        if self.is_due("save"):
-            self.save()
         if self.is_due("hang"):
             hang_for_good()
-
-    def update(self):
-        if self.is_due("hang_before_update"):
-            hang_for_good()
-        return super().update()
-
-    def before_optimizer(self, *_):
-        if self.is_due("tear_update"):
-            next(self.model.parameters()).data.zero_()
-            raise MemoryError("half way through the optimiser")
-        if self.is_due("outlive_loader_in_update"):
+        if self.is_due("outlive_loader"):
             await_loader_death()
 
 

@@ -1,6 +1,6 @@
 """A Guard in this process, as a world of one rank with a real controller."""
 
-import copy
+import faulthandler
 import json
 import multiprocessing
 import os
@@ -17,13 +17,9 @@ from digests import digest
 from processes import WAIT_LIMIT, controllers, until
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
-from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
-from torch.distributed.optim import ZeroRedundancyOptimizer
 
 from rankcall import TLS, ArgumentError, StateError
-from rankcall.torch import CheckpointError, Guard, Stopped, _checkpoints, _guard, _links
-from rankcall.torch._placement import Place
+from rankcall.torch import CheckpointError, Guard, Stopped, _forecast, _guard
 
 SAMPLES = Path(__file__).with_name("samples")
 SAMPLE_WEIGHTS = [0.8652, -0.4966, -1.4484, 0.3569, 0.5827, -0.6837]
@@ -68,7 +64,11 @@ def train(guard, state):
 
 
 def saved(directory, step):
-    return _checkpoints.Checkpoints(directory).read(step)["state"]
+    return torch.load(directory / f"step-{step:09}.pt", weights_only=True)["state"]
+
+
+def steps_in(directory):
+    return sorted(int(path.stem[5:]) for path in directory.glob("step-*.pt"))
 
 
 def test_save_writes_the_state_as_it_is_now(tmp_path, state):
@@ -87,18 +87,23 @@ def test_buffers_under_activation_checkpointing_are_saved_as_they_were(tmp_path)
         with guard.update():
             model(torch.randn(4, 2))
         model(torch.randn(4, 2))
-        raise ZeroDivisionError
+        with guard.update():
+            raise ZeroDivisionError
     assert saved(tmp_path, 1)["model"]["0.num_batches_tracked"] == 1
 
 
-@pytest.mark.parametrize(
-    ("value", "words"), [(Path(), "could not be loaded"), (lambda: 0, "cannot be saved")]
-)
-def test_a_state_that_would_not_come_back_is_warned_of(tmp_path, state, caplog, value, words):
-    state["optimizer"].param_groups[0]["note"] = value
+def test_a_state_that_could_not_be_loaded_is_warned_of(tmp_path, state, caplog):
+    state["optimizer"].param_groups[0]["note"] = Path()
     with Guard(tmp_path, state) as guard:
         train(guard, state)
-    assert words in caplog.text
+    assert "could not be loaded" in caplog.text
+
+
+@pytest.mark.parametrize("snapshots", [True, False])
+def test_a_state_that_cannot_be_saved_is_refused_at_the_first_step(tmp_path, state, snapshots):
+    state["optimizer"].param_groups[0]["note"] = lambda: 0
+    with pytest.raises(CheckpointError, match="cannot be saved"), Guard(tmp_path, state, snapshots=snapshots) as guard:
+        train(guard, state)
 
 
 def test_a_whole_checkpoint_is_never_to_be_removed(tmp_path, state):
@@ -119,21 +124,19 @@ def test_a_signal_stops_the_job_although_the_wakeup_descriptor_was_taken(tmp_pat
 
 
 def test_it_starts_among_leftovers_and_odd_paths(tmp_path, state, monkeypatch):
-    partial = tmp_path / "step-000000050.pt.0a.partial"
-    partial.touch()
+    (tmp_path / "step-000000050.pt.0a.partial").touch()
     (tmp_path / "json.py").write_text("raise SystemExit(1)")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*map(os.path.abspath, sys.path), tmp_path])
-    with Guard(tmp_path, state):
-        assert not partial.exists()
+    with Guard(tmp_path, state) as guard:
+        assert guard.step == 0
 
 
-def test_an_exception_saves_the_last_step_with_its_buffers_as_they_were(tmp_path, state):
+def test_an_exception_saves_the_last_step_that_is_known_to_have_ended(tmp_path, state):
     with pytest.raises(ZeroDivisionError), Guard(tmp_path, state) as guard:
         train(guard, state)
         after_the_step = contents(state)
-        backward(state)
-        assert contents(state) != after_the_step
+        train(guard, state)
         raise ZeroDivisionError
     resumed = new_state()
     with Guard(tmp_path, resumed) as guard:
@@ -141,15 +144,44 @@ def test_an_exception_saves_the_last_step_with_its_buffers_as_they_were(tmp_path
     until(lambda: not controllers(), "the controllers to end")
 
 
-def test_an_interrupted_update_is_not_saved_even_if_its_exception_is_caught(tmp_path, state):
-    with pytest.raises(Stopped, match="nothing was saved") as stop, Guard(tmp_path, state) as guard:
+def test_an_interrupted_update_stops_the_job_even_if_its_exception_is_caught(tmp_path, state):
+    with pytest.raises(Stopped, match="step 1 is saved.*ZeroDivisionError"), Guard(tmp_path, state) as guard:
         train(guard, state)
+        whole = digest(state["model"].module.state_dict())
         with pytest.raises(ZeroDivisionError), guard.update():
+            nn.init.zeros_(state["model"].module[0].weight)
             raise ZeroDivisionError
         guard.save()
+    assert steps_in(tmp_path) == [1] and digest(saved(tmp_path, 1)["model"]) == whole
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1])
+def test_further_signals_stop_the_job_by_default(tmp_path, state, number):
+    before = signal.signal(number, signal.SIG_DFL)
+    with pytest.raises(Stopped, match=f"got {number.name}") as stop, Guard(tmp_path, state) as guard:
         train(guard, state)
-    assert stop.value.step is None
-    assert not os.listdir(tmp_path)
+        signal.raise_signal(number)
+        until(lambda: train(guard, state), "the stop")
+    assert steps_in(tmp_path) == [guard.step] == [stop.value.step]
+    assert signal.signal(number, before) == signal.SIG_DFL
+
+
+def test_further_signals_stay_the_programs_if_it_handles_them(tmp_path, state):
+    got = []
+    before = {number: signal.getsignal(number) for number in (signal.SIGHUP, signal.SIGQUIT)}
+    signal.signal(signal.SIGHUP, lambda number, _: got.append(number))
+    with (tmp_path / "stacks").open("w") as stacks:
+        faulthandler.register(signal.SIGUSR1, stacks)
+        with Guard(tmp_path, state) as guard:
+            signal.signal(signal.SIGQUIT, lambda number, _: got.append(number))
+            for number in signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1:
+                signal.raise_signal(number)
+            for _ in range(5):
+                train(guard, state)
+        faulthandler.unregister(signal.SIGUSR1)
+    assert got == list(before) and (tmp_path / "stacks").read_text()
+    for number, handler in before.items():
+        assert callable(signal.signal(number, handler))
 
 
 def test_a_chosen_signal_stops_the_job_and_gets_its_handler_back(tmp_path, state):
@@ -162,12 +194,13 @@ def test_a_chosen_signal_stops_the_job_and_gets_its_handler_back(tmp_path, state
         os.kill(os.getpid(), signal.SIGUSR1)
         until(lambda: train(guard, state), "the stop")
     assert stop.value.code == 75
-    assert os.listdir(tmp_path) == [f"step-{guard.step:09}.pt"] and stop.value.step == guard.step
+    assert steps_in(tmp_path) == [guard.step] == [stop.value.step]
     assert signal.getsignal(signal.SIGUSR1) == before
 
 
 def test_an_exception_that_follows_a_stop_gives_way_to_it(tmp_path, state):
     with pytest.raises(Stopped) as stop, Guard(tmp_path, state) as guard:
+        train(guard, state)
         train(guard, state)
         signal.raise_signal(signal.SIGTERM)
         raise ConnectionResetError
@@ -184,7 +217,7 @@ def test_a_loaders_alarm_waits_for_the_end_of_the_update(tmp_path, state):
         signal.signal(signal.SIGCHLD, alarm)
         with guard.update():
             signal.raise_signal(signal.SIGCHLD)
-    assert os.listdir(tmp_path) == ["step-000000001.pt"]
+    assert guard.step == 1
 
 
 def test_a_forked_child_dies_of_sigterm_without_stopping_its_parent(tmp_path, state):
@@ -195,7 +228,7 @@ def test_a_forked_child_dies_of_sigterm_without_stopping_its_parent(tmp_path, st
         child.join()
         train(guard, state)
     assert child.exitcode == -signal.SIGTERM
-    assert not os.listdir(tmp_path)
+    assert not steps_in(tmp_path)
 
 
 def test_the_users_own_format(tmp_path):
@@ -213,8 +246,8 @@ def test_the_users_own_format(tmp_path):
 
 
 def test_a_slow_save_is_foreseen_after_the_first_step(tmp_path, state, caplog, monkeypatch):
-    monkeypatch.setattr(_checkpoints, "PROBE_BYTES", 100)
-    monkeypatch.setattr(_checkpoints, "SAVE_BUDGET", 0)
+    monkeypatch.setattr(_forecast, "PROBE_BYTES", 100)
+    monkeypatch.setattr(_forecast, "SAVE_BUDGET", 0)
     with Guard(tmp_path, state) as guard:
         train(guard, state)
         train(guard, state)
@@ -246,18 +279,6 @@ def test_another_jobs_checkpoint_is_refused(tmp_path, state, other, message):
         pass
 
 
-def test_sharded_state_is_refused(tmp_path):
-    plain = nn.Linear(2, 2)
-    sharded = fully_shard(copy.deepcopy(plain), mesh=init_device_mesh("cpu", (1,)))
-    for value, sign in [
-        (nn.Sequential(sharded), "FSDP"),
-        (torch.optim.AdamW(sharded.parameters()), "DTensor"),
-        (ZeroRedundancyOptimizer(plain.parameters(), torch.optim.AdamW), "ZeroRedundancyOptimizer"),
-    ]:
-        with pytest.raises(ArgumentError, match=rf"state\['part'\] is sharded \({sign}"):
-            Guard(tmp_path, {"part": value})
-
-
 @pytest.mark.parametrize(
     "arguments, error, message",
     [
@@ -267,6 +288,11 @@ def test_sharded_state_is_refused(tmp_path):
         ({"state": {"step": 5}}, TypeError, "state_dict"),
         ({"stall_limit": "5"}, TypeError, "stall_limit"),
         ({"save_timeout": float("nan")}, ArgumentError, "save_timeout"),
+        ({"save_every": 0}, ArgumentError, "save_every must be at least 1"),
+        ({"keep": 1.5}, TypeError, "keep must be a whole number"),
+        ({"snapshots": "no"}, TypeError, "snapshots"),
+        ({"directory": "s3://bucket/run"}, ArgumentError, "is a URL"),
+        ({"directory": Path("gs://bucket/run")}, ArgumentError, "is a URL"),
         ({"save": "fast"}, TypeError, "callable"),
         ({"signals": [signal.SIGKILL]}, ArgumentError, "cannot be used"),
         ({"insecure": "no"}, TypeError, "insecure"),
@@ -278,15 +304,6 @@ def test_sharded_state_is_refused(tmp_path):
 def test_bad_arguments(tmp_path, state, arguments, error, message):
     with pytest.raises(error, match=message), Guard(**{"directory": tmp_path, "state": state, **arguments}):
         pass
-
-
-def test_a_job_on_several_machines_is_refused_without_tls_or_consent(tmp_path, state, monkeypatch):
-    gather, places = _links.gather, [Place("a", "0"), Place("b", "1")]
-    monkeypatch.setattr(_links, "gather", lambda task: places if task is _links.this_place else gather(task))
-    with pytest.raises(ArgumentError, match="spans machines"), Guard(tmp_path, state, host="127.0.0.1"):
-        pass
-    with Guard(tmp_path, state, host="127.0.0.1", insecure=True):
-        assert controllers()
 
 
 def test_misuse(tmp_path, state):

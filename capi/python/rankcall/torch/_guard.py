@@ -101,7 +101,8 @@ class Guard:
         self._state = State(state)
         self._keep = keep and int(keep)
         self._directory = _directory.Directory(_directory.resolve(directory), self._keep)
-        self._save_every, self._snapshots, self._save_timeout = save_every, snapshots, save_timeout
+        self._save_every, self._snapshots = save_every and int(save_every), snapshots
+        self._save_timeout = float(save_timeout)
         self._save, self._load = save, load
         self._host, self._tls, self._insecure = host, tls, insecure
         self._limits = {"heartbeat_timeout": heartbeat_timeout, "progress_limit": stall_limit}
@@ -128,7 +129,7 @@ class Guard:
         two turns is what a restart gets. Every rank takes the same turns."""
         self._require_block("steps")
         check_count("the number of steps", count, 0)
-        return self._steps(count)
+        return self._steps(int(count))
 
     def _steps(self, count: int) -> Iterator[int]:
         self._require_block("steps")
@@ -275,18 +276,18 @@ class Guard:
 
         job = Job(claim.owner, state.sharded, self._keep, self._save is not None, self._save_timeout)
         arguments = state, saver, job, self._stop, start
-        self._recorder: Recorder = (
-            SnapshotRecorder(rank, claim.job, *arguments) if rank else LiveRecorder(*arguments)
-        )
+        snapshots = rank and SnapshotRecorder(rank, claim.job, *arguments)
+        self._recorder: Recorder = snapshots or LiveRecorder(*arguments)
         cleanup.callback(self._recorder.close)
         self._requests = SaveRequests(state, saver, self._recorder, start)
+        if snapshots and not generation:
+            gather(lambda: snapshots.require_room(self._step, start))
         self._links.open(network, claim.owner, self._limits, self._on_order)
         cleanup.callback(self._links.close)
-        if generation and isinstance(self._recorder, SnapshotRecorder):
-            if resumed and resumed.from_memory and (state.sharded or state.rank == 0):
-                self._recorder.write_behind(generation)
-            else:
-                generation.close()
+        if snapshots and generation and resumed and resumed.from_memory and (state.sharded or state.rank == 0):
+            snapshots.write_behind(generation)
+        elif generation:
+            generation.close()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None

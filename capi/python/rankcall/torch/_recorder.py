@@ -24,7 +24,7 @@ class Recorder:
         self._state, self._saver, self._job, self._stop = state, saver, job, stop
         self.between = Between(state)
         self.finite = Finite(start)
-        self.wanted: int | None = None  # This step, or a later one, is to be written.
+        self.wanted: set[int] = set()  # Each of these steps, or a later one, is to be written.
         self.saved = -1  # The last step that this rank knows to be on disk.
         self._void_steps = 0
 
@@ -60,7 +60,8 @@ class Recorder:
         """The Guard's block ends."""
 
     def is_due(self) -> bool:
-        return self.wanted is not None and self.wanted > self.saved
+        self.wanted = {step for step in self.wanted if step > self.saved}
+        return bool(self.wanted)
 
     def write_live(self, step: int, capture: Capture) -> None:
         """A collective."""

@@ -45,7 +45,7 @@ class SaveRequests:
     def want(self, step: int) -> None:
         """One file needs one writer. The parts of a sharded checkpoint are shared by all who ask."""
         if self._state.sharded or self._state.rank == 0:
-            self._recorder.wanted = step
+            self._recorder.wanted.add(step)
 
     def write_provisional(self, step: int) -> None:
         if self._state.sharded or self._state.rank != 0:

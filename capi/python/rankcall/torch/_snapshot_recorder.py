@@ -59,7 +59,7 @@ class SnapshotRecorder(Recorder):
         self._draft: _Draft | None = None
         self._committed: int | None = None  # The last step that this rank has committed.
         self._others_finished = False
-        self._extras_room = 1024
+        self._extras_room = 0
         self._faults: list[str] = []  # The keys of the draft's tensors that are not finite.
         self._warned = False
         self._transfers: dict[Any, _devices.Transfer] = {}
@@ -110,13 +110,11 @@ class SnapshotRecorder(Recorder):
         if self._state.on_devices:
             self._stop.check()
         capture = self._state.capture_to_store()
-        pieces, small = self._declarer.declare(
-            capture, len(pickle.dumps(capture.extras)) + self._room(capture)
-        )
-        try:
-            spans = self._wait(lambda: self._rank.reserve(pieces, timeout=_SLICE))
-        except snapshot.NoMemory as error:
-            raise snapshot.NoMemory(f"{error}; Guard(..., snapshots=False) does without them") from error
+        trees = capture.pickled_trees()
+        self._extras_room = self._extras_room or 1024 + len(trees)  # `Between` mostly adds parts of them.
+        room = len(pickle.dumps(capture.extras)) + (self._extras_room if after_update else 0)
+        pieces, small = self._declarer.declare(capture, trees, room)
+        spans = self._reserve(pieces)
         self._draft = draft = _Draft(step, capture, spans, after_update, [], [])
         for position, data in enumerate(small):
             write_bytes(spans[position], data)
@@ -142,11 +140,21 @@ class SnapshotRecorder(Recorder):
             arriving = self._transfers[device].start([each.data for each in copies])
             draft.late_copies.extend(each._replace(data=data) for each, data in zip(copies, arriving))
 
-    def _room(self, capture: Capture) -> int:
-        """For what `Between` may add to the extras, which is mostly the names of the optimisers' parameters."""
-        return self._extras_room + sum(
-            len(pickle.dumps(capture.trees[name]["param_groups"])) for name in capture.optimizers
-        )
+    def _reserve(self, pieces: list[snapshot.Piece]) -> snapshot.Spans:
+        try:
+            return self._wait(lambda: self._rank.reserve(pieces, timeout=_SLICE))
+        except snapshot.NoMemory as error:
+            raise snapshot.NoMemory(f"{error}; Guard(..., snapshots=False) does without them") from error
+
+    def require_room(self, step: int, start: Capture) -> None:
+        """Has empty keepers show at the start that they can take two generations. All ranks call it."""
+        growth = self._state.expected_growth()
+        self._rank.begin(step, force=True)
+        try:
+            sizes = {key: 2 * each.nbytes * (1 + growth.get(each.data_ptr(), 0)) for key, each in start.tensors.items()}
+            self._reserve(self._declarer.tensor_pieces(start, sizes))
+        finally:
+            self._abort()
 
     def _store(self, capture: Capture, copy: _Copy) -> None:
         ctypes.memmove(copy.span.address, copy.data.data_ptr(), copy.span.size)
@@ -207,7 +215,7 @@ class SnapshotRecorder(Recorder):
             raise Interrupted from error
         self._committed = step
         under_way = self._writing if self._writer and self._writer.is_alive() else -1
-        is_wanted = self.wanted is not None and max(self.saved, under_way) < self.wanted <= step
+        is_wanted = self.is_due() and any(under_way < each <= step for each in self.wanted)
         if is_wanted and self._stop.cause is None:
             self._write_last_commit()
 

@@ -122,6 +122,18 @@ class State:
         parameters = [each for group in optimizer.param_groups for each in group["params"]]
         return {self._names.get(id(each), f"#{index}"): each for index, each in enumerate(parameters)}
 
+    def expected_growth(self) -> dict[int, int]:
+        """How many tensors like a parameter its optimiser will make in its first step, by the parameter's
+        address. It errs on the low side."""
+        growth = {}
+        for _, outer in self.of_kind(torch.optim.Optimizer):
+            optimizer = getattr(outer, "optim", outer)
+            for group in optimizer.param_groups:
+                count = 2 if is_a(optimizer, "Adam") or is_a(optimizer, "AdamW") else int(bool(group.get("momentum")))
+                fresh = (each for each in group["params"] if each.requires_grad and each not in optimizer.state)
+                growth.update({local(each).data_ptr(): count for each in fresh})
+        return growth
+
     def capture(self, names: list[str] | None = None) -> Capture:
         """Calls `state_dict`, which may be a collective, on all objects or on some."""
         capture = Capture()
