@@ -139,6 +139,9 @@ TEST(spans_stay_valid_after_leaving_and_reach_no_snapshot) {
 }
 
 TEST(a_child_that_is_forked_during_a_step_is_refused_and_the_step_goes_on) {
+    if (check::kEmulated) {
+        check::Skip("the emulator cannot fork a process with threads");
+    }
     const Keeper keeper;
     const Rank rank;
     rank.Begin(1);
