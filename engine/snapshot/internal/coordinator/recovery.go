@@ -68,8 +68,8 @@ type candidate struct {
 // committed.
 //
 // A generation that nobody here knows as committed counts too, because the keeper that knew may be the one that was
-// lost. It is safe to take: a keeper stores its part only once it has the data of its whole group, so if it is whole,
-// every rank had finished it.
+// lost, or a reader may have taken it while a keeper was missing. It is safe to take: a keeper stores its part only once
+// it has the data of its whole group, so if it is whole, every rank had finished it.
 func (s *Start) chooseGeneration(reports []*Report) {
 	var committed Version
 	for _, r := range reports {
@@ -78,21 +78,28 @@ func (s *Start) chooseGeneration(reports []*Report) {
 		}
 	}
 	candidates := collect(reports)
-	for _, id := range slices.Backward(slices.SortedFunc(maps.Keys(candidates), layout.ID.Compare)) {
+	newestFirst := slices.SortedFunc(maps.Keys(candidates), func(a, b layout.ID) int { return b.Compare(a) })
+	for _, id := range newestFirst {
 		c := candidates[id]
 		if id.Compare(committed.ID) < 0 {
 			break
 		}
-		if c.mixed || len(lostRanks(c.placement)) > 0 || id != committed.ID && wasNeverCommitted(id, reports) {
+		if c.mixed || len(lostRanks(c.placement)) > 0 || c.placement.Check(len(reports)) != nil {
 			continue
 		}
 		s.Resume, s.Source = Version{id, c.step}, c.placement
-		s.assignRebuilds()
+		s.assignRebuilds(reports)
 		return
 	}
-	if s.Resume = committed; committed.ID == (layout.ID{}) {
-		return
+	if committed.ID == (layout.ID{}) {
+		// The job is not empty if only the lost keepers may have heard of its first commit.
+		first := slices.IndexFunc(newestFirst, func(id layout.ID) bool { return !candidates[id].mixed && !wasNeverCommitted(id, reports) })
+		if first < 0 {
+			return
+		}
+		committed = Version{newestFirst[first], candidates[newestFirst[first]].step}
 	}
+	s.Resume = committed
 	s.Lost = fmt.Sprintf("no keeper has any of step %d", committed.Step)
 	if c := candidates[committed.ID]; c != nil {
 		s.Lost = fmt.Sprintf("step %d lacks the pieces of %s: their group has lost more than one machine",
@@ -140,22 +147,20 @@ func lostRanks(p *layout.Placement) []int32 {
 	})
 }
 
-// wasNeverCommitted reports that a keeper of a generation's run is here without its part. The generation before is then
-// the better one: every keeper still has it, so it survives the loss of a machine during this recovery.
+// wasNeverCommitted reports that a keeper of a generation's run is here without its part.
 func wasNeverCommitted(id layout.ID, reports []*Report) bool {
 	return slices.ContainsFunc(reports, func(r *Report) bool {
-		return slices.Contains(r.Offer.Runs, id.Run) && !slices.ContainsFunc(r.Offer.Parts, func(p Part) bool { return p.ID == id })
+		return slices.Contains(r.Offer.Runs, id.Run) && !r.Offer.has(id)
 	})
 }
 
 // assignRebuilds gives each lost role to a keeper that has no role, by preference the one with the role's first rank.
 // If such keepers run out, readers recover the role's pieces from parity as they need them.
-func (s *Start) assignRebuilds() {
-	busy := make([]bool, len(s.Nonces))
-	for _, machine := range s.Source.Machines {
-		if machine.Keeper != layout.NoKeeper {
-			busy[machine.Keeper] = true
-		}
+func (s *Start) assignRebuilds(reports []*Report) {
+	// A keeper has one role of a generation at most, also if it is a second copy of a role that was rebuilt in its absence.
+	busy := make([]bool, len(reports))
+	for keeper, r := range reports {
+		busy[keeper] = r.Offer.has(s.Resume.ID)
 	}
 	assign := func(choose func(machine layout.Machine) int) {
 		for role, machine := range s.Source.Machines {
@@ -178,12 +183,14 @@ func (s *Start) assignRebuilds() {
 
 // Check refuses a peer's report that [Decide] could not safely read.
 func (r *Report) Check(roster *Roster) error {
+	if r.Draft != nil && (r.Draft.Role < 0 || r.Draft.Role >= len(roster.Addresses)) {
+		return fmt.Errorf("a draft of step %d has no place among %d machines", r.Draft.Step, len(roster.Addresses))
+	}
 	if r.Offer == nil {
 		return nil
 	}
-	own := layout.Placement{World: roster.World, Machines: []layout.Machine{{Ranks: r.Offer.Ranks}}}
-	if err := own.Check(1); err != nil {
-		return err
+	if !layout.ValidRanks(r.Offer.Ranks, roster.World) {
+		return fmt.Errorf("an offer has no list of ranks from a world of %d", roster.World)
 	}
 	for _, part := range r.Offer.Parts {
 		if part.Machines > part.World || part.World > layout.MaxWorld || part.Role < 0 || part.Role >= part.Machines ||
@@ -191,7 +198,7 @@ func (r *Report) Check(roster *Roster) error {
 			return fmt.Errorf("a part of step %d has no place among %d machines", part.Step, part.Machines)
 		}
 		for _, ranks := range part.GroupRanks {
-			if len(ranks) == 0 || slices.Min(ranks) < 0 || int(slices.Max(ranks)) >= part.World {
+			if len(ranks) == 0 || !layout.ValidRanks(ranks, part.World) {
 				return fmt.Errorf("a part of step %d has ranks outside its world", part.Step)
 			}
 		}

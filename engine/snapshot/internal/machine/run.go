@@ -59,7 +59,7 @@ func (k *Keeper) Settling() (settling, local bool) {
 		return false, false
 	}
 	local = len(k.run.roster.Addresses) == 1
-	return local || !k.run.isBulk() && k.run.heard.Missing == "", local
+	return local || !k.run.isBulk() && k.run.heard.Missing == "" && k.run.draft.trouble == nil, local
 }
 
 // Join adds a rank to the run that is forming. The ranks of a run that has started, or has another roster, are
@@ -194,6 +194,19 @@ func (k *Keeper) Roster() (roster *coordinator.Roster, self int) {
 // Forming reports that ranks are waiting for a run to form, which takes all keepers of the roster.
 func (k *Keeper) Forming() bool { return k.run != nil && !k.run.formed() && len(k.run.members) > 0 }
 
+// Missing says which keepers a run that has started lacks, or is empty.
+func (k *Keeper) Missing() string {
+	if k.run == nil || !k.run.started {
+		return ""
+	}
+	return k.run.heard.Missing
+}
+
+// GiveUpMissing ends the run, because the keepers that it lacks have been away for too long.
+func (k *Keeper) GiveUpMissing() {
+	k.run.end(&coordinator.Ending{After: k.run.promise.After, Cause: k.Missing()})
+}
+
 // Report returns what the coordinator must know. The keeper must have a roster.
 func (k *Keeper) Report() *coordinator.Report {
 	r := k.run
@@ -206,7 +219,7 @@ func (k *Keeper) Report() *coordinator.Report {
 		report.Offer = r.offer
 	}
 	if d := r.draft; d != nil {
-		report.Draft = &coordinator.Draft{Turn: d.ID.Turn, Step: d.Step, Rank: d.firstRank, Stage: d.stage}
+		report.Draft = &coordinator.Draft{Turn: d.ID.Turn, Step: d.Step, Rank: d.firstRank, Role: d.role, Stage: d.stage}
 	}
 	return report
 }
@@ -265,16 +278,21 @@ func (k *Keeper) Apply(d *coordinator.Directive) {
 // form joins a run, and starts to rebuild the lost role that it gives this keeper.
 func (r *run) form(id layout.ID, start *coordinator.Start) {
 	k := r.keeper
-	r.id, r.start, r.role = id, start, start.Placement.RoleOfKeeper(r.self)
+	role := start.Placement.RoleOfKeeper(r.self)
+	if !slices.Equal(start.Placement.Machines[role].Ranks, r.ranks()) {
+		k.config.Log.Warn("ignoring a start that has other ranks on this machine than were offered")
+		return
+	}
+	r.id, r.start, r.role = id, start, role
 	r.promise = coordinator.Promise{Turn: 1}
 	k.epoch = id.Epoch
 	k.runs = append(k.runs[max(len(k.runs)-rememberedRuns+1, 0):], id.Run)
 	if start.Source == nil || k.findPart(start.Resume.ID) != nil {
 		return
 	}
-	if role := start.Source.RoleOfKeeper(r.self); role >= 0 {
+	if lost := start.Source.RoleOfKeeper(r.self); lost >= 0 {
 		k.freeSpare()
-		r.rebuild = newPart(r.resumed(), role)
+		r.rebuild = newPart(r.resumed(), lost)
 		k.startTask(r.rebuild, r.rebuildPart)
 	}
 }
