@@ -245,7 +245,8 @@ TEST(codes_and_states_have_names) {
     CHECK_EQ(std::string(rankcall_code_name(RANKCALL_ERR_NO_SNAPSHOT)), "no_snapshot");
     CHECK_EQ(std::string(rankcall_code_name(RANKCALL_ERR_KEEPER_STOPPED)), "keeper_stopped");
     CHECK_EQ(std::string(rankcall_rank_state_name(RANKCALL_RANK_NOT_SENT)), "not_sent");
-    for (const int32_t unknown : {-1, RANKCALL_ERR_KEEPER_STOPPED + 1, 3400, 3405, 3407, INT32_MAX, INT32_MIN}) {
+    for (const int32_t unknown :
+         {-1, RANKCALL_ERR_KEEPER_STOPPED + 1, 3400, 3405, 3407, INT32_MAX, INT32_MIN}) {
         CHECK_EQ(std::string(rankcall_code_name(unknown)), "unknown");
         CHECK_EQ(std::string(rankcall_rank_state_name(unknown)), "unknown");
     }
