@@ -88,7 +88,7 @@ func (s keeperStart) printAddress(out io.Writer) (err error) {
 // startKeeper returns a nil keeper, and no error, if the job has one already.
 func startKeeper(ctx context.Context, options *keeperOptions) (_ *snapshot.Keeper, _ keeperStart, err error) {
 	config := options.config
-	if config.TLS, err = options.tls.config(); err != nil {
+	if config.TLS, err = keeperTLS(options.tls); err != nil {
 		return nil, keeperStart{}, err
 	}
 	ctx, cancel := options.withTimeout(ctx)

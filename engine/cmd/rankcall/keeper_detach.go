@@ -140,7 +140,7 @@ func inheritedDescriptors() (inherited []int, err error) {
 }
 
 // detach gives up the caller's descriptors and working directory, and sends standard error to the log. The descriptors
-// are replaced rather than closed, so that a TLS path such as /dev/fd/3 never comes to name another file.
+// are replaced rather than closed, so that no later file takes the number of a standard stream.
 func detach(inherited []int, log *os.File) error {
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
