@@ -1,18 +1,13 @@
 package processes
 
 import (
-	"bufio"
 	"context"
 	"fmt"
-	"io"
 	"log"
 	"os"
-	"os/exec"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -28,24 +23,8 @@ const rankVariable = "RANKCALL_TEST_RANK"
 func init() {
 	if words := strings.Fields(os.Getenv(rankVariable)); len(words) > 0 {
 		rank, _ := strconv.Atoi(words[1])
-		obey(map[string]func(int, []string) commands{"bus": busCommands, "rpc": rpcCommands}[words[0]](rank, words[2:]))
+		rig.Obey(map[string]func(int, []string) rig.Commands{"bus": busCommands, "rpc": rpcCommands}[words[0]](rank, words[2:]))
 		os.Exit(0)
-	}
-}
-
-// commands each take a rank, which some ignore.
-type commands map[string]func(ctx context.Context, rank int) error
-
-// obey answers each line of its input with "ok" or an error.
-func obey(known commands) {
-	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
-		name, argument, _ := strings.Cut(lines.Text(), " ")
-		rank, _ := strconv.Atoi(argument)
-		if err := known[name](context.Background(), rank); err != nil {
-			fmt.Println(err)
-		} else {
-			fmt.Println("ok")
-		}
 	}
 }
 
@@ -55,7 +34,7 @@ func must(err error) {
 	}
 }
 
-func busCommands(rank int, table []string) commands {
+func busCommands(rank int, table []string) rig.Commands {
 	const large, small = 1, 2 // Interceptors. One message fills the queue of the first.
 	b, err := bus.New(bus.Config{Options: transport.Options{MaxBodySize: 4096, QueueSize: 4096, CallTimeout: -1, ConnectTimeout: -1}})
 	must(err)
@@ -63,7 +42,7 @@ func busCommands(rank int, table []string) commands {
 	must(b.AddInterceptor(small))
 	must(b.Init(rank, table, ""))
 	filling := &bus.Message{DstID: large, Vars: []bus.Var{{Type: bus.Uint8, Shape: []int64{3000}, Data: make([]byte, 3000)}}}
-	return commands{
+	return rig.Commands{
 		"meet": func(ctx context.Context, _ int) error { return b.Barrier(ctx) },
 		"look": func(ctx context.Context, _ int) error { return b.Barrier(expired(ctx)) },
 		"ping": func(ctx context.Context, to int) error { return b.Send(ctx, to, &bus.Message{DstID: small}) },
@@ -78,7 +57,7 @@ func busCommands(rank int, table []string) commands {
 	}
 }
 
-func rpcCommands(rank int, table []string) commands {
+func rpcCommands(rank int, table []string) rig.Commands {
 	const answered, held = 0, 1 // Consumers.
 	s, err := rpc.NewServer(rpc.Config{Rank: rank, Table: table})
 	must(err)
@@ -91,7 +70,7 @@ func rpcCommands(rank int, table []string) commands {
 	service, err := s.AddService(context.Background(), handler, true)
 	must(err)
 	ping := func(ctx context.Context, to int) error { _, err := service.Call(ctx, to, answered); return err }
-	return commands{
+	return rig.Commands{
 		"meet": func(ctx context.Context, _ int) error { _, err := s.AddService(ctx, handler, true); return err },
 		"look": func(ctx context.Context, _ int) error {
 			_, err := s.AddService(expired(ctx), handler, true)
@@ -114,62 +93,19 @@ func expired(ctx context.Context) context.Context {
 	return ctx
 }
 
-// rankProcess is a rank of the bus or of the RPC server.
-type rankProcess struct {
-	t       *testing.T
-	cmd     *exec.Cmd
-	input   io.Writer
-	output  *os.File
-	answers *bufio.Scanner
-}
-
-// startRanks returns once they have all met.
-func startRanks(t *testing.T, system string, count int) (ranks []*rankProcess) {
-	program, err := os.Executable()
-	require.NoError(t, err)
+// startRanks returns ranks of the bus or of the RPC server, once they have all met.
+func startRanks(t *testing.T, system string, count int) (ranks []*rig.Program) {
 	var table []string
 	for range count {
 		table = append(table, rig.ReserveAddress(t))
 	}
 	for rank := range count {
-		cmd := exec.Command(program)
-		cmd.Env = append(os.Environ(), fmt.Sprintf("%s=%s %d %s", rankVariable, system, rank, strings.Join(table, " ")), "GORACE=halt_on_error=1")
-		cmd.Stderr, cmd.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-		input, err := cmd.StdinPipe()
-		require.NoError(t, err)
-		output, err := cmd.StdoutPipe()
-		require.NoError(t, err)
-		require.NoError(t, cmd.Start())
-		p := &rankProcess{t, cmd, input, output.(*os.File), bufio.NewScanner(output)}
-		t.Cleanup(p.kill)
-		p.tell("meet")
+		p := rig.Local.Program(t, fmt.Sprintf("%s=%s %d %s", rankVariable, system, rank, strings.Join(table, " ")))
+		p.Tell("meet")
 		ranks = append(ranks, p)
 	}
 	for _, p := range ranks {
-		require.Equal(t, "ok", p.answer())
+		require.Equal(t, "ok", p.Answer())
 	}
 	return ranks
-}
-
-func (p *rankProcess) tell(words ...any) {
-	_, err := fmt.Fprintln(p.input, words...)
-	require.NoError(p.t, err)
-}
-
-func (p *rankProcess) answer() string {
-	p.t.Helper()
-	require.NoError(p.t, p.output.SetReadDeadline(time.Now().Add(rig.Timeout)))
-	require.True(p.t, p.answers.Scan(), "no answer: %v", p.answers.Err())
-	return p.answers.Text()
-}
-
-func (p *rankProcess) ask(words ...any) string {
-	p.t.Helper()
-	p.tell(words...)
-	return p.answer()
-}
-
-func (p *rankProcess) kill() {
-	_ = p.cmd.Process.Kill()
-	_ = p.cmd.Wait()
 }

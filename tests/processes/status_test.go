@@ -24,13 +24,13 @@ func TestStatusAndMetricsDuringAnAction(t *testing.T) {
 	})
 	c.AwaitLog(`training has stalled\s+{"ranks": "[^"]*", "step": 0`)
 
-	text := rig.Output(t, "status", "--connect", c.StatusAddress)
+	text := rig.Local.Output(t, "status", "--connect", c.StatusAddress)
 	assert.Contains(t, text, "World of 4: 4 connected\n")
 	assert.Regexp(t, `Action checkpoint has run for \S+ of 1h0m0s\n  waiting for 2 on \S+\n  ok 0-1,3\n`, text)
 	assert.Regexp(t, `RANKS\nconnected +\S+ +0 +train .* 2\n`, text, "the stalled rank comes first")
 
 	var served rig.Status
-	require.NoError(t, json.Unmarshal([]byte(rig.Output(t, "status", "--json", "--connect=http://"+c.StatusAddress+"/")), &served))
+	require.NoError(t, json.Unmarshal([]byte(rig.Local.Output(t, "status", "--json", "--connect=http://"+c.StatusAddress+"/")), &served))
 	assert.Equal(t, status.Action.States(), served.Action.States())
 
 	metrics := c.Get("/metrics")

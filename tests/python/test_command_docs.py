@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import socket
+import uuid
 from pathlib import Path
 
 import pytest
@@ -13,9 +14,9 @@ from manual import blocks
 from support import ROOT, Python, until
 
 COMMAND, TLS = "docs/command.md", "docs/tls.md"
-JOB, DRILL, STATUS = blocks(COMMAND, "sh")
+JOB, DRILL, STATUS, KEEPER = blocks(COMMAND, "sh")
 JOB_OUTPUT, LINES = blocks(COMMAND, "json")
-(STATUS_OUTPUT,) = blocks(COMMAND, "text")
+STATUS_OUTPUT, KEEPER_OUTPUT = blocks(COMMAND, "text")
 (TLS_JOB,) = blocks(TLS, "sh")
 (TLS_INFO,) = blocks(TLS, "text")
 TLS_FILES = ROOT / "engine/mtls/testdata/openssl"
@@ -77,6 +78,16 @@ def test_status(shell):
 
     shell(f"exec >/dev/null 2>&1\n{DRILL}")
     until(as_shown)
+
+
+def test_keeper(shell):
+    def without_numbers(text):
+        return re.sub(r"(?<=127\.0\.0\.1:)\d+|(?<=Process  )\d+", "", text)
+
+    job = f"test-{uuid.uuid4()}"
+    status, output, logs = shell(KEEPER.replace("my-job", job)).finish()
+    assert (status, logs) == (0, "")
+    assert without_numbers(output) == without_numbers(KEEPER_OUTPUT.replace("my-job", job))
 
 
 def test_tls(run_job, tmp_path):

@@ -38,11 +38,16 @@ type Action struct {
 	began    []int
 }
 
-func NewFaultInjector(t *testing.T, runs *RunLog, world int) *FaultInjector {
+// Random returns a test's own random numbers, and logs the flag that repeats them.
+func Random(t *testing.T) *rand.Rand {
 	t.Logf("-seed=%d", *seed)
 	stream := fnv.New64()
 	_, _ = stream.Write([]byte(t.Name()))
-	return &FaultInjector{Rand: rand.New(rand.NewPCG(*seed, stream.Sum64())), t: t, runs: runs, world: world}
+	return rand.New(rand.NewPCG(*seed, stream.Sum64()))
+}
+
+func NewFaultInjector(t *testing.T, runs *RunLog, world int) *FaultInjector {
+	return &FaultInjector{Rand: Random(t), t: t, runs: runs, world: world}
 }
 
 // Interrupt sends a new action, calls inject, and leaves the action's report unread. The fault must have taken effect

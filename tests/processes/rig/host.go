@@ -13,18 +13,19 @@ import (
 // Host runs a function so that the processes and sockets that it makes are on some network.
 type Host func(func() error) error
 
-var local Host = func(do func() error) error { return do() }
+// Local is the network of the test itself.
+var Local Host = func(do func() error) error { return do() }
 
 // Listen starts a controller on loopback.
 func Listen(t *testing.T, world int, flags ...string) *Controller {
 	t.Helper()
-	return local.Listen(t, world, flags...)
+	return Local.Listen(t, world, flags...)
 }
 
 // Worker starts a worker on loopback.
 func Worker(t *testing.T, address, ranks string, flags ...string) *Process {
 	t.Helper()
-	return local.Worker(t, address, ranks, flags...)
+	return Local.Worker(t, address, ranks, flags...)
 }
 
 func (h Host) dial(ctx context.Context, network, address string) (conn net.Conn, err error) {

@@ -69,10 +69,10 @@ func (h Host) Worker(t *testing.T, address, ranks string, flags ...string) *Proc
 }
 
 // Output runs the command, which must succeed, and returns its standard output.
-func Output(t *testing.T, args ...string) string {
+func (h Host) Output(t *testing.T, args ...string) string {
 	t.Helper()
 	var out bytes.Buffer
-	require.Zero(t, local.start(t, func(cmd *exec.Cmd) { cmd.Stdout = &out }, args...).ExitCode())
+	require.Zero(t, h.start(t, func(cmd *exec.Cmd) { cmd.Stdout = &out }, args...).ExitCode())
 	return out.String()
 }
 
@@ -84,10 +84,22 @@ func (p *Process) AwaitLog(pattern string) (match []string) {
 	p.t.Helper()
 	expression := regexp.MustCompile(pattern)
 	Await(p.t, "the log to match "+pattern, func() bool {
+		exited := p.HasExited()
 		match = expression.FindStringSubmatch(p.Log())
+		require.False(p.t, exited && match == nil, "the process has exited, and its log does not match %s", pattern)
 		return match != nil
 	})
 	return match
+}
+
+// HasExited does not wait.
+func (p *Process) HasExited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
 }
 
 // ExitCode waits for the process to end. It is -1 if a signal killed it.
