@@ -1,6 +1,6 @@
 //go:build partition
 
-// Package partition tests failover between real processes in network namespaces that nftables cuts apart.
+// Package partition tests failover and snapshots between real processes in network namespaces that nftables cuts apart.
 package partition
 
 import (

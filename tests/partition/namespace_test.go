@@ -48,6 +48,11 @@ func (n *namespace) ip(commands ...string) {
 	n.runScript("iproute2", commands, "ip", "-batch", "-")
 }
 
+func (n *namespace) tc(commands ...string) {
+	n.t.Helper()
+	n.runScript("iproute2", commands, "tc", "-batch", "-")
+}
+
 // nft applies all its commands at one instant.
 func (n *namespace) nft(commands ...string) {
 	n.t.Helper()
@@ -68,5 +73,5 @@ func (n *namespace) runScript(debianPackage string, script []string, tool string
 		output, err = cmd.CombinedOutput()
 		return err
 	})
-	require.NoError(n.t, err, "%s %q (the kernel must have veth and nftables):\n%s", tool, script, output)
+	require.NoError(n.t, err, "%s %q (the kernel must have veth, nftables and tbf):\n%s", tool, script, output)
 }

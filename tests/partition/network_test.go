@@ -22,7 +22,8 @@ type network struct {
 
 type host struct {
 	rig.Host
-	ip string
+	ip   string
+	port string // The router's link to it.
 }
 
 func newNetwork(t *testing.T) *network {
@@ -41,7 +42,7 @@ func (n *network) addHost() host {
 		fmt.Sprintf("address add %s/30 dev %s", gateway, port),
 		fmt.Sprintf("link set %s up", port))
 	own.ip("address add "+ip+"/30 dev uplink", "link set uplink up", "route add default via "+gateway)
-	return host{own.inside, ip}
+	return host{own.inside, ip, port}
 }
 
 // isolate drops all packets between these hosts and the others.
@@ -57,3 +58,10 @@ func (n *network) isolate(side ...host) {
 }
 
 func (n *network) heal() { n.router.nft("flush chain ip partition cuts") }
+
+// throttle limits what a host receives to a rate such as "8mbit".
+func (n *network) throttle(h host, rate string) {
+	n.router.tc("qdisc add dev " + h.port + " root tbf rate " + rate + " burst 32k latency 50ms")
+}
+
+func (n *network) unthrottle(h host) { n.router.tc("qdisc delete dev " + h.port + " root") }
