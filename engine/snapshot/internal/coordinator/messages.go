@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"errors"
 	"math"
+	"slices"
 
 	"rankcall/engine/snapshot/internal/layout"
 )
@@ -59,6 +60,10 @@ type Offer struct {
 	Runs []uint64 `json:"runs,omitempty"`
 }
 
+func (o *Offer) has(id layout.ID) bool {
+	return slices.ContainsFunc(o.Parts, func(p Part) bool { return p.ID == id })
+}
+
 // Part is one role's share of a generation, which a keeper has in full and with its parity.
 type Part struct {
 	Version
@@ -84,6 +89,7 @@ type Draft struct {
 	Turn  int64 `json:"turn"`
 	Step  int64 `json:"step"`
 	Rank  int32 `json:"rank"` // The rank that began it.
+	Role  int   `json:"role"` // The keeper's.
 	Stage Stage `json:"stage"`
 }
 
@@ -137,13 +143,13 @@ type Directive struct {
 	// Committed is the newest committed generation, and every draft up to the turn Resolved that is not it is abandoned.
 	Committed layout.ID `json:"committed,omitzero"`
 	Resolved  int64     `json:"resolved,omitempty"`
-	// Held has all the generations that readers hold, if Complete says that every keeper has reported. Only then may
-	// the keepers drop a generation.
+	// Held has all the generations that readers hold, if Complete says that every keeper has reported.
 	Held     []layout.ID `json:"held,omitempty"`
 	Complete bool        `json:"complete,omitempty"`
 	// Readable is a draft that is whole, but cannot be committed because keepers are missing.
 	Readable layout.ID `json:"readable,omitzero"`
-	// Next decides a ballot with its turn or, if the turn is zero, opens it.
+	// Next decides a ballot with its turn or, if the turn is zero, opens it. It is present only once every keeper has
+	// heard of Committed, and only then may the keepers drop the generations before that.
 	Next     *Promise `json:"next,omitempty"`
 	Bulk     bool     `json:"bulk,omitempty"`
 	Paused   string   `json:"paused,omitempty"` // Why.
@@ -178,7 +184,10 @@ func (d *Directive) Check(roster *Roster, self int) error {
 	if s == nil {
 		return nil
 	}
-	if len(s.Nonces) != keepers || s.Placement == nil || s.Placement.RoleOfKeeper(self) < 0 {
+	if len(s.Nonces) != keepers || s.Placement == nil || d.Run == (layout.ID{}) {
+		return errMalformed
+	}
+	if p := s.Placement; p.World != roster.World || len(p.Machines) != keepers || p.RoleOfKeeper(self) < 0 || p.RoleOfKeeper(layout.NoKeeper) >= 0 {
 		return errMalformed
 	}
 	if s.Source == nil {

@@ -59,7 +59,7 @@ func (k *Keeper) Settling() (settling, local bool) {
 		return false, false
 	}
 	local = len(k.run.roster.Addresses) == 1
-	return local || !k.run.isBulk() && k.run.heard.Missing == "", local
+	return local || !k.run.isBulk() && k.run.heard.Missing == "" && k.run.draft.trouble == nil, local
 }
 
 // Join adds a rank to the run that is forming. The ranks of a run that has started, or has another roster, are
@@ -206,7 +206,7 @@ func (k *Keeper) Report() *coordinator.Report {
 		report.Offer = r.offer
 	}
 	if d := r.draft; d != nil {
-		report.Draft = &coordinator.Draft{Turn: d.ID.Turn, Step: d.Step, Rank: d.firstRank, Stage: d.stage}
+		report.Draft = &coordinator.Draft{Turn: d.ID.Turn, Step: d.Step, Rank: d.firstRank, Role: d.role, Stage: d.stage}
 	}
 	return report
 }
@@ -265,16 +265,21 @@ func (k *Keeper) Apply(d *coordinator.Directive) {
 // form joins a run, and starts to rebuild the lost role that it gives this keeper.
 func (r *run) form(id layout.ID, start *coordinator.Start) {
 	k := r.keeper
-	r.id, r.start, r.role = id, start, start.Placement.RoleOfKeeper(r.self)
+	role := start.Placement.RoleOfKeeper(r.self)
+	if !slices.Equal(start.Placement.Machines[role].Ranks, r.ranks()) {
+		k.config.Log.Warn("ignoring a start that has other ranks on this machine than were offered")
+		return
+	}
+	r.id, r.start, r.role = id, start, role
 	r.promise = coordinator.Promise{Turn: 1}
 	k.epoch = id.Epoch
 	k.runs = append(k.runs[max(len(k.runs)-rememberedRuns+1, 0):], id.Run)
 	if start.Source == nil || k.findPart(start.Resume.ID) != nil {
 		return
 	}
-	if role := start.Source.RoleOfKeeper(r.self); role >= 0 {
+	if lost := start.Source.RoleOfKeeper(r.self); lost >= 0 {
 		k.freeSpare()
-		r.rebuild = newPart(r.resumed(), role)
+		r.rebuild = newPart(r.resumed(), lost)
 		k.startTask(r.rebuild, r.rebuildPart)
 	}
 }

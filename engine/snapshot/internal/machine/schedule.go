@@ -5,6 +5,8 @@ package machine
 import (
 	"fmt"
 
+	"go.uber.org/zap"
+
 	"rankcall/engine/internal/errs"
 	"rankcall/engine/snapshot/internal/coordinator"
 	"rankcall/engine/snapshot/internal/layout"
@@ -72,7 +74,7 @@ func (r *run) admit(rank int32, turn, step int64, force bool) (recorded bool, er
 	case force && r.keeper.full():
 		return false, Waiting("a generation is held, and there is no memory for one more")
 	case (force || turn == r.next) && r.keeper.awaitsBuffers():
-		return false, Waiting("the memory of an earlier step is still in use")
+		return false, r.waiting("the memory of an earlier step is still in use")
 	case force || turn == r.next:
 		r.beginDraft(rank, turn, step, force)
 		recorded = true
@@ -115,12 +117,16 @@ func (r *run) answer(d *draft) {
 }
 
 // mayAbandon reports that a draft which finds no memory is simply given up. A hold must not fail the job.
-func (r *run) mayAbandon(d *draft) bool { return !d.forced && r.keeper.holdsOlder() }
+func (r *run) mayAbandon(d *draft) bool { return !d.forced && r.keeper.holdsAnother() }
 
 // advance takes what a directive says of a run that has started.
 func (r *run) advance(d *coordinator.Directive) {
 	k := r.keeper
 	resolved := r.draft != nil && r.draft.ID.Turn <= d.Resolved
+	if resolved && (r.draft.stage == coordinator.Filling || r.draft.ID == d.Committed && r.draft.stage != coordinator.Stored) {
+		k.config.Log.Warn("ignoring a directive that resolves an unfinished step", zap.Int64("step", r.draft.Step))
+		return
+	}
 	if resolved {
 		r.resolve(d.Committed)
 	}
@@ -129,7 +135,7 @@ func (r *run) advance(d *coordinator.Directive) {
 	justResumed := d.Started && k.committed.ID == r.start.Resume.ID
 	if d.Complete && (d.Committed == k.committed.ID || justResumed) {
 		k.heldInJob = d.Held
-		if k.newest != nil {
+		if d.Next != nil && k.newest != nil {
 			k.dropUnneeded()
 		}
 	}
@@ -159,7 +165,9 @@ func (r *run) resolve(committed layout.ID) {
 		return
 	}
 	k.settleHolds(abandoned(d.Step))
-	k.drop(d.part)
+	if d.stage != coordinator.Stored { // A reader may hold a stored draft, which it took while a keeper was missing.
+		k.drop(d.part)
+	}
 }
 
 func abandoned(step int64) error {
