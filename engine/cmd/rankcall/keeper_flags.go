@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -40,7 +41,7 @@ func parseKeeperFlags(args []string, out io.Writer) (*keeperOptions, error) {
 	flags.StringVar(&o.config.Advertise, "advertise", "", "the `HOST:PORT` that the ranks list for this keeper, if that is not --listen")
 	flags.IntVar(&o.config.ControlPort, "control-port", 0, "the `PORT` of the controller, should this keeper run it; by default a free one")
 	flags.StringVar(&o.config.Machine, "machine", "", "a `NAME` that tells apart several keepers of one job on this host")
-	flags.duration(&o.config.Linger, "linger", "how long to keep the state without ranks or readers")
+	flags.Var(lingerFlag{&durationFlag{value: &o.config.Linger}}, "linger", `how long to keep the state without ranks or readers, or "forever"`)
 	flags.Int64Var(&o.config.MemoryLimit, "memory-limit", 0, "the most `BYTES` of shared memory; what the machine has left always applies")
 	flags.BoolVar(&o.config.Insecure, "insecure", false, "allow addresses other than loopback without TLS")
 	o.tls = addTLSFlags(flags)
@@ -49,7 +50,7 @@ func parseKeeperFlags(args []string, out io.Writer) (*keeperOptions, error) {
 	flags.BoolVar(&o.status, "status", false, "show what the job's keeper is doing")
 	flags.BoolVar(&o.asJSON, "json", false, "print the status as one line of JSON")
 	flags.BoolVar(&o.stop, "stop", false, "end the job's keeper and drop its state, unless ranks or readers are connected")
-	flags.duration(&o.timeout, "timeout", "how long to wait for the answer of a running keeper")
+	flags.duration(&o.timeout, "timeout", "how long --status and --stop wait for the keeper")
 	flags.BoolVar(&o.detached, detachedFlag, false, "")
 	_ = flags.MarkHidden(detachedFlag)
 	if err := flags.parse(args, out, "job"); err != nil {
@@ -62,6 +63,12 @@ func parseKeeperFlags(args []string, out io.Writer) (*keeperOptions, error) {
 			return nil, usageError("--%s is empty", name)
 		}
 	}
+	// Without quotes, an unset variable makes the next flag the value: "--job $JOB --stop" would start a keeper.
+	for _, name := range []string{"job", "machine", "log"} {
+		if value := flags.Lookup(name).Value.String(); strings.HasPrefix(value, "--") && !slices.Contains(args, "--"+name+"="+value) {
+			return nil, usageError("--%s has no value before %s", name, value)
+		}
+	}
 	switch {
 	case o.status:
 		return o, refuseOtherFlags(flags, "status", "job", "machine", "timeout", "json")
@@ -71,6 +78,17 @@ func parseKeeperFlags(args []string, out io.Writer) (*keeperOptions, error) {
 		return nil, usageError("--json needs --status")
 	}
 	return o, nil
+}
+
+// lingerFlag is a time, or "forever".
+type lingerFlag struct{ *durationFlag }
+
+func (l lingerFlag) Set(text string) error {
+	if text == "forever" {
+		*l.value = -1
+		return nil
+	}
+	return l.durationFlag.Set(text)
 }
 
 func refuseOtherFlags(flags flagSet, mode string, allowed ...string) (err error) {
@@ -87,5 +105,9 @@ func (o *keeperOptions) withTimeout(ctx context.Context) (context.Context, conte
 }
 
 func (o *keeperOptions) alreadyRunning(started keeperStart) string {
-	return fmt.Sprintf("job %q has a keeper here already, process %d", o.config.Job, started.PID)
+	note := fmt.Sprintf("job %q has a keeper here already, process %d", o.config.Job, started.PID)
+	if o.logFile != "" {
+		note += ", which keeps the log that it was started with"
+	}
+	return note
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"rankcall/engine/action"
+	"rankcall/engine/internal/errs"
 	"rankcall/engine/snapshot"
 )
 
@@ -15,7 +16,7 @@ func showKeeper(ctx context.Context, options *keeperOptions, out io.Writer) erro
 	defer cancel()
 	status, err := snapshot.StatusOf(ctx, options.config.Job, options.config.Machine)
 	if err != nil {
-		return err
+		return errs.Wrap(err, "job %q", options.config.Job)
 	}
 	if options.asJSON {
 		return writeJSONLine(out, status)

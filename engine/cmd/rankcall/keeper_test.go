@@ -2,11 +2,13 @@ package main
 
 import (
 	"context"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -22,18 +24,19 @@ func TestKeeperRefusesBadFlags(t *testing.T) {
 	job := "keeper --job " + rig.JobName() + " "
 	start := job + "--linger 1s "
 	for line, want := range map[string]string{
-		"keeper":                 "--job is required",
-		"keeper --job=":          "--job is empty",
-		job + "--linger 0":       "above zero",
-		job + "--linger 10":      "a number and a unit",
-		job + "--status --stop":  "--stop does not go with --status",
-		job + "--stop --json":    "--json does not go with --stop",
-		job + "--stop --log x":   "--log does not go with --stop",
-		start + "--json":         "--json needs --status",
-		start + "--listen=":      "--listen is empty",
-		start + "--log=":         "--log is empty",
-		start + "--tls-cert=":    "TLS needs all of",
-		start + "--listen 29600": "is not an address",
+		"keeper":                          "--job is required",
+		"keeper --job=":                   "--job is empty",
+		"keeper --linger 1s --job --stop": "--job has no value before --stop",
+		job + "--linger 0":                "above zero",
+		job + "--linger 10":               "a number and a unit",
+		job + "--status --stop":           "--stop does not go with --status",
+		job + "--stop --json":             "--json does not go with --stop",
+		job + "--stop --log x":            "--log does not go with --stop",
+		start + "--json":                  "--json needs --status",
+		start + "--listen=":               "--listen is empty",
+		start + "--log=":                  "--log is empty",
+		start + "--tls-cert=":             "TLS needs all of",
+		start + "--listen 29600":          "is not an address",
 
 		start + "--listen 0.0.0.0:0":                                       "allow it with --insecure",
 		start + "--memory-limit=-5":                                        "-5",
@@ -59,6 +62,14 @@ func TestKeeperRefusesBadFlags(t *testing.T) {
 	_, help, _ := runCommand(t.Context(), "help keeper")
 	assert.Contains(t, help, "--linger TIME")
 	assert.NotContains(t, help, detachedFlag)
+}
+
+func TestAKeeperMayLingerForever(t *testing.T) {
+	for text, want := range map[string]time.Duration{"forever": -1, "90s": 90 * time.Second} {
+		options, err := parseKeeperFlags([]string{"--job=--odd", "--linger", text}, io.Discard)
+		require.NoError(t, err)
+		assert.Equal(t, snapshot.KeeperConfig{Job: "--odd", Linger: want}, options.config)
+	}
 }
 
 func TestAKeeperInTheBackgroundRefusesToLogToAPipe(t *testing.T) {
