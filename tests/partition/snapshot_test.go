@@ -3,6 +3,7 @@
 package partition
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -188,6 +189,20 @@ func TestASurvivorReadsEveryRankWithNoReplacementAndNoRanks(t *testing.T) {
 		c.lose(victim)
 		c.run.RequireNewest(c.machines[(victim+1)%len(c.machines)].keeper, 3)
 	})
+}
+
+func TestTheOtherRanksLearnThatAMachineStaysAway(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	c.run.Do("save")
+	lost := c.machines[0]
+	c.isolate(lost.host)
+	lost.keeper.Kill()
+	c.run.Tell("save")
+	for _, rank := range c.run.Ranks[2:] {
+		assert.Regexp(t, snapshot.ErrRunEnded.Error()+".*"+regexp.QuoteMeta(lost.keeper.Address), rank.Answer())
+	}
+	c.run.RequireNewest(c.machines[1].keeper, 1)
 }
 
 func TestAPartitionThatHealsCostsOnlySteps(t *testing.T) {

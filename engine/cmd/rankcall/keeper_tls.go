@@ -8,8 +8,8 @@ import (
 	"rankcall/engine/mtls"
 )
 
-// keeperTLS returns settings that can be loaded again later, and by another process: a keeper loads them for each run,
-// and a lingering one takes them over. A key from a pipe is read now, and any other pipe is refused.
+// keeperTLS returns settings that another process can load, because a lingering keeper takes them over. A key from a
+// pipe is read now, and any other pipe is refused.
 func keeperTLS(flags *tlsFlags) (*mtls.Config, error) {
 	config, err := flags.config()
 	if config == nil {
@@ -17,7 +17,7 @@ func keeperTLS(flags *tlsFlags) (*mtls.Config, error) {
 	}
 	for _, path := range slices.Concat([]string{config.CertFile}, config.CAFiles, config.CRLFiles) {
 		if isTransient(path) {
-			return nil, usageError("%s is a pipe or a descriptor; a keeper reads its TLS files again, so only the key may be one", path)
+			return nil, usageError("%s is a pipe or a descriptor; a lingering keeper could not read it, so only the key may be one", path)
 		}
 	}
 	if isTransient(config.KeyFile) {
