@@ -20,6 +20,7 @@ import (
 	"rankcall/engine/snapshot/internal/local"
 	"rankcall/engine/snapshot/internal/machine"
 	"rankcall/engine/snapshot/internal/parity"
+	"rankcall/engine/snapshot/internal/shm"
 )
 
 // network is a keeper's listener and links. It does not change; other settings get another.
@@ -158,7 +159,7 @@ func (k store) Manifest(ctx context.Context, generation layout.ID, role int) (ma
 	return manifest, err
 }
 
-func (k store) Open(r parity.Range) (stretches [][]byte, release func(), err error) {
+func (k store) Open(r parity.Range) (stretches []link.Stretch, release func(), err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	extents, unuse, err := k.core.Open(r)
@@ -166,7 +167,7 @@ func (k store) Open(r parity.Range) (stretches [][]byte, release func(), err err
 		return nil, nil, err
 	}
 	for _, extent := range extents {
-		stretches = append(stretches, extent.Bytes())
+		stretches = append(stretches, link.Stretch{Bytes: extent.Bytes(), File: extent.Buffer.(*shm.Buffer).File(), At: extent.At})
 	}
 	return stretches, func() { k.change(unuse) }, nil
 }

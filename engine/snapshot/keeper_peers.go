@@ -40,7 +40,11 @@ func (p peers) Manifest(address string, generation layout.ID, role int) (*layout
 func (p peers) Open(address string, r parity.Range) (source io.ReadCloser, err error) {
 	stretches, release, err := store{p.keeper}.Open(r)
 	if err == nil {
-		return &ownRange{stretches, release}, nil
+		own := &ownRange{release: release}
+		for _, stretch := range stretches {
+			own.Buffers = append(own.Buffers, stretch.Bytes)
+		}
+		return own, nil
 	}
 	err = p.ask(address, err, func(client *link.Client) (err error) {
 		source, err = client.Open(p.ctx, address, r)

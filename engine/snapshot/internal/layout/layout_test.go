@@ -137,5 +137,5 @@ func TestAPieceDoesWithoutParityOnlyIfItsReplicaIsTheSame(t *testing.T) {
 
 func TestAChecksumIsThatOfTheBytesEndToEnd(t *testing.T) {
 	bytes := slices.Repeat([]byte("seven b"), checksumBlock/3)
-	assert.Equal(t, crc32.Checksum(bytes, castagnoli), Checksum(bytes[:5], nil, bytes[5:]))
+	assert.Equal(t, crc32.Checksum(bytes, crc32.IEEETable), Checksum(bytes[:5], nil, bytes[5:]))
 }

@@ -10,17 +10,15 @@ import (
 	"rankcall/engine/action"
 )
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
 // checksumBlock bounds one call of the CRC's assembly code. That cannot be preempted, so a long call would hold up the
 // garbage collector, and every goroutine with it.
 const checksumBlock = 4 << 20
 
-// Checksum is the CRC-32C of some bytes laid end to end.
+// Checksum is the CRC-32 of some bytes laid end to end.
 func Checksum(parts ...[]byte) (sum uint32) {
 	for _, part := range parts {
 		for block := range slices.Chunk(part, checksumBlock) {
-			sum = crc32.Update(sum, castagnoli, block)
+			sum = crc32.Update(sum, crc32.IEEETable, block)
 		}
 	}
 	return sum

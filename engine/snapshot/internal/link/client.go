@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"slices"
@@ -99,7 +100,22 @@ func (e *exchange) Read(into []byte) (int, error) {
 	n, err := e.link.Read(into[:min(int64(len(into)), e.left)])
 	e.left -= int64(n)
 	e.client.Received.Add(int64(n))
+	if e.left == 0 && e.Lent {
+		if err := e.confirm(); err != nil {
+			e.link.close()
+			return 0, fmt.Errorf("the bytes were not confirmed: %w", err)
+		}
+	}
 	return n, err
+}
+
+func (e *exchange) confirm() error {
+	received := make([]byte, 1)
+	err := e.write(received)
+	if err == nil {
+		_, err = e.link.Read(received)
+	}
+	return err
 }
 
 // Close keeps the link for another request, if all that was sent on it has been read.

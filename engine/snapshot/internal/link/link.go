@@ -1,12 +1,20 @@
 // Package link connects keepers with each other, over TCP and under the controller's rules for TLS.
 //
 // A link carries one request at a time. The answer is a frame, and the bytes of a range follow it bare.
+//
+// Without TLS, a large range is not copied into the socket: the kernel reads the keeper's pages when it needs them, which
+// may be after the write has returned. So the asker sends one byte when it has the whole range, and the keeper answers
+// with one byte if it has kept the pages as they were until then.
 package link
 
 import (
+	"cmp"
 	"context"
 	"net"
+	"os"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"rankcall/engine/internal/endpoint"
 	"rankcall/engine/snapshot/internal/layout"
@@ -23,6 +31,8 @@ const (
 	// writeTimeout is how long a peer may take to accept a batch. It reads several links in turn, at the pace of the slowest.
 	writeTimeout = time.Minute
 	batchSize    = 1 << 20
+	// minLent is the smallest range for which that saves more than its round trip costs.
+	minLent = 1 << 20
 	// maxRequest is far above the size of any request.
 	maxRequest = 16 << 10
 )
@@ -49,6 +59,8 @@ type answer struct {
 	Refusal    string           `json:"refusal,omitempty"`
 	Manifest   *layout.Manifest `json:"manifest,omitempty"`
 	Controller Controller       `json:"controller,omitzero"`
+	// Lent says that the range comes straight from the keeper's pages, and counts only once it is confirmed.
+	Lent bool `json:"lent,omitempty"`
 }
 
 // Controller is where a keeper runs the controller of a roster.
@@ -97,6 +109,20 @@ func (l *link) write(stretches ...[]byte) error {
 		}
 	}
 	return nil
+}
+
+// lend sends a stretch without copying it.
+func (l *link) lend(stretch Stretch) error {
+	raw, err := l.tcp.SyscallConn()
+	for at, end := stretch.At, stretch.At+int64(len(stretch.Bytes)); err == nil && at < end; {
+		_ = l.tcp.SetWriteDeadline(time.Now().Add(writeTimeout))
+		waitErr := raw.Write(func(socket uintptr) bool {
+			_, err = unix.Sendfile(int(socket), stretch.File, &at, int(min(end-at, 16*batchSize)))
+			return err != unix.EAGAIN
+		})
+		err = cmp.Or(waitErr, os.NewSyscallError("sendfile", err))
+	}
+	return err
 }
 
 func (l *link) close() {

@@ -17,11 +17,18 @@ import (
 	"rankcall/engine/snapshot/internal/parity"
 )
 
+// Stretch is some bytes of a keeper, and where they are in its files.
+type Stretch struct {
+	Bytes []byte
+	File  int
+	At    int64
+}
+
 // Store is the keeper that a server answers for. Its methods wait, until their context ends, for what may yet come.
 type Store interface {
 	Manifest(ctx context.Context, generation layout.ID, role int) (*layout.Manifest, error)
 	// Open returns the bytes of a range, which stay as they are until release is called.
-	Open(r parity.Range) (stretches [][]byte, release func(), err error)
+	Open(r parity.Range) (stretches []Stretch, release func(), err error)
 	Controller(ctx context.Context, roster string) (Controller, error)
 }
 
@@ -92,7 +99,7 @@ func (s *Server) answer(ctx context.Context, l *link, r *request) error {
 		if err = refusal; err == nil {
 			defer release()
 			s.Sent.Add(r.Range.Size)
-			return l.write(append([][]byte{frame.Encode(a)}, stretches...)...)
+			return s.send(l, stretches, r.Range.Size)
 		}
 	case r.Manifest != nil:
 		a.Manifest, err = s.Store.Manifest(ctx, r.Manifest.Generation, r.Manifest.Role)
@@ -107,4 +114,28 @@ func (s *Server) answer(ctx context.Context, l *link, r *request) error {
 		a = answer{Refusal: err.Error()}
 	}
 	return l.write(frame.Encode(a))
+}
+
+func (s *Server) send(l *link, stretches []Stretch, size int64) error {
+	if size < minLent || s.Security.HasTLS() {
+		parts := [][]byte{frame.Encode(answer{})}
+		for _, stretch := range stretches {
+			parts = append(parts, stretch.Bytes)
+		}
+		return l.write(parts...)
+	}
+	err := l.write(frame.Encode(answer{Lent: true}))
+	for i := 0; err == nil && i < len(stretches); i++ {
+		err = l.lend(stretches[i])
+	}
+	if err != nil {
+		return err
+	}
+	received := make([]byte, 1)
+	_ = l.tcp.SetReadDeadline(time.Now().Add(writeTimeout))
+	if _, err := l.stream.Read(received); err != nil {
+		return err
+	}
+	_ = l.tcp.SetReadDeadline(time.Time{})
+	return l.write(received)
 }

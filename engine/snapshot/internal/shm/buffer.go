@@ -3,6 +3,10 @@ package shm
 import (
 	"errors"
 	"os"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -38,26 +42,18 @@ func (m *Memory) newBuffer(size int64) (*Buffer, error) {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
 	}
 	if err == nil {
-		b.mapping, err = mapFile(fd, length, unix.PROT_READ|unix.PROT_WRITE)
+		b.mapping, err = unix.Mmap(fd, 0, int(length), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	}
 	if err != nil {
 		b.close()
 		return nil, err
 	}
+	keepInProcess(b.mapping)
 	m.mu.Change(func() {
 		m.lastID++
 		b.ID, m.live[m.lastID] = m.lastID, true
 	})
 	return b, nil
-}
-
-func mapFile(fd int, length int64, protection int) ([]byte, error) {
-	mapping, err := unix.Mmap(fd, 0, int(length), protection, unix.MAP_SHARED)
-	if err != nil {
-		return nil, os.NewSyscallError("mmap", err)
-	}
-	keepInProcess(mapping)
-	return mapping, nil
 }
 
 // keepInProcess sees that neither a forked child, such as a data loader, nor a core dump gets a mapping.
@@ -66,17 +62,21 @@ func keepInProcess(mapping []byte) {
 	_ = unix.Madvise(mapping, unix.MADV_DONTDUMP)
 }
 
-// populate fills in page tables in one call. Where the kernel is too old for that, the first writes do it.
-func populate(pages []byte) {
-	if len(pages) > 0 {
-		_ = unix.Madvise(pages, unix.MADV_POPULATE_WRITE)
+// populate allocates and maps pages without a fault for each. It needs Linux 5.14.
+func populate(pages []byte) error {
+	if len(pages) == 0 {
+		return nil
 	}
+	return unix.Madvise(pages, unix.MADV_POPULATE_WRITE)
 }
 
 func (b *Buffer) Bytes() []byte { return b.mapping[:b.size:b.size] }
 
 // Length is that of the file.
 func (b *Buffer) Length() int64 { return int64(len(b.mapping)) }
+
+// File is the descriptor, which is valid until the buffer is freed.
+func (b *Buffer) File() int { return b.fd }
 
 // Open returns a new descriptor of the buffer, for another process.
 func (b *Buffer) Open() (*os.File, error) {
@@ -94,8 +94,21 @@ func (b *Buffer) allocatedBytes() int64 {
 	return b.allocated
 }
 
-// allocate gives the file pages up to an offset.
+// allocate gives the file pages up to an offset. The kernel clears each, so the work is shared among the processors.
 func (b *Buffer) allocate(end int64) error {
+	pages := b.mapping[b.allocated:end]
+	var workers sync.WaitGroup
+	var failed atomic.Bool
+	for share := range slices.Chunk(pages, max(tableSpan, int(roundToPages(int64(len(pages)/runtime.GOMAXPROCS(0)))))) {
+		workers.Go(func() {
+			if populate(share) != nil {
+				failed.Store(true)
+			}
+		})
+	}
+	if workers.Wait(); !failed.Load() {
+		b.setAllocated(end)
+	}
 	for end > b.allocated {
 		switch err := unix.Fallocate(b.fd, 0, b.allocated, end-b.allocated); err {
 		case nil:

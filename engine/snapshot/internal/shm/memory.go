@@ -117,7 +117,6 @@ func (m *Memory) Resize(old machine.Buffer, size int64) (machine.Buffer, error) 
 		return nil, err
 	}
 	b.size = size
-	populate(b.mapping[:pages])
 	return b, nil
 }
 
