@@ -73,6 +73,7 @@ func Decide(roster *Roster, reports []*Report) *Directive {
 		d.form(roster, reports) // They have missed the start.
 	case len(outsiders) > 0:
 		d.end(d.Resolved, "%s has been restarted, or has new ranks", roster.describe(outsiders[0]))
+		d.CannotFinish = true
 		d.Missing = cmp.Or(d.Missing, "the run before is still at "+roster.describe(members...))
 	case d.Complete:
 		d.Started = all(reports, func(r *Report) bool { return r.Recovered })
@@ -98,6 +99,7 @@ func (d *Directive) gather(r *Report) {
 	}
 	d.Bulk = d.Bulk || r.Bulk
 	d.Ending = Earliest(d.Ending, r.Ending)
+	d.CannotFinish = d.CannotFinish || r.Ending != nil && !r.Ending.Normal && !r.Finished
 }
 
 func (d *Directive) end(after int64, format string, args ...any) {

@@ -155,6 +155,8 @@ type Directive struct {
 	Paused   string   `json:"paused,omitempty"` // Why.
 	Ending   *Ending  `json:"ending,omitempty"`
 	Finished bool     `json:"finished,omitempty"` // All ranks have reached the job's normal end.
+	// CannotFinish says that the run has failed on a keeper before all its ranks had finished, so that Finished never follows.
+	CannotFinish bool `json:"cannot_finish,omitempty"`
 }
 
 type Conflict struct {

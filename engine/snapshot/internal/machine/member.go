@@ -150,13 +150,14 @@ func (m *Member) handOver(d *draft) {
 	m.run.answer(d)
 }
 
-// Finish says that the rank has reached the job's normal end, and waits until all have.
+// Finish says that the rank has reached the job's normal end, and waits until all have. It fails only if the
+// keeper is going to keep its state.
 func (m *Member) Finish() error {
 	if err := m.ready(); err != nil {
 		return err
 	}
 	r := m.run
-	if !m.finished {
+	if !m.finished && !r.cannotFinish {
 		m.finished = true
 		r.finished++
 		r.end(&coordinator.Ending{After: m.turn, Cause: fmt.Sprintf("rank %d has finished", m.rank), Normal: true})
@@ -164,7 +165,7 @@ func (m *Member) Finish() error {
 	switch {
 	case r.heard.Finished:
 		return nil
-	case !r.ending.Normal:
+	case r.cannotFinish:
 		return r.ended(coordinator.Never)
 	default:
 		return r.waiting("not all ranks have finished")

@@ -37,6 +37,8 @@ type run struct {
 	started  bool
 	ending   *coordinator.Ending
 	finished int // How many of the keeper's ranks have reached the job's normal end.
+	// cannotFinish says that Finish fails. The keeper then keeps its state, whatever it hears later.
+	cannotFinish bool
 	schedule
 }
 
@@ -155,6 +157,28 @@ func (r *run) end(ending *coordinator.Ending) {
 		r.keeper.config.Log.Warn("the run has ended", zap.String("cause", ending.Cause))
 	}
 	r.ending = coordinator.Earliest(r.ending, ending)
+	if r.finished < len(r.ranks()) {
+		r.refuseFinish()
+	}
+}
+
+// refuseFinish makes Finish fail, if the run has failed and the keeper has not heard that all ranks have finished.
+func (r *run) refuseFinish() {
+	r.cannotFinish = r.ending != nil && !r.ending.Normal && !r.heard.Finished
+}
+
+// GiveUpOnMissing ends a started run if keepers are missing from it. The core has no clock, so the owner calls this once
+// [Keeper.Missing] has been true for too long.
+func (k *Keeper) GiveUpOnMissing() {
+	if r := k.run; k.Missing() {
+		r.end(&coordinator.Ending{After: r.promise.After, Cause: r.heard.Missing})
+		r.refuseFinish()
+	}
+}
+
+// Missing reports that the run has started and not finished, and that some of its keepers did not answer in the last round.
+func (k *Keeper) Missing() bool {
+	return k.run != nil && k.run.started && !k.run.heard.Finished && k.run.heard.Missing != ""
 }
 
 // fail ends the run because a turn cannot be recorded, and returns the error for its ranks.
@@ -200,7 +224,7 @@ func (k *Keeper) Report() *coordinator.Report {
 	report := &coordinator.Report{
 		Nonce: r.nonce, Run: r.id, Recovered: r.formed() && r.rebuild == nil, Committed: k.committed, Held: k.held(),
 		Passed: r.passed, Promise: r.promise, Bulk: r.bulk, Full: k.full(), Ending: r.ending,
-		Finished: r.started && r.finished == len(r.ranks()),
+		Finished: r.started && r.finished == len(r.ranks()) && !r.cannotFinish,
 	}
 	if !r.started {
 		report.Offer = r.offer
@@ -252,12 +276,15 @@ func (k *Keeper) Apply(d *coordinator.Directive) {
 	}
 	finished := r.heard.Finished
 	r.heard = *d
-	r.heard.Finished = finished || d.Finished
+	r.heard.Finished = finished || d.Finished && !r.cannotFinish
 	if !r.started && d.Started {
 		r.begin()
 	}
 	if r.started {
 		r.end(d.Ending)
+		if d.CannotFinish {
+			r.refuseFinish()
+		}
 		r.advance(d)
 	}
 }
