@@ -59,6 +59,13 @@ func (j *job) runWithFaults(l *launch) {
 		j.strike(l)
 		j.sleep(j.IntN(10))
 	}
+	if k := j.anyKeeper(); j.oneIn(4) && k.core.Missing() {
+		j.tally["runs ended for a missing keeper"]++
+		k.started.gaveUp = true
+		k.core.GiveUpOnMissing()
+		k.changed()
+		j.sleep(j.IntN(10))
+	}
 	if l.reads {
 		j.startProgram()
 		j.sleep(j.IntN(30))
@@ -122,6 +129,7 @@ func (j *job) disturb(l *launch) {
 		j.tally["keepers cut off from the controller"]++
 		k.silentUntil = j.lasting(60)
 		j.startProgram()
+		j.after(cutOffTicks, k.decideCutOff)
 	case 4:
 		j.flipBit(k)
 	case 5:

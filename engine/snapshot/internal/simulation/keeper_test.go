@@ -23,6 +23,7 @@ type keeper struct {
 	dead    bool
 	// silentUntil is when the keeper answers a controller, and reaches other keepers, again.
 	silentUntil int
+	heardAt     int // When its last directive came.
 
 	waiters    []*actor
 	delayed    []*exchange // The reports that wait while the core is busy.
@@ -102,7 +103,21 @@ func (k *keeper) decideAlone(roster *coordinator.Roster) {
 	}
 }
 
+// cutOffTicks is how long a keeper goes without a directive before it takes the others as missing.
+const cutOffTicks = 20
+
+// decideCutOff is a round of a keeper that reaches no controller, with its own report alone.
+func (k *keeper) decideCutOff() {
+	if roster, self := k.core.Roster(); roster != nil && k.job.now-k.heardAt >= cutOffTicks {
+		reports := make([]*coordinator.Report, len(roster.Addresses))
+		reports[self] = k.core.Report()
+		k.apply(coordinator.Decide(roster, reports))
+		k.changed()
+	}
+}
+
 func (k *keeper) apply(d *coordinator.Directive) *coordinator.Report {
+	k.heardAt = k.job.now
 	k.core.Apply(d)
 	report := k.core.Report()
 	if k.job.trace != nil {

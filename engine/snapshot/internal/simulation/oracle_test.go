@@ -46,10 +46,12 @@ type run struct {
 	// witnessed says that one of the run's keepers can know that something was committed.
 	witnessed bool
 
-	shape     shape
-	firstStep int64
-	turns     []*turn
-	disagrees bool // A rank forces a step alone.
+	shape          shape
+	firstStep      int64
+	turns          []*turn
+	gaveUp         bool // A keeper has ended the run because others were missing.
+	finishFailedAt []*keeper
+	disagrees      bool // A rank forces a step alone.
 
 	resumes                                     bool // A rank has been told where the run resumes, and from is the answer.
 	from                                        *turn
@@ -140,6 +142,7 @@ func (j *job) observe(k *keeper, report *coordinator.Report) {
 			j.noteStarted(k.started, report.Committed)
 		}
 	}
+	j.checkFinish(k)
 	if id := report.Committed.ID; id != k.committed {
 		k.committed = id
 		j.noteCommitted(k, j.generation(id))
@@ -374,10 +377,30 @@ func (j *job) noteAnswer(p *process, t *turn, recorded bool) {
 	}
 }
 
-func (j *job) noteFinished(r *run) {
-	j.tally["ranks that finished"]++
-	if r.finished < r.roster.World {
-		j.failf("Finish returns when %d of %d ranks have called it", r.finished, r.roster.World)
+// noteFinish takes a rank's answer from Finish. The ranks of two machines may get different answers only if the machines
+// have lost touch.
+func (j *job) noteFinish(p *process, err error) {
+	r := p.run
+	if err == nil {
+		j.tally["ranks that finished"]++
+		if r.finished < r.roster.World {
+			j.failf("Finish returns when %d of %d ranks have called it", r.finished, r.roster.World)
+		}
+	} else {
+		j.tally["ranks that could not finish"]++
+		r.finishFailedAt = append(r.finishFailedAt, p.keeper)
+	}
+	j.checkFinish(p.keeper)
+}
+
+func (j *job) checkFinish(k *keeper) {
+	r := k.started
+	if r == nil || len(r.finishFailedAt) == 0 || !k.core.Finished() {
+		return
+	}
+	lostTouch := r.gaveUp || slices.ContainsFunc(r.keepers, func(other *keeper) bool { return other.started != r || other.dead })
+	if !lostTouch || slices.Contains(r.finishFailedAt, k) {
+		j.failf("%v drops its state, although Finish has failed", k)
 	}
 }
 

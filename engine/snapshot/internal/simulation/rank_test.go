@@ -99,11 +99,16 @@ func (p *process) train() error {
 	for number := int64(1); ; number++ {
 		p.job.sleep(p.launch.stepTicks + p.job.delay())
 		t := p.run.turn(number)
-		if err := p.save(t); err != nil {
-			return err
+		err := p.save(t)
+		if err == nil && t.last {
+			err = p.awaitLast()
 		}
-		if t.last {
-			return p.finish()
+		// A program may also call Finish as it cleans up after a failure.
+		if p.launch.finishes && (err == nil && t.last || errors.Is(err, machine.ErrRunEnded)) {
+			return cmp.Or(p.finish(), err)
+		}
+		if err != nil || t.last {
+			return err
 		}
 	}
 }
@@ -113,6 +118,7 @@ func (p *process) join() error {
 	j.sleepUntil(j.IntN(40), func() bool { settling, _ := k.core.Settling(); return !settling })
 	err := p.call(func() (err error) {
 		if k.core.Occupied() {
+			j.after(cutOffTicks, k.decideCutOff)
 			return machine.Waiting("the keeper is occupied")
 		}
 		j.tracef("%v joins", p)
@@ -230,17 +236,18 @@ func (p *process) fill(t *turn) error {
 	return nil
 }
 
-// finish waits until the last step is committed.
-func (p *process) finish() error {
+// awaitLast waits until the rank's last step is committed.
+func (p *process) awaitLast() error {
 	r, err := p.keeper.hold(&p.gone, p.member.HoldLast)
 	if err == nil {
 		r.release()
-	} else if !errors.Is(err, errs.ErrState) || !p.run.squeezed || p.launch.calm { // Only a lack of memory aborts this step.
-		return err
+	} else if errors.Is(err, errs.ErrState) && p.run.squeezed && !p.launch.calm {
+		return nil // A rank had no memory, and aborted the step.
 	}
-	if !p.launch.finishes {
-		return nil
-	}
+	return err
+}
+
+func (p *process) finish() error {
 	first := true
 	return p.call(func() error {
 		err := p.member.Finish()
@@ -249,8 +256,8 @@ func (p *process) finish() error {
 			p.run.finished++
 			p.job.after(0, p.keeper.changed)
 		}
-		if err == nil {
-			p.job.noteFinished(p.run)
+		if err == nil || errors.Is(err, machine.ErrRunEnded) && p.keeper.started == p.run {
+			p.job.noteFinish(p, err)
 		}
 		return err
 	})
