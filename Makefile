@@ -149,6 +149,7 @@ test-long: FROM := 100000
 
 soak:
 	go test ./engine/control -run '^TestChaos$$' -count=1 -timeout=0 -v -soak=$(SOAK) -from=$(FROM)
+	go test ./engine/snapshot/internal/simulation -run '^TestRecoveries$$' -count=1 -timeout=0 -v -recoveries=100000 -from=$(FROM)
 
 test-planted:
 	go test -tags planted -count=1 -timeout=30m ./tests/planted

@@ -1,12 +1,13 @@
 //go:build planted
 
-// Package planted tests the simulation: each bug here is compiled into the engine, and must be caught.
+// Package planted tests the simulations: each bug here is compiled into the engine, and must be caught.
 package planted
 
 import (
 	"encoding/json"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -14,41 +15,16 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Each bug replaces the text right with wrong in a file under engine/control. The simulation must then fail with a
-// message that matches caughtAs.
-var bugs = []struct{ name, file, right, wrong, caughtAs string }{
-	{"a worker forgets its ids when a link breaks", "internal/once/result_cache.go",
-		"EncodeRecords() (body []byte) {", "EncodeRecords() (body []byte) { c.runs = nil", "twice"},
-	{"a worker runs a repeated call again", "internal/once/result_cache.go",
-		"c.latestCall == run.Call }", "c.latestCall == run.Call && c.latest.Result != nil }", "twice"},
-	{"answers are matched by the 16-bit sn", "controller_action.go",
-		"answer.Serial != c.serial", "uint16(answer.Serial) != uint16(c.serial)", "by run"},
-	{"a worker answers with whichever run ends", "internal/once/result_cache.go",
-		"{ return run == c.latest }", "{ c.latest = run; return true }", "by run"},
-	{"a worker keeps no fence", "internal/failover/follower.go",
-		"f.Fence, f.Commanded = claimed, true", "f.Commanded = true", "obeyed the term|not recovered"},
-	{"nobody probes the other controllers", "internal/failover/follower.go",
-		"	return true, nil\n", "	return false, nil\n", "not recovered"},
-	{"a rank that reconnects is not sent the action again", "controller_join.go",
-		"		c.resend(p.rank)\n", "", "calls the healthy rank"},
-	{"a rank whose link breaks gets no grace", "controller_config.go",
-		"= 250 * time.Millisecond", "= time.Millisecond", "calls the healthy rank"},
-	{"an action ends only when an event comes", "controller_action.go",
-		" || asOf >= a.waitUntil", "", "past its limit"},
-	{"a restart is not marked", "internal/once/restart_tracker.go",
-		"FirstJoined.Compare(origin) >= 0", "FirstJoined.Compare(origin) > 0", "not marked as restarted"},
-	{"an action that ends is not withdrawn", "controller_action.go",
-		"			c.withdraw(rank)\n", "", "which had ended"},
-	{"runs of one name overlap", "internal/once/run_queue.go",
-		"earlier.Name == run.Name", "false", "overlaps"},
-	{"a minority acts", "internal/failover/election.go",
-		"Majority(len(e.joinOrder))", "len(e.joinOrder)/2", "with a minority"},
-}
+// A bug replaces the text right with wrong in a file. The simulation must then fail with a message that matches caughtAs.
+type bug struct{ name, file, right, wrong, caughtAs string }
 
-func TestTheSimulationCatches(t *testing.T) {
+// A simulation is a test in the directory dir. That and the files of its bugs are under root.
+type simulation struct{ root, dir, test string }
+
+func (s simulation) catches(t *testing.T, bugs []bug) {
 	for _, bug := range bugs {
 		t.Run(bug.name, func(t *testing.T) {
-			original, err := filepath.Abs(filepath.Join("../../engine/control", bug.file))
+			original, err := filepath.Abs(filepath.Join("../..", s.root, bug.file))
 			require.NoError(t, err)
 			source, err := os.ReadFile(original)
 			require.NoError(t, err)
@@ -60,7 +36,7 @@ func TestTheSimulationCatches(t *testing.T) {
 			require.NoError(t, err)
 			require.NoError(t, os.WriteFile(overlay, mapping, 0o600))
 
-			output, _ := exec.Command("go", "test", "-vet=off", "-overlay", overlay, "-run", "^TestChaos$", "rankcall/engine/control").CombinedOutput()
+			output, _ := exec.Command("go", "test", "-vet=off", "-overlay", overlay, "-run", "^"+s.test+"$", path.Join("rankcall", s.root, s.dir)).CombinedOutput()
 			require.Regexp(t, "(?:"+bug.caughtAs+").*\n.*replay with", string(output))
 		})
 	}

@@ -144,6 +144,9 @@ func (j *job) observe(k *keeper, report *coordinator.Report) {
 	}
 	j.checkFinish(k)
 	if id := report.Committed.ID; id != k.committed {
+		if id == (layout.ID{}) {
+			j.failf("%v says that it is empty, after it had %v", k, j.generation(k.committed))
+		}
 		k.committed = id
 		j.noteCommitted(k, j.generation(id))
 	}

@@ -2,7 +2,7 @@ package simulation
 
 import (
 	"bytes"
-	"errors"
+	"fmt"
 	"io"
 
 	"rankcall/engine/snapshot/internal/layout"
@@ -96,7 +96,7 @@ func (r *reader) readPiece(p *peers, group *parity.Group, role, piece int) ([]by
 		return err
 	}
 	into := make([]byte, manifest.Sizes[piece])
-	var failures error
+	var failures []error
 	for i, source := range append([]parity.Source{local}, group.Sources(p, role, piece)...) {
 		err := source(0, into)
 		if err == nil && layout.Checksum(into) != manifest.Checksums[piece] {
@@ -107,9 +107,9 @@ func (r *reader) readPiece(p *peers, group *parity.Group, role, piece int) ([]by
 			k.job.tally[[...]string{"pieces read locally", "pieces read from their keeper", "pieces read from parity or a replica"}[min(i, 2)]]++
 			return into, nil
 		}
-		failures = errors.Join(failures, err)
+		failures = append(failures, err)
 	}
-	return nil, failures
+	return nil, fmt.Errorf("every source has failed: %q", failures)
 }
 
 // startReader is a program that holds a generation for a while, as one that writes it to disk does.
