@@ -147,7 +147,7 @@ func (j *job) disturb(l *launch) {
 
 // flipBit damages the data or parity that a keeper has of the newest generation.
 func (j *job) flipBit(k *keeper) {
-	if j.newest == nil {
+	if j.newest == nil || j.newest.everStored() < len(j.newest.run.writers) { // Or else the damage would go into the parity.
 		return
 	}
 	r := parity.Range{Generation: j.newest.id(), Role: j.newest.copies[k].role, Parity: j.oneIn(3), Offset: j.Int64N(200), Size: 1}

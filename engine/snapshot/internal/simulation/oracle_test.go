@@ -437,7 +437,7 @@ func (j *job) mustBeReadable(r *reader, role, began int) bool {
 			continue
 		}
 		k := j.at[r.place.Addresses[number]]
-		if c, has := t.copies[k]; !has || c.since >= began || k.dead {
+		if c, has := t.copies[k]; !has || c.role != member || c.since >= began || k.dead {
 			faults++
 		}
 	}
