@@ -77,9 +77,9 @@ func Decide(roster *Roster, reports []*Report) *Directive {
 		d.Missing = cmp.Or(d.Missing, "the run before is still at "+roster.describe(members...))
 	case d.Complete:
 		d.Started = all(reports, func(r *Report) bool { return r.Recovered })
-		d.Finished = all(reports, func(r *Report) bool { return r.Finished })
 		d.resolve(reports)
 		d.schedule(roster, reports)
+		d.Finished = all(reports, func(r *Report) bool { return r.Finished })
 	}
 	d.findReadable(reports, members)
 	return d

@@ -167,20 +167,6 @@ func (r *run) refuseFinish() {
 	r.cannotFinish = r.ending != nil && !r.ending.Normal && !r.heard.Finished
 }
 
-// GiveUpOnMissing ends a started run if keepers are missing from it. The core has no clock, so the owner calls this once
-// [Keeper.Missing] has been true for too long.
-func (k *Keeper) GiveUpOnMissing() {
-	if r := k.run; k.Missing() {
-		r.end(&coordinator.Ending{After: r.promise.After, Cause: r.heard.Missing})
-		r.refuseFinish()
-	}
-}
-
-// Missing reports that the run has started and not finished, and that some of its keepers did not answer in the last round.
-func (k *Keeper) Missing() bool {
-	return k.run != nil && k.run.started && !k.run.heard.Finished && k.run.heard.Missing != ""
-}
-
 // fail ends the run because a turn cannot be recorded, and returns the error for its ranks.
 func (r *run) fail(turn int64, cause error) error {
 	r.end(&coordinator.Ending{After: turn - 1, Cause: cause.Error()})
@@ -217,6 +203,20 @@ func (k *Keeper) Roster() (roster *coordinator.Roster, self int) {
 
 // Forming reports that ranks are waiting for a run to form, which takes all keepers of the roster.
 func (k *Keeper) Forming() bool { return k.run != nil && !k.run.formed() && len(k.run.members) > 0 }
+
+// Missing says which keepers a run that has started lacks, or is empty.
+func (k *Keeper) Missing() string {
+	if k.run == nil || !k.run.started {
+		return ""
+	}
+	return k.run.heard.Missing
+}
+
+// GiveUpMissing ends the run, because the keepers that it lacks have been away for too long.
+func (k *Keeper) GiveUpMissing() {
+	k.run.end(&coordinator.Ending{After: k.run.promise.After, Cause: k.Missing()})
+	k.run.refuseFinish()
+}
 
 // Report returns what the coordinator must know. The keeper must have a roster.
 func (k *Keeper) Report() *coordinator.Report {

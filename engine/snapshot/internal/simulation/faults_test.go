@@ -59,10 +59,10 @@ func (j *job) runWithFaults(l *launch) {
 		j.strike(l)
 		j.sleep(j.IntN(10))
 	}
-	if k := j.anyKeeper(); j.oneIn(4) && k.core.Missing() {
+	if k := j.anyKeeper(); j.oneIn(4) && k.core.Missing() != "" {
 		j.tally["runs ended for a missing keeper"]++
 		k.started.gaveUp = true
-		k.core.GiveUpOnMissing()
+		k.core.GiveUpMissing()
 		k.changed()
 		j.sleep(j.IntN(10))
 	}

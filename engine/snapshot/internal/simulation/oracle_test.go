@@ -363,7 +363,7 @@ func (j *job) noteAnswer(p *process, t *turn, recorded bool) {
 	}
 	t.answered, t.recorded = true, recorded
 	mostWithParity := maxLocalRanks * (r.shape.shard + r.shape.team + randomStateBytes)
-	switch paused := p.keeper.core.Status().State == "paused"; {
+	switch paused := strings.Contains(p.keeper.core.Status().Reason, "is held"); {
 	case recorded && r.paused:
 		r.paused = false
 		j.tally["pauses that ended"]++
