@@ -47,11 +47,15 @@ func (r *run) formed() bool { return r.start != nil }
 // ranks returns the ranks that the run has on this machine.
 func (r *run) ranks() []int32 { return r.offer.Ranks }
 
-// Occupied reports that a run has started, that not all its ranks have finished, and that nothing is known to be wrong
-// with it. A rank that joins now is of another job with the same name, and must not take that run's place.
+// Occupied reports that a run has started, and has neither failed nor finished. A rank that joins now is of another job
+// with the same name, and must not take that run's place. A missing keeper may come back, so it frees this keeper only
+// if all the ranks here have finished and gone.
 func (k *Keeper) Occupied() bool {
 	r := k.run
-	return r != nil && r.started && (r.ending == nil || r.ending.Normal && !r.heard.Finished) && r.heard.Missing == ""
+	if r == nil || !r.started || r.heard.Finished || r.ending != nil && !r.ending.Normal {
+		return false
+	}
+	return len(r.members) > 0 || r.heard.Missing == ""
 }
 
 // Settling reports that the keeper's ranks have committed a draft that may be stored at any moment. A new run would

@@ -122,6 +122,9 @@ func (p *process) join() error {
 			return machine.Waiting("the keeper is occupied")
 		}
 		j.tracef("%v joins", p)
+		if state := k.core.Status().State; state == "recording" || state == "paused" {
+			j.failf("%v takes the place of a run that is %s", p, state)
+		}
 		k.started = nil
 		p.member, err = k.core.Join(roster, slices.Index(roster.Addresses, k.address), p.rank)
 		k.mayControl()
