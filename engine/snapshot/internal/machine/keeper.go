@@ -146,13 +146,13 @@ func (k *Keeper) holdsAnother() bool {
 	return slices.ContainsFunc(k.parts, func(p *part) bool { return p.ID != k.committed.ID && k.isHeld(p.ID) })
 }
 
-// full reports that held generations leave no room for a draft as large as the newest part.
+// full reports that held generations leave no room for a draft as large as the newest part, or as one that starved.
 func (k *Keeper) full() bool {
 	if k.run.draft != nil || !k.holdsAnother() {
 		return false
 	}
 	// The spare may be only the few buffers of a draft that was given up.
-	more := sizeOf(k.parts[len(k.parts)-1].buffers) - sizeOf(k.spare)
+	more := max(sizeOf(k.parts[len(k.parts)-1].buffers), k.run.starvedBytes) - sizeOf(k.spare)
 	for _, p := range k.unneeded() {
 		more -= sizeOf(p.buffers)
 	}

@@ -98,7 +98,7 @@ func (m *Member) Reserve(declaration layout.Declaration) (Buffer, error) {
 	}
 	r, turn := m.run, m.turn
 	_, size := declaration.Spans(m.rank, r.ranks())
-	m.reserved = true
+	m.reserved, r.draft.sizes[m.rank] = true, size
 	buffer, err := r.keeper.allocate(m.rank, size)
 	switch {
 	case m.checkRecording() != nil || m.turn != turn:
@@ -107,6 +107,7 @@ func (m *Member) Reserve(declaration layout.Declaration) (Buffer, error) {
 		}
 		return nil, cmp.Or(m.err, errs.State("the step was aborted"))
 	case err != nil && r.mayAbandon(r.draft):
+		r.draft.starved = true
 		return nil, nil
 	case err != nil:
 		m.reserved = false

@@ -23,6 +23,9 @@ type draft struct {
 	declarations map[int32]layout.Declaration
 	answered     int
 	trouble      error // Why the last try to get its parity failed.
+	// sizes has the size of each buffer that was asked for, and starved says that a hold left no memory for one of them.
+	sizes   map[int32]int64
+	starved bool
 }
 
 const (
@@ -41,6 +44,8 @@ type schedule struct {
 	promise coordinator.Promise
 	next    int64 // The outcome of the promise's ballot, or undecided.
 	bulk    bool  // The keeper's own last draft needed bulk parity.
+	// starvedBytes is what the last draft that starved asked for, or zero if a draft has been committed since.
+	starvedBytes int64
 
 	// lead is how many turns the keeper lets pass while a ballot is open, so that its ranks need not wait for the
 	// outcome. It follows how many passed during the last ballot, which began at the turn openedAt.
@@ -101,7 +106,10 @@ func (r *run) beginDraft(rank int32, turn, step int64, force bool) {
 	}
 	k.freeSpare(append([]int32{parityBuffer}, r.ranks()...)...)
 	generation := &parity.Generation{ID: r.id.At(turn), Step: step, Placement: r.start.Placement, Addresses: r.roster.Addresses}
-	r.draft = &draft{part: newPart(generation, r.role), firstRank: rank, forced: force, declarations: map[int32]layout.Declaration{}}
+	r.draft = &draft{
+		part: newPart(generation, r.role), firstRank: rank, forced: force,
+		declarations: map[int32]layout.Declaration{}, sizes: map[int32]int64{},
+	}
 }
 
 // answer counts a rank that has committed or aborted the draft.
@@ -158,6 +166,14 @@ func (r *run) advance(d *coordinator.Directive) {
 func (r *run) resolve(committed layout.ID) {
 	k, d := r.keeper, r.draft
 	r.draft = nil
+	if d.starved || d.ID == committed {
+		r.starvedBytes = 0
+	}
+	if d.starved {
+		for _, size := range d.sizes {
+			r.starvedBytes += size
+		}
+	}
 	if d.ID == committed {
 		k.commit(d.Generation)
 		k.commits++

@@ -108,9 +108,11 @@ func (r *run) protect(d *draft, peers parity.Peers) error {
 		return giveUp(mismatch)
 	}
 	if size := group.ParitySize(d.role); size > 0 {
+		d.sizes[parityBuffer] = size
 		into, err := k.attach(d.part, parityBuffer, size)
 		switch {
 		case err != nil && r.mayAbandon(d):
+			d.starved = true
 			return giveUp(nil)
 		case err != nil:
 			return giveUp(fmt.Errorf("the parity on %s: %w", d.Describe(d.role), err))

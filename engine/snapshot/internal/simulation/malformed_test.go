@@ -152,17 +152,10 @@ func TestParityTakesAnyCheckedManifest(t *testing.T) {
 }
 
 func TestAKeeperTakesAnyCheckedDirectiveAndAnyOrderOfCalls(t *testing.T) {
-	roster := &coordinator.Roster{World: 1, Addresses: []string{""}}
 	declaration := checkedDeclaration(t, 0, 1, piece{name: "own", size: 10})
 	rapid.Check(t, func(t *rapid.T) {
-		j := newJob(1, tally{}, nil)
-		memory := &memory{job: j, allocated: map[*actor]int64{}}
-		var tasks []*machine.Task
-		k := machine.New(machine.Config{
-			Memory: memory, Random: j.Uint64, UnixMilli: func() int64 { return 0 }, Log: noLog,
-			Unlocked: func(work func()) { work() }, Start: func(task *machine.Task) { tasks = append(tasks, task) },
-		})
-		member, err := k.Join(roster, 0, 0)
+		k := newLoneKeeper()
+		member, err := k.Join(alone, 0, 0)
 		require.NoError(t, err)
 		var holds []*machine.Hold
 		keep := func(hold *machine.Hold, err error) {
@@ -170,27 +163,21 @@ func TestAKeeperTakesAnyCheckedDirectiveAndAnyOrderOfCalls(t *testing.T) {
 				holds = append(holds, hold)
 			}
 		}
-		decide := func() *coordinator.Directive { return coordinator.Decide(roster, []*coordinator.Report{k.Report()}) }
 		var step int64
 		usual := []func(){
-			func() { k.Apply(decide()) },
+			func() { k.Apply(k.decide()) },
 			func() { step++; _, _ = member.Begin(step, step%3 == 0, true) },
 			func() { _, _ = member.Reserve(declaration) },
 			func() { _ = member.Commit() },
-			func() {
-				for _, task := range tasks {
-					_ = task.Try(zeros(k.Manifest))
-				}
-				tasks = nil
-			},
+			k.runTasks,
 		}
 		unusual := append([]func(){
 			func() {
-				d, report := decide(), k.Report()
+				d, report := k.decide(), k.Report()
 				if report.Draft != nil && rapid.Bool().Draw(t, "early") {
 					d.Committed, d.Resolved = report.Run.At(report.Draft.Turn), report.Draft.Turn
 				}
-				if d = damage(t, d); d != nil && d.Check(roster, 0) == nil {
+				if d = damage(t, d); d != nil && d.Check(alone, 0) == nil {
 					k.Apply(d)
 				}
 			},
@@ -200,7 +187,7 @@ func TestAKeeperTakesAnyCheckedDirectiveAndAnyOrderOfCalls(t *testing.T) {
 			func() { keep(k.HoldNewest()) },
 			func() {
 				member.Leave()
-				if joined, err := k.Join(roster, 0, 0); err == nil {
+				if joined, err := k.Join(alone, 0, 0); err == nil {
 					member = joined
 				}
 			},
@@ -217,6 +204,6 @@ func TestAKeeperTakesAnyCheckedDirectiveAndAnyOrderOfCalls(t *testing.T) {
 			}
 		}
 		k.Close(errGone)
-		require.Zero(t, memory.buffers)
+		require.Zero(t, k.memory.buffers)
 	})
 }
