@@ -47,6 +47,9 @@ type Report struct {
 type Version struct {
 	ID   layout.ID `json:"id"`
 	Step int64     `json:"step"`
+	// Lineage is the run that started from nothing, of which this generation descends. Generations of two lineages have
+	// only the job's name in common, so neither is the newer.
+	Lineage uint64 `json:"lineage"`
 }
 
 // Offer is what a keeper brings to a run. It does not change while the nonce stays the same.

@@ -41,10 +41,32 @@ func (d *Directive) form(roster *Roster, reports []*Report) {
 		d.Missing = "no rank has joined " + roster.describe(empty...)
 		return
 	}
+	if cause := unrelatedStates(roster, reports); cause != "" {
+		d.Conflict = &Conflict{noncesOf(reports), cause}
+		return
+	}
 	slices.SortFunc(placement.Machines, func(a, b layout.Machine) int { return cmp.Compare(a.Ranks[0], b.Ranks[0]) })
 	d.Run = layout.ID{Epoch: epoch, Run: runOf(reports)}
 	d.Start = &Start{Nonces: noncesOf(reports), Placement: placement}
 	d.Start.chooseGeneration(reports)
+}
+
+// unrelatedStates says which keepers have committed generations of two lineages, or is empty. Only the user can tell which
+// of them is wanted.
+func unrelatedStates(roster *Roster, reports []*Report) string {
+	committed := where(reports, func(r *Report) bool { return r.Offer.Committed.ID != layout.ID{} })
+	lineage := func(keeper int) uint64 { return reports[keeper].Offer.Committed.Lineage }
+	other := slices.IndexFunc(committed, func(keeper int) bool { return lineage(keeper) != lineage(committed[0]) })
+	if other < 0 {
+		return ""
+	}
+	describe := func(example int) string {
+		keepers := slices.DeleteFunc(slices.Clone(committed), func(keeper int) bool { return lineage(keeper) != lineage(example) })
+		newest := slices.MaxFunc(keepers, func(a, b int) int { return reports[a].Offer.Committed.ID.Compare(reports[b].Offer.Committed.ID) })
+		return fmt.Sprintf("step %d is on %s", reports[newest].Offer.Committed.Step, roster.describe(keepers...))
+	}
+	return fmt.Sprintf("the keepers have the states of unrelated starts of the job: %s, and %s; stop the keepers whose state is not wanted",
+		describe(committed[0]), describe(committed[other]))
 }
 
 func ranksWhere(world int, test func(rank int32) bool) (ranks []int32) {
@@ -58,7 +80,7 @@ func ranksWhere(world int, test func(rank int32) bool) (ranks []int32) {
 
 // candidate is what is left of one generation.
 type candidate struct {
-	step      int64
+	Version
 	placement *layout.Placement
 	// mixed says that its groups are of different steps.
 	mixed bool
@@ -78,6 +100,9 @@ func (s *Start) chooseGeneration(reports []*Report) {
 		}
 	}
 	candidates := collect(reports)
+	if committed.ID != (layout.ID{}) {
+		maps.DeleteFunc(candidates, func(_ layout.ID, c *candidate) bool { return c.Lineage != committed.Lineage })
+	}
 	newestFirst := slices.SortedFunc(maps.Keys(candidates), func(a, b layout.ID) int { return b.Compare(a) })
 	for _, id := range newestFirst {
 		c := candidates[id]
@@ -87,7 +112,7 @@ func (s *Start) chooseGeneration(reports []*Report) {
 		if c.mixed || len(lostRanks(c.placement)) > 0 || c.placement.Check(len(reports)) != nil {
 			continue
 		}
-		s.Resume, s.Source = Version{id, c.step}, c.placement
+		s.Resume, s.Source = c.Version, c.placement
 		s.assignRebuilds(reports)
 		return
 	}
@@ -97,7 +122,7 @@ func (s *Start) chooseGeneration(reports []*Report) {
 		if first < 0 {
 			return
 		}
-		committed = Version{newestFirst[first], candidates[newestFirst[first]].step}
+		committed = candidates[newestFirst[first]].Version
 	}
 	s.Resume = committed
 	s.Lost = fmt.Sprintf("no keeper has any of step %d", committed.Step)
@@ -115,11 +140,11 @@ func collect(reports []*Report) map[layout.ID]*candidate {
 			c := candidates[part.ID]
 			if c == nil {
 				machines := slices.Repeat([]layout.Machine{{Keeper: layout.NoKeeper}}, part.Machines)
-				c = &candidate{step: part.Step, placement: &layout.Placement{World: part.World, Machines: machines}}
+				c = &candidate{Version: part.Version, placement: &layout.Placement{World: part.World, Machines: machines}}
 				candidates[part.ID] = c
 			}
 			machines := c.placement.Machines
-			if part.Step != c.step || part.World != c.placement.World || part.Machines != len(machines) {
+			if part.Version != c.Version || part.World != c.placement.World || part.Machines != len(machines) {
 				c.mixed = true
 				continue
 			}

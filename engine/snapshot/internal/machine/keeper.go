@@ -115,8 +115,12 @@ func (k *Keeper) Close(cause error) {
 
 // commit makes a generation the newest.
 func (k *Keeper) commit(generation *parity.Generation) {
-	k.committed = coordinator.Version{ID: generation.ID, Step: generation.Step}
+	k.committed = versionOf(generation)
 	k.newest, k.lost = generation, ""
+}
+
+func versionOf(g *parity.Generation) coordinator.Version {
+	return coordinator.Version{ID: g.ID, Step: g.Step, Lineage: g.Lineage}
 }
 
 // unneeded returns the parts that are not the newest, the draft or, as far as the keeper has heard, held.

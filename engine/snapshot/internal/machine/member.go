@@ -129,7 +129,7 @@ func (m *Member) Commit() error {
 	if m.buffer != nil {
 		d.declarations[m.rank] = m.declaration
 	}
-	m.last = coordinator.Version{ID: d.ID, Step: d.Step}
+	m.last = versionOf(d.Generation)
 	m.handOver(d)
 	return nil
 }

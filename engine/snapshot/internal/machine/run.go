@@ -116,7 +116,7 @@ func (k *Keeper) offer(roster *coordinator.Roster, self int, members map[int32]*
 	}
 	for _, p := range k.parts {
 		part := coordinator.Part{
-			Version: coordinator.Version{ID: p.ID, Step: p.Step},
+			Version: versionOf(p.Generation),
 			World:   p.Placement.World, Machines: len(p.Placement.Machines), Role: p.role,
 		}
 		for _, role := range p.group.Roles {
@@ -316,7 +316,14 @@ func (r *run) form(id layout.ID, start *coordinator.Start) {
 }
 
 func (r *run) resumed() *parity.Generation {
-	return &parity.Generation{ID: r.start.Resume.ID, Step: r.start.Resume.Step, Placement: r.start.Source, Addresses: r.roster.Addresses}
+	return r.generation(r.start.Resume.ID, r.start.Resume.Step, r.start.Source)
+}
+
+// generation places a generation on the run's keepers. The run has the lineage of the state that it found, even if that
+// is lost or discarded.
+func (r *run) generation(id layout.ID, step int64, placement *layout.Placement) *parity.Generation {
+	lineage := cmp.Or(r.start.Resume.Lineage, r.id.Run)
+	return &parity.Generation{ID: id, Step: step, Lineage: lineage, Placement: placement, Addresses: r.roster.Addresses}
 }
 
 // begin commits the generation that the run resumes from, now that it is as safe as it can be made.

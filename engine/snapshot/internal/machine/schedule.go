@@ -105,7 +105,7 @@ func (r *run) beginDraft(rank int32, turn, step int64, force bool) {
 		k.dropUnneeded()
 	}
 	k.freeSpare(append([]int32{parityBuffer}, r.ranks()...)...)
-	generation := &parity.Generation{ID: r.id.At(turn), Step: step, Placement: r.start.Placement, Addresses: r.roster.Addresses}
+	generation := r.generation(r.id.At(turn), step, r.start.Placement)
 	r.draft = &draft{
 		part: newPart(generation, r.role), firstRank: rank, forced: force,
 		declarations: map[int32]layout.Declaration{}, sizes: map[int32]int64{},

@@ -47,6 +47,7 @@ type Peers interface {
 type Generation struct {
 	ID        layout.ID
 	Step      int64
+	Lineage   uint64 // The same in all generations that descend from one first start.
 	Placement *layout.Placement
 	Addresses []string // Indexed by [layout.Machine.Keeper].
 }

@@ -133,13 +133,20 @@ func (j *job) newAddress() string {
 
 // changeHosts replaces the dead keepers, and sometimes changes the machines or the ranks that each has.
 func (j *job) changeHosts(usual int) {
+	for _, k := range j.unrelated(j.launch.roster.Addresses) {
+		k.kill() // As the error has told the user to.
+	}
 	for i, h := range j.hosts {
 		switch {
 		case !j.at[h.address].dead:
+			continue
 		case j.oneIn(2):
 			j.newKeeper(h.address)
 		default:
 			j.hosts[i].address = j.newAddress()
+		}
+		if j.oneIn(30) {
+			j.tryAlone(j.hosts[i])
 		}
 	}
 	switch i := j.IntN(len(j.hosts)); j.IntN(20) {
@@ -164,6 +171,14 @@ func (j *job) changeHosts(usual int) {
 			j.addHost(1)
 		}
 	}
+}
+
+// tryAlone is a user who tries the job on a new machine before it takes its place.
+func (j *job) tryAlone(h host) {
+	all := j.hosts
+	j.hosts = []host{h}
+	j.runCalmly(&launch{shape: j.newShape()})
+	j.hosts = all
 }
 
 // start starts the ranks of a launch.

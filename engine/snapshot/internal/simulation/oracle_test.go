@@ -37,6 +37,11 @@ type run struct {
 	ranksOf  map[*keeper][]int32 // As they were offered.
 	squeezed bool                // A keeper had a memory limit during the run.
 
+	// origin is the run that started from nothing, of which this one descends. Until the start, it is that of the state
+	// which its keepers have committed, or nil. Only an origin has newest, which is the newest of its descendants.
+	origin *run
+	newest *turn
+
 	// These are set when the run starts on its first keeper.
 	started bool
 	writers []*keeper // By role.
@@ -150,9 +155,29 @@ func (j *job) observe(k *keeper, report *coordinator.Report) {
 		k.committed = id
 		j.noteCommitted(k, j.generation(id))
 	}
-	if floor := j.newest; starts && floor != nil && k.committed != floor.id() && k.core.Status().Step >= 0 {
-		floor.mayDrop(k) // The job goes on from another generation.
+	if starts && k.core.Status().Step >= 0 {
+		j.goOnWithout(k)
 	}
+}
+
+// origin returns the origin of the state that the keeper has committed, or nil.
+func (k *keeper) origin() *run {
+	if k.committed == (layout.ID{}) {
+		return nil
+	}
+	return k.job.generation(k.committed).run.origin
+}
+
+// unrelated returns the keepers at some addresses whose state has another origin than that of the first with any.
+func (j *job) unrelated(addresses []string) (keepers []*keeper) {
+	var first *run
+	for _, address := range addresses {
+		origin := j.at[address].origin()
+		if first = cmp.Or(first, origin); origin != nil && origin != first {
+			keepers = append(keepers, j.at[address])
+		}
+	}
+	return keepers
 }
 
 func (j *job) noteFormed(k *keeper, report *coordinator.Report) {
@@ -163,7 +188,12 @@ func (j *job) noteFormed(k *keeper, report *coordinator.Report) {
 		j.runs = append(j.runs, r)
 	}
 	k.formed, r.keepers, r.ranksOf[k] = r, append(r.keepers, k), k.core.Status().Ranks
-	r.witnessed = r.witnessed || k.committed != layout.ID{}
+	if origin := k.origin(); origin != nil {
+		if r.origin != nil && r.origin != origin {
+			j.failf("a run is formed of keepers with unrelated states, of which %v has %v", k, j.generation(k.committed))
+		}
+		r.origin, r.witnessed = origin, true
+	}
 	r.squeezed = r.squeezed || k.memory.limit > 0
 }
 
@@ -172,6 +202,17 @@ func (j *job) noteStarted(r *run, from coordinator.Version) {
 		j.failf("a run has started with %d of its %d keepers", len(r.keepers), len(r.roster.Addresses))
 	}
 	r.started, r.shape, r.floor = true, r.launch.shape, j.newest
+	origin := r
+	if from.ID != (layout.ID{}) {
+		origin = j.generation(from.ID).run.origin
+	}
+	if r.origin != nil {
+		if origin != r.origin {
+			j.failf("a run takes its keepers' state for empty, or starts from an unrelated one")
+		}
+		r.floor = origin.newest
+	}
+	r.origin = origin
 	r.writers = slices.SortedFunc(slices.Values(r.keepers), func(a, b *keeper) int { return cmp.Compare(r.ranksOf[a][0], r.ranksOf[b][0]) })
 	if !j.oneIn(20) { // Otherwise the job discards its state.
 		r.firstStep = from.Step
@@ -239,10 +280,14 @@ func (j *job) checkWritten(t *turn) {
 
 // raise makes a generation the newest unless a newer one has been seen.
 func (j *job) raise(t *turn) {
-	if j.newest != nil && !j.newest.before(t) {
+	origin := t.run.origin
+	if origin.newest != nil && !origin.newest.before(t) {
 		return
 	}
-	j.newest = t
+	origin.newest = t
+	if j.newest == nil || j.newest.before(t) {
+		j.newest = t
+	}
 	for k := range t.copies {
 		// Until now, a keeper that gave the step up or went on in another run had the right to drop it.
 		if !t.committed || k.started != t.run {
@@ -346,8 +391,8 @@ func (j *job) noteAnswer(p *process, t *turn, recorded bool) {
 	if j.trace != nil {
 		j.tracef("%v begins %v: force %v, recorded %v", p, t, t.force, recorded)
 	}
-	if recorded && r.from == nil && j.newest != nil && j.newest.run != r {
-		j.newest.mayDrop(p.keeper) // The job goes on without what is left of it.
+	if recorded && r.from == nil {
+		j.goOnWithout(p.keeper)
 	}
 	if recorded && t.copies == nil {
 		t.copies = map[*keeper]stored{}
@@ -404,6 +449,15 @@ func (j *job) checkFinish(k *keeper) {
 	lostTouch := r.gaveUp || slices.ContainsFunc(r.keepers, func(other *keeper) bool { return other.started != r || other.dead })
 	if !lostTouch || slices.Contains(r.finishFailedAt, k) {
 		j.failf("%v drops its state, although Finish has failed", k)
+	}
+}
+
+// goOnWithout says that a keeper's run has the right to drop what is left of a generation that it does not resume from.
+func (j *job) goOnWithout(k *keeper) {
+	for _, t := range []*turn{j.newest, k.started.origin.newest} {
+		if t != nil && t.run != k.started && (t.id() != k.committed || k.core.Status().Step < 0) {
+			t.mayDrop(k)
+		}
 	}
 }
 

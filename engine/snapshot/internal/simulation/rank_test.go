@@ -49,6 +49,8 @@ func (j *job) startRank(l *launch, k *keeper, rank int32) {
 func (p *process) judge(err error) {
 	switch j := p.job; {
 	case err == nil:
+	case errors.Is(err, errs.ErrArgument) && len(j.unrelated(p.launch.roster.Addresses)) > 0:
+		j.tally["ranks refused for unrelated states"]++
 	case p.launch.calm:
 		j.failf("%v fails although faults have stopped: %v", p, err)
 	case errors.Is(err, errGone):

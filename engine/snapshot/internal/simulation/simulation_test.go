@@ -49,7 +49,7 @@ var expected = []string{
 	"aborted steps", "skipped steps", "steps skipped in a pause", "pauses that ended", "steps given up for a hold",
 	"reads of a held generation after a newer commit", "holds that had to be confirmed",
 	"drafts read while a keeper was missing", "checks of memory", "launches without faults", "ranks that finished",
-	"ranks that could not finish", "runs ended for a missing keeper",
+	"ranks that could not finish", "ranks refused for unrelated states", "runs ended for a missing keeper",
 }
 
 func TestRecoveries(t *testing.T) {
