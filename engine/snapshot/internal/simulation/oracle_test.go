@@ -454,7 +454,11 @@ func (j *job) checkFinish(k *keeper) {
 
 // goOnWithout says that a keeper's run has the right to drop what is left of a generation that it does not resume from.
 func (j *job) goOnWithout(k *keeper) {
-	for _, t := range []*turn{j.newest, k.started.origin.newest} {
+	older := []*turn{j.newest, k.started.origin.newest}
+	if k.origin() != nil {
+		older = append(older, j.generation(k.committed))
+	}
+	for _, t := range older {
 		if t != nil && t.run != k.started && (t.id() != k.committed || k.core.Status().Step < 0) {
 			t.mayDrop(k)
 		}

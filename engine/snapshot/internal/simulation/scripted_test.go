@@ -82,3 +82,19 @@ func TestAHoldPausesAJobWhoseStateHasGrown(t *testing.T) {
 	require.Equal(t, "recording", k.Status().State)
 	require.EqualValues(t, 5, k.Status().Step)
 }
+
+func TestALateDirectiveDropsNoStateAfterFinishHasFailed(t *testing.T) {
+	k := newLoneKeeper()
+	member, err := k.Join(alone, 0, 0)
+	require.NoError(t, err)
+	k.save(t, member, 1, 10)
+	require.ErrorAs(t, member.Finish(), new(machine.Waiting))
+	late := k.decide()
+	require.True(t, late.Finished)
+
+	k.Apply(&coordinator.Directive{Run: late.Run, Started: true, Missing: "no word from another keeper"})
+	k.GiveUpMissing()
+	require.ErrorIs(t, member.Finish(), machine.ErrRunEnded)
+	k.Apply(late)
+	require.False(t, k.Finished())
+}
