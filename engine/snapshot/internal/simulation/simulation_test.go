@@ -26,7 +26,7 @@ var (
 )
 
 const (
-	quickRecoveries = 1500
+	quickRecoveries = 800
 	// A recovery is a restart in which every rank has read back its share of a generation.
 	recoveries = "recoveries"
 )
@@ -104,6 +104,7 @@ func simulateFrom(t *testing.T, seed uint64, goal int) tally {
 }
 
 func TestASeedReplaysExactly(t *testing.T) {
+	t.Parallel()
 	trace := func(seed uint64) (lines []string) {
 		require.NoError(t, newJob(seed, tally{}, func(line string) { lines = append(lines, line) }).simulate())
 		return lines

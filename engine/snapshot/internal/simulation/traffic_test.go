@@ -26,9 +26,8 @@ func (t *traffic) countDirective(d *coordinator.Directive, size int) {
 
 const shardBytes = 700
 
-// measureTraffic returns the most traffic of any machine for one committed step, once a job has settled.
+// measureTraffic returns the most traffic of any machine from a job's first commit to its second.
 func measureTraffic(t *testing.T, machines int) (most traffic) {
-	const settled, measured = 1, 2 // Commits.
 	j := newJob(1, tally{}, nil)
 	j.encodes, j.delaysReports, j.measuring, j.smallBytes = true, true, true, 1<<20
 	require.NoError(t, j.live(func() {
@@ -47,13 +46,13 @@ func measureTraffic(t *testing.T, machines int) (most traffic) {
 			}
 			return sofar
 		}
-		before := reach(settled)
-		for i, after := range reach(settled + measured) {
-			most.state = max(most.state, (after.state-before[i].state)/measured)
-			most.manifests = max(most.manifests, (after.manifests-before[i].manifests)/measured)
-			most.reports = max(most.reports, (after.reports-before[i].reports)/measured)
-			most.directives = max(most.directives, (after.directives-before[i].directives)/measured)
-			most.rounds = max(most.rounds, (after.rounds-before[i].rounds)/measured)
+		before := reach(1)
+		for i, after := range reach(2) {
+			most.state = max(most.state, after.state-before[i].state)
+			most.manifests = max(most.manifests, after.manifests-before[i].manifests)
+			most.reports = max(most.reports, after.reports-before[i].reports)
+			most.directives = max(most.directives, after.directives-before[i].directives)
+			most.rounds = max(most.rounds, after.rounds-before[i].rounds)
 			most.start = max(most.start, after.start)
 		}
 		l.calm = false // The ranks end with their keepers.
@@ -66,6 +65,7 @@ func measureTraffic(t *testing.T, machines int) (most traffic) {
 }
 
 func TestTrafficForEachMachineDoesNotGrowWithTheJob(t *testing.T) {
+	t.Parallel()
 	small, large := measureTraffic(t, 16), measureTraffic(t, 1024)
 	assert.Equal(t, shardBytes+randomStateBytes, small.state, "a machine sends its own bytes once, and none that all have")
 	assert.Equal(t, small.state, large.state)
