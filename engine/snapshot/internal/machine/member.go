@@ -98,7 +98,7 @@ func (m *Member) Reserve(declaration layout.Declaration) (Buffer, error) {
 	}
 	r, turn := m.run, m.turn
 	_, size := declaration.Spans(m.rank, r.ranks())
-	m.reserved = true
+	m.reserved, r.draft.sizes[m.rank] = true, size
 	buffer, err := r.keeper.allocate(m.rank, size)
 	switch {
 	case m.checkRecording() != nil || m.turn != turn:
@@ -107,6 +107,7 @@ func (m *Member) Reserve(declaration layout.Declaration) (Buffer, error) {
 		}
 		return nil, cmp.Or(m.err, errs.State("the step was aborted"))
 	case err != nil && r.mayAbandon(r.draft):
+		r.draft.starved = true
 		return nil, nil
 	case err != nil:
 		m.reserved = false
@@ -128,7 +129,7 @@ func (m *Member) Commit() error {
 	if m.buffer != nil {
 		d.declarations[m.rank] = m.declaration
 	}
-	m.last = coordinator.Version{ID: d.ID, Step: d.Step}
+	m.last = versionOf(d.Generation)
 	m.handOver(d)
 	return nil
 }
@@ -150,13 +151,14 @@ func (m *Member) handOver(d *draft) {
 	m.run.answer(d)
 }
 
-// Finish says that the rank has reached the job's normal end, and waits until all have.
+// Finish says that the rank has reached the job's normal end, and waits until all have. It fails only if the
+// keeper is going to keep its state.
 func (m *Member) Finish() error {
 	if err := m.ready(); err != nil {
 		return err
 	}
 	r := m.run
-	if !m.finished && (r.ending == nil || r.ending.Normal) {
+	if !m.finished && !r.cannotFinish {
 		m.finished = true
 		r.finished++
 		r.end(&coordinator.Ending{After: m.turn, Cause: fmt.Sprintf("rank %d has finished", m.rank), Normal: true})
@@ -164,7 +166,7 @@ func (m *Member) Finish() error {
 	switch {
 	case r.heard.Finished:
 		return nil
-	case !r.ending.Normal:
+	case r.cannotFinish:
 		return r.ended(coordinator.Never)
 	default:
 		return r.waiting("not all ranks have finished")

@@ -37,6 +37,8 @@ type run struct {
 	started  bool
 	ending   *coordinator.Ending
 	finished int // How many of the keeper's ranks have reached the job's normal end.
+	// cannotFinish says that Finish fails. The keeper then keeps its state, whatever it hears later.
+	cannotFinish bool
 	schedule
 }
 
@@ -45,11 +47,15 @@ func (r *run) formed() bool { return r.start != nil }
 // ranks returns the ranks that the run has on this machine.
 func (r *run) ranks() []int32 { return r.offer.Ranks }
 
-// Occupied reports that a run has started, that not all its ranks have finished, and that nothing is known to be wrong
-// with it. A rank that joins now is of another job with the same name, and must not take that run's place.
+// Occupied reports that a run has started, and has neither failed nor finished. A rank that joins now is of another job
+// with the same name, and must not take that run's place. A missing keeper may come back, so it frees this keeper only
+// if all the ranks here have finished and gone.
 func (k *Keeper) Occupied() bool {
 	r := k.run
-	return r != nil && r.started && (r.ending == nil || r.ending.Normal && !r.heard.Finished) && r.heard.Missing == ""
+	if r == nil || !r.started || r.heard.Finished || r.ending != nil && !r.ending.Normal {
+		return false
+	}
+	return len(r.members) > 0 || r.heard.Missing == ""
 }
 
 // Settling reports that the keeper's ranks have committed a draft that may be stored at any moment. A new run would
@@ -110,7 +116,7 @@ func (k *Keeper) offer(roster *coordinator.Roster, self int, members map[int32]*
 	}
 	for _, p := range k.parts {
 		part := coordinator.Part{
-			Version: coordinator.Version{ID: p.ID, Step: p.Step},
+			Version: versionOf(p.Generation),
 			World:   p.Placement.World, Machines: len(p.Placement.Machines), Role: p.role,
 		}
 		for _, role := range p.group.Roles {
@@ -155,6 +161,14 @@ func (r *run) end(ending *coordinator.Ending) {
 		r.keeper.config.Log.Warn("the run has ended", zap.String("cause", ending.Cause))
 	}
 	r.ending = coordinator.Earliest(r.ending, ending)
+	if r.finished < len(r.ranks()) {
+		r.refuseFinish()
+	}
+}
+
+// refuseFinish makes Finish fail, if the run has failed and the keeper has not heard that all ranks have finished.
+func (r *run) refuseFinish() {
+	r.cannotFinish = r.ending != nil && !r.ending.Normal && !r.heard.Finished
 }
 
 // fail ends the run because a turn cannot be recorded, and returns the error for its ranks.
@@ -208,6 +222,7 @@ func (k *Keeper) Missing() string {
 // GiveUpMissing ends the run, because the keepers that it lacks have been away for too long.
 func (k *Keeper) GiveUpMissing() {
 	k.run.end(&coordinator.Ending{After: k.run.promise.After, Cause: k.Missing()})
+	k.run.refuseFinish()
 }
 
 // Report returns what the coordinator must know. The keeper must have a roster.
@@ -216,7 +231,7 @@ func (k *Keeper) Report() *coordinator.Report {
 	report := &coordinator.Report{
 		Nonce: r.nonce, Run: r.id, Recovered: r.formed() && r.rebuild == nil, Committed: k.committed, Held: k.held(),
 		Passed: r.passed, Promise: r.promise, Bulk: r.bulk, Full: k.full(), Ending: r.ending,
-		Finished: r.started && r.finished == len(r.ranks()),
+		Finished: r.started && r.finished == len(r.ranks()) && !r.cannotFinish,
 	}
 	if !r.started {
 		report.Offer = r.offer
@@ -268,12 +283,15 @@ func (k *Keeper) Apply(d *coordinator.Directive) {
 	}
 	finished := r.heard.Finished
 	r.heard = *d
-	r.heard.Finished = finished || d.Finished
+	r.heard.Finished = finished || d.Finished && !r.cannotFinish
 	if !r.started && d.Started {
 		r.begin()
 	}
 	if r.started {
 		r.end(d.Ending)
+		if d.CannotFinish {
+			r.refuseFinish()
+		}
 		r.advance(d)
 	}
 }
@@ -301,7 +319,14 @@ func (r *run) form(id layout.ID, start *coordinator.Start) {
 }
 
 func (r *run) resumed() *parity.Generation {
-	return &parity.Generation{ID: r.start.Resume.ID, Step: r.start.Resume.Step, Placement: r.start.Source, Addresses: r.roster.Addresses}
+	return r.generation(r.start.Resume.ID, r.start.Resume.Step, r.start.Source)
+}
+
+// generation places a generation on the run's keepers. The run has the lineage of the state that it found, even if that
+// is lost or discarded.
+func (r *run) generation(id layout.ID, step int64, placement *layout.Placement) *parity.Generation {
+	lineage := cmp.Or(r.start.Resume.Lineage, r.id.Run)
+	return &parity.Generation{ID: id, Step: step, Lineage: lineage, Placement: placement, Addresses: r.roster.Addresses}
 }
 
 // begin commits the generation that the run resumes from, now that it is as safe as it can be made.

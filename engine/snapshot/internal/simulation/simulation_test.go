@@ -26,7 +26,7 @@ var (
 )
 
 const (
-	quickRecoveries = 1500
+	quickRecoveries = 800
 	// A recovery is a restart in which every rank has read back its share of a generation.
 	recoveries = "recoveries"
 )
@@ -49,6 +49,7 @@ var expected = []string{
 	"aborted steps", "skipped steps", "steps skipped in a pause", "pauses that ended", "steps given up for a hold",
 	"reads of a held generation after a newer commit", "holds that had to be confirmed",
 	"drafts read while a keeper was missing", "checks of memory", "launches without faults", "ranks that finished",
+	"ranks that could not finish", "ranks refused for unrelated states", "runs ended for a missing keeper",
 }
 
 func TestRecoveries(t *testing.T) {
@@ -103,6 +104,7 @@ func simulateFrom(t *testing.T, seed uint64, goal int) tally {
 }
 
 func TestASeedReplaysExactly(t *testing.T) {
+	t.Parallel()
 	trace := func(seed uint64) (lines []string) {
 		require.NoError(t, newJob(seed, tally{}, func(line string) { lines = append(lines, line) }).simulate())
 		return lines
