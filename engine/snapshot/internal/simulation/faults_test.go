@@ -59,6 +59,13 @@ func (j *job) runWithFaults(l *launch) {
 		j.strike(l)
 		j.sleep(j.IntN(10))
 	}
+	if k := j.anyKeeper(); j.oneIn(4) && k.core.Missing() != "" {
+		j.tally["runs ended for a missing keeper"]++
+		k.started.gaveUp = true
+		k.core.GiveUpMissing()
+		k.changed()
+		j.sleep(j.IntN(10))
+	}
 	if l.reads {
 		j.startProgram()
 		j.sleep(j.IntN(30))
@@ -122,6 +129,7 @@ func (j *job) disturb(l *launch) {
 		j.tally["keepers cut off from the controller"]++
 		k.silentUntil = j.lasting(60)
 		j.startProgram()
+		j.after(cutOffTicks, k.decideCutOff)
 	case 4:
 		j.flipBit(k)
 	case 5:
@@ -139,7 +147,7 @@ func (j *job) disturb(l *launch) {
 
 // flipBit damages the data or parity that a keeper has of the newest generation.
 func (j *job) flipBit(k *keeper) {
-	if j.newest == nil {
+	if j.newest == nil || j.newest.everStored() < len(j.newest.run.writers) { // Or else the damage would go into the parity.
 		return
 	}
 	r := parity.Range{Generation: j.newest.id(), Role: j.newest.copies[k].role, Parity: j.oneIn(3), Offset: j.Int64N(200), Size: 1}
