@@ -35,7 +35,7 @@ def train(rank, directory, layout="fsdp", **options):
 
 
 def train_on(rank, pids, directory, *arguments, **options):
-    move_to_machine(pids, directory.with_name("store"))
+    move_to_machine(pids, directory.with_name(f"store-{max(pids)}"))
     train(rank, directory, *arguments, **options)
 
 

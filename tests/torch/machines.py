@@ -1,6 +1,7 @@
 """Machines that are network namespaces, joined by a bridge in a namespace of its own. All have one host name.
 
-A namespace has no name, so the kernel removes it with its last process. Making one takes root, or a user namespace.
+A namespace has no name, so the kernel removes it with its last process. Making one takes root, or a user
+namespace.
 """
 
 import ctypes

@@ -115,6 +115,22 @@ def test_the_survivors_write_the_lost_masters_part_from_parity(cluster, launch, 
     assert again.resumed_at > 0 and f"from {checkpoint}\n" in again.output
 
 
+@pytest.mark.parametrize("at_once", [True, False], ids=["restart beside the writers", "restart after them"])
+def test_a_machine_is_lost_and_no_rank_survives(cluster, launch, tmp_path, uninterrupted, at_once):
+    machines, directory = [cluster.add_machine() for _ in range(3)], tmp_path / "job"
+    job = launch(3, machine_rank.train_on, [each.pid for each in machines], directory, hold_at=HOLD_AT)
+    job.await_step(HOLD_AT)
+    lost = machines[2].processes()
+    cluster.unplug(machines[2])
+    kill_at_once([*lost, *(process.pid for process in job.processes)])
+    if not at_once:
+        until(lambda: list(directory.glob("step-*")), "the agents' checkpoint")
+    machines = [machines[0], cluster.add_machine(), machines[1]]  # A survivor gets another rank.
+    again = launch(3, machine_rank.train_on, [each.pid for each in machines], directory)
+    assert again.results() == uninterrupted
+    assert again.resumed_at > 0
+
+
 def test_a_normal_job_logs_nothing_and_leaves_no_key_and_no_keeper(cluster, launch, tmp_path):
     first, second = cluster.add_machine().pid, cluster.add_machine().pid
     job = launch(4, machine_rank.train_on, [first, first, second, second], tmp_path / "job", "ddp")

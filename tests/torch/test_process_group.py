@@ -1,4 +1,4 @@
-"""init_process_group takes what PyTorch's takes, and uses fresh keys in a store that earlier attempts have used."""
+"""init_process_group takes what PyTorch's takes, and uses fresh keys in a store that has old ones."""
 
 import inspect
 import os

@@ -1,8 +1,8 @@
 """TLS for a job on several machines that was given none.
 
-A machine's first rank, its leader, makes a key. The key stays in memory, and reaches the machine's other ranks
-through a Unix socket. Only certificates go through the job's directory, so the job trusts whoever can write there,
-as it does for its checkpoints.
+A machine's first rank, its leader, makes a key. The key stays in memory, and reaches the machine's other
+ranks through a Unix socket. Only certificates go through the job's directory, so the job trusts whoever can
+write there, as it does for its checkpoints.
 
     certificates-ATTEMPT/LEADER.pem   a machine's certificate
     certificates-ATTEMPT/all.pem      those of all machines, joined by rank 0 so that the others read one file

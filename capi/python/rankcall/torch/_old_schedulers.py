@@ -1,7 +1,7 @@
 """Reads a file that holds a scheduler's state as PyTorch 2.3 gives it, which its own `weights_only` refuses.
 
-MultiStepLR has a Counter. OneCycleLR and SWALR have a method as `anneal_func`, whose pickle may hold the scheduler
-and the optimiser. No class that the file names is imported, and the method is dropped.
+MultiStepLR has a Counter. OneCycleLR and SWALR have a method as `anneal_func`, whose pickle may hold the
+scheduler and the optimiser. No class that the file names is imported, and the method is dropped.
 """
 
 from __future__ import annotations
