@@ -32,7 +32,9 @@ class Journal:
                 self._bytes_read += len(line)
                 self._entries.append(SimpleNamespace(**json.loads(line)))
         return [
-            entry for entry in self._entries if event in (None, entry.event) and wanted.items() <= vars(entry).items()
+            entry
+            for entry in self._entries
+            if event in (None, entry.event) and wanted.items() <= vars(entry).items()
         ]
 
 
@@ -44,7 +46,9 @@ class Rank:
 
     def note(self, event, **details):
         with open(self._journal, "a") as journal:
-            journal.write(json.dumps({"event": event, "rank": self.number, "pid": os.getpid(), **details}) + "\n")
+            journal.write(
+                json.dumps({"event": event, "rank": self.number, "pid": os.getpid(), **details}) + "\n"
+            )
 
     def reach(self, step):
         """The job waits at one step, so that it cannot finish before a slow test reacts."""
@@ -75,7 +79,9 @@ class Launch:
         self._output.touch()
         self.journal = Journal(home / "journal")
         self.processes = [
-            _FORKS.Process(target=_run, args=(home, number, world_size, hold_at, function, arguments, options))
+            _FORKS.Process(
+                target=_run, args=(home, number, world_size, hold_at, function, arguments, options)
+            )
             for number in range(world_size)
         ]
         for process in self.processes:

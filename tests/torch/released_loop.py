@@ -30,7 +30,7 @@ def train(rank, directory, habits, steps, fault=None, **options):
     number, last = dist.get_rank(), dist.get_world_size() - 1
     torch.manual_seed(number if "stages" in habits else 0)
     net = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.3))
-    model = net if "stages" in habits else nn.parallel.DistributedDataParallel(net, broadcast_buffers=False)
+    model = net if "stages" in habits else nn.parallel.DistributedDataParallel(net)
     optimizer = torch.optim.AdamW(net.parameters(), 0.01)
     scheduler, position = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.9), Position()
     state = {"model": model, "optimizer": optimizer, "scheduler": scheduler, "position": position}

@@ -83,7 +83,10 @@ def test_the_copy_overlaps_the_forward_pass_and_is_of_the_steps_beginning(tmp_pa
 
 def test_a_copy_that_a_write_has_overlapped_is_never_used(tmp_path, device):
     state = new_state()
-    with pytest.raises(StateError, match="while they are copied"), Guard(tmp_path, state, save_every=1) as guard:
+    with (
+        pytest.raises(StateError, match="while they are copied"),
+        Guard(tmp_path, state, save_every=1) as guard,
+    ):
         for step in guard.steps(100):
             if step >= 2:
                 state["model"][2].weight.data[7, 7] += 1

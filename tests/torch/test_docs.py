@@ -22,7 +22,7 @@ model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 100)
 loss = lambda model, batch: model(batch).square().sum()
-batches_from = lambda step: (torch.ones(1) for _ in range(step, 1200))
+batch = lambda step: torch.ones(1)
 """
 
 
@@ -52,7 +52,9 @@ def test_the_loop_writes_the_checkpoint_that_is_shown(tmp_path):
     program.write_text(re.sub(r"(?m)^\.\.\..*", MODEL, LOOP) + "torch.distributed.destroy_process_group()\n")
     torchrun(tmp_path, program)
     saved = torch.load(tmp_path / "checkpoints/step-000001200.pt", weights_only=True)
-    assert {**saved, "state": dict.fromkeys(saved["state"], ...)} == ast.literal_eval(CHECKPOINT)
+    assert {**saved, "state": dict.fromkeys(saved["state"], ...), "ranks": ...} == ast.literal_eval(
+        CHECKPOINT
+    )
 
 
 def test_the_whole_program(tmp_path):

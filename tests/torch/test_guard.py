@@ -102,7 +102,10 @@ def test_a_state_that_could_not_be_loaded_is_warned_of(tmp_path, state, caplog):
 @pytest.mark.parametrize("snapshots", [True, False])
 def test_a_state_that_cannot_be_saved_is_refused_at_the_first_step(tmp_path, state, snapshots):
     state["optimizer"].param_groups[0]["note"] = lambda: 0
-    with pytest.raises(CheckpointError, match="cannot be saved"), Guard(tmp_path, state, snapshots=snapshots) as guard:
+    with (
+        pytest.raises(CheckpointError, match="cannot be saved"),
+        Guard(tmp_path, state, snapshots=snapshots) as guard,
+    ):
         train(guard, state)
 
 

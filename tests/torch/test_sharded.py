@@ -63,7 +63,11 @@ def stock_load(path):
     weights, optimizer = get_state_dict(model, torch.optim.AdamW(model.parameters()))
     dcp.load({"model": weights, "optimizer": optimizer}, checkpoint_id=path)
     found = {(name, digest(value)) for name, value in weights.items()}
-    found |= {(f"{name}.{key}", digest(value)) for name, each in optimizer["state"].items() for key, value in each.items()}
+    found |= {
+        (f"{name}.{key}", digest(value))
+        for name, each in optimizer["state"].items()
+        for key, value in each.items()
+    }
     return {*found, ("lr", optimizer["param_groups"][0]["lr"])}
 
 

@@ -60,7 +60,9 @@ def saved(directory, step):
 def test_save_every_and_keep(tmp_path, snapshots, keep, kept):
     train(tmp_path, 7, save_every=2, keep=keep, snapshots=snapshots)
     assert steps_in(tmp_path) == kept
-    assert [each.name for each in tmp_path.glob(".rankcall/history-*/*") if each.name[0] != "7"] == ["written-7"]
+    assert [each.name for each in tmp_path.glob(".rankcall/history-*/*") if each.name[0] != "7"] == [
+        "written-7"
+    ]
 
 
 def test_a_save_in_a_step_is_of_its_end(tmp_path):
@@ -118,7 +120,12 @@ def test_tensors_of_every_kind_come_back(tmp_path):
     values = {
         "a.b": grid.permute(2, 0, 1),
         "a": {"b": grid[0, :1, 1], "c": (grid.bfloat16(), [torch.tensor(True), torch.empty(0, 3)])},
-        7: [torch.tensor(1j).conj(), grid.to(torch.float8_e4m3fn), torch.eye(2).to_sparse(), grid.flatten()[1:]],
+        7: [
+            torch.tensor(1j).conj(),
+            grid.to(torch.float8_e4m3fn),
+            torch.eye(2).to_sparse(),
+            grid.flatten()[1:],
+        ],
     }
     with pytest.raises(ZeroDivisionError), Guard(tmp_path, {"holder": Holder(values)}) as guard:
         for step in guard.steps(2):
@@ -132,12 +139,17 @@ def test_tensors_of_every_kind_come_back(tmp_path):
 def test_a_step_that_is_not_finite_is_never_saved(tmp_path, caplog, value, place):
     state = new_state()
     weight = state["model"][0].weight
-    with pytest.raises(CheckpointError, match="step 5 is not saved"), Guard(tmp_path, state, save_every=1) as guard:
+    with (
+        pytest.raises(CheckpointError, match="step 5 is not saved"),
+        Guard(tmp_path, state, save_every=1) as guard,
+    ):
         for step in guard.steps(5):
             if step < 3:
                 learn(state)
             if step == 2:
-                (weight.data if place == "parameter" else state["optimizer"].state[weight]["exp_avg"])[-1, 1] = value
+                (weight.data if place == "parameter" else state["optimizer"].state[weight]["exp_avg"])[
+                    -1, 1
+                ] = value
     assert steps_in(tmp_path) == [1, 2]
     assert caplog.text.count("is not recorded") == 1
 
@@ -154,7 +166,10 @@ def test_infinities_that_were_there_at_the_start_are_allowed(tmp_path):
 
 def test_parameters_that_always_change_between_updates_are_an_error(tmp_path):
     state = new_state()
-    with pytest.raises(StateError, match=r"state\['model'\] changes between"), Guard(tmp_path, state) as guard:
+    with (
+        pytest.raises(StateError, match=r"state\['model'\] changes between"),
+        Guard(tmp_path, state) as guard,
+    ):
         while True:
             with guard.update():
                 learn(state)
@@ -165,7 +180,9 @@ def test_a_job_with_no_room_is_told_of_snapshots_false(tmp_path, monkeypatch):
     start = _links.HelperProcess
 
     def limited(role, arguments, *rest):
-        return start(role, {**arguments, "keeper": {"memory_limit": 1000}} if role == "agent" else arguments, *rest)
+        return start(
+            role, {**arguments, "keeper": {"memory_limit": 1000}} if role == "agent" else arguments, *rest
+        )
 
     monkeypatch.setattr(_links, "HelperProcess", limited)
     with pytest.raises(snapshot.NoMemory, match=r"1000 bytes.*snapshots=False"), Guard(tmp_path, new_state()):
@@ -178,7 +195,8 @@ def test_a_job_with_no_room_is_told_of_snapshots_false(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda data: data[: len(data) // 2], lambda data: data.replace(b"\x3d", b"\x3e"), lambda _: b""]
+    "damage",
+    [lambda data: data[: len(data) // 2], lambda data: data.replace(b"\x3d", b"\x3e"), lambda _: b""],
 )
 def test_a_damaged_newest_file_is_set_aside(tmp_path, caplog, damage):
     train(tmp_path, 2, save_every=1)
@@ -227,7 +245,10 @@ def test_a_file_is_synced_before_it_is_named_and_a_directory_need_not_sync(tmp_p
 
     monkeypatch.setattr(os, "fsync", fsync)
     train(tmp_path, 1)
-    assert synced[-2:] == [((tmp_path / "step-000000001.pt").stat().st_ino, []), (tmp_path.stat().st_ino, [1])]
+    assert synced[-2:] == [
+        ((tmp_path / "step-000000001.pt").stat().st_ino, []),
+        (tmp_path.stat().st_ino, [1]),
+    ]
 
 
 def test_a_parent_that_cannot_be_listed_is_accepted(tmp_path, monkeypatch):

@@ -103,11 +103,19 @@ def pipeline(model):
     setattr(model, "embedding" if rank else "head", None)
     # With the shapes given, the stage makes no trial pass, which would draw random numbers.
     inner = torch.zeros(1, LENGTH, WIDTH, requires_grad=True)
-    ends = [torch.zeros(1, LENGTH, dtype=torch.long), inner, torch.zeros(1, LENGTH, WORDS, requires_grad=True)]
-    stage = PipelineStage(model, rank, 2, torch.device("cpu"), input_args=ends[rank], output_args=ends[rank + 1])
+    ends = [
+        torch.zeros(1, LENGTH, dtype=torch.long),
+        inner,
+        torch.zeros(1, LENGTH, WORDS, requires_grad=True),
+    ]
+    stage = PipelineStage(
+        model, rank, 2, torch.device("cpu"), input_args=ends[rank], output_args=ends[rank + 1]
+    )
     schedule = ScheduleGPipe(stage, 2, loss_fn=loss_of)
     return _job(
-        model, backward=lambda words: schedule.step(target=words) if rank else schedule.step(words), same_data=True
+        model,
+        backward=lambda words: schedule.step(target=words) if rank else schedule.step(words),
+        same_data=True,
     )
 
 

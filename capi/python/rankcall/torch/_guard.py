@@ -284,7 +284,13 @@ class Guard:
             gather(lambda: snapshots.require_room(self._step, start))
         self._links.open(network, claim.owner, self._limits, self._on_order)
         cleanup.callback(self._links.close)
-        if snapshots and generation and resumed and resumed.from_memory and (state.sharded or state.rank == 0):
+        if (
+            snapshots
+            and generation
+            and resumed
+            and resumed.from_memory
+            and (state.sharded or state.rank == 0)
+        ):
             snapshots.write_behind(generation)
         elif generation:
             generation.close()

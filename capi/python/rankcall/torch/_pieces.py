@@ -35,17 +35,24 @@ class Declarer:
         self._items = b""
         self._tensors: list[snapshot.Piece] = []
 
-    def declare(self, capture: Capture, trees: bytes, extras_room: int) -> tuple[list[snapshot.Piece], list[bytes]]:
+    def declare(
+        self, capture: Capture, trees: bytes, extras_room: int
+    ) -> tuple[list[snapshot.Piece], list[bytes]]:
         """Returns the pieces, and the bytes of those before the extras."""
         if self._known != (known := (capture.items, capture.holders, capture.optimizers)):
             self._known, self._items = known, zlib.compress(pickle.dumps((capture.items, capture.optimizers)))
-            self._tensors = self.tensor_pieces(capture, {key: each.nbytes for key, each in capture.tensors.items()})
+            self._tensors = self.tensor_pieces(
+                capture, {key: each.nbytes for key, each in capture.tensors.items()}
+            )
         data = {JOB_PIECE: self._job, "items": self._items, "trees": zlib.compress(trees, 1)}
         small = [snapshot.Piece(name, len(each)) for name, each in data.items()]
         return [*small, snapshot.Piece(EXTRAS, extras_room), *self._tensors], list(data.values())
 
     def tensor_pieces(self, capture: Capture, sizes: dict[str, int]) -> list[snapshot.Piece]:
-        return [snapshot.Piece(f"t/{key}", size, self._holders(capture.holders.get(key, ()))) for key, size in sizes.items()]
+        return [
+            snapshot.Piece(f"t/{key}", size, self._holders(capture.holders.get(key, ())))
+            for key, size in sizes.items()
+        ]
 
     def _holders(self, ranks: tuple[int, ...]) -> Any:
         return snapshot.EVERYONE if len(ranks) == self._world_size else ranks

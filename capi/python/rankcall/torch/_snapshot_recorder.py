@@ -151,7 +151,10 @@ class SnapshotRecorder(Recorder):
         growth = self._state.expected_growth()
         self._rank.begin(step, force=True)
         try:
-            sizes = {key: 2 * each.nbytes * (1 + growth.get(each.data_ptr(), 0)) for key, each in start.tensors.items()}
+            sizes = {
+                key: 2 * each.nbytes * (1 + growth.get(each.data_ptr(), 0))
+                for key, each in start.tensors.items()
+            }
             self._reserve(self._declarer.tensor_pieces(start, sizes))
         finally:
             self._abort()

@@ -129,8 +129,14 @@ class State:
         for _, outer in self.of_kind(torch.optim.Optimizer):
             optimizer = getattr(outer, "optim", outer)
             for group in optimizer.param_groups:
-                count = 2 if is_a(optimizer, "Adam") or is_a(optimizer, "AdamW") else int(bool(group.get("momentum")))
-                fresh = (each for each in group["params"] if each.requires_grad and each not in optimizer.state)
+                count = (
+                    2
+                    if is_a(optimizer, "Adam") or is_a(optimizer, "AdamW")
+                    else int(bool(group.get("momentum")))
+                )
+                fresh = (
+                    each for each in group["params"] if each.requires_grad and each not in optimizer.state
+                )
                 growth.update({local(each).data_ptr(): count for each in fresh})
         return growth
 
