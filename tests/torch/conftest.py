@@ -10,7 +10,6 @@ from ranks import Launch  # noqa: E402
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kills", type=int, default=4, help="how often the job is killed at a random moment")
     parser.addoption("--seed", type=int, default=1, help="chooses the victims and the moments")
 
 

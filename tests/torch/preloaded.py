@@ -1,4 +1,4 @@
-"""What the server in ranks.py imports before it forks. None of it may load the library, which no fork survives."""
+"""What the server in ranks.py imports before it forks. None of it may load the library."""
 
 import importlib
 from contextlib import suppress

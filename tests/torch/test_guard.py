@@ -148,7 +148,7 @@ def test_an_exception_saves_the_last_step_that_is_known_to_have_ended(tmp_path, 
 
 
 def test_an_interrupted_update_stops_the_job_even_if_its_exception_is_caught(tmp_path, state):
-    with pytest.raises(Stopped, match="step 1 is saved.*ZeroDivisionError"), Guard(tmp_path, state) as guard:
+    with pytest.raises(Stopped, match=r"step 1 is saved.*ZeroDivisionError"), Guard(tmp_path, state) as guard:
         train(guard, state)
         whole = digest(state["model"].module.state_dict())
         with pytest.raises(ZeroDivisionError), guard.update():

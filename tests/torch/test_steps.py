@@ -208,7 +208,7 @@ def test_a_damaged_newest_file_is_set_aside(tmp_path, caplog, damage):
 
 def test_files_stay_if_none_can_be_loaded(tmp_path):
     train(tmp_path, 2, save_every=1)
-    with pytest.raises(CheckpointError, match="KeyError.*nothing older"):
+    with pytest.raises(CheckpointError, match=r"KeyError.*nothing older"):
         train(tmp_path, 2, load=lambda path: {}["a bug of the user's"])
     assert steps_in(tmp_path) == [1, 2]
 

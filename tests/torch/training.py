@@ -1,4 +1,4 @@
-"""Trains the transformer with gradient accumulation, a loader and an epoch's scheduler, and seeds nothing twice."""
+"""Trains the transformer with gradient accumulation, a loader and an epoch's scheduler."""
 
 import random
 

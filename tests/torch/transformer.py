@@ -120,7 +120,7 @@ def pipeline(model):
 
 
 def experts(model):
-    """Each rank has its own feed-forward layers, which DDP ignores, and sends a share of its words to each."""
+    """Each rank has its own feed-forward layers, which DDP ignores, and sends each a share of its words."""
     from torch.distributed.nn.functional import all_to_all_single
 
     def exchange(x):

@@ -1,4 +1,4 @@
-"""A machine's agent: the process that has its keeper, and gets the newest snapshot written if no rank does."""
+"""A machine's agent: the process that has its keeper, and has a snapshot written if no rank does."""
 
 from __future__ import annotations
 

@@ -4,10 +4,9 @@ Such a change may end the step before, as an epoch's `scheduler.step()` does, or
 does. A resumed program repeats only the second kind, and the Guard cannot tell them apart. So it looks at
 the state at the end of an update, and again as the next begins:
 
-    what has changed                the snapshot
-    parameters, optimiser state     does not count, and the one before is resumed from
-    schedulers, learning rates      also has them as the next update finds them, and a resume sets them again then
-    another object                  has it as it was, and a resume checks that the next update finds it the same
+- If parameters or optimiser state have changed, the snapshot does not count.
+- Schedulers and learning rates are also kept as the next update finds them. A resume sets them again then.
+- Of any other object a fingerprint is kept, and a resume checks that the next update finds it the same.
 """
 
 from __future__ import annotations
@@ -71,7 +70,7 @@ class Between:
                 )
 
     def _fingerprints(self, capture: Capture, name: str) -> tuple[str, str]:
-        """Of an object's trained tensors, and of the rest. A module's buffers change in every forward pass."""
+        """Of an object's trained tensors, and of the rest. A module's buffers change in any pass."""
         keys = marks(capture.trees[name])
         trained = fingerprint(None, [capture.tensors[key] for key in keys if capture.items[key].trained])
         if isinstance(self._state.objects[name], torch.nn.Module):

@@ -1,4 +1,4 @@
-"""A controller's process. It watches one attempt at a job, stops all its ranks at the first trouble, and ends.
+"""A controller's process. It watches one attempt at a job, and stops all its ranks at the first trouble.
 
 Any input after its arguments, which are those of `rankcall.Controller`, says that the job has finished.
 """

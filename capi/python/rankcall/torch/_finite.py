@@ -9,7 +9,7 @@ from ._tree import as_bytes
 
 
 class Finite:
-    """Infinities that were there at the start are by design, as in a mask, and are allowed where they were."""
+    """Infinities that were there at the start are by design, as in a mask, and may stay where they were."""
 
     def __init__(self, start: Capture) -> None:
         self._allowed: dict[str, Any] = {}

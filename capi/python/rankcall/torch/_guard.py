@@ -125,8 +125,8 @@ class Guard:
         return self._step
 
     def steps(self, count: int) -> Iterator[int]:
-        """Yields the numbers from `step` up to `count`. Each turn of the loop is a step, and the state between
-        two turns is what a restart gets. Every rank takes the same turns."""
+        """Yields the numbers from `step` up to `count`. Each turn of the loop is a step, and the state
+        between two turns is what a restart gets. Every rank takes the same turns."""
         self._require_block("steps")
         check_count("the number of steps", count, 0)
         return self._steps(int(count))
@@ -163,7 +163,8 @@ class Guard:
         self._extras = {}
         self._count_step(force=force, after_update=False)
         if force and self._state.on_devices:
-            dist.barrier()  # It stands for the next step's collectives, which would show a failure of the last.
+            # It stands for the next step's collectives, which would show a failure of the last.
+            dist.barrier()
             self._recorder.confirm()
         self._stop.check()
 
@@ -262,7 +263,7 @@ class Guard:
         network = _network.survey(self._host, self._tls, self._insecure, directory.private, claim.owner)
         saver = Saver(directory, claim.owner, self._save)
         rank = cleanup.enter_context(join_keepers(network, directory, claim)) if self._snapshots else None
-        generation = rank and _newest(rank)
+        generation = _newest(rank) if rank else None
         if generation:
             cleanup.callback(generation.close)
 
@@ -276,7 +277,7 @@ class Guard:
 
         job = Job(claim.owner, state.sharded, self._keep, self._save is not None, self._save_timeout)
         arguments = state, saver, job, self._stop, start
-        snapshots = rank and SnapshotRecorder(rank, claim.job, *arguments)
+        snapshots = SnapshotRecorder(rank, claim.job, *arguments) if rank else None
         self._recorder: Recorder = snapshots or LiveRecorder(*arguments)
         cleanup.callback(self._recorder.close)
         self._requests = SaveRequests(state, saver, self._recorder, start)

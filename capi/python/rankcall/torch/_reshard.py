@@ -80,7 +80,7 @@ def _optimizer(folder: Folder, saved: Any, live: Any) -> Any:
 
 
 def _writers(folder: Folder, optimizer: str) -> dict[str, int]:
-    """A rank that had state for each parameter, under every prefix of a key that may be the parameter's name."""
+    """A rank that had state for each parameter. Any prefix of a key may be the parameter's name."""
     writers: dict[str, int] = {}
     for key, tensor in folder.tensors.items():
         if key.startswith(prefix := f"{optimizer}.state."):

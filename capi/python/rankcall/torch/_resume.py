@@ -42,8 +42,8 @@ def resume(
     directory, rank = saver.directory, dist.get_rank()
     if generation and generation.world_size != dist.get_world_size():
         # Only a checkpoint can be cut anew.
-        gather(lambda: saver.write(Snapshot(generation), Job.of(generation), rank))
-        generation = None
+        other, generation = generation, None
+        gather(lambda: saver.write(Snapshot(other), Job.of(other), rank))
     candidates = on_first_rank(directory.checkpoints)
     if generation:
         candidates.insert(0, Checkpoint(generation.step, MEMORY, False))
@@ -137,5 +137,5 @@ def _from_file(state: State, checkpoint: dict[str, Any], candidate: Checkpoint, 
 
 def _on_other_ranks(loaded: _Loaded, world_size: int) -> _Loaded:
     """The ranks keep their random states, or all would draw the same numbers."""
-    caveat = f", which is of {world_size} ranks, so the resume is not exact: each rank's own state comes from rank 0"
+    caveat = f", which is of {world_size} ranks, so it is not exact: each rank's own state comes from rank 0"
     return _Loaded(loaded.state_dicts, {"again": loaded.extras.get("again", {})}, caveat)

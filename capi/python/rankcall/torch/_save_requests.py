@@ -26,7 +26,7 @@ class SaveRequests:
     def __init__(self, state: State, saver: Saver, recorder: Recorder, start: Capture) -> None:
         self._state, self._saver, self._recorder = state, saver, recorder
         alone = dist.get_world_size() == 1
-        # Rank 0 must not call a `state_dict` that may be a collective, so all ranks call those after each update.
+        # A `state_dict` that may be a collective is called by all ranks after each update, and kept.
         self._unknown = [name for name, value in state.objects.items() if not (alone or _is_local(value))]
         self._last_unknown = self._frozen(start)
         self._provisional: tuple[int, str] | None = None  # Its step, and the fingerprint of what is trained.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import secrets
 import threading
 import time
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import torch.distributed as dist
 
 from . import _archive, _sharded_write, _single_file
-from ._directory import Directory, pauses, remove, try_lock
+from ._directory import Directory, pauses, try_lock
 from ._job import Job
 from ._rank_state import RankState, Source
 from ._world import gather, on_first_rank
@@ -92,8 +93,8 @@ class Saver:
 
         with self._writing:
             if job.sharded:
-                folder = self.directory.work(step, f"{job.attempt}-live")
-                on_first_rank(writing(lambda: remove(folder) or folder.mkdir()))
+                folder = self.directory.work(step, on_first_rank(lambda: secrets.token_hex(8)))
+                on_first_rank(writing(folder.mkdir))
                 gather(writing(_sharded_write.write_part, self.directory, step, folder, rank, state, None))
                 on_first_rank(writing(_sharded_write.finish, self.directory, step, folder, world_size))
             else:

@@ -80,8 +80,8 @@ def _append(file: IO[bytes], value: Any) -> tuple[int, int]:
 
 
 def _leaves(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """All but the tensors, under the keys that `dcp.load` asks for. It enters a list only if that has more in it
-    than plain values."""
+    """All but the tensors, under the keys that `dcp.load` asks for. It enters a list only if that has
+    more in it than plain values."""
     for name, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
         if isinstance(value, dict) or (type(value) is list and _has_structure(value)):
             yield from _leaves(value, f"{prefix}{name}.")

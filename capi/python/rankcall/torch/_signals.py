@@ -26,7 +26,7 @@ class StopSignals:
     def __init__(
         self, numbers: Iterable[signal.Signals] | None, on_stop: Callable[[signal.Signals], None]
     ) -> None:
-        """None stands for SIGTERM and SIGINT, and for those of `_OPTIONAL` that the program does not handle."""
+        """None stands for SIGTERM and SIGINT, and those of `_OPTIONAL` that the program leaves alone."""
         self._optional = _OPTIONAL if numbers is None else frozenset()
         self.numbers = frozenset((signal.SIGTERM, signal.SIGINT) if numbers is None else numbers)
         self._on_stop = on_stop

@@ -1,4 +1,4 @@
-"""The checkpoint of a job that is not sharded: one file, with rank 0's state and what other ranks have besides."""
+"""The checkpoint of a job that is not sharded: rank 0's state and what others have besides, in one file."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def assemble(source: Source) -> dict[str, Any]:
 
 
 def _differences(other: RankState, first: RankState, common: Callable[[str], Any]) -> dict[str, Any]:
-    """Has the objects that differ from rank 0's. Their equal tensors are rank 0's, which `torch.save` stores once."""
+    """Has the objects that differ from rank 0's. Their equal tensors are rank 0's own, so are stored once."""
     own = {}
     for key, item in other.items.items():
         if item.writer != 0:

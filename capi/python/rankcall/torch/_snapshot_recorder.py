@@ -195,7 +195,7 @@ class SnapshotRecorder(Recorder):
     def _complete(self, draft: _Draft) -> str | None:
         """Returns why the draft must be given up, if it must."""
         if not all([transfer.finish(self._stop.check) for transfer in draft.transfers]):
-            return "the program changes its parameters while they are copied from the device: do that inside update()"
+            return "parameters change while they are copied from the device: change them inside update()"
         for copy in draft.late_copies:
             self._store(draft.capture, copy)
         extras = draft.capture.extras

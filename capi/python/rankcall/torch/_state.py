@@ -76,7 +76,7 @@ class State:
         self._unequal: set[str] = (
             set()
         )  # The keys of tensors that should be equal on their holders, and are not.
-        self._compared = False
+        self._stored = 0  # How many captures have been made to be stored.
         self.devices: list[Any] = []
 
     def survey(self) -> None:
@@ -156,27 +156,29 @@ class State:
         return capture
 
     def capture_to_store(self) -> Capture:
-        """As `capture`, on all ranks. The first time, it checks that what should be shared is.
+        """As `capture`, on all ranks. Now and then it checks that what should be shared is.
 
         The holders of a shared tensor each store a part of it, so if theirs differed, all would get a mix.
-        That happens, for one, to a replicated bias under tensor parallelism when dropout differs by rank.
+        That happens, for one, to a replicated bias under tensor parallelism when dropout differs by rank. A
+        warm-up may put that off, so DTensors are compared again whenever the count of captures has doubled.
         """
         capture = self.capture()
-        if self._compared:
+        self._stored += 1
+        if self._stored.bit_count() > 1 or (self._stored > 1 and not self.sharded):
             return capture
-        self._compared = True
         own = {
-            (key, holders[0]): fingerprint(None, [capture.tensors[key]])
-            for key, holders in capture.holders.items()
+            (key, ranks[0]): fingerprint(None, [capture.tensors[key]])
+            for key, ranks in capture.holders.items()
         }
         everyone = gather(lambda: own)
-        self._unequal = {
+        unequal = {
             key
             for other in everyone
             for (key, first), value in other.items()
             if everyone[first].get((key, first)) != value
         }
-        return self.capture() if self._unequal else capture
+        self._unequal |= unequal
+        return self.capture() if unequal else capture
 
     def _add_module(self, capture: Capture, name: str, module: Any) -> None:
         tree = module.state_dict()
