@@ -102,7 +102,10 @@ def test_a_state_that_could_not_be_loaded_is_warned_of(tmp_path, state, caplog):
 @pytest.mark.parametrize("snapshots", [True, False])
 def test_a_state_that_cannot_be_saved_is_refused_at_the_first_step(tmp_path, state, snapshots):
     state["optimizer"].param_groups[0]["note"] = lambda: 0
-    with pytest.raises(CheckpointError, match="cannot be saved"), Guard(tmp_path, state, snapshots=snapshots) as guard:
+    with (
+        pytest.raises(CheckpointError, match="cannot be saved"),
+        Guard(tmp_path, state, snapshots=snapshots) as guard,
+    ):
         train(guard, state)
 
 
@@ -145,7 +148,7 @@ def test_an_exception_saves_the_last_step_that_is_known_to_have_ended(tmp_path, 
 
 
 def test_an_interrupted_update_stops_the_job_even_if_its_exception_is_caught(tmp_path, state):
-    with pytest.raises(Stopped, match="step 1 is saved.*ZeroDivisionError"), Guard(tmp_path, state) as guard:
+    with pytest.raises(Stopped, match=r"step 1 is saved.*ZeroDivisionError"), Guard(tmp_path, state) as guard:
         train(guard, state)
         whole = digest(state["model"].module.state_dict())
         with pytest.raises(ZeroDivisionError), guard.update():
