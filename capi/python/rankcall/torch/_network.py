@@ -67,18 +67,19 @@ def controller_ranks(places: list[Place]) -> list[int]:
 def _own_host(given: str | None) -> str:
     """A collective. The master's name may be a loopback address on the master, which then asks the way to
     another machine. The last resort is the host's own name, as in a job without MASTER_ADDR."""
+    rank: int = dist.get_rank()
     hosts = gather(lambda: given or host_towards_master())
 
     def settle() -> str:
         others = (host_towards(other) for other in (*hosts, socket.gethostname()) if other)
-        if host := hosts[dist.get_rank()] or next(filter(None, others), None):
+        if host := hosts[rank] or next(filter(None, others), None):
             return host
         raise ArgumentError(
             "the job spans machines, but MASTER_ADDR does not show by which address the others reach this "
             "one: pass it as `host`"
         )
 
-    return gather(settle)[dist.get_rank()]
+    return gather(settle)[rank]
 
 
 def host_towards_master() -> str | None:
