@@ -60,10 +60,13 @@ func measure(command string, size, rounds int, suffix string) []result {
 	defer bare.close()
 	sockets := bare.fastest()
 	protect := compare("snapshot/protect"+suffix, "sockets", rounds, group.protect, sockets)
+	lending, free := bare.withSendfile()
+	lent := compare("snapshot/protect-sendfile"+suffix, "sendfile", rounds, group.protect, lending.fastest())
+	free()
 	memory := group.memory("snapshot/memory" + suffix)
 	rebuild := compare("snapshot/rebuild"+suffix, "sockets", rounds, group.rebuild, sockets)
 	group.verify(targets[0])
-	return []result{commit, protect, rebuild, memory}
+	return []result{commit, protect, lent, rebuild, memory}
 }
 
 type result struct {

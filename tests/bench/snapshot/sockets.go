@@ -6,14 +6,18 @@ import (
 	"io"
 	mathrand "math/rand/v2"
 	"net"
+	"os"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // stream is an open loopback connection, and the bytes that it carries in each turn.
 type stream struct {
 	sender, receiver net.Conn
 	from, into       []byte
+	file             *os.File // Unless nil, it has the same bytes as from, and they are sent without a copy.
 }
 
 // streams are the baseline of both protect and rebuild, which each move twelve thirds of a rank's state. To protect it,
@@ -28,10 +32,33 @@ func connectStreams(states, targets [][]byte) (all streams) {
 		for stripe := range machines - 1 {
 			begin, end := stripe*len(state)/(machines-1), (stripe+1)*len(state)/(machines-1)
 			sender := must(net.Dial("tcp", listener.Addr().String()))
-			all = append(all, stream{sender, must(listener.Accept()), state[begin:end], targets[machine][begin:end]})
+			all = append(all, stream{sender, must(listener.Accept()), state[begin:end], targets[machine][begin:end], nil})
 		}
 	}
 	return all
+}
+
+func (s stream) send() {
+	if s.file == nil {
+		must(s.sender.Write(s.from))
+		return
+	}
+	must(s.file.Seek(0, io.SeekStart))
+	must(io.CopyN(s.sender, s.file, int64(len(s.from))))
+}
+
+// withSendfile returns the same streams, sending from shared memory as keepers do, and a function that frees that.
+func (all streams) withSendfile() (lending streams, free func()) {
+	for _, s := range all {
+		s.file = os.NewFile(uintptr(must(unix.MemfdCreate("baseline", unix.MFD_CLOEXEC))), "baseline")
+		must(s.file.Write(s.from))
+		lending = append(lending, s)
+	}
+	return lending, func() {
+		for _, s := range lending {
+			check(s.file.Close())
+		}
+	}
 }
 
 // move measures the time to send all the bytes, on a number of streams at a time. It includes only the writes and the
@@ -42,7 +69,7 @@ func (all streams) move(atOnce int) time.Duration {
 		slots := make(chan struct{}, atOnce)
 		for _, s := range all {
 			slots <- struct{}{}
-			moving.Go(func() { must(s.sender.Write(s.from)) })
+			moving.Go(s.send)
 			moving.Go(func() {
 				must(io.ReadFull(s.receiver, s.into))
 				<-slots

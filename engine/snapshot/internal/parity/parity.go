@@ -140,7 +140,7 @@ func (g *Group) ComputeParity(peers Peers, role int, into []byte) error {
 }
 
 // blockSize is how much is taken from each source in turn. The block being summed then stays in the processor's cache.
-const blockSize = 256 << 10
+const blockSize = 1 << 20
 
 // xor fills a buffer with the XOR of some ranges. The longest is as long as the buffer, and the others count as padded
 // with zeros.
