@@ -102,3 +102,23 @@ def test_without_snapshots_it_is_written_from_the_live_state(launch, tmp_path):
     end_descendants()
     job = launch(2, training.train, tmp_path / "struck", "zero", 6, snapshots=False)
     assert job.results() == expected and job.resumed_at == 4
+
+
+def drift(rank, directory):
+    from torch.distributed.tensor import DTensor, Replicate, init_device_mesh
+
+    mesh = init_device_mesh("cpu", (2,))
+    model = torch.nn.ParameterList([DTensor.from_local(torch.zeros(4096), mesh, [Replicate()])])
+    optimizer = torch.optim.Adam(model.parameters())
+    with Guard(directory, {"model": model, "optimizer": optimizer}) as guard:
+        for step in guard.steps(3):
+            optimizer.param_groups[0]["lr"] = 0.1 * step  # A warm-up keeps the replicas equal at first.
+            model[0].grad = DTensor.from_local(torch.full([4096], 1.0 - 2 * rank.number), mesh, [Replicate()])
+            optimizer.step()
+        guard.save()
+    rank.note("result", digest=digest(model.state_dict()))
+
+
+def test_replicas_that_drift_apart_each_get_their_own_back(launch, tmp_path):
+    first = launch(2, drift, tmp_path).results()
+    assert first[0] != first[1] and launch(2, drift, tmp_path).results() == first

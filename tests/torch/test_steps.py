@@ -12,7 +12,7 @@ from processes import end_descendants
 from torch import nn
 
 from rankcall import StateError, snapshot
-from rankcall.torch import CheckpointError, Guard, Stopped, _directory, _guard, _links
+from rankcall.torch import CheckpointError, Guard, _directory, _guard, _links
 
 pytestmark = pytest.mark.usefixtures("process_group")
 
@@ -93,16 +93,6 @@ def test_break_ends_its_step(tmp_path):
                 break
         guard.save()
     assert digest(saved(tmp_path, 3)["state"]["model"]) == digest(state["model"].state_dict())
-
-
-def test_a_step_that_an_exception_has_torn_is_not_saved_by_its_handler(tmp_path):
-    with pytest.raises(Stopped, match="step 2 is saved"), Guard(tmp_path, new_state()) as guard:
-        try:
-            for step in guard.steps(10):
-                1 / (2 - step)
-        except ZeroDivisionError:
-            guard.save()
-    assert steps_in(tmp_path) == [2]
 
 
 def test_a_finished_job_that_is_run_again_changes_nothing(tmp_path):

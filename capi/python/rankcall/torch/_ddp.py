@@ -32,10 +32,9 @@ def managed(wrapper: Any) -> list[Any]:
 
 
 def keeps_equal(wrapper: Any) -> bool:
-    """A hook may let the replicas drift apart, as that of local SGD does."""
-    return not any(
-        "local" in hook.__name__.lower() for hook, _ in wrapper._comm_hooks if hasattr(hook, "__name__")
-    )
+    """A hook may let the replicas drift apart, as that of local SGD does. PyTorch's other hooks do not."""
+    modules = (getattr(hook, "__module__", "") for hook, _ in wrapper._comm_hooks)
+    return all(each.startswith("torch.") and "localSGD" not in each for each in modules)
 
 
 def fix_buckets(wrapper: Any) -> None:
@@ -48,9 +47,13 @@ def fix_buckets(wrapper: Any) -> None:
     trained = [each for each in managed(wrapper) if each.requires_grad]
     if wrapper._has_rebuilt_buckets or (wrapper.find_unused_parameters and not wrapper.static_graph):
         return
+    if wrapper.reducer._rebuild_buckets():  # The program has made a pass already.
+        wrapper._has_rebuilt_buckets = True
+        return
     observed = wrapper.static_graph or wrapper._comm_hooks or not wrapper.require_backward_grad_sync
     if (
         observed
+        or len(trained) != wrapper._get_ddp_logging_data()["num_parameter_tensors"]
         or any(
             each.grad is not None or each._backward_hooks or each._post_accumulate_grad_hooks
             for each in trained

@@ -4,8 +4,9 @@
     .rankcall/owner                      the random name of the attempt that uses the directory
     .rankcall/lock                       locked by that attempt's rank 0
     .rankcall/provisional-1200           says that the checkpoint has only what rank 0 knew
+    .rankcall/doubtful-1200              says that this is likely to make a difference
     .rankcall/history-TOKEN/             all that follows from the checkpoints that are there
-        written-1200                     says that the checkpoint has been written
+        written-1200                     says that the checkpoint has been written, or resumed from
         1200-*                           work in progress
 
 Snapshots belong to a history. It ends when the user removes its newest checkpoint or its folder, and then
@@ -22,7 +23,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -33,6 +34,7 @@ from ._errors import CheckpointError, describe
 OWNER_TIMEOUT = 15.0  # How long the attempt before may take to end, and a file to show on another machine.
 
 _CHECKPOINT = re.compile(r"step-(\d{9,})(\.pt)?")
+_MARKS = frozenset({"provisional", "doubtful"})
 _URL = re.compile(r"[A-Za-z][\w+.-]*://|(s3a?|gs|gcs|hdfs|oss|obs|az|abfss?|https?|file):/")
 
 
@@ -59,7 +61,8 @@ class Claim(NamedTuple):
 class Checkpoint(NamedTuple):
     step: int
     name: str
-    provisional: bool
+    provisional: bool = False
+    doubtful: bool = False
 
 
 def try_lock(file: IO[bytes], index: int = 0) -> bool:
@@ -173,9 +176,16 @@ class Directory:
 
     def checkpoints(self) -> list[Checkpoint]:
         """The oldest first."""
-        provisional = self._marked(self.private, "provisional")
+        provisional, doubtful = (
+            self._marked(self.private, "provisional"),
+            self._marked(self.private, "doubtful"),
+        )
         matches = filter(None, map(_CHECKPOINT.fullmatch, os.listdir(self.path)))
-        return sorted(Checkpoint(int(each[1]), each[0], int(each[1]) in provisional) for each in matches)
+        found = sorted((int(each[1]), each[0]) for each in matches)
+        return [
+            Checkpoint(step, name, step in provisional, step in provisional & doubtful)
+            for step, name in found
+        ]
 
     def has_exact(self, step: int) -> bool:
         return any(each.step == step and not each.provisional for each in self.checkpoints())
@@ -216,22 +226,25 @@ class Directory:
     def scratch(self, step: int) -> Path:
         return self.work(step, secrets.token_hex(8))
 
-    def publish(self, written: Path, step: int, *, provisional: bool = False) -> None:
+    def publish(self, written: Path, step: int, marks: Collection[str] = ()) -> None:
         """Gives a synced file or folder its name, in the place of any other checkpoint of the step."""
         name = f"step-{step:09}" if written.is_dir() else f"step-{step:09}.pt"
-        mark = self.private / f"provisional-{step}"
-        if provisional:
-            mark.touch()
+        for mark in marks:
+            (self.private / f"{mark}-{step}").touch()
             sync(self.private)
         if written.is_dir() and (self.path / name).exists():
             (self.path / name).replace(self.scratch(step))
         written.replace(self.path / name)
         sync(self.path)
-        if not provisional:
-            mark.unlink(missing_ok=True)
-        (self._history / f"written-{step}").touch()
+        for mark in _MARKS.difference(marks):
+            (self.private / f"{mark}-{step}").unlink(missing_ok=True)
+        self.depend_on(step)
         with suppress(OSError):  # The next write tries again.
             self._prune(step, name)
+
+    def depend_on(self, step: int) -> None:
+        """The history ends if the user removes this checkpoint while it is the newest."""
+        (self._history / f"written-{step}").touch()
 
     def set_aside(self, checkpoint: Checkpoint) -> Path:
         (self._history / f"written-{checkpoint.step}").unlink(missing_ok=True)
@@ -247,9 +260,10 @@ class Directory:
             if each not in kept or (each.step == step and each.name != name):
                 # A folder loses its name first, so that no half of it is ever taken for a checkpoint.
                 remove((self.path / each.name).replace(self.scratch(each.step)))
-        for marked in self._marked(self.private, "provisional") - {each.step for each in kept}:
-            if marked < step:
-                (self.private / f"provisional-{marked}").unlink(missing_ok=True)
+        for mark in _MARKS:
+            for marked in self._marked(self.private, mark) - {each.step for each in kept}:
+                if marked < step:
+                    (self.private / f"{mark}-{marked}").unlink(missing_ok=True)
         for older in self._marked(self._history, "written"):
             if older < step:
                 (self._history / f"written-{older}").unlink(missing_ok=True)

@@ -13,14 +13,24 @@ from ._archive import NOT_PLAIN
 from ._directory import Directory, remove, sync
 from ._errors import describe
 from ._log import log
-from ._state import Capture
+from ._state import Capture, State
 
 # torchrun sends SIGKILL 30 s after SIGTERM, and the ranks need a little of that to stop.
 SAVE_BUDGET = 25.0
 PROBE_BYTES = 32 << 20
 
 
-def warn_if_not_loadable(capture: Capture) -> None:
+def look_ahead(state: State, directory: Directory, step: int, *, has_own_format: bool) -> None:
+    """All ranks call it. It raises if the state cannot be pickled."""
+    capture = state.capture()
+    capture.pickled_trees()
+    if state.rank == 0:
+        if not has_own_format:
+            _warn_if_not_loadable(capture)
+        _warn_if_too_large(directory, step, sum(each.nbytes for each in capture.tensors.values()))
+
+
+def _warn_if_not_loadable(capture: Capture) -> None:
     file = io.BytesIO()
     torch.save(capture.trees, file)
     try:
@@ -29,7 +39,7 @@ def warn_if_not_loadable(capture: Capture) -> None:
         log.warning("a checkpoint could not be loaded, since %s. %s", NOT_PLAIN, describe(error))
 
 
-def warn_if_too_large(directory: Directory, step: int, size: int) -> None:
+def _warn_if_too_large(directory: Directory, step: int, size: int) -> None:
     """Warns if writing `size` bytes would take too long, at the rate of a trial write."""
     if size <= PROBE_BYTES:
         return

@@ -9,17 +9,18 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from types import TracebackType
-from typing import Any
 
 import torch.distributed as dist
 
 from .. import TLS, ArgumentError, StateError, snapshot
 from . import _directory, _forecast, _network, _random
 from ._errors import EXIT_STATUS, CheckpointError, Interrupted, Stopped, describe
+from ._finite import Finite
 from ._job import Job
 from ._links import Links, join_keepers
 from ._live_recorder import LiveRecorder
 from ._log import log
+from ._loop import Loop
 from ._recorder import Recorder
 from ._resume import resume
 from ._save_requests import SaveRequests
@@ -110,9 +111,7 @@ class Guard:
         self._links = Links()
         self._stop = Stop(self._links.raise_fault)
         self._entered = False
-        self._step = self._first_step = 0
-        self._extras: dict[str, Any] = {}  # What is left to do of a resume.
-        self._has_steps = self._in_step = self._loop_left = self._in_update = False
+        self._in_update = False
         self._failed_first = False  # An exception here, and nothing earlier, stopped this rank.
         self._parked, self._saved, self._left = threading.Event(), threading.Event(), threading.Event()
         self._stopped: Stopped | None = None
@@ -122,51 +121,22 @@ class Guard:
         """How many steps are complete, those before a resume included."""
         if not self._entered:
             raise StateError("a Guard has no step before its `with` block")
-        return self._step
+        return self._loop.step
 
     def steps(self, count: int) -> Iterator[int]:
         """Yields the numbers from `step` up to `count`. Each turn of the loop is a step, and the state
         between two turns is what a restart gets. Every rank takes the same turns."""
         self._require_block("steps")
         check_count("the number of steps", count, 0)
-        return self._steps(int(count))
+        with self._stopping():
+            return self._turns(self._loop.steps(int(count)))
 
-    def _steps(self, count: int) -> Iterator[int]:
+    def _turns(self, turns: Iterator[int]) -> Iterator[int]:
         self._require_block("steps")
         with self._stopping():
-            self._stop_if_torn()
-            if self._in_step:  # The loop before was left with `break`, which has ended its step.
-                self._end_step(force=False)
-            self._has_steps = True
-        while self._step < count:
-            if random := self._extras.pop("random", None):
-                # Again, because making a loader's iterator has drawn from them.
-                _random.restore(random, self._state.devices)
-            self._in_step = True
-            try:
-                yield self._step
-            except GeneratorExit:
-                self._loop_left = True
-                raise
-            self._require_block("steps")
-            with self._stopping():
-                self._end_step(force=self._step + 1 == count)
-
-    def _stop_if_torn(self) -> None:
-        """A loop that an exception has left has not ended its step, as one that `break` has left has."""
-        if self._loop_left and (error := sys.exc_info()[1]):
-            self._fail(error)
-        self._stop.check()
-
-    def _end_step(self, *, force: bool) -> None:
-        self._in_step = self._loop_left = False
-        self._extras = {}
-        self._count_step(force=force, after_update=False)
-        if force and self._state.on_devices:
-            # It stands for the next step's collectives, which would show a failure of the last.
-            dist.barrier()
-            self._recorder.confirm()
-        self._stop.check()
+            for step in turns:
+                yield step
+                self._require_block("steps")
 
     @contextmanager
     def update(self) -> Iterator[None]:
@@ -174,11 +144,7 @@ class Guard:
         exception in it stops the job, even if it is caught."""
         self._require_block("update")
         with self._stopping():
-            if self._extras and not self._in_step:
-                self._recorder.between.before_first_update(self._extras)
-            self._extras = {}
-            self._recorder.confirm()
-            self._stop.check()
+            self._loop.before_update()
         with children_deferred():
             self._in_update = True
             try:
@@ -188,31 +154,14 @@ class Guard:
                 raise
             finally:
                 self._in_update = False
-            if not self._in_step:
-                with self._stopping():
-                    self._has_steps = False
-                    self._count_step(force=False, after_update=True)
-                    self._requests.after_update()
+            with self._stopping():
+                self._loop.after_update()
 
-    def _count_step(self, *, force: bool, after_update: bool) -> None:
-        self._step += 1
-        self._links.set_progress(self._step)
-        if self._save_every and self._step % self._save_every == 0:
-            self._requests.want(self._step)
-            force = True
-        self._recorder.mark(self._step, force=force, after_update=after_update)
-        if self._step == self._first_step + 1:  # Only now has the optimiser its state.
-            self._forecast()
-
-    def _forecast(self) -> None:
-        capture = self._state.capture()
-        capture.pickled_trees()
-        if self._state.rank == 0:
-            if self._load is None and self._save is None:
-                _forecast.warn_if_not_loadable(capture)
-            _forecast.warn_if_too_large(
-                self._directory, self._step, sum(t.nbytes for t in capture.tensors.values())
-            )
+    def _on_step(self, step: int) -> None:
+        self._links.set_progress(step)
+        if step == self._first_step + 1:  # Only now has the optimiser its state.
+            has_own_format = self._load is not None or self._save is not None
+            _forecast.look_ahead(self._state, self._directory, step, has_own_format=has_own_format)
 
     def save(self) -> None:
         """Has a checkpoint written, at the latest when the block ends. Any ranks may call it, if rank 0 does.
@@ -221,19 +170,7 @@ class Guard:
         """
         self._require_block("save")
         with self._stopping():
-            self._stop_if_torn()
-            if self._in_step:
-                self._requests.want(self._step + 1)
-            elif not self._has_steps:
-                self._recorder.saved = min(
-                    self._recorder.saved, self._step - 1
-                )  # The state may have changed.
-                self._requests.want(self._step)
-                self._requests.write_provisional(self._step)
-            elif not self._directory.has_exact(self._step):
-                self._requests.want(self._step)
-                if self._recorder.is_due():
-                    self._recorder.save_now(self._step)
+            self._loop.save()
 
     def __enter__(self) -> Guard:
         if self._entered or StopSignals.active:
@@ -242,7 +179,7 @@ class Guard:
         require_process_group()
         with ExitStack() as cleanup:
             self._set_up(cleanup)
-            self._links.set_progress(self._step)
+            self._links.set_progress(self._first_step)
             self._signals.install()
             cleanup.callback(self._signals.restore)
             self._cleanup = cleanup.pop_all()
@@ -268,33 +205,36 @@ class Guard:
             cleanup.callback(generation.close)
 
         resumed = resume(state, saver, generation, self._load)
-        if resumed:
-            self._step = self._first_step = resumed.step
-            self._extras = {"again": {}, **resumed.extras}
+        self._first_step = resumed.step if resumed else 0
         start = state.capture()  # A loader makes its iterator now, before the random states are set.
-        if "random" in self._extras:
-            _random.restore(self._extras["random"], state.devices)
-
         job = Job(claim.owner, state.sharded, self._keep, self._save is not None, self._save_timeout)
-        arguments = state, saver, job, self._stop, start
-        snapshots = SnapshotRecorder(rank, claim.job, *arguments) if rank else None
-        self._recorder: Recorder = snapshots or LiveRecorder(*arguments)
+        self._recorder: Recorder
+        if rank:
+            self._recorder = snapshots = SnapshotRecorder(
+                rank, claim.job, state, saver, job, self._stop, Finite(start)
+            )
+            if not generation:
+                gather(lambda: snapshots.require_room(self._first_step, start))
+            elif resumed and resumed.from_memory and (state.sharded or state.rank == 0):
+                snapshots.write_behind(generation)
+            else:
+                generation.close()
+        else:
+            self._recorder = LiveRecorder(state, saver, job, self._stop, Finite(start))
         cleanup.callback(self._recorder.close)
-        self._requests = SaveRequests(state, saver, self._recorder, start)
-        if snapshots and not generation:
-            gather(lambda: snapshots.require_room(self._step, start))
+
+        extras = resumed.extras if resumed else None
+        if extras:
+            self._recorder.between.after_load(extras)
+        if extras and "random" in extras:
+            _random.restore(extras["random"], state.devices)
+        requests = SaveRequests(state, saver, self._recorder, self._save_every, start)
+        self._loop = Loop(
+            state, self._recorder, requests, self._stop, self._first_step, extras, self._on_step
+        )
+        cleanup.callback(self._loop.close)
         self._links.open(network, claim.owner, self._limits, self._on_order)
         cleanup.callback(self._links.close)
-        if (
-            snapshots
-            and generation
-            and resumed
-            and resumed.from_memory
-            and (state.sharded or state.rank == 0)
-        ):
-            snapshots.write_behind(generation)
-        elif generation:
-            generation.close()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -315,8 +255,7 @@ class Guard:
         try:
             self._stop.check()
             require_process_group()
-            self._recorder.leave_loop()
-            self._requests.settle(self._step + self._in_step)
+            self._loop.finish()
         except Interrupted:
             pass
         except Exception as error:

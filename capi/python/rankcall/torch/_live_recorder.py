@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import threading
-from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from ._finite import Finite
+from ._job import Job
 from ._recorder import Recorder
-from ._state import Capture
+from ._saver import Saver
+from ._state import Capture, State
+from ._stop import Stop
 from ._world import gather
-
-# How long a signal waits for the ranks to reach a boundary. torchrun kills them after 30 s.
-SIGNAL_TIMEOUT = 25.0
 
 
 class LiveRecorder(Recorder):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, state: State, saver: Saver, job: Job, stop: Stop, finite: Finite) -> None:
+        super().__init__(state, saver, job, stop, finite)
         self._group = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
         self._signal: str | None = None
         self._stopping = False  # Some rank has had a signal.
@@ -29,11 +29,10 @@ class LiveRecorder(Recorder):
         due, self._stopping = self._any(self.is_due(), self._signal is not None)
         if not (due or self._stopping):
             return
-        capture = self._state.capture_to_store()
+        capture = self._state.capture_to_store(is_written=True)
         if after_update:
-            self.between.after_update(capture)
-            capture.freeze()
-            self._marked = step, capture
+            self.between.after_update(capture, step)
+            self._marked = step, capture.frozen()
         else:
             self._write(step, capture)
 
@@ -59,9 +58,12 @@ class LiveRecorder(Recorder):
         return [bool(each) for each in votes]
 
     def on_signal(self, cause: str) -> None:
-        if self._signal is None:
+        """Only a boundary can be saved, so the stop waits for one, unless the user presses Ctrl-C again."""
+        if self._signal is not None and cause.endswith("SIGINT"):
+            self._stop.begin(cause)
+        elif self._signal is None:
             self._signal = cause
-            timer = threading.Timer(SIGNAL_TIMEOUT, self._stop.begin, [cause])
+            timer = threading.Timer(self._job.save_timeout, self._stop.begin, [cause])
             timer.daemon = True
             timer.start()
 

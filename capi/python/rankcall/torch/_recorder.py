@@ -20,10 +20,9 @@ MAX_VOID_STEPS = 10
 class Recorder:
     """The training loop calls `mark` at each boundary, and `confirm` as each update begins."""
 
-    def __init__(self, state: State, saver: Saver, job: Job, stop: Stop, start: Capture) -> None:
-        self._state, self._saver, self._job, self._stop = state, saver, job, stop
+    def __init__(self, state: State, saver: Saver, job: Job, stop: Stop, finite: Finite) -> None:
+        self._state, self._saver, self._job, self._stop, self._finite = state, saver, job, stop, finite
         self.between = Between(state)
-        self.finite = Finite(start)
         self.wanted: set[int] = set()  # Each of these steps, or a later one, is to be written.
         self.saved = -1  # The last step that this rank knows to be on disk.
         self._void_steps = 0
@@ -59,6 +58,10 @@ class Recorder:
     def close(self) -> None:
         """The Guard's block ends."""
 
+    def forget_saved(self, step: int) -> None:
+        """The state may have changed since the step was saved."""
+        self.saved = min(self.saved, step - 1)
+
     def is_due(self) -> bool:
         self.wanted = {step for step in self.wanted if step > self.saved}
         return bool(self.wanted)
@@ -70,7 +73,7 @@ class Recorder:
         self.saved = step
 
     def require_finite(self, step: int, capture: Capture) -> None:
-        if key := self.finite.first_fault(capture):
+        if key := self._finite.first_fault(capture):
             raise CheckpointError(f"step {step} is not saved, because {key} has a NaN or an infinity")
 
     def _count_void(self, why: str | None) -> None:

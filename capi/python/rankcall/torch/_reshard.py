@@ -48,7 +48,7 @@ def reshard(folder: Folder, state: State) -> RankState:
         elif name in live.optimizers:
             trees[name] = _optimizer(folder, first.trees[name], live.trees[name])
             writers = _writers(folder, name)
-            for parameter_name, parameter in state.parameters_of(value).items():
+            for parameter_name, parameter in state.model.parameters_of(value).items():
                 if (writer := writers.get(parameter_name)) is not None:
                     old = old_rank(writer)
                     entry = trees[name]["state"][parameter_name] = old.trees[name]["state"][parameter_name]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import torch.distributed as dist
@@ -46,9 +47,9 @@ def resume(
         gather(lambda: saver.write(Snapshot(other), Job.of(other), rank))
     candidates = on_first_rank(directory.checkpoints)
     if generation:
-        candidates.insert(0, Checkpoint(generation.step, MEMORY, False))
+        candidates.insert(0, Checkpoint(generation.step, MEMORY))
     # At the same step the disk comes first, because the user may have edited it.
-    candidates.sort(key=lambda each: (not each.provisional, each.step))
+    candidates.sort(key=_preference)
 
     damaged: dict[Checkpoint, str] = {}
     for candidate in reversed(candidates):
@@ -66,17 +67,28 @@ def resume(
             damaged[candidate] = fault
             continue
         gather(lambda: state.load(loaded[0].state_dicts, origin))  # noqa: B023
-        on_first_rank(lambda: _set_aside(directory, damaged))
+        on_first_rank(functools.partial(_settle, directory, candidate, damaged))
         if rank == 0:
-            log.warning("resuming at step %d from %s%s", candidate.step, origin, loaded[0].caveat)
+            passed = [each for each in candidates if each.step > candidate.step and each not in damaged]
+            caveat = loaded[0].caveat + "".join(
+                f"; {each.name} has only rank 0's state" for each in passed[-1:]
+            )
+            log.warning("resuming at step %d from %s%s", candidate.step, origin, caveat)
         return Resumed(candidate.step, loaded[0].extras, candidate.name == MEMORY)
     if damaged:
         raise CheckpointError(f"{next(iter(damaged.values()))}; there is nothing older to resume from")
     return None
 
 
-def _set_aside(directory: Directory, damaged: dict[Checkpoint, str]) -> None:
-    """Only once something older has loaded is it certain that the fault is the file's."""
+def _preference(checkpoint: Checkpoint) -> tuple[bool, float]:
+    """An exact state is worth two steps more than a provisional one, and any number if that is doubtful."""
+    return not checkpoint.doubtful, checkpoint.step - 2.5 * checkpoint.provisional
+
+
+def _settle(directory: Directory, used: Checkpoint, damaged: dict[Checkpoint, str]) -> None:
+    if used.name != MEMORY:
+        directory.depend_on(used.step)
+    # Only now that something older has loaded is it certain that the fault is the file's.
     for checkpoint, fault in damaged.items():
         if checkpoint.name == MEMORY:
             log.warning("the snapshot is not used: %s", fault)

@@ -43,7 +43,9 @@ class Saver:
                     raise
 
     def _write_file(self, source: Source, job: Job, rank: int, lock: Any) -> None:
-        any(try_lock(lock) or self.directory.has_exact(source.step) for _ in pauses(job.save_timeout))
+        for _ in pauses(job.save_timeout):
+            if try_lock(lock) or self.directory.has_exact(source.step):
+                break
         if not self.directory.has_exact(source.step):
             _single_file.write(self.directory, _single_file.assemble(source), self._save)
 
@@ -71,13 +73,14 @@ class Saver:
                 _sharded_write.finish(self.directory, step, folder, world_size)
                 return
 
-    def write_provisional(self, step: int, world_size: int, state: dict[str, Any]) -> None:
+    def write_provisional(self, step: int, world_size: int, state: dict[str, Any], *, doubtful: bool) -> None:
         """Writes what rank 0 alone knows, unless the step has a better checkpoint."""
         with self._writing, self.directory.writing(f"step {step}"):
             self._check_owner()
             if not self.directory.has_exact(step):
                 checkpoint = {**_archive.header(step, world_size), "state": state}
-                _single_file.write(self.directory, checkpoint, self._save, provisional=True)
+                flags = ["provisional", "doubtful"] if doubtful else ["provisional"]
+                _single_file.write(self.directory, checkpoint, self._save, flags)
 
     def write_together(self, step: int, state: RankState, job: Job) -> None:
         """Writes the ranks' live states, in the place of any checkpoint of the step. It is a collective."""

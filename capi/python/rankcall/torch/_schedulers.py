@@ -11,7 +11,7 @@ from ._dtensor import is_a
 
 
 def steers_optimizer(value: object) -> bool:
-    """Nothing in a forward pass depends on such an object, so it may be set right as late as the update."""
+    """Such an object follows the count of steps or the loss, and not the data."""
     return any(
         is_a(value, kind)
         for kind in ("LRScheduler", "ReduceLROnPlateau", "GradScaler", "AcceleratedScheduler")

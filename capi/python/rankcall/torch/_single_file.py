@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,7 @@ def _differences(other: RankState, first: RankState, common: Callable[[str], Any
 
 
 def write(
-    directory: Directory, checkpoint: dict[str, Any], save: Save | None, *, provisional: bool = False
+    directory: Directory, checkpoint: dict[str, Any], save: Save | None, flags: Collection[str] = ()
 ) -> None:
     step = checkpoint["step"]
     folder = directory.scratch(step)
@@ -59,7 +59,7 @@ def write(
             with path.open("wb") as file:  # With a path, PyTorch hides why a write has failed.
                 torch.save(checkpoint, file)
         sync(path)
-        directory.publish(path, step, provisional=provisional)
+        directory.publish(path, step, flags)
     finally:
         remove(folder)
 

@@ -10,17 +10,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-import torch
 import torch.distributed as dist
 
 from .. import Error, StateError, Timeout, snapshot
 from . import _devices
 from ._errors import CheckpointError, Interrupted
+from ._finite import Finite
 from ._job import Job
 from ._log import log
 from ._pieces import EXTRAS, FIRST_TENSOR, Declarer, Snapshot, write_bytes
 from ._recorder import Recorder
-from ._state import Capture
+from ._saver import Saver
+from ._state import Capture, State
+from ._stop import Stop
 from ._tree import as_bytes
 
 _T = TypeVar("_T")
@@ -28,7 +30,7 @@ _T = TypeVar("_T")
 _SLICE = 0.05  # A wait looks this often whether the job has stopped.
 # How long a rank that has stopped waits for the others to commit its last step.
 COMMIT_TIMEOUT = 2.0
-NEWEST_TIMEOUT = 20.0
+KEEPER_TIMEOUT = 20.0
 # A rank that has waited so long for the others to leave their loops lets them record no more, in case they
 # have more steps than it had, and are waiting for it.
 UNEVEN_TIMEOUT = 5.0
@@ -52,8 +54,17 @@ class _Draft(NamedTuple):
 
 
 class SnapshotRecorder(Recorder):
-    def __init__(self, rank: snapshot.Rank, keeper: str, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(
+        self,
+        rank: snapshot.Rank,
+        keeper: str,
+        state: State,
+        saver: Saver,
+        job: Job,
+        stop: Stop,
+        finite: Finite,
+    ) -> None:
+        super().__init__(state, saver, job, stop, finite)
         self._rank, self._keeper = rank, keeper
         self._declarer = Declarer(self._job, rank.world_size)
         self._draft: _Draft | None = None
@@ -65,7 +76,7 @@ class SnapshotRecorder(Recorder):
         self._transfers: dict[Any, _devices.Transfer] = {}
         self._hooks = [
             optimizer.register_step_pre_hook(self._hold_back_optimizer)
-            for _, optimizer in self._state.of_kind(torch.optim.Optimizer)
+            for optimizer in state.model.hookable_optimizers()
             if self._state.devices
         ]
         self._writer: threading.Thread | None = None
@@ -80,7 +91,7 @@ class SnapshotRecorder(Recorder):
         if self._others_finished or not self._begin(step, force):
             return
         try:
-            self._fill(step, after_update)
+            self._fill(step, force, after_update)
         except BaseException:
             self._abort()
             raise
@@ -106,10 +117,10 @@ class SnapshotRecorder(Recorder):
             except Timeout:
                 self._stop.check()
 
-    def _fill(self, step: int, after_update: bool) -> None:
+    def _fill(self, step: int, force: bool, after_update: bool) -> None:
         if self._state.on_devices:
             self._stop.check()
-        capture = self._state.capture_to_store()
+        capture = self._state.capture_to_store(is_written=force)
         trees = capture.pickled_trees()
         self._extras_room = self._extras_room or 1024 + len(trees)  # `Between` mostly adds parts of them.
         room = len(pickle.dumps(capture.extras)) + (self._extras_room if after_update else 0)
@@ -119,7 +130,7 @@ class SnapshotRecorder(Recorder):
         for position, data in enumerate(small):
             write_bytes(spans[position], data)
         if after_update:
-            self.between.after_update(capture)
+            self.between.after_update(capture, step)
         self._faults = []
         on_devices: dict[Any, list[_Copy]] = {}
         for position, (key, tensor) in enumerate(capture.tensors.items(), FIRST_TENSOR):
@@ -148,7 +159,7 @@ class SnapshotRecorder(Recorder):
 
     def require_room(self, step: int, start: Capture) -> None:
         """Has empty keepers show at the start that they can take two generations. All ranks call it."""
-        growth = self._state.expected_growth()
+        growth = self._state.model.expected_growth()
         self._rank.begin(step, force=True)
         try:
             sizes = {
@@ -162,7 +173,7 @@ class SnapshotRecorder(Recorder):
     def _store(self, capture: Capture, copy: _Copy) -> None:
         ctypes.memmove(copy.span.address, copy.data.data_ptr(), copy.span.size)
         dtype = capture.tensors[copy.key].dtype
-        if capture.items[copy.key].trained and not self.finite.holds(
+        if capture.items[copy.key].trained and not self._finite.holds(
             copy.key, dtype, copy.data, copy.span.offset
         ):
             self._faults.append(copy.key)
@@ -281,7 +292,7 @@ class SnapshotRecorder(Recorder):
             generation.wait(COMMIT_TIMEOUT)
 
     def salvage(self) -> int | None:
-        generation = snapshot.newest(self._keeper, timeout=NEWEST_TIMEOUT)
+        generation = snapshot.newest(self._keeper, timeout=KEEPER_TIMEOUT)
         if generation is None:
             return None
         with generation:
@@ -304,7 +315,7 @@ class SnapshotRecorder(Recorder):
         with suppress(
             Error
         ):  # The job's results do not depend on it. Keepers that miss it end by themselves.
-            self._rank.finish(timeout=NEWEST_TIMEOUT)
+            self._rank.finish(timeout=KEEPER_TIMEOUT)
 
     def close(self) -> None:
         for hook in self._hooks:

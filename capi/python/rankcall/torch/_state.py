@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
 
 import torch
 import torch.distributed as dist
 
 from .. import ArgumentError
 from . import _ddp, _devices, _random, _schedulers
-from ._dtensor import Layouts, is_a, is_dtensor, local
+from ._dtensor import Layouts, is_dtensor, local
 from ._errors import CheckpointError, describe
+from ._model import Model, address, is_dense, is_zero, parts_of
 from ._rank_state import Item, RankState, with_names
-from ._tree import fingerprint, mark, rebuild
+from ._tree import fingerprint, mark, marks, rebuild, tensors_in
 from ._world import gather
 
 
@@ -36,12 +37,14 @@ class Capture:
     tensors: dict[str, Any] = field(default_factory=dict)
     holders: dict[str, tuple[int, ...]] = field(default_factory=dict)  # Of the tensors that are shared.
 
-    def freeze(self) -> None:
-        """Copies all that may change before the next update, which leaves only the trained tensors."""
-        self.trees = pickle.loads(self.pickled_trees())
-        for key, item in self.items.items():
-            if not item.trained:
-                self.tensors[key] = self.tensors[key].clone()
+    def frozen(self, names: list[str] | None = None) -> Capture:
+        """A copy of all objects or some that only an update can change. It shares the trained tensors."""
+        trees = pickle.loads(self.pickled_trees())
+        tensors = {}
+        for name in trees if names is None else names:
+            for key in marks(trees[name]):
+                tensors[key] = self.tensors[key] if self.items[key].trained else self.tensors[key].clone()
+        return replace(self, trees=trees, tensors=tensors)
 
     def pickled_trees(self) -> bytes:
         try:
@@ -53,6 +56,13 @@ class Capture:
         return RankState(
             self.trees, self.items, self.optimizers, self.extras, lambda key: self.tensors[key].cpu()
         )
+
+
+class _Facts(NamedTuple):
+    shapes: str
+    sharded: bool
+    own_parameters: bool
+    on_devices: bool
 
 
 class State:
@@ -67,82 +77,45 @@ class State:
             if not all(callable(getattr(value, each, None)) for each in ("state_dict", "load_state_dict")):
                 raise TypeError(f"state[{name!r}] must have the methods state_dict and load_state_dict")
         self.objects: dict[str, Any] = {name: _ddp.bare(value) for name, value in objects.items()}
-        self._wrappers = list(
-            dict.fromkeys(each for value in objects.values() for each in _ddp.wrappers(value))
-        )
+        self.model = Model(objects.items())
+        kinds = torch.nn.Module, torch.optim.Optimizer
+        self.others = [name for name, value in self.objects.items() if not isinstance(value, kinds)]
+        # The modules and optimisers whose state the other objects may pass on.
+        self._parts = {
+            name: []
+            if _schedulers.steers_optimizer(self.objects[name])
+            else list(parts_of(self.objects[name]))
+            for name in self.others
+        }
         self.layouts = Layouts()
-        self._names: dict[int, str] = {}  # Of the parameters, by their ids.
-        self._holders: dict[int, tuple[int, ...]] = {}  # Of those that DDP keeps equal.
-        self._unequal: set[str] = (
-            set()
-        )  # The keys of tensors that should be equal on their holders, and are not.
+        self._unequal: set[tuple[int, ...]] = set()  # The shapes of tensors that differ among their holders.
         self._stored = 0  # How many captures have been made to be stored.
         self.devices: list[Any] = []
 
     def survey(self) -> None:
         """Learns how the job is laid out. It is a collective."""
         self.rank = dist.get_rank()
-        for wrapper in self._wrappers:
-            _ddp.fix_buckets(wrapper)
-            if _ddp.keeps_equal(wrapper):
-                self._holders.update(dict.fromkeys(map(id, _ddp.managed(wrapper)), _ddp.ranks(wrapper)))
-        for index, (name, module) in enumerate(self.of_kind(torch.nn.Module)):
-            for path, parameter in module.named_parameters():
-                self._names.setdefault(id(parameter), f"{name}.{path}" if index else path)
-        facts = gather(self._local_facts)
-        shapes = {each[0] for each in facts}
+        self.model.prepare()
+        facts = gather(self._own_facts)
         # Sharded state is written as a torch.distributed.checkpoint. The rest fits one file.
-        self.sharded = len(shapes) > 1 or any(each[1] for each in facts)
-        self.has_own_parameters = len(facts) > 1 and any(each[2] for each in facts)
-        self.on_devices = any(each[3] for each in facts)
+        self.sharded = any(each.sharded or each.shapes != facts[0].shapes for each in facts)
+        self.has_own_parameters = len(facts) > 1 and any(each.own_parameters for each in facts)
+        self.on_devices = any(each.on_devices for each in facts)
 
-    def _local_facts(self) -> tuple[str, bool, bool, bool]:
-        capture = self.capture()
-        on_devices = (each.device for each in capture.tensors.values() if not _devices.is_on_host(each))
-        self.devices = list(dict.fromkeys(on_devices))
-        modules = [name for name, _ in self.of_kind(torch.nn.Module)]
-        parameters = {
-            key: item.whole
-            for key, item in capture.items.items()
-            if item.trained and key.split(".")[0] in modules
-        }
-        sharded = (
-            bool(self.layouts)
-            or any(is_a(each, "ZeroRedundancyOptimizer") for each in self.objects.values())
-            or any(len(_ddp.ranks(each)) < dist.get_world_size() for each in self._wrappers)
+    def _own_facts(self) -> _Facts:
+        tensors = self.capture().tensors.values()
+        self.devices = list(dict.fromkeys(each.device for each in tensors if not _devices.is_on_host(each)))
+        return _Facts(
+            shapes=fingerprint([sorted(self.objects), self.model.shapes()], []),
+            sharded=bool(self.layouts) or self.model.is_sharded(),
+            own_parameters=self.model.has_own_parameters(),
+            on_devices=bool(self.devices),
         )
-        own = any(key not in capture.holders for key in parameters)
-        return fingerprint([sorted(self.objects), parameters], []), sharded, own, bool(self.devices)
-
-    def of_kind(self, kind: type) -> list[tuple[str, Any]]:
-        return [(name, value) for name, value in self.objects.items() if isinstance(value, kind)]
-
-    def parameters_of(self, optimizer: Any) -> dict[str, Any]:
-        """By name, in the order of the optimiser's indexes."""
-        parameters = [each for group in optimizer.param_groups for each in group["params"]]
-        return {self._names.get(id(each), f"#{index}"): each for index, each in enumerate(parameters)}
-
-    def expected_growth(self) -> dict[int, int]:
-        """How many tensors like a parameter its optimiser will make in its first step, by the parameter's
-        address. It errs on the low side."""
-        growth = {}
-        for _, outer in self.of_kind(torch.optim.Optimizer):
-            optimizer = getattr(outer, "optim", outer)
-            for group in optimizer.param_groups:
-                count = (
-                    2
-                    if is_a(optimizer, "Adam") or is_a(optimizer, "AdamW")
-                    else int(bool(group.get("momentum")))
-                )
-                fresh = (
-                    each for each in group["params"] if each.requires_grad and each not in optimizer.state
-                )
-                growth.update({local(each).data_ptr(): count for each in fresh})
-        return growth
 
     def capture(self, names: list[str] | None = None) -> Capture:
         """Calls `state_dict`, which may be a collective, on all objects or on some."""
         capture = Capture()
+        self.model.notice_thawed()
         with torch.no_grad():
             for name in self.objects if names is None else names:
                 value = self.objects[name]
@@ -151,64 +124,76 @@ class State:
                 elif isinstance(value, torch.optim.Optimizer):
                     self._add_optimizer(capture, name, value)
                 else:
-                    self._add(capture, name, _schedulers.state_dict(value), {})
+                    self._add_other(capture, name, value)
         capture.extras["random"] = _random.capture(self.devices)
         return capture
 
-    def capture_to_store(self) -> Capture:
+    def capture_to_store(self, *, is_written: bool) -> Capture:
         """As `capture`, on all ranks. Now and then it checks that what should be shared is.
 
         The holders of a shared tensor each store a part of it, so if theirs differed, all would get a mix.
         That happens, for one, to a replicated bias under tensor parallelism when dropout differs by rank. A
-        warm-up may put that off, so DTensors are compared again whenever the count of captures has doubled.
+        warm-up may put that off, so sharded state is compared again whenever the count of captures has
+        doubled. If a tensor differs, all of its shape are taken to, its parameter among them.
         """
         capture = self.capture()
         self._stored += 1
-        if self._stored.bit_count() > 1 or (self._stored > 1 and not self.sharded):
+        if not (is_written or self._stored == 1 or (self.sharded and self._stored.bit_count() == 1)):
             return capture
         own = {
-            (key, ranks[0]): fingerprint(None, [capture.tensors[key]])
+            (key, ranks[0], capture.items[key].whole): fingerprint(None, [capture.tensors[key]])
             for key, ranks in capture.holders.items()
         }
         everyone = gather(lambda: own)
         unequal = {
-            key
+            shape
             for other in everyone
-            for (key, first), value in other.items()
-            if everyone[first].get((key, first)) != value
+            for (key, first, shape), value in other.items()
+            if everyone[first].get((key, first, shape)) != value
         }
         self._unequal |= unequal
         return self.capture() if unequal else capture
 
     def _add_module(self, capture: Capture, name: str, module: Any) -> None:
         tree = module.state_dict()
-        buffers = {_address(each) for each in module.buffers()}
-        shared = {
-            _address(each): self._holders[id(each)]
-            for each in module.parameters()
-            if id(each) in self._holders
-        }
+        buffers = {address(each) for each in module.buffers()}
+        holders = {address(each): ranks for each, ranks in self.model.trained([module]) if ranks}
+        # A hook may give copies of the parameters, so these are known by what they are not.
         trained = {
-            id(value): shared.get(_address(value), ())
+            id(value): holders.get(address(value), ())
             for key, value in (tree.items() if isinstance(tree, dict) else ())
             if isinstance(value, torch.Tensor)
-            and _address(value) not in buffers
+            and address(value) not in buffers
             and "_extra_state" not in str(key)
         }
         self._add(capture, name, tree, trained)
 
+    def _add_other(self, capture: Capture, name: str, value: Any) -> None:
+        tree = _schedulers.state_dict(value)
+        known = {address(each): ranks for each, ranks in self.model.trained(self._parts[name])}
+        tensors = tensors_in(tree) if known else ()
+        self._add(
+            capture,
+            name,
+            tree,
+            {id(each): known[address(each)] for each in tensors if address(each) in known},
+        )
+
     def _add_optimizer(self, capture: Capture, name: str, optimizer: Any) -> None:
-        parameters = self.parameters_of(optimizer)
-        is_zero = is_a(optimizer, "ZeroRedundancyOptimizer")
-        tree = _shard_of_zero(optimizer, list(parameters.values())) if is_zero else optimizer.state_dict()
+        parameters = self.model.parameters_of(optimizer)
+        tree = (
+            _shard_of_zero(optimizer, list(parameters.values()))
+            if is_zero(optimizer)
+            else optimizer.state_dict()
+        )
         if not _has_the_usual_form(tree, len(parameters)):
-            self._add(capture, name, tree, {id(each): () for each in _tensors(tree)})
+            self._add(capture, name, tree, {id(each): () for each in tensors_in(tree)})
             return
         tree = with_names(tree, list(parameters))
         trained = {
-            id(each): () if is_zero else self._holders.get(id(parameters[parameter]), ())
+            id(each): self.model.holders(parameters[parameter], optimizer)
             for parameter, state in tree["state"].items()
-            for each in _tensors(state)
+            for each in tensors_in(state)
         }
         capture.optimizers.append(name)
         self._add(capture, name, tree, trained)
@@ -217,7 +202,7 @@ class State:
         """`trained` has the holders, if there are others, of each trained tensor, by its id."""
 
         def take(key: str, value: Any) -> Any:
-            if not _is_dense(value):
+            if not is_dense(value):
                 return value
             while key in capture.items:
                 key += "'"
@@ -225,7 +210,7 @@ class State:
             layout, offset, group = "", (0,) * value.ndim, holders[0] if holders else self.rank
             if is_dtensor(value):
                 layout, offset, group, holders = self.layouts.place(value)
-            if key in self._unequal:
+            if len(holders) > 1 and tuple(value.shape) in self._unequal:
                 holders, group = (), self.rank
             capture.items[key] = Item(
                 str(part.dtype).removeprefix("torch."), tuple(part.shape), tuple(value.shape), offset,
@@ -248,26 +233,6 @@ class State:
                 _schedulers.load_state_dict(value, state_dicts[name])
             except Exception as error:
                 raise CheckpointError(f"{origin} does not fit state[{name!r}]: {describe(error)}") from error
-
-
-def _is_dense(value: Any) -> bool:
-    """Any other tensor stays in its tree, and is pickled."""
-    if type(value) not in (torch.Tensor, torch.nn.Parameter):
-        return is_dtensor(value)
-    return value.layout is torch.strided and not (value.is_quantized or value.is_meta or value.is_nested)
-
-
-def _address(tensor: Any) -> object:
-    """What a state_dict's tensor has in common with the parameter or buffer that it is."""
-    return (local(tensor).data_ptr(), tensor.shape) if _is_dense(tensor) else id(tensor)
-
-
-def _tensors(tree: Any) -> Iterator[Any]:
-    if isinstance(tree, torch.Tensor):
-        yield tree
-    elif isinstance(tree, (dict, list, tuple)):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from _tensors(item)
 
 
 def _has_the_usual_form(tree: Any, parameters: int) -> bool:

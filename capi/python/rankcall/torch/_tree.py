@@ -52,6 +52,14 @@ def marks(tree: Any) -> list[str]:
     return keys
 
 
+def tensors_in(tree: Any) -> Iterator[Any]:
+    if isinstance(tree, torch.Tensor):
+        yield tree
+    elif isinstance(tree, (dict, list, tuple)):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from tensors_in(item)
+
+
 def as_bytes(tensor: Any) -> Any:
     """A flat view of a tensor's bytes in row-major order, or a copy if they are not in that order."""
     plain = tensor.resolve_conj().resolve_neg().contiguous()
