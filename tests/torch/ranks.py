@@ -67,7 +67,7 @@ def _run(home, number, world_size, hold_at, function, arguments, options):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", init_method=f"file://{home}/store", rank=number, world_size=world_size)
     function(Rank(home / "journal", number, hold_at), *arguments, **options)
-    dist.destroy_process_group()
+    # It does not destroy the group: PyTorch 2.3 can hang there, waiting for a thread that waits for the GIL.
 
 
 class Launch:
