@@ -35,7 +35,9 @@ from ._world import gather, on_first_rank, require_process_group
 
 # How long after a stop the main thread has to reach a boundary, which may give a newer snapshot.
 PARK_TIMEOUT = 3.0
-# How long after the save it has to leave the `with` block, before the process exits without it.
+# How long a rank waits for the others to be told, who would otherwise take its end for the cause.
+ORDER_TIMEOUT = 2.0
+# How long after the save the main thread has to leave the `with` block, before the process exits without it.
 UNWIND_TIMEOUT = 3.0
 
 
@@ -284,6 +286,7 @@ class Guard:
     def _on_order(self, cause: str, lost: str) -> None:
         self._stop.lost = lost
         self._stop.obey(cause)
+        self._stop.ordered.set()
 
     def _fail(self, error: BaseException) -> None:
         self._failed_first |= self._stop.begin(f"rank {self._state.rank} raised {describe(error)}")
@@ -307,6 +310,7 @@ class Guard:
             outcome = "nothing new is saved" if step is None else f"step {step} is saved"
         except Exception as error:
             step, outcome = None, f"nothing new is saved ({describe(error)})"
+        self._stop.ordered.wait(ORDER_TIMEOUT)
         lost = f"; lost ranks: {self._stop.lost}" if self._stop.lost else ""
         self._stopped = Stopped(f"{outcome}{lost}; the first sign of trouble: {self._stop.cause}", step)
         log.warning("rank %d stops: %s", self._state.rank, self._stopped)

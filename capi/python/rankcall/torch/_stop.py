@@ -16,6 +16,7 @@ class Stop:
         self._lock = threading.Lock()
         self.cause: str | None = None
         self.lost = ""  # The ranks that the controller has lost.
+        self.ordered = threading.Event()  # A controller has told all ranks to stop.
         self.decided = threading.Event()  # The rank has stopped, or has finished and never will.
 
     def obey(self, cause: str) -> bool:
