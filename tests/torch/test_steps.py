@@ -8,11 +8,11 @@ import numpy
 import pytest
 import torch
 from digests import digest
-from processes import end_descendants
+from processes import agents, end_descendants, kill_at_once, until
 from torch import nn
 
 from rankcall import StateError, snapshot
-from rankcall.torch import CheckpointError, Guard, _directory, _guard, _links
+from rankcall.torch import CheckpointError, Guard, Stopped, _directory, _guard, _links
 
 pytestmark = pytest.mark.usefixtures("process_group")
 
@@ -179,6 +179,21 @@ def test_a_job_with_no_room_is_told_of_snapshots_false(tmp_path, monkeypatch):
         pytest.fail("it has started")
     train(tmp_path, 2, snapshots=False)
     assert steps_in(tmp_path) == [2]
+
+
+@pytest.mark.parametrize("call", ["begin", "reserve", "commit", "hold"])
+def test_a_keeper_that_dies_before_any_call_stops_the_job(tmp_path, monkeypatch, call):
+    real = getattr(snapshot.Rank, call)
+
+    def die_first(rank, *arguments, **options):
+        kill_at_once(agents())
+        with pytest.raises(snapshot.NoKeeper):
+            until(lambda: not rank.status(), "the keeper to end")
+        return real(rank, *arguments, **options)
+
+    with pytest.raises(Stopped, match="no keeper"), Guard(tmp_path, new_state(), save_every=1) as guard:
+        monkeypatch.setattr(snapshot.Rank, call, die_first)
+        list(guard.steps(2))
 
 
 # ---- The directory ----

@@ -6,8 +6,8 @@ import ctypes
 import pickle
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 import torch.distributed as dist
@@ -88,13 +88,14 @@ class SnapshotRecorder(Recorder):
     def mark(self, step: int, *, force: bool, after_update: bool) -> None:
         self.confirm()
         self._raise_write_error()
-        if self._others_finished or not self._begin(step, force):
-            return
-        try:
-            self._fill(step, force, after_update)
-        except BaseException:
-            self._abort()
-            raise
+        with self._stop_without_keeper():
+            if self._others_finished or not self._begin(step, force):
+                return
+            try:
+                self._fill(step, force, after_update)
+            except BaseException:
+                self._abort()
+                raise
         # After an all-reduce that was aborted, a device goes on with partial sums, and only the next
         # collective fails. So there too a snapshot counts only once the next step has got to its update.
         if not (after_update or self._state.on_devices):
@@ -103,10 +104,18 @@ class SnapshotRecorder(Recorder):
     def _begin(self, step: int, force: bool) -> bool:
         try:
             return self._wait(lambda: self._rank.begin(step, force=force, timeout=_SLICE))
+        except snapshot.RunEnded as error:
+            if not str(error).endswith("has finished"):
+                raise
+            self._others_finished = True
+            return False
+
+    @contextmanager
+    def _stop_without_keeper(self) -> Iterator[None]:
+        """Stops the job in the same way, whichever call finds that its keeper or its run has ended."""
+        try:
+            yield
         except (snapshot.RunEnded, snapshot.NoKeeper) as error:
-            if str(error).endswith("has finished"):
-                self._others_finished = True
-                return False
             self._stop.begin(str(error))
             raise Interrupted from error
 
@@ -222,11 +231,8 @@ class SnapshotRecorder(Recorder):
         return None
 
     def _commit(self, step: int) -> None:
-        try:
+        with self._stop_without_keeper():
             self._rank.commit()
-        except snapshot.NoKeeper as error:
-            self._stop.begin(str(error))
-            raise Interrupted from error
         self._committed = step
         under_way = self._writing if self._writer and self._writer.is_alive() else -1
         is_wanted = self.is_due() and any(under_way < each <= step for each in self.wanted)
@@ -242,7 +248,8 @@ class SnapshotRecorder(Recorder):
 
     def _write_last_commit(self) -> None:
         self._await_writer()
-        with suppress(StateError):  # Another rank has given the step up, and the next one is taken.
+        # If another rank has given the step up, the next one is taken.
+        with self._stop_without_keeper(), suppress(StateError):
             self.write_behind(self._rank.hold())
 
     def write_behind(self, generation: snapshot.Generation) -> None:
