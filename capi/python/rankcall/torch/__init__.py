@@ -1,8 +1,8 @@
 """Keeps a PyTorch job's state through any failure, and resumes it exactly. See `Guard`.
 
-_guard                      the Guard: the training loop's calls, and what happens at a stop
-_state, _rank_state, _tree  taking the user's objects apart; `_ddp`, `_dtensor`, `_schedulers` and
-                            `_random` know their kinds
+_guard, _loop               the Guard: its set-up and its stop; counting the program's steps
+_state, _rank_state, _tree  taking the user's objects apart; `_model`, `_ddp`, `_dtensor`,
+                            `_schedulers` and `_random` know their kinds
 _recorder                   what happens between two steps: `_snapshot_recorder`, or `_live_recorder`
 _between, _finite           when a snapshot counts
 _pieces, _devices           the copy into a keeper

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
@@ -16,9 +15,8 @@ def bare(value: Any) -> Any:
     return bare(value._orig_mod) if type(value).__name__ == "OptimizedModule" else value
 
 
-def wrappers(value: Any) -> list[Any]:
-    modules = value.modules() if isinstance(value, torch.nn.Module) else ()
-    return [module for module in modules if isinstance(module, DistributedDataParallel)]
+def wrappers(module: Any) -> list[Any]:
+    return [each for each in module.modules() if isinstance(each, DistributedDataParallel)]
 
 
 def ranks(wrapper: Any) -> tuple[int, ...]:

@@ -91,9 +91,8 @@ class Links:
 
     def raise_fault(self, text: str) -> None:
         for worker in self._workers:
-            with suppress(
-                Error
-            ):  # The other controller may hear it. If none does, this rank's end is noticed.
+            # The other controller may hear it. If none does, this rank's end is noticed.
+            with suppress(Error):
                 worker.raise_fault(text)
 
     def dismiss_controller(self) -> None:

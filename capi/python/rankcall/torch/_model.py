@@ -48,9 +48,8 @@ class Model:
         self._modules = [(name, _ddp.bare(module)) for name, module in modules]
         self._names: dict[int, str] = {}  # Of the parameters, by their ids.
         self._holders: dict[int, Holders] = {}  # Of those that DDP keeps equal.
-        self._frozen: list[
-            Any
-        ] = []  # Those of them that DDP may not know, and would not keep so if they thawed.
+        # Those of them that DDP may not know, and would not keep so if they thawed.
+        self._frozen: list[Any] = []
 
     def prepare(self) -> None:
         """A collective."""

@@ -34,9 +34,8 @@ class SaveRequests:
         needs_care = not state.sharded and dist.get_world_size() > 1
         self._unknown = [name for name, value in state.objects.items() if needs_care and not _is_local(value)]
         self._keep_unknown(start)
-        self._noted: tuple[int, str] | None = (
-            None  # A step, and the fingerprint of what was trained at its end.
-        )
+        # A step, and the fingerprint of what was trained at its end.
+        self._noted: tuple[int, str] | None = None
         self._must_not_vanish = False  # The program has asked for a save that has no file yet.
 
     def _want(self, step: int) -> None:

@@ -7,23 +7,24 @@ import threading
 from collections.abc import Iterable
 
 from .. import ArgumentError
+from .._arguments import wrong_type
 
 
 def check_type(name: str, value: object, kinds: tuple[type, ...], wanted: str) -> None:
     if not isinstance(value, kinds):
-        raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
+        raise wrong_type(name, wanted, value)
 
 
 def check_seconds(name: str, value: float) -> None:
     if isinstance(value, bool) or not isinstance(value, (int, float)):
-        raise TypeError(f"{name} must be a number of seconds, not {type(value).__name__}")
+        raise wrong_type(name, "a number of seconds", value)
     if not 0 < value < threading.TIMEOUT_MAX:
         raise ArgumentError(f"{name} must be a positive and finite number of seconds, not {value}")
 
 
 def check_count(name: str, value: int, least: int = 1) -> None:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be a whole number, not {type(value).__name__}")
+        raise wrong_type(name, "a whole number", value)
     if value < least:
         raise ArgumentError(f"{name} must be at least {least}, not {value}")
 

@@ -319,9 +319,8 @@ class SnapshotRecorder(Recorder):
         barrier.wait()
 
     def finish(self) -> None:
-        with suppress(
-            Error
-        ):  # The job's results do not depend on it. Keepers that miss it end by themselves.
+        # The job's results do not depend on it. Keepers that miss it end by themselves.
+        with suppress(Error):
             self._rank.finish(timeout=KEEPER_TIMEOUT)
 
     def close(self) -> None:

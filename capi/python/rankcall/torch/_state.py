@@ -125,21 +125,26 @@ class State:
                     self._add_optimizer(capture, name, value)
                 else:
                     self._add_other(capture, name, value)
-        capture.extras["random"] = _random.capture(self.devices)
         return capture
 
     def capture_to_store(self, *, is_written: bool) -> Capture:
-        """As `capture`, on all ranks. Now and then it checks that what should be shared is.
+        """As `capture`, on all ranks and with the random states, which nothing but a resume needs."""
+        capture = self.capture()
+        self._stored += 1
+        is_compared = is_written or self._stored == 1 or (self.sharded and self._stored.bit_count() == 1)
+        if is_compared and self._find_unequal(capture):
+            capture = self.capture()
+        capture.extras["random"] = _random.capture(self.devices)
+        return capture
+
+    def _find_unequal(self, capture: Capture) -> bool:
+        """Checks that what should be shared is, and returns whether some is not. It is a collective.
 
         The holders of a shared tensor each store a part of it, so if theirs differed, all would get a mix.
         That happens, for one, to a replicated bias under tensor parallelism when dropout differs by rank. A
         warm-up may put that off, so sharded state is compared again whenever the count of captures has
         doubled. If a tensor differs, all of its shape are taken to, its parameter among them.
         """
-        capture = self.capture()
-        self._stored += 1
-        if not (is_written or self._stored == 1 or (self.sharded and self._stored.bit_count() == 1)):
-            return capture
         own = {
             (key, ranks[0], capture.items[key].whole): fingerprint(None, [capture.tensors[key]])
             for key, ranks in capture.holders.items()
@@ -152,7 +157,7 @@ class State:
             if everyone[first].get((key, first, shape)) != value
         }
         self._unequal |= unequal
-        return self.capture() if unequal else capture
+        return bool(unequal)
 
     def _add_module(self, capture: Capture, name: str, module: Any) -> None:
         tree = module.state_dict()
