@@ -256,13 +256,11 @@ func (k *Keeper) unlocked(work func()) {
 	work()
 }
 
-// start runs work in the background, and reports false if the keeper is ending.
-func (k *Keeper) start(work func()) bool {
-	if k.lifetime.Err() != nil {
-		return false
+// start runs work in the background, unless the keeper is ending.
+func (k *Keeper) start(work func()) {
+	if k.lifetime.Err() == nil {
+		k.goroutines.Go(work)
 	}
-	k.goroutines.Go(work)
-	return true
 }
 
 func (k *Keeper) startTask(task *machine.Task) {

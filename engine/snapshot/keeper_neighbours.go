@@ -148,13 +148,14 @@ func (k *Keeper) askForMemory(shortage shm.Shortage) {
 	k.mu.Lock()
 	held := k.core.HeldInJob()
 	k.mu.Unlock()
+	if held {
+		return
+	}
 	request := local.Request{Size: shortage.Bytes}
 	if shortage.InCgroup {
 		request.Cgroup = ownCgroup()
 	}
-	if !held {
-		k.askNeighbours(request)
-	}
+	k.askNeighbours(request)
 }
 
 func ownCgroup() string {
