@@ -17,7 +17,8 @@ from . import _directory, _forecast, _network, _random
 from ._errors import EXIT_STATUS, CheckpointError, Interrupted, Stopped, describe
 from ._finite import Finite
 from ._job import Job
-from ._links import Links, join_keepers
+from ._keepers import join_keepers
+from ._links import Links
 from ._live_recorder import LiveRecorder
 from ._log import log
 from ._loop import Loop

@@ -1,4 +1,4 @@
-"""Starts a job's controllers and agents, and joins every rank to them."""
+"""Starts a job's controllers, and joins every rank to them."""
 
 from __future__ import annotations
 
@@ -9,43 +9,11 @@ from typing import Any
 
 import torch.distributed as dist
 
-from .. import Error, Worker, snapshot
+from .. import Error, Worker
 from ._controller import JOIN_TIMEOUT, STOP_ACTION
-from ._directory import Claim, Directory
 from ._helper_process import HelperProcess
 from ._network import Network
 from ._world import gather
-
-REBUILD_TIMEOUT = 1800.0
-
-
-def join_keepers(network: Network, directory: Directory, claim: Claim) -> snapshot.Rank:
-    """A collective. It returns once what a lost machine had is rebuilt."""
-
-    def start_agent() -> str:
-        if not network.starts_agent:
-            return ""
-        settings = {"listen": network.listen, "tls": network.tls, "insecure": network.insecure}
-        arguments = {"job": claim.job, "directory": directory.path, "history": claim.history}
-        # An agent may linger, so it must not hold the job's output open.
-        with (directory.private / "agents.log").open("ab") as log:
-            agent = HelperProcess(
-                "agent", {**arguments, "keeper": settings if network.machines > 1 else {}}, log
-            )
-        try:
-            return agent.read_address()
-        finally:
-            agent.close()
-
-    keepers = list(filter(None, gather(start_agent)))
-    rank = snapshot.Rank(claim.job, dist.get_rank(), dist.get_world_size(), keepers=keepers, run=claim.owner)
-    try:
-        gather(lambda: rank.wait_joined(REBUILD_TIMEOUT))
-    except BaseException:
-        rank.close()
-        raise
-    rank.discard()  # The Guard has its own rules for what is resumed from.
-    return rank
 
 
 class Links:
