@@ -32,6 +32,7 @@ from ._single_file import Load, Save
 from ._snapshot_recorder import SnapshotRecorder
 from ._state import State, Stateful
 from ._stop import Stop
+from ._watched_directory import WatchedDirectory
 from ._world import gather, on_first_rank, require_process_group
 
 # How long after a stop the main thread has to reach a boundary, which may give a newer snapshot.
@@ -60,6 +61,7 @@ class Guard:
     keep               How many checkpoints stay. None is all.
     snapshots          False does without the copy in memory, and so saves nothing after a failure.
     stall_limit        Seconds without a step after which the job is saved and stopped. None is for ever.
+                       A step that takes far longer than usual gets the ranks' stacks logged in any case.
     save, load         In place of `torch.save(checkpoint, path)` and `torch.load(path)`.
     save_timeout       Seconds after which another writer takes over.
     signals            Those that save and stop the job.
@@ -104,14 +106,14 @@ class Guard:
         self._signals = StopSignals(None if signals is None else check_signals(signals), self._on_signal)
         self._state = State(state)
         self._keep = keep and int(keep)
-        self._directory = _directory.Directory(_directory.resolve(directory), self._keep)
+        self._links = Links()
+        self._directory = WatchedDirectory(_directory.resolve(directory), self._keep, self._links.writing)
         self._save_every, self._snapshots = save_every and int(save_every), snapshots
         self._save_timeout = float(save_timeout)
         self._save, self._load = save, load
         self._host, self._tls, self._insecure = host, tls, insecure
         self._limits = {"heartbeat_timeout": heartbeat_timeout, "progress_limit": stall_limit}
 
-        self._links = Links()
         self._stop = Stop(self._links.raise_fault)
         self._entered = False
         self._in_update = False
@@ -160,6 +162,14 @@ class Guard:
             with self._stopping():
                 self._loop.after_update()
 
+    @contextmanager
+    def phase(self, name: str, *, limit: float | None = None) -> Iterator[None]:
+        """Gives long work, such as an evaluation, `limit` seconds in place of `stall_limit`. None is for
+        ever. It is no collective: the limit also covers the ranks that wait for this one."""
+        self._require_block("phase", may_be_in_update=True)
+        with self._links.phase(name, limit):
+            yield
+
     def _on_step(self, step: int) -> None:
         self._links.set_progress(step)
         if step == self._first_step + 1:  # Only now has the optimiser its state.
@@ -172,7 +182,7 @@ class Guard:
         In a turn of `steps` it is of that step's end. Without `steps`, rank 0 first writes its own state.
         """
         self._require_block("save")
-        with self._stopping():
+        with self._stopping(), self._links.saving():
             self._loop.save()
 
     def __enter__(self) -> Guard:
@@ -201,6 +211,8 @@ class Guard:
         claim = on_first_rank(directory.claim)
         gather(lambda: directory.join(claim, state.rank))
         network = _network.survey(self._host, self._tls, self._insecure, directory.private, claim.owner)
+        self._links.prepare(network)
+        cleanup.callback(self._links.close)
         saver = Saver(directory, claim.owner, self._save)
         rank = cleanup.enter_context(join_keepers(network, directory, claim)) if self._snapshots else None
         generation = _newest(rank) if rank else None
@@ -236,7 +248,7 @@ class Guard:
             state, self._recorder, requests, self._stop, self._first_step, extras, self._on_step
         )
         cleanup.callback(self._loop.close)
-        self._links.open(network, claim.owner, self._limits, self._on_order)
+        self._links.open(network, claim.owner, self._limits, self._on_order, supervision=None)
         cleanup.callback(self._links.close)
 
     def __exit__(
@@ -315,6 +327,7 @@ class Guard:
         lost = f"; lost ranks: {self._stop.lost}" if self._stop.lost else ""
         self._stopped = Stopped(f"{outcome}{lost}; the first sign of trouble: {self._stop.cause}", step)
         log.warning("rank %d stops: %s", self._state.rank, self._stopped)
+        self._links.after_stop(is_saved=self._snapshots and step is not None)
         self._saved.set()
         if not self._left.wait(UNWIND_TIMEOUT):
             # Nothing frees a thread that hangs, or waits in a collective.
@@ -323,11 +336,11 @@ class Guard:
                     stream.flush()
             os._exit(EXIT_STATUS)
 
-    def _require_block(self, method: str) -> None:
+    def _require_block(self, method: str, *, may_be_in_update: bool = False) -> None:
         if not self._entered or self._left.is_set():
             raise StateError(f"{method}() belongs inside the Guard's `with` block")
         _require_main_thread(f"{method}() must be called")
-        if self._in_update:
+        if self._in_update and not may_be_in_update:
             raise StateError(f"{method}() cannot be called inside an update")
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch.distributed as dist
@@ -23,8 +23,16 @@ class Links:
         self._workers: list[Worker] = []
         self._controller: HelperProcess | None = None
 
+    def prepare(self, network: Network) -> None:
+        """Does the part of `open` that can run beside the rest of the set-up."""
+
     def open(
-        self, network: Network, attempt: str, limits: dict[str, Any], on_stop: Callable[[str, str], None]
+        self,
+        network: Network,
+        attempt: str,
+        limits: dict[str, Any],
+        on_stop: Callable[[str, str], None],
+        supervision: str | None,
     ) -> None:
         """A collective. The addresses and the job id are new each time, so nothing that is left of an earlier
         attempt can be let in. `on_stop` gets the cause and the ranks that are lost."""
@@ -56,6 +64,24 @@ class Links:
     def set_progress(self, step: int) -> None:
         for worker in self._workers:
             worker.set_progress(step)
+
+    @contextmanager
+    def phase(self, name: str, limit: float | None) -> Iterator[None]:
+        """Brackets work that has a limit of its own."""
+        yield
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        """Brackets a save that the loop may wait for."""
+        yield
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Brackets the writing of a checkpoint, on any thread."""
+        yield
+
+    def after_stop(self, *, is_saved: bool) -> None:
+        """This rank has stopped, and has saved what it could."""
 
     def raise_fault(self, text: str) -> None:
         for worker in self._workers:
