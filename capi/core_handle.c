@@ -58,7 +58,8 @@ static const char *const kind_names[] = {[RC_ENGINE] = "engine",
                                          [RC_SNAPSHOT_KEEPER] = "keeper",
                                          [RC_SNAPSHOT_RANK] = "rank",
                                          [RC_SNAPSHOT_CLIENT] = "client",
-                                         [RC_SNAPSHOT_GENERATION] = "generation"};
+                                         [RC_SNAPSHOT_GENERATION] = "generation",
+                                         [RC_RELAY] = "relay"};
 
 static rc_kind kind_of(uintptr_t number) {
     return (rc_kind)(number >> RC_KIND_SHIFT);

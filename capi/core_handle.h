@@ -30,7 +30,8 @@ typedef enum rc_kind {
     RC_SNAPSHOT_KEEPER,
     RC_SNAPSHOT_RANK,
     RC_SNAPSHOT_CLIENT,
-    RC_SNAPSHOT_GENERATION
+    RC_SNAPSHOT_GENERATION,
+    RC_RELAY
 } rc_kind;
 
 /* A handle is, from the top: 8 bits of kind, 40 that count the handles ever opened, and 16 of slot. */

@@ -22,6 +22,7 @@
 //	rpc        rpc.h                     Paddle's RPC and its archive
 //	ps_        ps.h                      Paddle's parameter server and its client
 //	snapshot_  snapshot.h                the keeper, a rank, a client and a generation
+//	recovery   recovery.h                the relay between supervisors and their coordinator
 //
 // The core files are:
 //

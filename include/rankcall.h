@@ -11,6 +11,7 @@
 #include "rankcall/dgl.h"
 #include "rankcall/engine.h"
 #include "rankcall/ps.h"
+#include "rankcall/recovery.h"
 #include "rankcall/report.h"
 #include "rankcall/rpc.h"
 #include "rankcall/snapshot.h"

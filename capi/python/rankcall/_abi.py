@@ -797,6 +797,23 @@ class SnapshotSpan(ctypes.Structure):
     )
 
 
+class RelayConfig(Sized):
+    _fields_ = (
+        ("job", c_char_p),
+        ("coordinator", c_char_p),
+        ("tls", POINTER(Tls)),
+        ("heartbeat_timeout_ms", c_int64),
+        ("world_size", c_int32),
+        ("machine", c_int32),
+        ("machines", c_int32),
+        ("insecure", c_int32),
+        ("log_level", c_int32),
+        ("padding", c_int32),
+        ("log_sink", LogSink),
+        ("log_user", c_void_p),
+    )
+
+
 Send = ctypes.CFUNCTYPE(c_int32, c_void_p, POINTER(Offer))
 
 
@@ -947,6 +964,12 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "ps_server_wait": (c_int32, c_void_p, c_int64, POINTER(Error)),
     "ps_server_wait_log": (c_int32, c_void_p, c_int64, POINTER(Error)),
     "rank_state_name": (c_char_p, c_int32),
+    "relay_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "relay_create": (c_int32, POINTER(RelayConfig), POINTER(c_void_p), POINTER(Error)),
+    "relay_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "relay_status_json": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
+    "relay_wait": (c_int32, c_void_p, c_int64, POINTER(Error)),
+    "relay_wait_log": (c_int32, c_void_p, c_int64, POINTER(Error)),
     "report_destroy": (c_int32, c_void_p, POINTER(Error)),
     "report_id": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
     "report_json": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),

@@ -70,6 +70,10 @@ def _library() -> ctypes.CDLL:
     return library
 
 
+def is_loaded() -> bool:
+    return _library.cache_info().currsize > 0
+
+
 def invoke(
     name: str, *arguments: object, allow: Container[int] = (), exceptions: Exceptions = EXCEPTIONS
 ) -> int:

@@ -17,8 +17,11 @@ SURVIVOR_TIMEOUT = 15.0
 RETRY_PAUSES = (5, 30, 120)
 
 
-def watch(keeper: snapshot.Keeper, job: str, directory: Path, history: str) -> None:
-    """Returns when the keeper ends, or when the user has gone back and its snapshots will never be used."""
+def watch(keeper: snapshot.Keeper, job: str, directory: Path, history: str, write_delay: float) -> None:
+    """Returns when the keeper ends, or when the user has gone back and its snapshots will never be used.
+
+    It has the newest snapshot written once the keeper has had no ranks for `write_delay` seconds.
+    """
     attended_at = checked_at = time.monotonic()
     newest, pauses, retry_at = None, list(RETRY_PAUSES), 0.0
     while not keeper.wait(_POLL):
@@ -29,7 +32,8 @@ def watch(keeper: snapshot.Keeper, job: str, directory: Path, history: str) -> N
             checked_at = now
             if not Directory(directory, None, history).is_current():
                 return
-        if status["step"] < 0 or (status["state"] != "idle" and now < attended_at + SURVIVOR_TIMEOUT):
+        delay = write_delay if status["state"] == "idle" else SURVIVOR_TIMEOUT
+        if status["step"] < 0 or now < attended_at + delay:
             continue
         if newest != (status["step"], status["committed"]):
             newest, pauses, retry_at = (status["step"], status["committed"]), list(RETRY_PAUSES), now

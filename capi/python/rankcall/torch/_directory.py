@@ -65,13 +65,13 @@ class Checkpoint(NamedTuple):
     doubtful: bool = False
 
 
-def try_lock(file: IO[bytes], index: int = 0) -> bool:
+def try_lock(file: IO[bytes], index: int = 0, kind: int = fcntl.LOCK_EX) -> bool:
     """Locks one byte for this process, and not for its forked children.
 
     A file system without locks grants them all. Writers then duplicate their work, and do no harm.
     """
     try:
-        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, index)
+        fcntl.lockf(file, kind | fcntl.LOCK_NB, 1, index)
     except OSError as error:
         return error.errno not in (errno.EACCES, errno.EAGAIN)
     return True
@@ -161,6 +161,17 @@ class Directory:
         """Finds a second job where the file system's locks do not reach across machines."""
         if self._owner() not in (owner, None):
             raise CheckpointError(f"another job has taken {self.path}: each needs a directory of its own")
+
+    @contextmanager
+    def unclaimed(self) -> Iterator[bool]:
+        """Yields whether no job is using the directory. If so, none can claim it during the block."""
+        try:
+            lock = (self.private / "lock").open("rb")
+        except FileNotFoundError:
+            yield True
+            return
+        with lock:
+            yield try_lock(lock, kind=fcntl.LOCK_SH)
 
     def release(self) -> None:
         if self._lock:

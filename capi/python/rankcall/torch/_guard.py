@@ -13,7 +13,7 @@ from types import TracebackType
 import torch.distributed as dist
 
 from .. import TLS, ArgumentError, StateError, snapshot
-from . import _directory, _forecast, _network, _random
+from . import _directory, _forecast, _network, _random, _supervision
 from ._errors import EXIT_STATUS, CheckpointError, Interrupted, Stopped, describe
 from ._finite import Finite
 from ._job import Job
@@ -23,7 +23,8 @@ from ._live_recorder import LiveRecorder
 from ._log import log
 from ._loop import Loop
 from ._recorder import Recorder
-from ._resume import resume
+from ._relays import join_relay
+from ._resume import Resumed, resume
 from ._save_requests import SaveRequests
 from ._saver import Saver
 from ._settings import check_count, check_seconds, check_signals, check_type
@@ -114,6 +115,7 @@ class Guard:
         self._host, self._tls, self._insecure = host, tls, insecure
         self._limits = {"heartbeat_timeout": heartbeat_timeout, "progress_limit": stall_limit}
 
+        self._supervision = _supervision.current
         self._stop = Stop(self._links.raise_fault)
         self._entered = False
         self._in_update = False
@@ -172,6 +174,7 @@ class Guard:
 
     def _on_step(self, step: int) -> None:
         self._links.set_progress(step)
+        self._supervision.set_step(step)
         if step == self._first_step + 1:  # Only now has the optimiser its state.
             has_own_format = self._load is not None or self._save is not None
             _forecast.look_ahead(self._state, self._directory, step, has_own_format=has_own_format)
@@ -191,16 +194,18 @@ class Guard:
         _require_main_thread("a Guard must be entered")
         require_process_group()
         with ExitStack() as cleanup:
-            self._set_up(cleanup)
+            resumed = self._set_up(cleanup)
             self._links.set_progress(self._first_step)
             self._signals.install()
             cleanup.callback(self._signals.restore)
+            summary = resumed.summary if resumed and self._state.rank == 0 else None
+            self._supervision.entered(self._first_step, summary, self._signals.numbers)
             self._cleanup = cleanup.pop_all()
         threading.Thread(target=self._watch, name="rankcall-guard", daemon=True).start()
         self._entered = True
         return self
 
-    def _set_up(self, cleanup: ExitStack) -> None:
+    def _set_up(self, cleanup: ExitStack) -> Resumed | None:
         state, directory = self._state, self._directory
         state.survey()
         if state.sharded and (self._save or self._load):
@@ -210,11 +215,15 @@ class Guard:
         cleanup.callback(directory.release)
         claim = on_first_rank(directory.claim)
         gather(lambda: directory.join(claim, state.rank))
-        network = _network.survey(self._host, self._tls, self._insecure, directory.private, claim.owner)
+        network = self._supervision.known_network(directory.path) or _network.survey(
+            self._host, self._tls, self._insecure, directory.private, claim.owner
+        )
         self._links.prepare(network)
         cleanup.callback(self._links.close)
         saver = Saver(directory, claim.owner, self._save)
-        rank = cleanup.enter_context(join_keepers(network, directory, claim)) if self._snapshots else None
+        rank = None
+        if self._snapshots:
+            rank = cleanup.enter_context(join_keepers(network, directory, claim, self._supervision))
         generation = _newest(rank) if rank else None
         if generation:
             cleanup.callback(generation.close)
@@ -248,8 +257,10 @@ class Guard:
             state, self._recorder, requests, self._stop, self._first_step, extras, self._on_step
         )
         cleanup.callback(self._loop.close)
+        join_relay(self._supervision, network, directory, claim, self._limits)
         self._links.open(network, claim.owner, self._limits, self._on_order, supervision=None)
         cleanup.callback(self._links.close)
+        return resumed
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -283,6 +294,7 @@ class Guard:
             raise self._await_save()
         self._links.dismiss_controller()
         dist.barrier()  # No rank may leave before every controller expects it to.
+        self._supervision.finished()  # Before the snapshots go, or a restart would find nothing.
         self._recorder.finish()
 
     @contextmanager
@@ -294,7 +306,9 @@ class Guard:
             raise self._await_save() from None
 
     def _on_signal(self, number: signal.Signals) -> None:
-        self._recorder.on_signal(f"rank {self._state.rank} got {number.name}")
+        cause = f"rank {self._state.rank} got {number.name}"
+        self._supervision.report(_supervision.Trouble("signalled", cause))
+        self._recorder.on_signal(cause)
 
     def _on_order(self, cause: str, lost: str) -> None:
         self._stop.lost = lost
@@ -302,6 +316,8 @@ class Guard:
         self._stop.ordered.set()
 
     def _fail(self, error: BaseException) -> None:
+        if not self._stop.decided.is_set():
+            self._supervision.report_error(error)
         self._failed_first |= self._stop.begin(f"rank {self._state.rank} raised {describe(error)}")
 
     def _await_save(self) -> Stopped:
@@ -317,6 +333,7 @@ class Guard:
         self._stop.decided.wait()
         if self._stop.cause is None:
             return
+        cause = self._supervision.await_verdict(self._stop.cause)
         self._parked.wait(PARK_TIMEOUT)
         try:
             step = self._recorder.salvage()
@@ -325,7 +342,7 @@ class Guard:
             step, outcome = None, f"nothing new is saved ({describe(error)})"
         self._stop.ordered.wait(ORDER_TIMEOUT)
         lost = f"; lost ranks: {self._stop.lost}" if self._stop.lost else ""
-        self._stopped = Stopped(f"{outcome}{lost}; the first sign of trouble: {self._stop.cause}", step)
+        self._stopped = Stopped(f"{outcome}{lost}; the first sign of trouble: {cause}", step)
         log.warning("rank %d stops: %s", self._state.rank, self._stopped)
         self._links.after_stop(is_saved=self._snapshots and step is not None)
         self._saved.set()

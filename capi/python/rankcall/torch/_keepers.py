@@ -2,25 +2,38 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import torch.distributed as dist
 
 from .. import snapshot
 from ._directory import Claim, Directory
 from ._helper_process import HelperProcess
 from ._network import Network
+from ._supervision import Supervision
 from ._world import gather
 
 REBUILD_TIMEOUT = 1800.0
+# Supervised ranks are usually back so soon, and write the checkpoint themselves. An agent's writer would only
+# slow them down.
+RESTART_TIME = 10.0
 
 
-def join_keepers(network: Network, directory: Directory, claim: Claim) -> snapshot.Rank:
+def join_keepers(
+    network: Network, directory: Directory, claim: Claim, supervision: Supervision
+) -> snapshot.Rank:
     """A collective. It returns once what a lost machine had is rebuilt."""
 
     def start_agent() -> str:
         if not network.starts_agent:
             return ""
+        if supervision.attempt:  # The agent of the attempt before has the same settings.
+            with suppress(snapshot.NoKeeper):
+                address: str = snapshot.status(claim.job).get("address", "")
+                return address
         settings = {"listen": network.listen, "tls": network.tls, "insecure": network.insecure}
         arguments = {"job": claim.job, "directory": directory.path, "history": claim.history}
+        arguments["write_delay"] = RESTART_TIME if supervision.has_supervisor else 0.0
         # An agent may linger, so it must not hold the job's output open.
         with (directory.private / "agents.log").open("ab") as log:
             agent = HelperProcess(

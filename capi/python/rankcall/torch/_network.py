@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch.distributed as dist
 
 from .. import TLS, ArgumentError, _environment
+from . import _supervision
 from ._keys import exchange_keys
 from ._world import gather
 
@@ -23,6 +24,7 @@ class Place(NamedTuple):
 
 class Network(NamedTuple):
     machines: int
+    machine: int  # This one's number. They are in the order of their first ranks.
     starts_agent: bool
     starts_controller: bool
     listen: str  # A free port of this machine.
@@ -39,10 +41,12 @@ def this_place() -> Place:
 def survey(host: str | None, tls: TLS | str | None, insecure: bool, private: Path, attempt: str) -> Network:
     """A collective. Certificates are exchanged in the folder `private`."""
     rank, needs_keys = dist.get_rank(), tls is None and not insecure
-    answers = gather(lambda: (this_place(), needs_keys))
-    places = [place for place, _ in answers]
-    if len({needs for _, needs in answers}) > 1:
+    answers = gather(lambda: (this_place(), needs_keys, _supervision.current.has_supervisor))
+    places = [place for place, _, _ in answers]
+    if len({needs for _, needs, _ in answers}) > 1:
         raise ArgumentError("some ranks have `tls` or `insecure`, and others have neither")
+    if len({has_supervisor for _, _, has_supervisor in answers}) > 1:
+        raise ArgumentError("some ranks were started with `-m rankcall.torch`, and others without")
     leaders: dict[str, int] = {}
     for each, place in enumerate(places):
         leaders.setdefault(place.machine, each)
@@ -54,7 +58,8 @@ def survey(host: str | None, tls: TLS | str | None, insecure: bool, private: Pat
     else:
         host = "127.0.0.1"
     listen = f"[{host}]:0" if ":" in host else f"{host}:0"
-    return Network(len(leaders), rank == leader, rank in controller_ranks(places), listen, tls, insecure)
+    machine, starts_controller = list(leaders.values()).index(leader), rank in controller_ranks(places)
+    return Network(len(leaders), machine, rank == leader, starts_controller, listen, tls, insecure)
 
 
 def controller_ranks(places: list[Place]) -> list[int]:

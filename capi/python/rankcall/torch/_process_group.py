@@ -1,4 +1,4 @@
-"""Makes a process group that also works after torchrun has restarted the ranks.
+"""Makes a process group that also works after torchrun or a supervisor has restarted the ranks.
 
 torchrun keeps its store across restarts, and in it the addresses of the ranks that it ended. A new rank that
 reads one before it is overwritten fails to connect.
@@ -6,16 +6,29 @@ reads one before it is overwritten fails to connect.
 
 from __future__ import annotations
 
+import itertools
+import os
 import secrets
+import socket
+import sys
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
+from urllib.parse import urlsplit
 
 import torch.distributed as dist
 
 from .. import Timeout
+from . import _supervision
+from ._directory import pauses
 
 _WITHOUT_STORE = ("mpi", "fake")
+STORE_TIMEOUT = 2.0
+
+_groups_made = itertools.count()
+_wrapped: Callable[..., None] | None = None  # PyTorch's function, if ours has taken its name.
 
 
 def init_process_group(
@@ -37,15 +50,51 @@ def init_process_group(
     )
     if not is_mistake and str(backend).lower() not in _WITHOUT_STORE:
         limit = dist.constants.default_pg_timeout if timeout is None else timeout
+        supervision = _supervision.current
         if store is None:
+            if supervision.attempt:
+                _await_store(init_method or "env://", rank)
             # torch_npu replaces this name, and not `dist.rendezvous`, so it is looked up at each call.
             meeting = dist.distributed_c10d.rendezvous(
                 init_method or "env://", rank, world_size, timeout=limit
             )
             store, rank, world_size = next(meeting)
             store.set_timeout(limit)
-        store, init_method = dist.PrefixStore(agree_on_prefix(store, rank, world_size, limit), store), None
-    dist.init_process_group(backend, init_method, timeout, world_size, rank, store, *further, **options)
+        if supervision.attempt and supervision.entry:
+            prefix = f"rankcall/{supervision.entry.token}/{supervision.attempt}/{next(_groups_made)}"
+        else:
+            prefix = agree_on_prefix(store, rank, world_size, limit)
+        store, init_method = dist.PrefixStore(prefix, store), None
+    plain = _wrapped or dist.init_process_group
+    plain(backend, init_method, timeout, world_size, rank, store, *further, **options)
+
+
+def replace_pytorchs() -> None:
+    """Gives a supervised script our function under all of PyTorch's names for its own."""
+    global _wrapped
+    _wrapped = dist.init_process_group
+    for name, module in list(sys.modules.items()):
+        if name.startswith("torch.distributed") and vars(module).get("init_process_group") is _wrapped:
+            vars(module)["init_process_group"] = init_process_group
+
+
+def _await_store(url: str, rank: int) -> None:
+    """Where rank 0 has the store, it may be a moment later than the others. PyTorch would pause for half a
+    second before it tried again."""
+    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+        return
+    with suppress(KeyError, ValueError):  # PyTorch says what is wrong.
+        parts = urlsplit(url)
+        if parts.scheme not in ("env", "tcp") or (rank if rank >= 0 else int(os.environ["RANK"])) == 0:
+            return
+        address = (
+            (parts.hostname, parts.port or 0)
+            if parts.scheme == "tcp"
+            else (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+        )
+        for _ in pauses(STORE_TIMEOUT):
+            with suppress(OSError), socket.create_connection(address, STORE_TIMEOUT):
+                return
 
 
 def agree_on_prefix(store: Any, rank: int, world_size: int, timeout: timedelta) -> str:

@@ -28,6 +28,7 @@ class Resumed(NamedTuple):
     step: int
     extras: dict[str, Any]
     from_memory: bool
+    summary: str  # For the log.
 
 
 class _Loaded(NamedTuple):
@@ -68,13 +69,10 @@ def resume(
             continue
         gather(lambda: state.load(loaded[0].state_dicts, origin))  # noqa: B023
         on_first_rank(functools.partial(_settle, directory, candidate, damaged))
-        if rank == 0:
-            passed = [each for each in candidates if each.step > candidate.step and each not in damaged]
-            caveat = loaded[0].caveat + "".join(
-                f"; {each.name} has only rank 0's state" for each in passed[-1:]
-            )
-            log.warning("resuming at step %d from %s%s", candidate.step, origin, caveat)
-        return Resumed(candidate.step, loaded[0].extras, candidate.name == MEMORY)
+        passed = [each for each in candidates if each.step > candidate.step and each not in damaged]
+        caveat = loaded[0].caveat + "".join(f"; {each.name} has only rank 0's state" for each in passed[-1:])
+        summary = f"resuming at step {candidate.step} from {origin}{caveat}"
+        return Resumed(candidate.step, loaded[0].extras, candidate.name == MEMORY, summary)
     if damaged:
         raise CheckpointError(f"{next(iter(damaged.values()))}; there is nothing older to resume from")
     return None

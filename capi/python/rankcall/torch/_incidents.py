@@ -1,0 +1,27 @@
+"""The line that is logged for each failure of a supervised job."""
+
+from __future__ import annotations
+
+import time
+from typing import NamedTuple
+
+from .._report import printable
+from ._log import log
+
+
+class Incident(NamedTuple):
+    cause: str
+    step: int  # How many steps were complete.
+    since: float  # When the job last made progress, on the monotonic clock.
+
+
+def log_incidents(incidents: list[Incident], outcome: str, step: int | None = None) -> None:
+    """All but the last struck before the job was training again. It now goes on from `step`, if at all."""
+    ends = [*(each.since for each in incidents[1:]), time.monotonic()]
+    for incident, end in zip(incidents, ends):
+        is_last = incident is incidents[-1]
+        lost = f"{end - incident.since:.2f} s"
+        if is_last and step is not None and (repeated := incidents[0].step - step) > 0:
+            lost += f" and {repeated} step{'s' * (repeated > 1)}"
+        result = outcome if is_last else "the restart failed too"
+        log.warning("%s; %s; lost %s", printable(incident.cause), result, lost)

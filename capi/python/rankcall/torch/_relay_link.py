@@ -1,0 +1,47 @@
+"""The lines that go to a machine's relay, and the directives that come back. engine/recovery has the rest."""
+
+from __future__ import annotations
+
+import json
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+
+class Directive(NamedTuple):
+    order: str  # "run", "kill" or "end".
+    attempt: int
+    trouble: dict[str, Any] | None = None
+    status: int = 0
+
+
+class RelayLink:
+    def __init__(self, name: str) -> None:
+        """A relay that cannot be reached is like one that has closed the link."""
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.is_open = self.socket.connect_ex(name.replace("@", "\0", 1)) == 0
+        self._unread = b""
+
+    def send(self, **message: object) -> None:
+        with suppress(OSError):  # Receiving finds that out.
+            self.socket.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
+
+    def report(self, kind: str, cause: str, *, rank: int, attempt: int, loop: int, step: int) -> None:
+        at = {"loop": loop, "step": step}
+        self.send(report={"kind": kind, "cause": cause, "rank": rank, "attempt": attempt, "at": at})
+
+    def directives(self) -> Iterator[Directive]:
+        """Those that have arrived."""
+        try:
+            while self.is_open and (data := self.socket.recv(1 << 16, socket.MSG_DONTWAIT)):
+                *lines, self._unread = (self._unread + data).split(b"\n")
+                yield from (Directive(**json.loads(line)) for line in lines)
+        except BlockingIOError:
+            return
+        except ConnectionResetError:
+            pass
+        self.is_open = False
+
+    def close(self) -> None:
+        self.socket.close()

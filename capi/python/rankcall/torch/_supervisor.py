@@ -1,0 +1,260 @@
+"""The process in a rank's place. It watches the rank, tells the relay, and does as the coordinator directs.
+
+It has one thread, and never loads the library, so that it can fork at any time.
+"""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from .._report import printable
+from ._errors import EXIT_STATUS
+from ._incidents import Incident, log_incidents
+from ._log import log
+from ._preload import Preload
+from ._rank_process import RankProcess, adopt_orphans, exit_with, signal_name
+from ._relay_link import Directive, RelayLink
+from ._supervision import Entered, Entering, Finished, PreloadAgain, Progress, Supervised, Trouble
+
+if TYPE_CHECKING:
+    from ._network import Network
+
+_PASSED_ON = signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2
+DEFAULT_HEARTBEAT_TIMEOUT = 5.0
+# How long the processes that a finished script has left, such as a `tee`, have to end by themselves.
+LEFTOVER_TIMEOUT = 1.0
+
+
+class _Signals:
+    """Turns signals into bytes in a pipe. Those that the launcher ignores stay ignored."""
+
+    def __init__(self) -> None:
+        self.pipe, self._writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        numbers = [each for each in _PASSED_ON if signal.getsignal(each) != signal.SIG_IGN]
+        self.numbers = *numbers, signal.SIGCHLD, signal.SIGCONT
+        signal.set_wakeup_fd(self._writing, warn_on_full_buffer=False)
+        self._handlers = {number: signal.signal(number, lambda *_: None) for number in self.numbers}
+
+    def take(self) -> bytes:
+        with suppress(BlockingIOError):
+            return os.read(self.pipe, 1 << 16)
+        return b""
+
+    def restore(self) -> None:
+        signal.set_wakeup_fd(-1)
+        for number, handler in self._handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        os.close(self.pipe)
+        os.close(self._writing)
+
+
+class Supervisor:
+    def __init__(self, preload: Preload) -> None:
+        self._preload, self._progress, self._signals = preload, Progress(), _Signals()
+        self._directive = Directive("run", 0)
+        self._incidents: list[Incident] = []  # Only rank 0's supervisor keeps them, until they are logged.
+        self._is_guarded = False
+        self._told: dict[str, Any] | None = None  # The state that the relay was last sent.
+
+        # These come from the ranks' Guards, and hold for later attempts too.
+        self._entry: Entering | None = None
+        self._relay: RelayLink | None = None
+        self._networks: dict[Path, Network] = {}
+        self._stop_signals: frozenset[int] = frozenset()
+        self._longest_set_up = 0.0
+
+    def fork_ranks(self) -> Supervised:
+        """Returns in each rank that it forks, and never in the supervisor."""
+        adopt_orphans()
+        while True:
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._signals.numbers)
+            self._begin_attempt()
+            rank_side = None if self._process.pid else self._become_rank()
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            if rank_side:
+                return rank_side
+            self._attend()
+            self._process.close()
+
+    def _begin_attempt(self) -> None:
+        self._attempt, self._forked_at = self._directive.attempt, time.monotonic()
+        self._has_entered = False
+        self._trouble: Trouble | None = None  # The first that this supervisor has reported.
+        self._ended_at: float | None = None
+        self._progress.set(0, 0)
+        self._process = RankProcess()
+
+    def _become_rank(self) -> Supervised:
+        self._signals.restore()
+        if self._relay:
+            self._relay.close()
+        if isinstance(sys.stdout, io.TextIOWrapper):  # What is in a buffer dies with the rank.
+            sys.stdout.reconfigure(line_buffering=True)
+        return Supervised(
+            self._process.channel, self._progress, self._attempt, self._entry, self._networks, self._incidents
+        )
+
+    def _attend(self) -> None:
+        """Returns when the next attempt is to begin."""
+        while self._directive.attempt == self._attempt or self._directive.order == "end":
+            # The rank's last words are read after its end is known, so none is missed.
+            signals = self._signals.take()
+            self._process.reap()
+            for message in self._process.messages():
+                self._on_message(message)
+            for number in signals:
+                self._on_signal(number)
+            self._notice_end()
+            self._follow_relay()
+            timeout = self._check_limits()
+            self._tell_relay()
+            if self._process.is_gone() and not (self._is_guarded and self._relay and self._relay.is_open):
+                self._exit()
+            if self._directive.attempt == self._attempt or self._directive.order == "end":
+                self._sleep(timeout)
+
+    def _sleep(self, timeout: float) -> None:
+        sources = select.poll()
+        sources.register(self._signals.pipe, select.POLLIN)
+        if self._process.is_listening:
+            sources.register(self._process.channel, select.POLLIN)
+        if self._relay and self._relay.is_open:
+            sources.register(self._relay.socket, select.POLLIN)
+        sources.poll(min(timeout, 3600) * 1000)
+
+    # ---- What happens to the rank ----
+
+    def _on_message(self, message: object) -> None:
+        if isinstance(message, Entering):
+            self._entry, self._is_guarded = message, True
+            self._networks[message.directory] = message.network
+            self._relay = self._relay or RelayLink(message.relay)
+            self._relay.send(note=message.note)
+        elif isinstance(message, Entered):
+            if not self._has_entered:
+                self._longest_set_up = max(self._longest_set_up, time.monotonic() - self._forked_at)
+            self._has_entered, self._stop_signals, self._incidents = True, message.stop_signals, []
+        elif isinstance(message, Finished):
+            self._is_guarded = False
+        elif isinstance(message, Trouble):
+            self._report(message)
+        elif isinstance(message, PreloadAgain):
+            self._process.kill()
+            self._preload.execute_again(message.changes)
+
+    def _on_signal(self, number: int) -> None:
+        if number == signal.SIGCONT and self._process.stopped_since:  # The whole job was suspended.
+            self._process.stopped_since = time.monotonic()
+        if number in _PASSED_ON:
+            self._process.send_signal(number)
+            # The rank may be killed before it can say so itself.
+            if self._entry and number in (signal.SIGTERM, signal.SIGINT, *self._stop_signals):
+                self._report(Trouble("signalled", f"rank {self._entry.rank} got {signal_name(number)}"))
+
+    def _notice_end(self) -> None:
+        if self._process.status is None or self._ended_at:
+            return
+        self._ended_at = time.monotonic()
+        if self._process.status == 0:
+            self._is_guarded = False
+        else:
+            self._process.kill_group()
+            if self._entry and not self._process.was_killed:
+                self._report(Trouble("died", f"rank {self._entry.rank} {self._process.describe_end()}"))
+
+    def _check_limits(self) -> float:
+        """Acts on the limits that have passed, and returns the seconds until the next."""
+        now, deadlines = time.monotonic(), [math.inf]
+
+        def has_passed(deadline: float) -> bool:
+            if deadline > now:
+                deadlines.append(deadline)
+            return deadline <= now
+
+        if self._ended_at:
+            if has_passed(self._ended_at + LEFTOVER_TIMEOUT):
+                self._process.kill_group()
+        elif self._is_guarded and (entry := self._entry):
+            silence = entry.heartbeat_timeout or DEFAULT_HEARTBEAT_TIMEOUT
+            if self._process.stopped_since and has_passed(self._process.stopped_since + silence):
+                self._give_up_on_rank("silent", f"rank {entry.rank} was stopped for {silence:g} s")
+            # No controller watches a rank before its Guard.
+            if entry.stall_limit and self._attempt and not self._has_entered:
+                limit = entry.stall_limit + 2 * self._longest_set_up
+                if has_passed(self._forked_at + limit):
+                    self._give_up_on_rank("stalled", f"the job was not back in its Guard after {limit:.0f} s")
+        return min(deadlines) - now
+
+    def _give_up_on_rank(self, kind: str, cause: str) -> None:
+        self._report(Trouble(kind, cause))
+        self._process.kill()
+
+    # ---- The relay ----
+
+    def _report(self, trouble: Trouble) -> None:
+        if self._entry and self._relay and self._is_guarded:
+            self._trouble = self._trouble or trouble
+            self._tell_relay(may_be_gone=False)
+            loop, step, _ = self._progress.get()
+            rank, attempt = self._entry.rank, self._attempt
+            self._relay.report(trouble.kind, trouble.cause, rank=rank, attempt=attempt, loop=loop, step=step)
+
+    def _tell_relay(self, *, may_be_gone: bool = True) -> None:
+        if self._entry and self._relay:
+            state = {"rank": self._entry.rank, "attempt": self._attempt, "guarded": self._is_guarded}
+            state["gone"] = may_be_gone and self._process.is_gone()
+            if state != self._told:
+                self._told = state
+                self._relay.send(state=state)
+
+    def _follow_relay(self) -> None:
+        if not (self._entry and self._relay) or (self._directive.order == "end" and not self._relay.is_open):
+            return
+        for directive in self._relay.directives():
+            self._obey(directive)
+        if not self._relay.is_open and self._directive.order != "end":
+            if self._is_guarded and self._entry.network.starts_agent:
+                log.warning("this machine's relay has died, so only the launcher can restart the job now")
+            self._obey(Directive("end", self._attempt, {"cause": "", "kind": "", "rank": -1}, EXIT_STATUS))
+
+    def _obey(self, directive: Directive) -> None:
+        self._directive = directive
+        if not (self._entry and directive.trouble):
+            return
+        cause, traceback = directive.trouble["cause"], self._trouble.traceback if self._trouble else ""
+        if directive.order == "kill":
+            self._process.kill()
+            if self._entry.rank == 0:
+                _, step, since = self._progress.get()
+                self._incidents.append(Incident(cause, step, since))
+            if directive.trouble["rank"] == self._entry.rank:
+                print(traceback, end="", file=sys.stderr, flush=True)
+        elif self._is_guarded and not (self._has_entered or traceback):
+            self._process.kill()  # It has nothing to save, and would wait for ranks that never come.
+        else:
+            self._process.let_stop(cause)
+
+    def _exit(self) -> NoReturn:
+        assert self._process.status is not None
+        status, trouble = self._process.status, self._directive.trouble
+        if self._is_guarded and self._entry and trouble:
+            if self._incidents:
+                log_incidents(self._incidents, "the restart was cut short")
+            # Rank 0 may be on the machine that is lost.
+            speaks = (
+                self._entry.network.starts_agent if trouble["kind"] == "abandoned" else not self._entry.rank
+            )
+            if speaks and trouble["cause"]:
+                log.warning("the job stops: %s", printable(trouble["cause"]))
+            if self._process.was_killed or status == EXIT_STATUS or trouble["kind"] == "signalled":
+                status = self._directive.status
+        exit_with(status)
