@@ -3,7 +3,7 @@ import os
 import pytest
 import torch.distributed as dist
 
-pytest.register_assert_rewrite("jobs", "processes", "ranks")
+pytest.register_assert_rewrite("jobs", "processes", "ranks", "supervisors")
 
 from processes import adopt_orphans, end_descendants  # noqa: E402
 from ranks import Launch  # noqa: E402
@@ -11,6 +11,7 @@ from ranks import Launch  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=1, help="chooses the victims and the moments")
+    parser.addoption("--layout", default="ddp", help="of the job that gets a hundred faults")
 
 
 def pytest_configure():

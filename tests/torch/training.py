@@ -42,24 +42,28 @@ def build(layout):
     return job, {"model": job.model, "optimizer": job.optimizer, "scheduler": scheduler, "loader": loader}
 
 
+def batches(state):
+    while True:
+        yield from state["loader"]
+        state["scheduler"].step()
+
+
+def take_step(job, source):
+    job.optimizer.zero_grad()
+    for _ in range(ACCUMULATED):
+        job.backward(next(source))
+    job.optimizer.step()
+
+
 def train(rank, directory, layout, steps, **options):
     """`rank` is a `ranks.Rank`, which keeps the journal and may hold a step back."""
     job, state = build(layout)
-
-    def batches():
-        while True:
-            yield from state["loader"]
-            state["scheduler"].step()
-
     with Guard(directory, state, **options) as guard:
         rank.note("resumed", step=guard.step)
-        source = batches()
+        source = batches(state)
         for step in guard.steps(steps):
             rank.reach(step)
-            job.optimizer.zero_grad()
-            for _ in range(ACCUMULATED):
-                job.backward(next(source))
-            job.optimizer.step()
+            take_step(job, source)
             rank.note("completed", step=step + 1)
         guard.save()
     rank.note("result", digest=digest([job.model.state_dict(), job.optimizer.param_groups[0]["lr"]]))

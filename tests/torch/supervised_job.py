@@ -1,0 +1,107 @@
+"""A script for supervisors, with faults that a test plants or sets off. Its one argument is a plan, in JSON:
+
+home     where the journal and the checkpoints are
+layout   a function of transformer.py
+steps    how many; without them it trains until the file `finish` appears in its home
+options  for the Guard
+init     the arguments of PyTorch's init_process_group
+faults   lists of a kind, a rank, a step or "set-up" or "end", and the attempts in which it strikes
+"""
+
+import ctypes
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import training
+from digests import digest
+from ranks import Rank
+
+from rankcall.torch import Guard, Stopped
+
+
+def fail(*_):
+    raise ValueError("planted\nerror")
+
+
+def hang(library):
+    mutex = ctypes.create_string_buffer(64)
+    while True:
+        library(None).pthread_mutex_lock(mutex)
+
+
+FAULTS = {
+    "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "crash": lambda: os.kill(os.getpid(), signal.SIGSEGV),
+    "exit": lambda: os._exit(3),
+    "raise": fail,
+    "stop": lambda: os.kill(os.getpid(), signal.SIGSTOP),
+    "hang": lambda: hang(ctypes.CDLL),
+    "hang with the GIL": lambda: hang(ctypes.PyDLL),
+    "wait": lambda: time.sleep(600),
+}
+# With these a test sets a fault off at any moment.
+TRIGGERS = {kind: signal.SIGRTMIN + index for index, kind in enumerate(FAULTS)}
+
+
+def is_told_to_finish(home):
+    told = torch.tensor(int((home / "finish").exists()))
+    dist.all_reduce(told, dist.ReduceOp.MAX)
+    return bool(told)
+
+
+def main(home, layout="ddp", steps=None, options=None, init=None, faults=()):
+    for kind, number in TRIGGERS.items():
+        signal.signal(number, lambda *_, kind=kind: FAULTS[kind]())
+    home, number = Path(home), int(os.environ["RANK"])
+    rank = Rank(home / "journal", number)
+    with (home / f"starts-{number}").open("a") as starts:
+        attempt = starts.tell()
+        starts.write(".")
+
+    def reach(place):
+        for kind, victim, at, attempts in faults:
+            if (victim, at) == (number, place) and attempt in attempts:
+                rank.note("struck", attempt=attempt)
+                FAULTS[kind]()
+
+    rank.note("started", attempt=attempt)
+    dist.init_process_group("gloo", rank=number, world_size=int(os.environ["WORLD_SIZE"]), **init or {})
+    try:
+        reach("set-up")
+        train(home, rank, attempt, reach, layout, steps, options or {})
+        reach("end")
+    except Stopped as stopped:
+        rank.note("stopped", step=stopped.step)
+        raise
+    finally:
+        dist.destroy_process_group()  # As many scripts do. It breaks the other ranks' collectives.
+
+
+def train(home, rank, attempt, reach, layout, steps, options):
+    job, state = training.build(layout)
+    if options.pop("own_save", False):
+        options["save"] = lambda checkpoint, path: torch.save(checkpoint, path)
+    side_data = iter(torch.utils.data.DataLoader(range(10**6), num_workers=1))
+    (loader_worker,) = multiprocessing.active_children()
+    with Guard(home / "checkpoints", state, **options) as guard:
+        rank.note("resumed", attempt=attempt, step=guard.step, loader_worker=loader_worker.pid)
+        source = training.batches(state)
+        for step in guard.steps(steps or 10**6):
+            reach(step)
+            next(side_data)
+            training.take_step(job, source)
+            rank.note("completed", attempt=attempt, step=step + 1)
+            if not steps and is_told_to_finish(home):
+                break
+    rank.note("result", digest=digest(job.model.state_dict()))
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))

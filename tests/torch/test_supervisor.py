@@ -1,0 +1,188 @@
+"""A supervised job through each kind of failure, and to each kind of end."""
+
+import os
+import signal
+
+import pytest
+from processes import agents, end_descendants, kill_at_once, running, until
+from supervisors import SupervisedJob, free_port
+
+STEPS = 8
+ALWAYS = list(range(10))
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(tmp_path_factory):
+    job = SupervisedJob(tmp_path_factory.mktemp("uninterrupted"), steps=STEPS)
+    try:
+        results = job.results()
+        assert "rank" not in job.output
+        return results
+    finally:
+        end_descendants()
+
+
+@pytest.fixture
+def supervise(tmp_path):
+    jobs = []
+
+    def start(*faults, **settings):
+        jobs.append(SupervisedJob(tmp_path / "job", steps=STEPS, faults=faults, **settings))
+        return jobs[-1]
+
+    yield start
+    print(jobs[-1].output)
+
+
+def test_each_incident_gets_one_line_with_its_first_cause(supervise, uninterrupted):
+    job = supervise(
+        ("kill", 0, 1, [0]),
+        ("crash", 1, 2, [1]),
+        ("raise", 1, 3, [2]),
+        ("raise", 1, "set-up", [3]),
+        ("exit", 0, 5, [4]),
+        ("stop", 1, 6, [5]),
+        options={"heartbeat_timeout": 2},
+    )
+    assert job.results() == uninterrupted
+    causes, outcomes = zip(*job.incidents)
+    assert causes[:5] == (
+        "rank 0 died of SIGKILL",
+        "rank 1 died of SIGSEGV",
+        "rank 1 raised ValueError: planted\\nerror",
+        "rank 1 raised ValueError: planted\\nerror",
+        "rank 0 exited with status 3",
+    )
+    assert causes[5:] in (("rank 1 was stopped for 2 s",), ("rank 1 was lost (no heartbeat for 2s)",))
+    assert outcomes[2] == "the restart failed too"
+    resumed = job.journal("resumed", rank=0)[1:]
+    assert [each.partition(" from")[0] for each in outcomes if each != outcomes[2]] == [
+        f"resuming at step {entry.step}" if entry.step else "starting again at step 0" for entry in resumed
+    ]
+    assert all(struck - 1 <= entry.step <= struck for struck, entry in zip([1, 2, 3, 5, 6], resumed))
+    assert job.output.count("Traceback") == job.output.count("in fail\n") == 2
+
+
+@pytest.mark.parametrize("kind", ["hang", "hang with the GIL"])
+def test_a_stall_shows_the_odd_rank_and_restarts(supervise, uninterrupted, kind):
+    job = supervise((kind, 1, 3, [0]), options={"stall_limit": 3})
+    assert job.results() == uninterrupted
+    ((cause, _),) = job.incidents
+    assert cause.startswith("training stalled after step 3") and "rank 1" in cause
+    assert "in hang" in job.output
+
+
+def test_a_restart_that_hangs_before_its_guard_is_restarted(supervise, uninterrupted):
+    job = supervise(("kill", 0, 3, [0]), ("wait", 1, "set-up", [1]), options={"stall_limit": 2})
+    assert job.results() == uninterrupted
+    assert job.incidents[1][0].startswith("the job was not back in its Guard after")
+
+
+@pytest.mark.parametrize("scheme", ["tcp", "file"])
+def test_any_rendezvous_gives_a_fresh_store(supervise, uninterrupted, tmp_path, scheme):
+    url = f"tcp://127.0.0.1:{free_port()}" if scheme == "tcp" else f"file://{tmp_path}/store"
+    job = supervise(("kill", 0, 2, [0]), ("kill", 1, 4, [1]), init={"init_method": url})
+    assert job.results() == uninterrupted
+    assert len(job.incidents) == 2
+
+
+def test_without_snapshots_it_goes_back_to_the_checkpoint(supervise, uninterrupted):
+    job = supervise(("kill", 0, 6, [0]), options={"snapshots": False, "save_every": 4})
+    assert job.results() == uninterrupted
+    assert "resuming at step 4 from /" in job.output and " s and 2 steps\n" in job.output
+
+
+@pytest.mark.parametrize(
+    ("kind", "statuses", "cause"),
+    [
+        ("raise", [1, 1], "rank 1 raised ValueError: planted\\nerror"),
+        ("crash", [1, -signal.SIGSEGV], "rank 1 died of SIGSEGV"),
+    ],
+)
+def test_the_third_failure_at_one_place_ends_the_job(supervise, uninterrupted, kind, statuses, cause):
+    job = supervise((kind, 1, 4, ALWAYS))
+    assert job.finish() == statuses
+    assert len(job.journal("struck")) == 3 and len(job.incidents) == 2
+    assert f"the job stops: {cause}; the job has failed 3 times without getting past step 4\n" in job.output
+    assert job.checkpoints[-1] in (3, 4)
+    assert supervise().results() == uninterrupted
+
+
+def test_a_job_that_cannot_get_back_to_its_guard_is_saved_all_the_same(supervise):
+    job = supervise(("raise", 0, 4, [0]), ("raise", 0, "set-up", ALWAYS[1:]))
+    assert job.finish() == [1, 1]
+    assert [outcome for _, outcome in job.incidents] == [
+        "the restart failed too",
+        "the restart was cut short",
+    ]
+    assert job.checkpoints in ([3], [4])
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+def test_a_preemption_saves_and_exits_with_75(supervise, uninterrupted, number):
+    job = supervise(("wait", 1, 4, [0]))
+    job.await_entry("struck")
+    os.kill(job.supervisors[0].pid, number)
+    assert job.finish() == [75, 75]
+    assert job.checkpoints == [4] and not job.incidents
+    assert f"the job stops: rank 0 got {number.name}\n" in job.output
+    assert supervise().results() == uninterrupted
+
+
+def preempt_during_a_recovery(supervise, **options):
+    job = supervise(("raise", 0, 4, [0]), ("wait", 0, "set-up", [1]), options=options)
+    job.await_entry("struck", attempt=1)
+    for supervisor in job.supervisors:
+        os.kill(supervisor.pid, signal.SIGTERM)
+    assert job.wait() == [75, 75]
+    return job
+
+
+def test_a_preemption_during_a_recovery_is_saved_before_the_supervisors_exit(supervise):
+    job = preempt_during_a_recovery(supervise)
+    assert job.checkpoints in ([3], [4])
+    job.finish()
+
+
+def test_a_snapshot_that_only_the_job_can_write_stays_in_memory(supervise, uninterrupted):
+    job = preempt_during_a_recovery(supervise, own_save=True)
+    assert not job.checkpoints and agents() and "stays in memory" in job.output
+    job = supervise(options={"own_save": True})
+    assert job.results() == uninterrupted
+    assert "from memory" in job.output
+
+
+@pytest.mark.parametrize("victims", [[0], [0, 1]])
+def test_the_death_of_supervisors_ends_the_job_saved(supervise, victims):
+    job = supervise(("wait", 1, 4, [0]))
+    job.await_entry("struck")
+    job.await_entry("completed", rank=0, step=4)
+    kill_at_once([job.supervisors[rank].pid for rank in victims])
+    assert job.finish() == [-signal.SIGKILL if rank in victims else 75 for rank in range(2)]
+    assert job.checkpoints in ([3], [4])
+
+
+def test_without_its_relay_a_job_stops_as_an_unsupervised_one_does(supervise):
+    job = supervise(("wait", 1, 4, [0]))
+    victim = job.await_entry("struck").pid
+    kill_at_once(running("rankcall.torch._relay"))
+    until(lambda: "relay has died" in job.output, "the warning")
+    os.kill(victim, signal.SIGKILL)
+    assert job.wait()[1] == -signal.SIGKILL
+    assert job.checkpoints in ([3], [4])
+
+
+def test_a_dead_keeper_is_replaced(supervise, uninterrupted):
+    job = supervise(("wait", 1, 4, [0]), options={"save_every": 2})
+    victim = job.await_entry("struck").pid
+    until(lambda: 2 in job.checkpoints, "a checkpoint")
+    kill_at_once([*agents(), victim])
+    assert job.results() == uninterrupted
+    assert job.journal("resumed", attempt=1)[0].step >= 2
+
+
+@pytest.mark.parametrize(("place", "status"), [("set-up", 1), ("end", 0)])
+def test_a_failure_before_or_after_the_guard_is_only_passed_on(supervise, place, status):
+    job = supervise(("exit", 1, place, ALWAYS))
+    assert job.finish() == [status, 3]
+    assert len(job.journal("started")) == 2
