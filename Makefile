@@ -16,7 +16,7 @@ unexport $(filter RANKCALL_%,$(.VARIABLES))
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all library demo preload install aarch64 portable wheel portable-wheel abi-update
+.PHONY: all library demo demo-recovery preload install aarch64 portable wheel portable-wheel abi-update
 .PHONY: test test-go test-native test-python test-long test-slow test-asan test-aarch64 test-portable
 .PHONY: test-examples-ran soak test-planted test-partition test-wheel test-torch test-torch-machines test-torch-oldest test-dgl test-paddle bench bench-python bench-dgl bench-rpc bench-ps bench-snapshot bench-scale lint format proto clean
 
@@ -53,6 +53,9 @@ library: $(LIBRARY_CONFIGURED)
 demo: $(ALL_CONFIGURED)
 	$(call build,$(BUILD),demo)
 	$(BUILD)/bin/demo
+
+demo-recovery: library $(TORCH)/ready
+	$(WITH_PACKAGE) $(TORCH)/bin/python docs/examples/recovery_demo.py
 
 $(LIBRARY_CONFIGURED):
 	cmake -S . -B $(BUILD) -DRANKCALL_TESTS=OFF

@@ -92,8 +92,8 @@ func (r *Relay) take(m message) {
 	r.hasNews = true
 }
 
-// sendDirectives sends the directive whenever it changes. A supervisor cannot miss one that matters, because the
-// coordinator moves on from Kill only once the supervisor has answered it.
+// sendDirectives sends the directive whenever it changes. An attempt's Kill may overtake its Run, but nothing except
+// End overtakes a Kill, because the coordinator waits for the supervisor's answer.
 func (r *Relay) sendDirectives(ctx context.Context, conn net.Conn) {
 	var sent, next decide.Directive
 	changed := func() bool {

@@ -72,13 +72,18 @@ class Cluster:
         self._switch.ip(f"link set {self._ports[machine]} nomaster")
 
 
+def enter_machine(pid, is_master):
+    """Moves this thread, and those that it starts later, into the network of a process."""
+    with Path(f"/proc/{pid}/ns/net").open() as namespace:
+        assert ctypes.CDLL(None).setns(namespace.fileno(), _CLONE_NEWNET) == 0
+    os.environ["GLOO_SOCKET_IFNAME"] = "eth0"
+    os.environ["MASTER_ADDR"] = "127.0.1.1" if is_master else "10.0.0.1"
+
+
 def move_to_machine(pids, store):
     """Moves a forked rank, and its process group, into the network of the process `pids[rank]`."""
     rank, world_size = dist.get_rank(), dist.get_world_size()
     dist.barrier()
     dist.destroy_process_group()
-    with Path(f"/proc/{pids[rank]}/ns/net").open() as namespace:
-        assert ctypes.CDLL(None).setns(namespace.fileno(), _CLONE_NEWNET) == 0
-    os.environ["GLOO_SOCKET_IFNAME"] = "eth0"
-    os.environ["MASTER_ADDR"] = "127.0.1.1" if pids[rank] == pids[0] else "10.0.0.1"
+    enter_machine(pids[rank], pids[rank] == pids[0])
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=world_size)

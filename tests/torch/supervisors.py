@@ -11,7 +11,7 @@ import sys
 from multiprocessing import forkserver, resource_tracker
 from pathlib import Path
 
-from processes import descendants, until
+from processes import agents, descendants, until
 from ranks import Journal
 
 SCRIPT = Path(__file__).with_name("supervised_job.py")
@@ -42,20 +42,21 @@ def _supervise(output, variables, plan, prepare):
 class SupervisedJob:
     """`plan` is as the script takes it. Each supervisor first calls its function in `prepare`, if any."""
 
-    def __init__(self, home, world_size=2, *, prepare=None, variables=None, **plan):
+    def __init__(self, home, world_size=2, *, prepare=None, **plan):
         home.mkdir(exist_ok=True)
         for earlier in home / "journal", *home.glob("starts-*"):
             earlier.unlink(missing_ok=True)
         self.home, self.world_size = home, world_size
         self.journal, self._output = Journal(home / "journal"), home / "output"
         self._output.write_text("")
+        self._others = set(descendants(os.getpid())) - set(agents())
         common = {"WORLD_SIZE": str(world_size), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
         self.supervisors = [
             multiprocessing.get_context("forkserver").Process(
                 target=_supervise,
                 args=(
                     self._output,
-                    {**common, **(variables or {}), "RANK": str(rank)},
+                    {**common, "RANK": str(rank)},
                     {"home": str(home), **plan},
                     prepare and prepare[rank],
                 ),
@@ -94,8 +95,11 @@ class SupervisedJob:
     def finish(self):
         """As `wait`, and then nothing of the job may be left."""
         statuses = self.wait()
-        ours = {forkserver._forkserver._forkserver_pid, resource_tracker._resource_tracker._pid}
-        until(lambda: set(descendants(os.getpid())) <= ours, "the job's other processes to end")
+        servers = {forkserver._forkserver._forkserver_pid, resource_tracker._resource_tracker._pid}
+        until(
+            lambda: set(descendants(os.getpid())) <= self._others | servers,
+            "the job's other processes to end",
+        )
         return statuses
 
     def results(self):

@@ -1,4 +1,4 @@
-"""Runs the examples of docs/pytorch.md."""
+"""Runs the examples of docs/pytorch.md and docs/supervisor.md."""
 
 import ast
 import os
@@ -26,7 +26,7 @@ batch = lambda step: torch.ones(1)
 """
 
 
-def torchrun(directory, program):
+def torchrun(directory, program, command=TORCHRUN):
     """The page's command, with this program. Its rendezvous stays on loopback."""
     variables = {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
@@ -36,7 +36,7 @@ def torchrun(directory, program):
     log = directory / "output"
     with log.open("w") as output:
         status = subprocess.call(
-            ["bash", "-ec", TORCHRUN.replace("docs/examples/train.py", str(program))],
+            ["bash", "-ec", command.replace("docs/examples/train.py", str(program))],
             cwd=directory,
             env={**os.environ, **variables},
             stdout=output,
@@ -57,6 +57,15 @@ def test_the_loop_writes_the_checkpoint_that_is_shown(tmp_path):
     )
 
 
-def test_the_whole_program(tmp_path):
-    output = torchrun(tmp_path, ROOT / "docs/examples/train.py")
+def test_the_whole_program_under_supervisors(tmp_path):
+    (command,) = blocks("docs/supervisor.md", "sh")
+    output = torchrun(tmp_path, ROOT / "docs/examples/train.py", command)
     assert float(re.search(r"accuracy ([\d.]+)", output)[1]) > 0.9
+
+
+def test_the_demo_shows_a_recovery():
+    demo = [sys.executable, ROOT / "docs/examples/recovery_demo.py"]
+    output = subprocess.check_output(demo, stderr=subprocess.STDOUT, text=True, timeout=3 * WAIT_LIMIT)
+    (shown,) = blocks("docs/supervisor.md", "text")
+    assert len(re.findall(re.sub(r"\d+", r"\\d+", shown.strip()), output)) == 1, output
+    assert output.endswith("The weights are the same, bit for bit.\n")

@@ -1,5 +1,6 @@
 """Jobs on several machines, which are given no `tls` and no `insecure`."""
 
+import functools
 import os
 import pickle
 import re
@@ -11,9 +12,10 @@ from unittest import mock
 import machine_rank
 import pytest
 import torch.distributed as dist
-from machines import MASTER, Cluster, move_to_machine
+from machines import MASTER, Cluster, enter_machine, move_to_machine
 from processes import WAIT_LIMIT, agents, kill_at_once, until
 from ranks import Journal, Launch
+from supervisors import SupervisedJob
 
 from rankcall.torch import _network
 
@@ -141,6 +143,34 @@ def test_a_normal_job_logs_nothing_and_leaves_no_key_and_no_keeper(cluster, laun
     assert not [
         path for path in tmp_path.rglob("*") if path.is_file() and b"PRIVATE KEY" in path.read_bytes()
     ]
+
+
+def test_supervisors_restart_a_dead_rank_and_leave_a_lost_machine_to_the_launcher(cluster, tmp_path):
+    machines = [cluster.add_machine() for _ in range(3)]
+
+    def start(home, *faults):
+        prepare = [functools.partial(enter_machine, each.pid, each is machines[0]) for each in machines]
+        return SupervisedJob(tmp_path / home, 3, prepare=prepare, layout="fsdp", steps=12, faults=faults)
+
+    expected = start("clean").results()
+    job = start("struck", ("kill", 2, 3, [0]), ("raise", 0, 6, [1]), ("wait", 1, 9, [2]))
+    job.await_entry("struck", attempt=2)
+    lost = machines[1].processes()
+    cluster.unplug(machines[1])
+    kill_at_once(lost)
+    first, _, last = job.wait()
+    assert {first, last} <= {1, 75}
+    assert [cause for cause, _ in job.incidents] == [
+        "rank 2 died of SIGKILL",
+        "rank 0 raised ValueError: planted\\nerror",
+    ]
+    assert "the job stops: a machine is lost (its ranks: 1)" in job.output
+    job.finish()
+
+    machines[1] = cluster.add_machine()
+    job = start("struck")
+    assert job.results() == expected
+    assert job.journal("resumed")[0].step >= 6
 
 
 def survey(rank, pids, home):

@@ -105,7 +105,8 @@ class Supervisor:
 
     def _attend(self) -> None:
         """Returns when the next attempt is to begin."""
-        while self._directive.attempt == self._attempt or self._directive.order == "end":
+        self._obey()  # Another rank may have failed before this one was forked.
+        while True:
             # The rank's last words are read after its end is known, so none is missed.
             signals = self._signals.take()
             self._process.reap()
@@ -119,8 +120,12 @@ class Supervisor:
             self._tell_relay()
             if self._process.is_gone() and not (self._is_guarded and self._relay and self._relay.is_open):
                 self._exit()
-            if self._directive.attempt == self._attempt or self._directive.order == "end":
-                self._sleep(timeout)
+            if self._is_next_attempt_due():
+                return
+            self._sleep(timeout)
+
+    def _is_next_attempt_due(self) -> bool:
+        return self._directive.attempt > self._attempt and self._directive.order != "end"
 
     def _sleep(self, timeout: float) -> None:
         sources = select.poll()
@@ -220,15 +225,17 @@ class Supervisor:
         if not (self._entry and self._relay) or (self._directive.order == "end" and not self._relay.is_open):
             return
         for directive in self._relay.directives():
-            self._obey(directive)
+            self._directive = directive
+            self._obey()
         if not self._relay.is_open and self._directive.order != "end":
             if self._is_guarded and self._entry.network.starts_agent:
                 log.warning("this machine's relay has died, so only the launcher can restart the job now")
-            self._obey(Directive("end", self._attempt, {"cause": "", "kind": "", "rank": -1}, EXIT_STATUS))
+            self._directive = Directive("end", self._attempt, {"cause": "", "kind": ""}, EXIT_STATUS)
+            self._obey()
 
-    def _obey(self, directive: Directive) -> None:
-        self._directive = directive
-        if not (self._entry and directive.trouble):
+    def _obey(self) -> None:
+        directive = self._directive
+        if not (self._entry and directive.trouble) or self._is_next_attempt_due():
             return
         cause, traceback = directive.trouble["cause"], self._trouble.traceback if self._trouble else ""
         if directive.order == "kill":

@@ -57,7 +57,7 @@ func (c *Coordinator) Decide(now time.Duration, summaries []*Summary) Directive 
 			c.trouble = firstCause(c.trouble, summary.Trouble)
 			guarded, gone = guarded+summary.Guarded, gone+summary.Gone
 		case c.ranks[machine] != "":
-			lost := c.directive.Abandon(fmt.Sprintf("the machine of ranks %s is lost", c.ranks[machine]))
+			lost := c.directive.Abandon(fmt.Sprintf("a machine is lost (its ranks: %s)", c.ranks[machine]))
 			c.trouble = firstCause(c.trouble, lost.Trouble)
 		}
 	}
