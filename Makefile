@@ -17,7 +17,7 @@ unexport $(filter RANKCALL_%,$(.VARIABLES))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all library demo demo-recovery preload install aarch64 portable wheel portable-wheel abi-update
-.PHONY: test test-go test-native test-python test-long test-slow test-asan test-aarch64 test-portable
+.PHONY: test test-go test-native test-python test-long test-slow test-slow-and-install test-asan test-aarch64 test-portable
 .PHONY: test-examples-ran soak test-planted test-partition test-wheel test-torch test-torch-machines test-torch-oldest test-dgl test-paddle bench bench-python bench-dgl bench-rpc bench-ps bench-snapshot bench-scale lint format proto clean
 
 # Python environments. Each is made from the file of its name in .ci/requirements.
@@ -134,7 +134,7 @@ test-native: all
 test-python: library $(PYTEST)/ready
 	$(WITH_PACKAGE) $(PYTEST)/bin/pytest tests/python
 
-test-long: test-slow soak test-planted test-partition test-wheel test-torch test-dgl test-paddle test-asan test-aarch64
+test-long: test-slow-and-install soak test-planted test-partition test-wheel test-torch test-dgl test-paddle test-asan test-aarch64
 	$(MAKE) test-portable ARCH=x86_64
 	$(MAKE) test-portable ARCH=aarch64
 
@@ -145,6 +145,11 @@ test-examples-ran: $(PYTEST)/ready
 test-slow: all
 	@$(call need,pkg-config,pkgconf)
 	cd $(BUILD) && $(CTEST) --label-regex slow
+
+# The slow scenarios mostly sleep, so the environments of the later tests are made meanwhile.
+test-slow-and-install: all
+	$(MAKE) $(TORCH)/ready $(OLDEST_TORCH)/ready $(DGL)/ready $(PADDLE)/ready & \
+	    $(MAKE) test-slow; tested=$$?; wait $$! && exit $$tested
 
 # One simulated job of 100,000 ranks, and then more seeds for this long: from FROM, or else fresh ones.
 SOAK ?= 1m

@@ -9,6 +9,7 @@ from the bottom up:
 - _arguments, _memory, _tensor, _tls and _transport turn Python values into what C takes.
 - _lifetime has the base classes that own a handle, and explains how Ctrl-C is handled.
 - _controller, _worker and _engine have the public classes, and _report has their result.
+- _relay is for rankcall.torch's supervisors.
 - _future and _endpoint are the base of the subpackages bus, rpc and ps.
 """
 

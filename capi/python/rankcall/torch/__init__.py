@@ -10,9 +10,13 @@ _saver, _save_requests      who writes a checkpoint, and when
 _single_file, _sharded_*    the two formats; `_reshard` cuts the second anew
 _old_schedulers             reads the schedulers that PyTorch 2.3 refuses
 _directory, _resume         the job's directory, and what is resumed from
-_network, _keys, _links     the job's machines, and the processes on them:
+_network, _keys             the job's machines; `_keepers`, `_links` and `_relays` start these processes:
 _agent, _writer             a machine's keeper, and its writer for when no rank is left
 _controller                 stops all ranks at the first trouble
+_relay                      tells a machine's supervisors when to restart their ranks
+__main__, _supervisor       the process in a rank's place; `_preload`, `_rank_process` and `_relay_link`
+                            are its parts
+_supervision, _incidents    a rank's side of its supervisor, and the line for each failure
 """
 
 from __future__ import annotations
