@@ -49,6 +49,7 @@ func rc_go_controller_create(in *C.rankcall_controller_config, futexes *C.rc_fut
 			Grace:            milliseconds(in.grace_ms),
 			HeartbeatTimeout: milliseconds(in.heartbeat_timeout_ms),
 			ProgressLimit:    milliseconds(in.progress_limit_ms),
+			OverdueAfter:     milliseconds(in.overdue_after_ms),
 			MaxReplyBytes:    int64(in.max_reply_bytes),
 		}
 		c := &controller{queueEmptied: make(chan struct{}, 1)}

@@ -34,6 +34,15 @@ rankcall_code rankcall_worker_handle(rankcall_worker *worker, const char *name, 
     return RC_GO(error, rc_go_worker_handle(service->object, (char *)name, error));
 }
 
+rankcall_code rankcall_worker_handle_with_signal(rankcall_worker *worker, const char *name,
+                                                 int32_t signal_number, int32_t output_fd,
+                                                 rankcall_error *error) {
+    USE_WORKER(worker, error);
+    RC_NEED(name, error);
+    return RC_GO(error, rc_go_worker_handle_with_signal(service->object, (char *)name, signal_number,
+                                                        output_fd, error));
+}
+
 rankcall_code rankcall_worker_start(rankcall_worker *worker, rankcall_error *error) {
     USE_WORKER(worker, error);
     return RC_GO(error, rc_go_worker_start(service->object, error));
@@ -82,6 +91,14 @@ rankcall_code rankcall_worker_set_progress(rankcall_worker *worker, int64_t step
                                            rankcall_error *error) {
     USE_WORKER(worker, error);
     return RC_GO(error, rc_go_worker_set_progress(service->object, step, (char *)phase, error));
+}
+
+rankcall_code rankcall_worker_set_progress_with_limit(rankcall_worker *worker, int64_t step,
+                                                      const char *phase, int64_t limit_ms,
+                                                      rankcall_error *error) {
+    USE_WORKER(worker, error);
+    return RC_GO(error,
+                 rc_go_worker_set_progress_with_limit(service->object, step, (char *)phase, limit_ms, error));
 }
 
 rankcall_code rankcall_worker_raise_fault(rankcall_worker *worker, const char *text, rankcall_error *error) {

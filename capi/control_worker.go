@@ -7,9 +7,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"runtime/cgo"
 	"slices"
+	"syscall"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"rankcall/engine/action"
 	"rankcall/engine/control"
@@ -25,6 +29,8 @@ type worker struct {
 	// too.
 	requests pinnedQueue[control.Request]
 	stopped  bool
+	// outputs has the worker's own descriptor for each name that a signal with an output answers.
+	outputs map[string]*os.File
 }
 
 func workerOf(object C.rc_object) *worker { return cgo.Handle(object).Value().(*worker) }
@@ -44,7 +50,7 @@ func rc_go_worker_create(in *C.rankcall_worker_config, futexes *C.rc_futexes, ou
 			Replicas:   r.replicas(in.replicas),
 			DeferBegin: true,
 		}
-		w := &worker{deferBegin: in.defer_begin != 0}
+		w := &worker{deferBegin: in.defer_begin != 0, outputs: map[string]*os.File{}}
 		config.Logger, err = w.setUp(futexes, in.log_sink, in.log_level)
 		if err = cmp.Or(r.err, err); err != nil {
 			return err
@@ -64,7 +70,15 @@ func rc_go_worker_create(in *C.rankcall_worker_config, futexes *C.rc_futexes, ou
 
 func (w *worker) Close() error {
 	w.update(w.requests.unpinAll)
-	return w.control.Close()
+	err := w.control.Close()
+	w.mu.Lock()
+	outputs := w.outputs
+	w.outputs = map[string]*os.File{}
+	w.mu.Unlock()
+	for _, output := range outputs {
+		_ = output.Close()
+	}
+	return err
 }
 
 func (w *worker) receive(request control.Request) {
@@ -92,6 +106,46 @@ func rc_go_worker_handle(object C.rc_object, name *C.char, failure *C.rankcall_e
 		}
 		return w.control.Receive(C.GoString(name), w.receive)
 	})
+}
+
+//export rc_go_worker_handle_with_signal
+func rc_go_worker_handle_with_signal(object C.rc_object, name *C.char, signal, outputFD C.int32_t,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return runExport(failure, func() error {
+		var output *os.File
+		if outputFD != -1 {
+			fd, err := unix.FcntlInt(uintptr(outputFD), unix.F_DUPFD_CLOEXEC, 0)
+			if err != nil {
+				return badArgument("cannot use descriptor %d: %v", outputFD, err)
+			}
+			output = os.NewFile(uintptr(fd), "a signal's output")
+		}
+		unused, err := workerOf(object).handleWithSignal(C.GoString(name), syscall.Signal(signal), output)
+		if unused != nil {
+			_ = unused.Close()
+		}
+		return err
+	})
+}
+
+// handleWithSignal returns the output that is no longer needed, if any: the name's last one, or after an error the new.
+func (w *worker) handleWithSignal(name string, signal syscall.Signal, output *os.File) (unused *os.File, err error) {
+	handler, err := control.SignalHandler(signal, output)
+	if err == nil {
+		err = w.control.Handle(name, handler)
+	}
+	if err != nil {
+		return output, err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	unused = w.outputs[name]
+	delete(w.outputs, name)
+	if output != nil {
+		w.outputs[name] = output
+	}
+	return unused, nil
 }
 
 //export rc_go_worker_start
@@ -221,6 +275,19 @@ func rc_go_worker_set_progress(object C.rc_object, step C.int64_t, phase *C.char
 	failure *C.rankcall_error,
 ) C.rankcall_code {
 	return runExport(failure, func() error { return workerOf(object).control.SetProgress(int64(step), C.GoString(phase)) })
+}
+
+//export rc_go_worker_set_progress_with_limit
+func rc_go_worker_set_progress_with_limit(object C.rc_object, step C.int64_t, phase *C.char, limitMS C.int64_t,
+	failure *C.rankcall_error,
+) C.rankcall_code {
+	return runExport(failure, func() error {
+		limit := milliseconds(limitMS)
+		if limit < 0 {
+			limit = action.Forever
+		}
+		return workerOf(object).control.SetProgressWithLimit(int64(step), C.GoString(phase), limit)
+	})
 }
 
 //export rc_go_worker_raise_fault

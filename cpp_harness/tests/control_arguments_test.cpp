@@ -19,6 +19,7 @@ TEST(a_bad_controller_config_is_refused_by_name) {
     CHECK_REFUSED(ARGUMENT, "1048576", create([](auto &c) { c.world_size = RANKCALL_MAX_WORLD + 1; }, error));
     CHECK_REFUSED(ARGUMENT, "heartbeat", create([](auto &c) { c.heartbeat_timeout_ms = 99; }, error));
     CHECK_REFUSED(ARGUMENT, "grace", create([](auto &c) { c.grace_ms = INT64_MAX; }, error));
+    CHECK_REFUSED(ARGUMENT, "overdue", create([](auto &c) { c.overdue_after_ms = -1; }, error));
     CHECK_REFUSED(ARGUMENT, "log_level", create([](auto &c) { c.log_level = 3; }, error));
     CHECK_REFUSED(NETWORK, "in use", create([&](auto &c) { c.listen = first.address; }, error));
     CHECK_REFUSED(NETWORK, "in use", create([&](auto &c) { c.status_listen = first.address; }, error));
@@ -79,6 +80,12 @@ TEST(bad_input_to_a_worker_is_refused_by_name) {
     CHECK_REFUSED(STATE, "already", rankcall_worker_start(worker, error));
     CHECK_REFUSED(ARGUMENT, "saveckpt", rankcall_worker_handle(worker, "mindio.save", error));
     CHECK_REFUSED(ARGUMENT, "negative", rankcall_worker_set_progress(worker, -1, nullptr, error));
+    CHECK_REFUSED(ARGUMENT, "limit", rankcall_worker_set_progress_with_limit(worker, 1, "x", 0, error));
+    CHECK_REFUSED(ARGUMENT, "30 days",
+                  rankcall_worker_set_progress_with_limit(worker, 1, "x", INT64_MAX, error));
+    CHECK_REFUSED(ARGUMENT, "NULL", rankcall_worker_handle_with_signal(worker, nullptr, 1, -1, error));
+    CHECK_REFUSED(ARGUMENT, "signal", rankcall_worker_handle_with_signal(worker, "x", 65, -1, error));
+    CHECK_REFUSED(ARGUMENT, "descriptor", rankcall_worker_handle_with_signal(worker, "x", 1, -2, error));
     CHECK_REFUSED(ARGUMENT, "NULL", rankcall_worker_raise_fault(worker, nullptr, error));
     CHECK_REFUSED(
         HANDLE, "worker",

@@ -56,7 +56,11 @@ type ControllerConfig struct {
 	// to beat five times as often. MindIO processors have at least 8 s.
 	HeartbeatTimeout time.Duration
 	// ProgressLimit, unless zero, is how long the ranks furthest behind may stand still before an EventStalled.
+	// A phase's own limit, from [Worker.SetProgressWithLimit], takes its place, and counts even if this is zero.
 	ProgressLimit time.Duration
+	// OverdueAfter, unless zero, turns on EventOverdue, and is the least time that the ranks furthest behind must
+	// stand still for it. They must also have exceeded ten times their usual wait, and twice their longest.
+	OverdueAfter time.Duration
 	// MaxReplyBytes limits the data and error texts of all replies to one action. A reply that does not fit is
 	// discarded, and fails its rank.
 	MaxReplyBytes int64
@@ -82,7 +86,8 @@ func (c ControllerConfig) checked() (ControllerConfig, error) {
 		checkDuration("timeout", c.Timeout, 0),
 		checkDuration("grace", c.Grace, 0),
 		checkDuration("heartbeat timeout", c.HeartbeatTimeout, minHeartbeatTimeout),
-		checkDuration("progress limit", c.ProgressLimit, 0))
+		checkDuration("progress limit", c.ProgressLimit, 0),
+		checkDuration("time until a step is overdue", c.OverdueAfter, 0))
 }
 
 func checkDuration(what string, d, least time.Duration) error {

@@ -50,6 +50,8 @@ type controllerCore struct {
 
 	detector liveness.FailureDetector
 	stalls   liveness.StallDetector
+	// watchesProgress says that the config or a phase has set a limit, so that stalls must be looked for.
+	watchesProgress bool
 
 	election      failover.Election
 	loggedStandby bool // The log has said that the workers are with another controller.
@@ -111,6 +113,7 @@ func newControllerCore(
 		startedAt:   startedAt,
 		members:     make([]member, config.WorldSize),
 		detector:    liveness.NewFailureDetector(config.WorldSize, config.Grace),
+		stalls:      liveness.NewStallDetector(config.ProgressLimit, config.OverdueAfter),
 		election:    failover.NewElection(incarnation, config.WorldSize),
 		rankLogs:    make([]once.RankLog, config.WorldSize),
 		restarts:    once.NewRestartTracker(config.WorldSize),
@@ -118,6 +121,7 @@ func newControllerCore(
 		events:      newEventQueue(config.WorldSize),
 	}
 	c.callback = c.table.Callback
+	c.watchesProgress = config.ProgressLimit > 0 || config.OverdueAfter > 0
 	machineConfig := action.Config{Protocol: protocol(config.Timeout), Policy: config.Policy, Logger: c.log}
 	c.machine = action.NewMachine(c.table, machineConfig, "")
 	for rank := range int32(config.WorldSize) {
@@ -175,8 +179,12 @@ func (c *controllerCore) receive(p *peer, f acclink.Frame) error {
 			return err
 		}
 		return c.receiveMindIOState(p.rank, state)
-	case wire.TypeBeat:
-		progress, err := wire.DecodeProgress(f.Body, c.members[p.rank].progress.Phase)
+	case wire.TypeBeat, wire.TypePacedBeat:
+		decode := wire.DecodeProgress
+		if f.Type == wire.TypePacedBeat {
+			decode = wire.DecodePacedProgress
+		}
+		progress, err := decode(f.Body, c.members[p.rank].progress.Phase)
 		if err == nil {
 			c.noteProgress(p.rank, progress)
 		}

@@ -13,21 +13,25 @@ const (
 	EventStalled                         // Ranks are furthest behind, at Step and in the phase Text, and not moving.
 	EventDropped                         // Count older events were dropped, because nobody took them.
 	EventSuperseded                      // A newer controller has taken command, as Rank has shown. No event follows.
+	EventOverdue                         // Ranks are furthest behind, at Step, and far slower than usual. Text says for how long.
 )
 
-var eventNames = [...]string{"joined", "lost", "returned", "fault", "stalled", "dropped", "superseded"}
+var eventNames = [...]string{"joined", "lost", "returned", "fault", "stalled", "dropped", "superseded", "overdue"}
 
 func (k EventKind) String() string {
-	if k < EventJoined || k > EventSuperseded {
+	if k < EventJoined || k > EventOverdue {
 		return strconv.Itoa(int(k))
 	}
 	return eventNames[k-EventJoined]
 }
 
 // Event is a change in the world. Its kind says which fields it uses.
+//
+// If a phase's own limit has passed, the Ranks of EventStalled are those in such a phase, and Text is a sentence
+// with the phase and its limit.
 type Event struct {
 	Kind  EventKind
-	Rank  int32 // -1 for EventStalled and EventDropped.
+	Rank  int32 // -1 for EventStalled, EventOverdue and EventDropped.
 	Text  string
 	Ranks []int32
 	Step  int64

@@ -146,6 +146,7 @@ func (c *controllerCore) admit(p *peer, intro *wire.Introduction, newProcess boo
 	if newProcess {
 		m.progress, m.fault, m.faults, m.serial = wire.Progress{}, mindIOFault{}, 0, 0
 		m.unanswered = false
+		c.stalls.ProcessStarted()
 	}
 
 	before := c.detector.State(p.rank)
@@ -161,7 +162,7 @@ func (c *controllerCore) admit(p *peer, intro *wire.Introduction, newProcess boo
 		return
 	}
 	m.movedAt = now
-	if c.config.ProgressLimit > 0 {
+	if c.watchesProgress {
 		c.detector.CheckBy(now) // The rank may be the slowest now.
 	}
 	c.table.DeclareBack(p.rank)

@@ -125,7 +125,7 @@ func TestANewerWorkerIsWelcomedAndItsUnknownFramesIgnored(t *testing.T) {
 	s := simulate(t, ControllerConfig{WorldSize: 1})
 	l := s.hello(0)
 	l.write(wire.TypeIntroduction, []byte(`{"version":9,"incarnation":"x","more":true}`))
-	assert.Contains(t, string(l.frames(t)[0].Body), `"version":2`)
+	assert.Contains(t, string(l.frames(t)[0].Body), `"version":3`)
 	l.write(47, []byte("x"))
 	l.write(47, []byte("x"))
 	assert.False(t, l.closed)

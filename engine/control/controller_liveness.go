@@ -27,7 +27,7 @@ func (c *controllerCore) checkLiveness(asOf time.Duration) {
 			c.declareLost(rank, fmt.Sprintf("no heartbeat for %v", c.detector.Timeout(rank)))
 		}
 	}
-	if c.config.ProgressLimit > 0 {
+	if c.watchesProgress {
 		c.checkForStall(asOf)
 	}
 }
@@ -75,14 +75,23 @@ func (c *controllerCore) linkBroke(rank int32, cause error) {
 }
 
 func (c *controllerCore) noteProgress(rank int32, progress wire.Progress) {
-	if m := &c.members[rank]; progress != m.progress {
-		m.progress, m.movedAt = progress, c.clock.Now()
+	m := &c.members[rank]
+	if progress == m.progress {
+		return
+	}
+	if progress.Renewals != m.progress.Renewals {
+		c.stalls.PhaseRenewed()
+	}
+	m.progress, m.movedAt = progress, c.clock.Now()
+	if progress.Limit > 0 && !c.watchesProgress {
+		c.watchesProgress = true
+		c.detector.CheckBy(m.movedAt)
 	}
 }
 
-// checkForStall shows the slowest rank to the stall detector, and asks to be called again after one heartbeat.
+// checkForStall shows the ranks' progress to the stall detector, and asks to be called again after one heartbeat.
 func (c *controllerCore) checkForStall(asOf time.Duration) {
-	slowest := c.slowestMember()
+	slowest, longestPhase := c.surveyProgress()
 	if slowest == nil {
 		c.stalls.Reset(asOf)
 		return
@@ -90,36 +99,60 @@ func (c *controllerCore) checkForStall(asOf time.Duration) {
 	c.detector.CheckBy(asOf + c.config.heartbeatInterval())
 
 	// A rank may have moved since its last heartbeat, so it gets one interval on top of the limit.
-	lag := mindIOHeartbeatInterval
+	seen := liveness.Observation{Slowest: slowest.progress, PhaseLimit: longestPhase.Limit, Lag: mindIOHeartbeatInterval}
 	if slowest.isWorker() {
-		lag = c.config.heartbeatInterval()
+		seen.Lag = c.config.heartbeatInterval()
 	}
-	if c.stalls.Observe(asOf, slowest.progress, c.config.ProgressLimit+lag) {
-		c.raiseStall(slowest.progress)
+	isSlowest := func(p wire.Progress) bool { return !seen.Slowest.Behind(p) }
+	switch verdict := c.stalls.Observe(asOf, seen); {
+	case verdict == liveness.Overdue:
+		text := fmt.Sprintf("no progress for %v", c.stalls.StillFor(asOf).Round(100*time.Millisecond))
+		c.raiseOverdue(c.ranksWhose(isSlowest), seen.Slowest.Step, text)
+	case verdict == liveness.Stalled && seen.PhaseLimit > 0:
+		text := fmt.Sprintf("the phase %q has passed its limit of %v", longestPhase.Phase, longestPhase.Limit)
+		c.raiseStall(c.ranksWhose(func(p wire.Progress) bool { return p.Limit > 0 }), longestPhase.Step, text)
+	case verdict == liveness.Stalled:
+		c.raiseStall(c.ranksWhose(isSlowest), seen.Slowest.Step, seen.Slowest.Phase)
 	}
 }
 
-// slowestMember returns the present member that is furthest behind, or nil if no rank is present.
-func (c *controllerCore) slowestMember() (slowest *member) {
+// surveyProgress returns the present member that is furthest behind, or nil if no rank is present. It also returns
+// the progress whose phase has the longest limit of its own, or zero if no phase has one.
+func (c *controllerCore) surveyProgress() (slowest *member, longestPhase wire.Progress) {
 	for rank := range int32(len(c.members)) {
+		if !c.detector.IsPresent(rank) {
+			continue
+		}
 		m := &c.members[rank]
-		if c.detector.IsPresent(rank) && (slowest == nil || m.progress.Behind(slowest.progress)) {
+		if slowest == nil || m.progress.Behind(slowest.progress) {
 			slowest = m
 		}
-	}
-	return slowest
-}
-
-// raiseStall names the present ranks that are no further than at.
-func (c *controllerCore) raiseStall(at wire.Progress) {
-	event := Event{Kind: EventStalled, Rank: -1, Step: at.Step, Text: at.Phase}
-	for rank := range int32(len(c.members)) {
-		if c.detector.IsPresent(rank) && !at.Behind(c.members[rank].progress) {
-			event.Ranks = append(event.Ranks, rank)
+		if m.progress.Limit > longestPhase.Limit {
+			longestPhase = m.progress
 		}
 	}
+	return slowest, longestPhase
+}
+
+// ranksWhose lists the present ranks whose progress passes a test.
+func (c *controllerCore) ranksWhose(test func(wire.Progress) bool) (ranks []int32) {
+	for rank := range int32(len(c.members)) {
+		if c.detector.IsPresent(rank) && test(c.members[rank].progress) {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+func (c *controllerCore) raiseStall(ranks []int32, step int64, phase string) {
 	c.totals.Stalls++
-	c.log.Warn("training has stalled", zap.String("ranks", action.FoldRanks(event.Ranks)),
-		zap.Int64("step", event.Step), zap.String("phase", event.Text))
-	c.events.push(event)
+	c.log.Warn("training has stalled", zap.String("ranks", action.FoldRanks(ranks)),
+		zap.Int64("step", step), zap.String("phase", phase))
+	c.events.push(Event{Kind: EventStalled, Rank: -1, Ranks: ranks, Step: step, Text: phase})
+}
+
+func (c *controllerCore) raiseOverdue(ranks []int32, step int64, text string) {
+	c.log.Warn("a step is overdue", zap.String("ranks", action.FoldRanks(ranks)),
+		zap.Int64("step", step), zap.String("cause", text))
+	c.events.push(Event{Kind: EventOverdue, Rank: -1, Ranks: ranks, Step: step, Text: text})
 }

@@ -25,6 +25,7 @@
 //	present      A rank that is connected or reconnecting. Actions wait only for these.
 //	grace        How long a rank whose link broke has to reconnect.
 //	stall        The slowest rank is alive, but its step and phase do not change.
+//	overdue      The same, for far longer than the job's pace so far. It is only a warning.
 //	term         One controller's time in command, ordered by its epoch.
 //	position     An epoch and a serial: a point in the job's sequence of actions.
 //	fence        The newest term that a worker knows. It obeys no older term.
@@ -123,6 +124,7 @@
 //	worker_conn.go          dialling, reading and writing
 //	worker_socket.go        knowing that nothing is left unread
 //	worker_handlers.go      setting handlers and starting them
+//	worker_signal.go        a handler that signals the host's main thread
 //	worker_failover.go      watching the controller, and probing the standbys
 //	worker_core.go          the core's state; joining, heartbeats and faults
 //	worker_run.go           a call, from its frame to its answer

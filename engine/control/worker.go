@@ -160,7 +160,23 @@ func (w *Worker) Done() <-chan struct{} { return w.ctx.Done() }
 func (w *Worker) Err() error { return context.Cause(w.ctx) }
 
 // SetProgress says where the training loop is. The next heartbeat carries it.
-func (w *Worker) SetProgress(step int64, phase string) error {
+func (w *Worker) SetProgress(step int64, phase string) error { return w.setProgress(step, phase, 0) }
+
+// SetProgressWithLimit is [Worker.SetProgress] for a phase that may stand still for limit, which is at most 30 days
+// or else [action.Forever]. The phase lasts until the next call of either, and each call restarts its time.
+//
+// While any rank is in such a phase, the longest of those limits takes the place of the controller's ProgressLimit,
+// also for the ranks that wait, and nothing is overdue. A controller older than version 3 of the wire ignores the limit.
+func (w *Worker) SetProgressWithLimit(step int64, phase string, limit time.Duration) error {
+	if limit != action.Forever {
+		if err := checkDuration("phase's limit", limit, time.Millisecond); err != nil {
+			return err
+		}
+	}
+	return w.setProgress(step, phase, limit)
+}
+
+func (w *Worker) setProgress(step int64, phase string, limit time.Duration) error {
 	if step < 0 {
 		return errs.Argument("the step is negative: %d", step)
 	}
@@ -169,7 +185,9 @@ func (w *Worker) SetProgress(step int64, phase string) error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.core.setProgress(step, phase)
+	if w.core.setProgressWithLimit(step, phase, limit) {
+		w.updateLocked(func(*workerCore) {}) // This wakes the writer.
+	}
 	return nil
 }
 

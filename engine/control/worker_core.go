@@ -66,6 +66,8 @@ type session struct {
 	controller string        // The controller's incarnation, or "" for a MindIO controller.
 	interval   time.Duration // The time between heartbeats.
 	withdraws  bool          // The controller's version of the wire has withdrawals.
+	paced      bool          // The controller's version of the wire has paced beats.
+	beatEarly  bool          // A phase has had its beat at once, since the last regular beat.
 	lease      lease
 	seq        uint32
 	outbox     []acclink.Frame
@@ -178,6 +180,7 @@ func (c *workerCore) receiveWelcome(body []byte) error {
 		c.interval = time.Duration(min(w.HeartbeatMS, defaultHeartbeat.Milliseconds())) * time.Millisecond
 	}
 	c.controller, c.withdraws = w.Incarnation, w.Version >= wire.VersionWithdrawals
+	c.paced = w.Version >= wire.VersionPacedBeats
 	c.follower.SetSilenceTimeout(w.SilenceTimeoutMS)
 	if err := c.obey(w.Standing); err != nil {
 		return err
@@ -237,16 +240,19 @@ func (c *workerCore) receiveRegisterAnswer(body []byte) error {
 
 // heartbeat must be called once every interval. It skips the beat if the controller is not reading.
 func (c *workerCore) heartbeat(now time.Duration) {
-	c.lease.stamp = stampOf(now)
+	c.lease.stamp, c.beatEarly = stampOf(now), false
 	if c.joined && len(c.outbox) < maxOutbox/2 {
 		c.postBeat()
 	}
 }
 
 func (c *workerCore) postBeat() {
-	if c.controller != "" {
+	switch {
+	case c.paced:
+		c.post(wire.TypePacedBeat, c.progress.EncodePaced())
+	case c.controller != "":
 		c.post(wire.TypeBeat, c.progress.Encode())
-	} else {
+	default:
 		c.post(mindio.TypeHeartbeat, c.mindIOState().Encode())
 	}
 }
@@ -260,8 +266,12 @@ func (c *workerCore) mindIOState() mindio.State {
 }
 
 // leave tells a MindIO controller that the worker is exiting on purpose, as MindIO's processors do. A worker that
-// has raised a fault says nothing, because that would hide the fault.
+// has raised a fault says nothing, because that would hide the fault. One of our controllers gets a last beat
+// from a worker that is in a phase with its own limit, so that its status shows the phase in which the rank ended.
 func (c *workerCore) leave() {
+	if c.joined && c.paced && c.progress.Limit > 0 {
+		c.postBeat()
+	}
 	if c.joined && c.controller == "" && !c.abnormal {
 		state := c.mindIOState()
 		state.RunStatus = mindio.StatusExit
@@ -270,13 +280,28 @@ func (c *workerCore) leave() {
 	c.joined = false
 }
 
-func (c *workerCore) setProgress(step int64, phase string) {
+// setProgressWithLimit takes a limit of zero for a phase that has none of its own. A new limit is sent at
+// once, so that its time starts promptly, but only once between two regular beats, because it may come in every step.
+func (c *workerCore) setProgressWithLimit(step int64, phase string, limit time.Duration) (posted bool) {
+	p := &c.progress
 	switch {
-	case step != c.progress.Step:
-		c.progress = wire.Progress{Step: step, Phase: phase}
-	case phase != c.progress.Phase:
-		c.progress = wire.Progress{Step: step, PhaseChanges: c.progress.PhaseChanges + 1, Phase: phase}
+	case step != p.Step:
+		p.StepChanges++
+		p.PhaseChanges = 0
+	case phase != p.Phase:
+		p.PhaseChanges++
 	}
+	if limit > 0 || p.Limit > 0 {
+		p.Renewals++
+	}
+	isNew := limit > 0 && (limit != p.Limit || phase != p.Phase)
+	p.Step, p.Phase, p.Limit = step, phase, limit
+	if !isNew || c.beatEarly || !c.joined || !c.paced || len(c.outbox) >= maxOutbox/2 {
+		return false
+	}
+	c.beatEarly = true
+	c.postBeat()
+	return true
 }
 
 func (c *workerCore) raiseFault(text string) error {

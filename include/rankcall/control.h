@@ -51,6 +51,9 @@ typedef struct rankcall_controller_config {
     void *log_user;
     /* Of all replies to one action. 0 means 1 GiB. A reply that does not fit fails its rank. */
     int64_t max_reply_bytes;
+    /* The least time without progress until an OVERDUE event, which also takes ten times the job's usual wait
+     * and twice its longest. 0 means never. */
+    int64_t overdue_after_ms;
 } rankcall_controller_config;
 
 /* Starts listening. Errors: ARGUMENT, NETWORK. */
@@ -141,26 +144,27 @@ rankcall_code rankcall_controller_report(rankcall_controller *controller, rankca
                                          rankcall_error *error);
 
 enum {
-    RANKCALL_EVENT_JOINED = 1,    /* A rank joined for the first time. */
-    RANKCALL_EVENT_LOST = 2,      /* A rank is dead or cut off. `text` says why. */
-    RANKCALL_EVENT_RETURNED = 3,  /* A lost rank joined again. */
-    RANKCALL_EVENT_FAULT = 4,     /* A rank raised a fault. `text` is its own. */
-    RANKCALL_EVENT_STALLED = 5,   /* `count` ranks are furthest behind, at `step` and in the phase `text`. */
-    RANKCALL_EVENT_DROPPED = 6,   /* `count` older events were dropped, because nobody took them. */
-    RANKCALL_EVENT_SUPERSEDED = 7 /* A newer controller has taken command, as `rank` has shown. */
+    RANKCALL_EVENT_JOINED = 1,     /* A rank joined for the first time. */
+    RANKCALL_EVENT_LOST = 2,       /* A rank is dead or cut off. `text` says why. */
+    RANKCALL_EVENT_RETURNED = 3,   /* A lost rank joined again. */
+    RANKCALL_EVENT_FAULT = 4,      /* A rank raised a fault. `text` is its own. */
+    RANKCALL_EVENT_STALLED = 5,    /* `count` ranks are furthest behind, at `step` and in the phase `text`. */
+    RANKCALL_EVENT_DROPPED = 6,    /* `count` older events were dropped, because nobody took them. */
+    RANKCALL_EVENT_SUPERSEDED = 7, /* A newer controller has taken command, as `rank` has shown. */
+    RANKCALL_EVENT_OVERDUE = 8     /* As STALLED, but only far slower than usual. `text` says for how long. */
 };
 
 typedef struct rankcall_event {
     size_t struct_size;
     int32_t kind;
-    int32_t rank; /* -1 for STALLED and DROPPED. */
+    int32_t rank; /* -1 for STALLED, OVERDUE and DROPPED. */
     int64_t step;
     size_t count;
     char text[RANKCALL_MAX_TEXT + 8];
 } rankcall_event;
 
 /* Takes the oldest event into *event, whose struct_size must be set. The first `capacity` ranks of a STALLED
- * event are stored in `ranks`, which may be NULL if that is 0. */
+ * or OVERDUE event are stored in `ranks`, which may be NULL if that is 0. */
 rankcall_code rankcall_controller_next_event(rankcall_controller *controller, int64_t timeout_ms,
                                              rankcall_event *event, int32_t *ranks, size_t capacity,
                                              rankcall_error *error);
@@ -212,6 +216,17 @@ rankcall_code rankcall_worker_cancel(rankcall_worker *worker, rankcall_error *er
  * worker then answers, and the ops that have no reply. */
 rankcall_code rankcall_worker_handle(rankcall_worker *worker, const char *name, rankcall_error *error);
 
+/* Has the worker answer actions with this name by itself, by sending a signal to the process's main thread.
+ * It is for a program that may hang with a lock that all its threads need. This call and
+ * rankcall_worker_handle replace each other's setting for a name.
+ *
+ * `output_fd` is -1, or the reading end of a pipe, which is duplicated. The reply is then what the signal's
+ * handler writes to the pipe: up to 64 KiB, within a second and until a pause of 50 ms. Earlier bytes are
+ * discarded, and no bytes fail the rank. */
+rankcall_code rankcall_worker_handle_with_signal(rankcall_worker *worker, const char *name,
+                                                 int32_t signal_number, int32_t output_fd,
+                                                 rankcall_error *error);
+
 /* Joins in the background. The worker then sends heartbeats, whatever your threads do, and reconnects. */
 rankcall_code rankcall_worker_start(rankcall_worker *worker, rankcall_error *error);
 
@@ -260,6 +275,14 @@ rankcall_code rankcall_worker_wait_log(rankcall_worker *worker, int64_t timeout_
 /* Says where the training loop is. The next heartbeat carries it. `phase` may be NULL. */
 rankcall_code rankcall_worker_set_progress(rankcall_worker *worker, int64_t step, const char *phase,
                                            rankcall_error *error);
+
+/* The same for a phase that may stand still for `limit_ms`, or for ever if that is negative. The phase lasts
+ * until the next call of either, and each call restarts its time. While any rank is in such a phase, the
+ * longest of those limits takes the place of `progress_limit_ms`, even of 0, and nothing is OVERDUE. The
+ * STALLED event then has the ranks in such phases, and its text names the phase and the limit. */
+rankcall_code rankcall_worker_set_progress_with_limit(rankcall_worker *worker, int64_t step,
+                                                      const char *phase, int64_t limit_ms,
+                                                      rankcall_error *error);
 
 /* Tells the controller that this rank is in trouble, now or as soon as the worker has joined. It waits up to
  * a second for the fault to be sent, so the process may exit straight afterwards. */

@@ -63,6 +63,7 @@ EVENT_DROPPED = 6
 EVENT_FAULT = 4
 EVENT_JOINED = 1
 EVENT_LOST = 2
+EVENT_OVERDUE = 8
 EVENT_RETURNED = 3
 EVENT_STALLED = 5
 EVENT_SUPERSEDED = 7
@@ -418,6 +419,7 @@ class ControllerConfig(Sized):
         ("log_sink", LogSink),
         ("log_user", c_void_p),
         ("max_reply_bytes", c_int64),
+        ("overdue_after_ms", c_int64),
     )
 
 
@@ -1053,10 +1055,12 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "worker_destroy": (c_int32, c_void_p, POINTER(Error)),
     "worker_fd": (c_int32, c_void_p, POINTER(c_int), POINTER(Error)),
     "worker_handle": (c_int32, c_void_p, c_char_p, POINTER(Error)),
+    "worker_handle_with_signal": (c_int32, c_void_p, c_char_p, c_int32, c_int32, POINTER(Error)),
     "worker_next_request": (c_int32, c_void_p, c_int64, POINTER(Request), POINTER(Error)),
     "worker_raise_fault": (c_int32, c_void_p, c_char_p, POINTER(Error)),
     "worker_reply": (c_int32, c_void_p, c_uint64, c_int32, c_void_p, c_size_t, POINTER(Error)),
     "worker_set_progress": (c_int32, c_void_p, c_int64, c_char_p, POINTER(Error)),
+    "worker_set_progress_with_limit": (c_int32, c_void_p, c_int64, c_char_p, c_int64, POINTER(Error)),
     "worker_start": (c_int32, c_void_p, POINTER(Error)),
     "worker_wait_joined": (c_int32, c_void_p, c_int64, POINTER(Error)),
     "worker_wait_log": (c_int32, c_void_p, c_int64, POINTER(Error)),

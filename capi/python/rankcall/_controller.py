@@ -28,7 +28,9 @@ class Event(NamedTuple):
 
     joined, returned  `rank` joined for the first time, or again after it was lost.
     lost, fault       `rank` is dead or cut off, or says that it is in trouble. `text` says why.
-    stalled           `ranks` are furthest behind, at `step` and in the phase `text`, and not moving.
+    stalled           `ranks` are furthest behind, at `step` and in the phase `text`, and not moving. If a
+                      phase's own limit has passed, `ranks` are in such phases and `text` names the limit too.
+    overdue           `ranks` are furthest behind, at `step`, and far slower than usual. `text` says how long.
     dropped           `count` older events were dropped, because nobody took them.
     superseded        A newer controller has taken command, as `rank` has shown.
     """
@@ -74,6 +76,7 @@ class Controller(LoggingClosable):
         grace: float | None = None,
         heartbeat_timeout: float | None = None,
         progress_limit: float | None = None,
+        overdue_after: float | None = None,
         max_reply_bytes: int | None = None,
     ) -> None:
         """`listen` is HOST:PORT; port 0 picks a free port. Beyond loopback, pass `tls` or `insecure`."""
@@ -90,6 +93,7 @@ class Controller(LoggingClosable):
                 grace_ms=_arguments.limit_ms("grace", grace),
                 heartbeat_timeout_ms=_arguments.limit_ms("heartbeat_timeout", heartbeat_timeout),
                 progress_limit_ms=_arguments.limit_ms("progress_limit", progress_limit),
+                overdue_after_ms=_arguments.limit_ms("overdue_after", overdue_after),
                 max_reply_bytes=(
                     0
                     if max_reply_bytes is None
@@ -190,7 +194,7 @@ class Controller(LoggingClosable):
                 allow=UNFINISHED,
             ):
                 kind = EVENT_KINDS.get(event.kind, "unknown")
-                behind = tuple(ranks[: event.count]) if kind == "stalled" else ()
+                behind = tuple(ranks[: event.count]) if kind in ("stalled", "overdue") else ()
                 rank = event.rank if event.rank >= 0 else None
                 return Event(kind, rank, event.text.decode(errors="replace"), event.step, behind, event.count)
         return None

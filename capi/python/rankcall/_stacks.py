@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import json
+import re
 import sys
 import threading
 import traceback
@@ -15,6 +16,8 @@ from ._lifetime import InternalThread
 from ._report import Report, fold, printable
 
 ACTION = "dump_stacks"
+# A worker may answer this with a signal for which `faulthandler` writes the main thread's stack.
+SIGNAL_ACTION = "dump_main_stack"
 
 
 class Frame(NamedTuple):
@@ -71,12 +74,20 @@ def _parse(data: bytes) -> list[tuple[bool, str, tuple[Frame, ...]]]:
     ]
 
 
+def _parse_faulthandler(data: bytes) -> tuple[Frame, ...]:
+    found = re.findall(r'(?m)^  File "(.*)", line (\d{1,10}|\?+) in (.*)\n', data.decode(errors="replace"))
+    return tuple(
+        Frame(file, int(line) if line.isdigit() else 0, function) for file, line, function in reversed(found)
+    )
+
+
 class Stacks:
     """The ranks' stacks, grouped. `groups` lists main threads before others, and the rarest stack first."""
 
     def __init__(self, report: Report) -> None:
         self.report = report
         self.missing: dict[int, str] = {}  # Why a rank gave no stacks.
+        self.signalled: set[int] = set()  # The ranks that gave only their main thread's stack, on a signal.
         groups_by_stack: dict[tuple[bool, tuple[Frame, ...]], StackGroup] = {}
         for entry in sorted(report):
             if entry.state != "ok":
@@ -93,16 +104,31 @@ class Stacks:
                     ranks.append(entry.rank)
         self.groups = sorted(groups_by_stack.values(), key=lambda group: (not group.main, len(group.ranks)))
 
+    def add_signalled(self, report: Report) -> None:
+        """Takes the answers to SIGNAL_ACTION from ranks that were silent. Their stacks come first."""
+        ranks_by_stack: dict[tuple[Frame, ...], list[int]] = {}
+        for entry in sorted(report):
+            if entry.state == "ok" and (frames := _parse_faulthandler(entry.data)):
+                ranks_by_stack.setdefault(frames, []).append(entry.rank)
+                self.signalled.add(entry.rank)
+                self.missing.pop(entry.rank, None)
+        groups = [StackGroup(ranks, True, "MainThread", frames) for frames, ranks in ranks_by_stack.items()]
+        self.groups[:0] = sorted(groups, key=lambda group: len(group.ranks))
+
     def __str__(self) -> str:
         causes: dict[str, list[int]] = {}
         for rank, cause in self.missing.items():
             causes.setdefault(cause, []).append(rank)
-        lines = [f"{_name(ranks)}: no stacks: {cause}" for cause, ranks in causes.items()]
+        lines = [f"{name_ranks(ranks)}: no stacks: {cause}" for cause, ranks in causes.items()]
+        if self.signalled:
+            lines.append(
+                f"{name_ranks(sorted(self.signalled))}: only a signal got an answer, as when the GIL is held"
+            )
         for group in self.groups:
-            lines.append(f"{_name(group.ranks)}, {'main thread' if group.main else group.thread}:")
+            lines.append(f"{name_ranks(group.ranks)}, {'main thread' if group.main else group.thread}:")
             lines += [f"  {frame.file}:{frame.line} in {frame.function}" for frame in group.frames]
         return "\n".join(map(printable, lines))
 
 
-def _name(ranks: list[int]) -> str:
+def name_ranks(ranks: list[int]) -> str:
     return f"ranks {fold(ranks)}" if ranks[1:] else f"rank {ranks[0]}"

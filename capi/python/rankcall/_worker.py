@@ -6,6 +6,7 @@ import collections
 import contextlib
 import ctypes
 import inspect
+import math
 import threading
 import time
 import traceback
@@ -108,6 +109,20 @@ class Worker(LoggingClosable):
 
         return register
 
+    def handle_with_signal(self, name: str, signal: int, *, output: int | None = None) -> None:
+        """Has the library answer `name` by sending a signal to the main thread, in place of any handler.
+
+        That works while another thread holds the GIL. `output` is the reading end of a pipe. The reply is
+        then what the signal's handler writes to the pipe, as one of `faulthandler.register` does.
+        """
+        invoke(
+            "worker_handle_with_signal",
+            self._checked_handle(),
+            _arguments.text("name", name),
+            _arguments.integer("signal", signal, 1, 64),
+            -1 if output is None else _arguments.integer("output", output, 0, 2**31 - 1),
+        )
+
     def start(self) -> Worker:
         """Begins to join the controller in the background, and returns this worker."""
         invoke("worker_start", self._checked_handle())
@@ -149,10 +164,19 @@ class Worker(LoggingClosable):
         serial, name, call_id, _, _ = taken
         return Request(self._handle, serial, name.decode(), call_id.decode(errors="replace") or None)
 
-    def set_progress(self, step: int, phase: str = "") -> None:
-        """Records where the training loop is. The next heartbeat carries it to the controller."""
+    def set_progress(self, step: int, phase: str = "", *, limit: float | None = None) -> None:
+        """Records where the training loop is. The next heartbeat carries it to the controller.
+
+        `limit`, which may be `math.inf`, is how long the loop may stand still from now on. Until the next
+        call it takes the place of the controller's `progress_limit`, also for the ranks that wait.
+        """
         step = _arguments.integer("step", step, 0, 2**63 - 1)
-        invoke("worker_set_progress", self._checked_handle(), step, _arguments.text("phase", phase))
+        place = (self._checked_handle(), step, _arguments.text("phase", phase))
+        if limit is None:
+            invoke("worker_set_progress", *place)
+        else:
+            limit_ms = -1 if limit == math.inf else _arguments.limit_ms("limit", limit)
+            invoke("worker_set_progress_with_limit", *place, limit_ms)
 
     def raise_fault(self, text: str) -> None:
         """Tells the controller that this rank is in trouble, now or as soon as it has joined.

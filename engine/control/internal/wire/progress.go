@@ -1,6 +1,12 @@
 package wire
 
-import "rankcall/engine/internal/fields"
+import (
+	"fmt"
+	"time"
+
+	"rankcall/engine/action"
+	"rankcall/engine/internal/fields"
+)
 
 // Progress is where a training loop last said it was. It is the body of a worker's beat.
 type Progress struct {
@@ -8,26 +14,72 @@ type Progress struct {
 	// PhaseChanges counts the changes of phase within the step. It orders ranks that are at the same step.
 	PhaseChanges uint32
 	Phase        string
+
+	// Only a paced beat carries the rest. Its counters last as long as the worker, and may wrap. They show what
+	// has happened between two beats.
+
+	// Limit is the phase's own limit: zero if it has none, and [action.Forever] if it may take any time.
+	Limit time.Duration
+	// StepChanges counts the changes of step.
+	StepChanges uint32
+	// Renewals counts how often the loop has entered, moved in or left a phase with its own limit.
+	Renewals uint32
 }
 
+const (
+	beatFields  = 12 // The bytes of a beat before its phase.
+	pacedFields = 16 // The bytes that a paced beat has in front of a beat's.
+)
+
 // Encode returns the body of a beat.
-func (p Progress) Encode() []byte {
-	return append(le.AppendUint32(le.AppendUint64(nil, uint64(p.Step)), p.PhaseChanges), p.Phase...)
+func (p Progress) Encode() []byte { return p.appendBeat(make([]byte, 0, beatFields+len(p.Phase))) }
+
+// EncodePaced returns the body of a paced beat.
+func (p Progress) EncodePaced() []byte {
+	body := le.AppendUint64(make([]byte, 0, pacedFields+beatFields+len(p.Phase)), uint64(p.Limit))
+	return p.appendBeat(le.AppendUint32(le.AppendUint32(body, p.StepChanges), p.Renewals))
+}
+
+func (p Progress) appendBeat(body []byte) []byte {
+	return append(le.AppendUint32(le.AppendUint64(body, uint64(p.Step)), p.PhaseChanges), p.Phase...)
 }
 
 // DecodeProgress reads the body of a beat. It allocates only if the phase differs from lastPhase.
 func DecodeProgress(body []byte, lastPhase string) (Progress, error) {
-	if len(body) < 12 {
+	if len(body) < beatFields {
 		return Progress{}, fields.ErrShort
 	}
 	phase := lastPhase
-	if string(body[12:]) != lastPhase {
-		phase = TruncateBytes(body[12:], MaxName)
+	if string(body[beatFields:]) != lastPhase {
+		phase = TruncateBytes(body[beatFields:], MaxName)
 	}
-	return Progress{int64(le.Uint64(body)), le.Uint32(body[8:]), phase}, nil
+	return Progress{Step: int64(le.Uint64(body)), PhaseChanges: le.Uint32(body[8:]), Phase: phase}, nil
+}
+
+// DecodePacedProgress is [DecodeProgress] for a paced beat.
+func DecodePacedProgress(body []byte, lastPhase string) (Progress, error) {
+	if len(body) < pacedFields {
+		return Progress{}, fields.ErrShort
+	}
+	limit := time.Duration(le.Uint64(body))
+	if limit < 0 || limit > action.MaxLimit && limit != action.Forever {
+		return Progress{}, fmt.Errorf("a phase with a limit of %v", limit)
+	}
+	p, err := DecodeProgress(body[pacedFields:], lastPhase)
+	p.Limit, p.StepChanges, p.Renewals = limit, le.Uint32(body[8:]), le.Uint32(body[12:])
+	return p, err
 }
 
 // Behind reports whether a rank at p has done less than a rank at other.
 func (p Progress) Behind(other Progress) bool {
 	return p.Step < other.Step || p.Step == other.Step && p.PhaseChanges < other.PhaseChanges
+}
+
+// StepsSince is how many steps lead from earlier to p. The steps' numbers do not tell, because a job may resume at
+// any number, or count tokens. Without a paced beat's counter, a change of step is one step.
+func (p Progress) StepsSince(earlier Progress) uint32 {
+	if p.Step == earlier.Step {
+		return 0
+	}
+	return uint32(max(int32(p.StepChanges-earlier.StepChanges), 1))
 }

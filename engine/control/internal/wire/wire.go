@@ -1,6 +1,6 @@
 // Package wire encodes and decodes what a controller and its workers send each other. It keeps no state.
 //
-// Our two ends add nine frame types to MindIO TFT's wire, and real MindIO peers drop them. docs/wire.md gives the
+// Our two ends add ten frame types to MindIO TFT's wire, and real MindIO peers drop them. docs/wire.md gives the
 // layouts. Package acclink cuts the byte stream into frames, and package mindio has MindIO's own bodies.
 package wire
 
@@ -26,13 +26,17 @@ const (
 	TypeStanding                                    // A [Standing], from a controller.
 	TypeWithdrawal                                  // A [Withdrawal], from a controller.
 	TypeDropped                                     // A [Dropped], from a worker.
+	TypePacedBeat                                   // A [Progress] with all its fields, from a worker.
 )
 
 // Version is the newest version of our frames that this code speaks. Two ends use the lower of their versions.
-const Version = 2
+const Version = 3
 
 // VersionWithdrawals is the first version that has [TypeWithdrawal] and [TypeDropped].
 const VersionWithdrawals = 2
+
+// VersionPacedBeats is the first version in which a worker sends [TypePacedBeat] in place of [TypeBeat].
+const VersionPacedBeats = 3
 
 // Limits that both ends rely on. Package control documents those that it makes public.
 const (
