@@ -1,75 +1,126 @@
 """A controller's process. It watches one attempt at a job, and stops all its ranks at the first trouble.
 
-Any input after its arguments, which are those of `rankcall.Controller`, says that the job has finished.
+It is started early, and with no arguments, so that its start overlaps the rest of the Guard's set-up. Its
+`Settings` follow on its input. Any input after those says that the job has finished.
 """
 
 from __future__ import annotations
 
 import json
 import logging
+import os
+import pickle
+import select
+import socket
 import sys
 import termios
 import time
 from array import array
+from contextlib import suppress
 from fcntl import ioctl
+from typing import Any, NamedTuple
 
 from .. import Controller, Event
-from .._report import fold
+from .._library import unchecked
+from .._report import printable
+from ._blame import blame, collect_stacks
+from ._ending import end_job, is_silence
 from ._helper_process import announce, read_arguments
 from ._log import log
+from ._stopped_ranks import Process
 
-STOP_ACTION = "torch.stop"
 JOIN_TIMEOUT = 60.0
-ROUND_TIMEOUT = 2.0
-# How long it keeps trying to stop a silent rank, and waits for ranks to leave.
-SILENCE_TIMEOUT = 10.0
+# How long it waits for the ranks of a finished job to leave.
+DEPARTURE_TIMEOUT = 10.0
+SUPERVISOR_TIMEOUT = 2.0
+_POLL = 0.05
+
+
+class Settings(NamedTuple):
+    controller: dict[str, Any]  # The arguments of `rankcall.Controller`.
+    neighbours: dict[int, Process]  # The ranks of this machine.
+    supervision: str | None  # The abstract Unix socket of this machine's supervisor.
 
 
 def await_failure(controller: Controller) -> Event | None:
     """Returns None if some rank never joins. A rank that leaves is trouble, so this always returns."""
     join_deadline = time.monotonic() + JOIN_TIMEOUT
     absent = set(range(controller.world_size))
-    while event := controller.next_event(max(join_deadline - time.monotonic(), 0) if absent else None):
-        if event.kind == "joined":
+    while True:
+        is_abandoned = bool(absent) and _starter_is_gone()
+        event = controller.next_event(_POLL if absent else None)
+        if event is None:
+            if is_abandoned:
+                return None
+            if time.monotonic() > join_deadline:
+                log.error("%d of %d ranks never joined", len(absent), controller.world_size)
+                return None
+        elif event.kind == "joined":
             absent.discard(event.rank)
-            if not absent:  # The library would complain of ranks that are meant to leave, and of every round.
-                logging.getLogger("rankcall").setLevel(logging.CRITICAL)
+            if not absent:
+                _mute_library()
+        elif event.kind == "overdue" and not _job_has_finished():
+            _log_overdue(controller, event)
         elif event.kind in ("lost", "fault", "stalled"):
+            _mute_library()
             return event
-    log.error("%d of %d ranks never joined", len(absent), controller.world_size)
-    return None
 
 
-def stop_ranks(controller: Controller, trouble: Event) -> None:
+def _mute_library() -> None:
+    """It would complain of ranks that are meant to leave, and of every round."""
+    logging.getLogger("rankcall").setLevel(logging.CRITICAL)
+
+
+def _log_overdue(controller: Controller, event: Event) -> None:
+    stacks = collect_stacks(controller)
+    news = _sentence(f"a step is overdue, with {event.text} after step {event.step}", blame(stacks)[1])
+    log.warning("%s. The job is not stopped. Where the ranks stand:\n%s", news, stacks)
+
+
+def explain(controller: Controller, trouble: Event, supervision: str | None) -> str:
+    """Returns the cause. It logs a stall's stacks, and tells the supervisor of a stall or a silent rank."""
     if trouble.kind == "stalled":
-        log.warning("where the ranks stood:\n%s", controller.stacks(timeout=ROUND_TIMEOUT))
-    # A rank that has not taken the order when its round ends never gets it, so it is sent again.
-    untold, deadline = list(range(controller.world_size)), time.monotonic() + SILENCE_TIMEOUT
-    lost: list[int] = []
-    while untold and time.monotonic() < deadline:
-        order = json.dumps([_describe(trouble), fold(lost)]).encode()
-        report = controller.call(STOP_ACTION, order, ranks=untold, timeout=ROUND_TIMEOUT)
-        untold = report.ranks("silent")
-        # A survivor's SIGTERM or broken collective is often known sooner than the death behind it.
-        if not lost and (lost := report.ranks("lost")):
-            untold += report.ranks("ok")
+        stacks = collect_stacks(controller)
+        log.warning("where the ranks stood:\n%s", stacks)
+        odd, clause = blame(stacks)
+        cause = _sentence(f"training stalled after step {trouble.step}", printable(trouble.text), clause)
+        _tell_supervisor(supervision, "stalled", odd[0] if odd else -1, cause)
+        return cause
+    if trouble.kind == "lost":
+        cause = f"rank {trouble.rank} was lost ({trouble.text})"
+        if is_silence(trouble.text):
+            _tell_supervisor(supervision, "silent", trouble.rank, cause)
+        return cause
+    return trouble.text
+
+
+def _sentence(*clauses: str) -> str:
+    return "; ".join(filter(None, clauses))
+
+
+def _tell_supervisor(address: str | None, kind: str, rank: int | None, cause: str) -> None:
+    if address is None:
+        return
+    line = json.dumps({"report": {"kind": kind, "rank": rank, "cause": cause}}) + "\n"
+    with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_STREAM) as supervisor:
+        supervisor.settimeout(SUPERVISOR_TIMEOUT)
+        supervisor.connect(address)
+        supervisor.sendall(line.encode())
 
 
 def await_departures(controller: Controller) -> None:
     """A worker that outlived its controller would complain of it."""
-    deadline = time.monotonic() + SILENCE_TIMEOUT
+    deadline = time.monotonic() + DEPARTURE_TIMEOUT
     while time.monotonic() < deadline:
         if all(rank["state"] != "connected" for rank in controller.status()["ranks"]):
             return
         time.sleep(0.1)
 
 
-def _describe(trouble: Event) -> str:
-    if trouble.kind == "lost":
-        return f"rank {trouble.rank} was lost ({trouble.text})"
-    if trouble.kind == "stalled":
-        return f"training stalled after step {trouble.step}"
-    return trouble.text
+def _starter_is_gone() -> bool:
+    hang_up = select.poll()
+    hang_up.register(sys.stdin, select.POLLHUP)
+    return bool(hang_up.poll(0))
 
 
 def _job_has_finished() -> bool:
@@ -79,16 +130,26 @@ def _job_has_finished() -> bool:
 
 
 def main() -> None:
-    arguments = read_arguments()
+    try:
+        read_arguments()
+        unchecked("controller_create")  # This loads the library while there is time.
+        settings: Settings = pickle.load(sys.stdin.buffer)
+    except (EOFError, pickle.UnpicklingError):
+        return  # The rank has died, or its set-up has failed.
     logging.basicConfig(format="rankcall controller %(process)d: %(message)s")
     log.setLevel(logging.WARNING)
+    # While ranks join, the library's warnings may say why one cannot. A death is for the launcher to report.
+    logging.getLogger("rankcall").addFilter(lambda record: not record.getMessage().startswith("rank lost"))
 
     def start() -> tuple[Controller, str]:
-        controller = Controller(**arguments)
+        controller = Controller(**settings.controller)
         return controller, controller.address
 
     with announce(start) as controller:
         if trouble := await_failure(controller):
-            if not _job_has_finished():
-                stop_ranks(controller, trouble)
-            await_departures(controller)
+            if _job_has_finished():
+                await_departures(controller)
+            else:
+                end_job(controller, explain(controller, trouble, settings.supervision), settings.neighbours)
+    # The interpreter's own end takes CPU from the next attempt, and complains if the address was never read.
+    os._exit(0)

@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import json
+import pickle
+import signal
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch.distributed as dist
 
 from .. import Error, Worker
-from ._controller import JOIN_TIMEOUT, STOP_ACTION
+from .._stacks import name_ranks
+from . import _stopped_ranks
+from ._controller import JOIN_TIMEOUT, Settings
+from ._ending import KILL_ACTION, STOP_ACTION
 from ._helper_process import HelperProcess
+from ._log import log
 from ._network import Network
+from ._progress import Progress
+from ._stack_signal import offer_main_stack
 from ._world import gather
+
+# However quick its steps are, a job must stand still this long before its stacks are logged unasked.
+OVERDUE_AFTER = 10.0
 
 
 class Links:
@@ -22,9 +34,17 @@ class Links:
     def __init__(self) -> None:
         self._workers: list[Worker] = []
         self._controller: HelperProcess | None = None
+        self._is_open = False
+        self._progress = Progress(self._workers)
+        self._stall_limit: float | None = None
+        self._neighbours: dict[int, _stopped_ranks.Process] = {}
+        self._writes_lock = threading.Lock()
+        self._writes = 0  # How many threads are writing a checkpoint.
 
     def prepare(self, network: Network) -> None:
         """Does the part of `open` that can run beside the rest of the set-up."""
+        if network.starts_controller and not self._controller:
+            self._controller = HelperProcess("controller", {})
 
     def open(
         self,
@@ -35,14 +55,22 @@ class Links:
         supervision: str | None,
     ) -> None:
         """A collective. The addresses and the job id are new each time, so nothing that is left of an earlier
-        attempt can be let in. `on_stop` gets the cause and the ranks that are lost."""
+        attempt can be let in. `on_stop` gets the cause and the ranks that are lost, perhaps several times.
+        `supervision` is the abstract Unix socket on which this machine's supervisor hears of hangs."""
         common: dict[str, Any] = {"job": attempt, "tls": network.tls, "insecure": network.insecure}
+        self._stall_limit = limits.get("progress_limit")
 
         def start() -> str | None:
-            if not network.starts_controller:
+            self.prepare(network)
+            if not self._controller:
                 return None
-            settings = {"world_size": dist.get_world_size(), "listen": network.listen, **limits, **common}
-            self._controller = HelperProcess("controller", settings)
+            arguments = {
+                "world_size": len(processes),
+                "listen": network.listen,
+                "overdue_after": OVERDUE_AFTER,
+            }
+            settings = Settings({**arguments, **limits, **common}, self._neighbours, supervision)
+            self._controller.send(pickle.dumps(settings))
             return self._controller.read_address()
 
         def join() -> None:
@@ -50,38 +78,57 @@ class Links:
                 worker = Worker(dist.get_rank(), address, **common)
                 self._workers.append(worker)
                 worker.on(STOP_ACTION)(lambda order: on_stop(*json.loads(order)))
+                offer_main_stack(worker)
+                self._count_writes(0)
                 worker.start().wait_joined(JOIN_TIMEOUT)
 
         try:
+            processes = gather(_stopped_ranks.this_process)
+            self._neighbours = _stopped_ranks.neighbours(processes, processes[dist.get_rank()])
             addresses = gather(start)
             gather(join)
         except BaseException:
-            if self._controller:
-                self._controller.kill()
             self.close()
             raise
+        self._is_open = True
 
     def set_progress(self, step: int) -> None:
-        for worker in self._workers:
-            worker.set_progress(step)
+        self._progress.set_step(step)
 
-    @contextmanager
-    def phase(self, name: str, limit: float | None) -> Iterator[None]:
+    def phase(self, name: str, limit: float | None) -> AbstractContextManager[None]:
         """Brackets work that has a limit of its own."""
-        yield
+        return self._progress.phase(name, limit)
 
-    @contextmanager
-    def saving(self) -> Iterator[None]:
-        """Brackets a save that the loop may wait for."""
-        yield
+    def saving(self) -> AbstractContextManager[None]:
+        """Brackets a save that the loop may wait for. It keeps its limit, but is never overdue."""
+        return nullcontext() if self._progress.is_in_phase else self.phase("save", self._stall_limit)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Brackets the writing of a checkpoint, on any thread."""
-        yield
+        """Brackets the writing of a checkpoint, on any thread. No controller can kill the rank meanwhile."""
+        self._count_writes(1)
+        try:
+            yield
+        finally:
+            self._count_writes(-1)
+
+    def _count_writes(self, change: int) -> None:
+        with self._writes_lock:
+            self._writes += change
+            for worker in list(self._workers):
+                with suppress(Error):  # The main thread may be closing it.
+                    if self._writes:
+                        worker.on(KILL_ACTION)(lambda _: None)
+                    else:
+                        worker.handle_with_signal(KILL_ACTION, signal.SIGKILL)
 
     def after_stop(self, *, is_saved: bool) -> None:
-        """This rank has stopped, and has saved what it could."""
+        """This rank has stopped, and has saved what it could. It also kills its machine's ranks that
+        SIGSTOP has stopped, because the machine may have no controller."""
+        if is_saved:
+            self._progress.set_saved()
+        if killed := _stopped_ranks.kill_stopped(self._neighbours):
+            log.warning("killed %s, which a signal had stopped", name_ranks(killed))
 
     def raise_fault(self, text: str) -> None:
         for worker in self._workers:
@@ -95,6 +142,9 @@ class Links:
             self._controller.send(b"\n")
 
     def close(self) -> None:
+        """It may be called more than once."""
+        if self._controller and not self._is_open:
+            self._controller.kill()
         while self._workers:
             self._workers.pop().close()
         if self._controller:
