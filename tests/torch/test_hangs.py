@@ -172,6 +172,7 @@ def test_an_overdue_step_is_shown_and_the_job_goes_on(launch, tmp_path):
     assert job.results() == [10, 10]
     assert re.search(r"a step is overdue, with no progress for [\d.]+m?s after step 8", job.output)
     assert "in await_release\nrank 0, main thread:" in job.output
+    assert "rankcall-guard" not in job.output
 
 
 def test_the_manuals_phase(tmp_path, monkeypatch, process_group):

@@ -17,6 +17,8 @@ SIGNAL_TIMEOUT = 1.5
 _WAITING = re.compile(
     r"/(torch/(distributed|autograd|nn/parallel)|rankcall/(torch|snapshot))/|/rankcall/_\w+\.py$"
 )
+# The Guard's own threads that only wait while the job runs, and so say nothing about a hang.
+_IDLE_THREADS = frozenset({"rankcall-guard", "rankcall-signals", "rankcall-reaper"})
 
 
 def collect_stacks(controller: Controller) -> Stacks:
@@ -25,7 +27,8 @@ def collect_stacks(controller: Controller) -> Stacks:
     if silent := stacks.report.ranks("silent"):
         stacks.add_signalled(controller.call(SIGNAL_ACTION, ranks=silent, timeout=SIGNAL_TIMEOUT))
     odd = _odd_groups(stacks)
-    stacks.groups.sort(key=lambda group: group not in odd)
+    shown = [group for group in stacks.groups if group.thread not in _IDLE_THREADS]
+    stacks.groups = sorted(shown, key=lambda group: group not in odd)
     return stacks
 
 
