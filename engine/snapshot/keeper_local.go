@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"rankcall/engine/internal/endpoint"
 	"rankcall/engine/internal/errs"
 	"rankcall/engine/internal/monitor"
 	"rankcall/engine/snapshot/internal/frame"
@@ -59,7 +60,7 @@ func (k *Keeper) accept() {
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
-		case errors.Is(err, local.ErrOtherUser):
+		case errors.Is(err, endpoint.ErrOtherUser):
 			k.log.Debug("refused a connection", zap.Error(err))
 		case err != nil:
 			k.log.Warn("cannot accept a connection", zap.Error(err))

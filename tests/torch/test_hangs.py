@@ -14,7 +14,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import Mock, call
+from unittest.mock import ANY, Mock, call
 
 import pytest
 import torch
@@ -24,10 +24,12 @@ from processes import WAIT_LIMIT, controllers, until
 import rankcall
 from manual import blocks
 from rankcall.torch import Guard, _blame, _controller, _ending, _guard, _links, _stopped_ranks
+from rankcall.torch._relay_link import Reporter
 from rankcall.torch._helper_process import HelperProcess
 from rankcall.torch._progress import Progress
 
 HUNG = 3
+AT_HANG = {"attempt": 7, "at": {"loop": 1, "step": HUNG}}
 
 
 def hold_the_gil():
@@ -47,10 +49,10 @@ def holds_the_gil(process):
     return switches() == before and _stopped_ranks._stat(process.pid)[0] == "S"
 
 
-def new_guard(directory, supervision=None, **options):
+def new_guard(directory, reporter=None, **options):
     _guard.PARK_TIMEOUT = 0.1
     real_open = _links.Links.open
-    _links.Links.open = lambda links, *arguments, **_: real_open(links, *arguments[:4], supervision)
+    _links.Links.open = lambda links, *arguments, **_: real_open(links, *arguments[:4], reporter)
     return Guard(directory, {"model": torch.nn.Linear(1, 1)}, **options)
 
 
@@ -87,7 +89,7 @@ def supervisor():
                     assert line.endswith("\n")
                     found.append(json.loads(line)["report"])
 
-        yield SimpleNamespace(address=address, reports=reports)
+        yield SimpleNamespace(reporter=Reporter(address, 7, 1), reports=reports)
 
 
 def finish(job):
@@ -104,7 +106,7 @@ def is_saved(directory):
 
 
 def test_a_rank_that_holds_the_gil_is_shown_first_blamed_and_killed(launch, tmp_path, supervisor):
-    job = launch(2, last_rank_hangs, tmp_path, hold_the_gil, limit=0.5, supervision=supervisor.address)
+    job = launch(2, last_rank_hangs, tmp_path, hold_the_gil, limit=0.5, reporter=supervisor.reporter)
     assert finish(job) == [75, -signal.SIGKILL]
     assert is_saved(tmp_path)
     first, second = job.output.split("main thread:\n")[:2]
@@ -113,11 +115,11 @@ def test_a_rank_that_holds_the_gil_is_shown_first_blamed_and_killed(launch, tmp_
     line = hold_the_gil.__code__.co_firstlineno + 3
     cause = shown.strip().replace("train.py:31", f"test_hangs.py:{line}")
     assert f"the first sign of trouble: {cause}\n" in job.output
-    assert supervisor.reports() == [{"kind": "stalled", "rank": 1, "cause": cause}]
+    assert supervisor.reports() == [{"kind": "stalled", "rank": 1, "cause": cause, **AT_HANG}]
 
 
 def test_sigterm_ends_a_job_with_a_rank_that_holds_the_gil(launch, tmp_path, supervisor):
-    job = launch(2, last_rank_hangs, tmp_path, hold_the_gil, supervision=supervisor.address)
+    job = launch(2, last_rank_hangs, tmp_path, hold_the_gil, reporter=supervisor.reporter)
     job.await_entry("hangs")
     until(lambda: holds_the_gil(job.processes[1]), "the hang")
     job.signal(signal.SIGTERM)
@@ -131,13 +133,11 @@ def stop_itself():
 
 
 def test_a_stopped_rank_is_reported_and_killed(launch, tmp_path, supervisor):
-    job = launch(
-        2, last_rank_hangs, tmp_path, stop_itself, heartbeat_timeout=2, supervision=supervisor.address
-    )
+    job = launch(2, last_rank_hangs, tmp_path, stop_itself, heartbeat_timeout=2, reporter=supervisor.reporter)
     assert finish(job) == [75, -signal.SIGKILL]
     assert is_saved(tmp_path)
     assert supervisor.reports() == [
-        {"kind": "silent", "rank": 1, "cause": "rank 1 was lost (no heartbeat for 2s)"}
+        {"kind": "silent", "rank": 1, "cause": "rank 1 was lost (no heartbeat for 2s)", **AT_HANG, "at": ANY}
     ]
 
 
@@ -277,13 +277,17 @@ def test_a_controller_ends_silently_once_its_ranks_are_gone(tmp_path, joined):
 
 def test_a_supervisor_that_is_gone_is_ignored():
     trouble = rankcall.Event("lost", 1, "no heartbeat for 5s", 0, (), 0)
-    cause = _controller.explain(Mock(), trouble, f"\0rankcall-test-{secrets.token_hex(8)}")
+    cause = _controller.explain(
+        Mock(status=lambda: {"ranks": [{"step": 3}] * 2}),
+        trouble,
+        Reporter(f"@rankcall-test-{secrets.token_hex(8)}", 0, 1),
+    )
     assert cause == "rank 1 was lost (no heartbeat for 5s)"
 
 
 def test_a_broken_link_is_not_reported_to_the_supervisor(supervisor):
     trouble = rankcall.Event("lost", 1, "the peer closed the connection", 0, (), 0)
-    _controller.explain(Mock(), trouble, supervisor.address)
+    _controller.explain(Mock(), trouble, supervisor.reporter)
     assert supervisor.reports() == []
 
 

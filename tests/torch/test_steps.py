@@ -12,7 +12,7 @@ from processes import agents, end_descendants, kill_at_once, until
 from torch import nn
 
 from rankcall import StateError, snapshot
-from rankcall.torch import CheckpointError, Guard, Stopped, _directory, _guard, _links
+from rankcall.torch import CheckpointError, Guard, Stopped, _directory, _guard, _keepers
 
 pytestmark = pytest.mark.usefixtures("process_group")
 
@@ -167,14 +167,14 @@ def test_parameters_that_always_change_between_updates_are_an_error(tmp_path):
 
 
 def test_a_job_with_no_room_is_told_of_snapshots_false(tmp_path, monkeypatch):
-    start = _links.HelperProcess
+    start = _keepers.HelperProcess
 
     def limited(role, arguments, *rest):
         return start(
             role, {**arguments, "keeper": {"memory_limit": 1000}} if role == "agent" else arguments, *rest
         )
 
-    monkeypatch.setattr(_links, "HelperProcess", limited)
+    monkeypatch.setattr(_keepers, "HelperProcess", limited)
     with pytest.raises(snapshot.NoMemory, match=r"1000 bytes.*snapshots=False"), Guard(tmp_path, new_state()):
         pytest.fail("it has started")
     train(tmp_path, 2, snapshots=False)

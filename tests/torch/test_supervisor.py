@@ -53,7 +53,8 @@ def test_each_incident_gets_one_line_with_its_first_cause(supervise, uninterrupt
         "rank 1 raised ValueError: planted\\nerror",
         "rank 0 exited with status 3",
     )
-    assert causes[5:] in (("rank 1 was stopped for 2 s",), ("rank 1 was lost (no heartbeat for 2s)",))
+    (last,) = causes[5:]  # Its supervisor and the controller race to find it.
+    assert last.startswith(("rank 1 was stopped", "rank 1 was lost (no heartbeat for 2s)"))
     assert outcomes[2] == "the restart failed too"
     resumed = job.journal("resumed", rank=0)[1:]
     assert [each.partition(" from")[0] for each in outcomes if each != outcomes[2]] == [

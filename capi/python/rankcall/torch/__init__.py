@@ -12,7 +12,9 @@ _old_schedulers             reads the schedulers that PyTorch 2.3 refuses
 _directory, _resume         the job's directory, and what is resumed from
 _network, _keys             the job's machines; `_keepers`, `_links` and `_relays` start these processes:
 _agent, _writer             a machine's keeper, and its writer for when no rank is left
-_controller                 stops all ranks at the first trouble
+_controller                 stops all ranks at the first trouble; `_blame` and `_ending` are its parts
+_progress, _stack_signal    what a rank gives its controllers; `_stopped_ranks` and `_watched_directory`
+                            decide which ranks may be killed
 _relay                      tells a machine's supervisors when to restart their ranks
 __main__, _supervisor       the process in a rank's place; `_preload`, `_rank_process` and `_relay_link`
                             are its parts

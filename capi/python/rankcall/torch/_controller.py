@@ -6,17 +6,14 @@ It is started early, and with no arguments, so that its start overlaps the rest 
 
 from __future__ import annotations
 
-import json
 import logging
 import os
 import pickle
 import select
-import socket
 import sys
 import termios
 import time
 from array import array
-from contextlib import suppress
 from fcntl import ioctl
 from typing import Any, NamedTuple
 
@@ -27,19 +24,19 @@ from ._blame import blame, collect_stacks
 from ._ending import end_job, is_silence
 from ._helper_process import announce, read_arguments
 from ._log import log
+from ._relay_link import Reporter
 from ._stopped_ranks import Process
 
 JOIN_TIMEOUT = 60.0
 # How long it waits for the ranks of a finished job to leave.
 DEPARTURE_TIMEOUT = 10.0
-SUPERVISOR_TIMEOUT = 2.0
 _POLL = 0.05
 
 
 class Settings(NamedTuple):
     controller: dict[str, Any]  # The arguments of `rankcall.Controller`.
     neighbours: dict[int, Process]  # The ranks of this machine.
-    supervision: str | None  # The abstract Unix socket of this machine's supervisor.
+    reporter: Reporter | None  # Only a supervised job has one.
 
 
 def await_failure(controller: Controller) -> Event | None:
@@ -77,35 +74,26 @@ def _log_overdue(controller: Controller, event: Event) -> None:
     log.warning("%s. The job is not stopped. Where the ranks stand:\n%s", news, stacks)
 
 
-def explain(controller: Controller, trouble: Event, supervision: str | None) -> str:
-    """Returns the cause. It logs a stall's stacks, and tells the supervisor of a stall or a silent rank."""
+def explain(controller: Controller, trouble: Event, reporter: Reporter | None) -> str:
+    """Returns the cause. It logs a stall's stacks, and tells the relay of a stall or a silent rank."""
     if trouble.kind == "stalled":
         stacks = collect_stacks(controller)
         log.warning("where the ranks stood:\n%s", stacks)
         odd, clause = blame(stacks)
         cause = _sentence(f"training stalled after step {trouble.step}", printable(trouble.text), clause)
-        _tell_supervisor(supervision, "stalled", odd[0] if odd else -1, cause)
+        if reporter:
+            reporter.report("stalled", cause, odd[0] if odd else -1, trouble.step)
         return cause
     if trouble.kind == "lost":
         cause = f"rank {trouble.rank} was lost ({trouble.text})"
-        if is_silence(trouble.text):
-            _tell_supervisor(supervision, "silent", trouble.rank, cause)
+        if reporter and trouble.rank is not None and is_silence(trouble.text):
+            reporter.report("silent", cause, trouble.rank, controller.status()["ranks"][trouble.rank]["step"])
         return cause
     return trouble.text
 
 
 def _sentence(*clauses: str) -> str:
     return "; ".join(filter(None, clauses))
-
-
-def _tell_supervisor(address: str | None, kind: str, rank: int | None, cause: str) -> None:
-    if address is None:
-        return
-    line = json.dumps({"report": {"kind": kind, "rank": rank, "cause": cause}}) + "\n"
-    with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_STREAM) as supervisor:
-        supervisor.settimeout(SUPERVISOR_TIMEOUT)
-        supervisor.connect(address)
-        supervisor.sendall(line.encode())
 
 
 def await_departures(controller: Controller) -> None:
@@ -150,6 +138,6 @@ def main() -> None:
             if _job_has_finished():
                 await_departures(controller)
             else:
-                end_job(controller, explain(controller, trouble, settings.supervision), settings.neighbours)
+                end_job(controller, explain(controller, trouble, settings.reporter), settings.neighbours)
     # The interpreter's own end takes CPU from the next attempt, and complains if the address was never read.
     os._exit(0)

@@ -215,15 +215,16 @@ class Guard:
         cleanup.callback(directory.release)
         claim = on_first_rank(directory.claim)
         gather(lambda: directory.join(claim, state.rank))
-        network = self._supervision.known_network(directory.path) or _network.survey(
-            self._host, self._tls, self._insecure, directory.private, claim.owner
+        supervision, security = self._supervision, (self._tls, self._insecure)
+        network = supervision.known_network(directory.path) or _network.survey(
+            self._host, *security, directory.private, claim.owner, has_supervisor=supervision.has_supervisor
         )
         self._links.prepare(network)
         cleanup.callback(self._links.close)
         saver = Saver(directory, claim.owner, self._save)
         rank = None
         if self._snapshots:
-            rank = cleanup.enter_context(join_keepers(network, directory, claim, self._supervision))
+            rank = cleanup.enter_context(join_keepers(network, directory, claim, supervision))
         generation = _newest(rank) if rank else None
         if generation:
             cleanup.callback(generation.close)
@@ -257,8 +258,8 @@ class Guard:
             state, self._recorder, requests, self._stop, self._first_step, extras, self._on_step
         )
         cleanup.callback(self._loop.close)
-        join_relay(self._supervision, network, directory, claim, self._limits)
-        self._links.open(network, claim.owner, self._limits, self._on_order, supervision=None)
+        reporter = join_relay(supervision, network, directory, claim, self._limits)
+        self._links.open(network, claim.owner, self._limits, self._on_order, reporter)
         cleanup.callback(self._links.close)
         return resumed
 

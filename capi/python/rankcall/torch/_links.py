@@ -21,6 +21,7 @@ from ._helper_process import HelperProcess
 from ._log import log
 from ._network import Network
 from ._progress import Progress
+from ._relay_link import Reporter
 from ._stack_signal import offer_main_stack
 from ._world import gather
 
@@ -52,11 +53,11 @@ class Links:
         attempt: str,
         limits: dict[str, Any],
         on_stop: Callable[[str, str], None],
-        supervision: str | None,
+        reporter: Reporter | None,
     ) -> None:
         """A collective. The addresses and the job id are new each time, so nothing that is left of an earlier
         attempt can be let in. `on_stop` gets the cause and the ranks that are lost, perhaps several times.
-        `supervision` is the abstract Unix socket on which this machine's supervisor hears of hangs."""
+        A controller gives `reporter` the hangs that it finds."""
         common: dict[str, Any] = {"job": attempt, "tls": network.tls, "insecure": network.insecure}
         self._stall_limit = limits.get("progress_limit")
 
@@ -69,7 +70,7 @@ class Links:
                 "listen": network.listen,
                 "overdue_after": OVERDUE_AFTER,
             }
-            settings = Settings({**arguments, **limits, **common}, self._neighbours, supervision)
+            settings = Settings({**arguments, **limits, **common}, self._neighbours, reporter)
             self._controller.send(pickle.dumps(settings))
             return self._controller.read_address()
 

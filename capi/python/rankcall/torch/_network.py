@@ -12,7 +12,6 @@ from typing import NamedTuple
 import torch.distributed as dist
 
 from .. import TLS, ArgumentError, _environment
-from . import _supervision
 from ._keys import exchange_keys
 from ._world import gather
 
@@ -38,14 +37,22 @@ def this_place() -> Place:
     return Place(f"{boot} {os.readlink('/proc/self/ns/net')} {os.geteuid()}", os.environ.get("GROUP_RANK"))
 
 
-def survey(host: str | None, tls: TLS | str | None, insecure: bool, private: Path, attempt: str) -> Network:
+def survey(
+    host: str | None,
+    tls: TLS | str | None,
+    insecure: bool,
+    private: Path,
+    attempt: str,
+    *,
+    has_supervisor: bool = False,
+) -> Network:
     """A collective. Certificates are exchanged in the folder `private`."""
     rank, needs_keys = dist.get_rank(), tls is None and not insecure
-    answers = gather(lambda: (this_place(), needs_keys, _supervision.current.has_supervisor))
+    answers = gather(lambda: (this_place(), needs_keys, has_supervisor))
     places = [place for place, _, _ in answers]
     if len({needs for _, needs, _ in answers}) > 1:
         raise ArgumentError("some ranks have `tls` or `insecure`, and others have neither")
-    if len({has_supervisor for _, _, has_supervisor in answers}) > 1:
+    if len({supervised for _, _, supervised in answers}) > 1:
         raise ArgumentError("some ranks were started with `-m rankcall.torch`, and others without")
     leaders: dict[str, int] = {}
     for each, place in enumerate(places):

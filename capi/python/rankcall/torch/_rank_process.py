@@ -95,15 +95,17 @@ class RankProcess:
         with suppress(ChildProcessError):
             while (news := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
                 pid, status = news
-                if pid == self.pid:
+                if pid == self.pid and (os.WIFEXITED(status) or os.WIFSIGNALED(status)):
+                    self.status = os.waitstatus_to_exitcode(status)
+                elif pid == self.pid:
                     self.stopped_since = time.monotonic() if os.WIFSTOPPED(status) else None
-                    if os.WIFEXITED(status) or os.WIFSIGNALED(status):
-                        self.status = os.waitstatus_to_exitcode(status)
 
     def describe_end(self) -> str:
         assert self.status is not None
         if self.status >= 0:
             return f"exited with status {self.status}"
+        if self.stopped_since and self.status == -signal.SIGKILL:  # A controller kills stopped ranks too.
+            return "was stopped, and then killed"
         return f"died of {signal_name(-self.status)}"
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import socket
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 
@@ -45,3 +45,15 @@ class RelayLink:
 
     def close(self) -> None:
         self.socket.close()
+
+
+class Reporter(NamedTuple):
+    """With it a controller, which has no link of its own, reports a trouble of the Guard that it watches."""
+
+    relay: str
+    attempt: int
+    loop: int
+
+    def report(self, kind: str, cause: str, rank: int, step: int) -> None:
+        with closing(RelayLink(self.relay)) as link:
+            link.report(kind, cause, rank=rank, attempt=self.attempt, loop=self.loop, step=step)

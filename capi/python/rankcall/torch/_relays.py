@@ -10,16 +10,17 @@ import torch.distributed as dist
 from ._directory import Claim, Directory
 from ._helper_process import HelperProcess
 from ._network import Network
+from ._relay_link import Reporter
 from ._supervision import Entering, Supervised, Supervision
 from ._world import gather, on_first_rank
 
 
 def join_relay(
     supervision: Supervision, network: Network, directory: Directory, claim: Claim, limits: dict[str, Any]
-) -> None:
+) -> Reporter | None:
     """A collective. A launch's first Guard starts the relays, which then stay until the launch ends."""
     if not isinstance(supervision, Supervised):
-        return
+        return None
     heartbeat_timeout, stall_limit = limits["heartbeat_timeout"], limits["progress_limit"]
     if earlier := supervision.entry:
         relay, token = earlier.relay, earlier.token
@@ -29,6 +30,7 @@ def join_relay(
     supervision.entering(
         Entering(dist.get_rank(), relay, token, directory.path, network, note, heartbeat_timeout, stall_limit)
     )
+    return Reporter(relay, supervision.attempt, supervision.loop)
 
 
 def _start_relays(network: Network, job: str, heartbeat_timeout: float | None) -> str:

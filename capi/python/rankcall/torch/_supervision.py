@@ -67,7 +67,7 @@ class Position(NamedTuple):
     time: float  # When it got there, on the monotonic clock.
 
 
-class Progress:
+class SharedPosition:
     """A `Position` in memory that a rank shares with its supervisor. It outlives the rank, and writing it
     wakes nobody."""
 
@@ -122,14 +122,14 @@ class Supervised(Supervision):
     def __init__(
         self,
         channel: socket.socket,
-        progress: Progress,
+        position: SharedPosition,
         attempt: int,
         entry: Entering | None,
         networks: dict[Path, Network],
         incidents: list[Incident],
     ) -> None:
         """`incidents` are those that have not been logged yet."""
-        self._channel, self._progress, self._networks = channel, progress, networks
+        self._channel, self._position, self._networks = channel, position, networks
         self.attempt, self.entry, self._incidents = attempt, entry, incidents
         self.loop = 0
         self._is_guarded = attempt > 0
@@ -166,7 +166,7 @@ class Supervised(Supervision):
         self._send(Entered(frozenset(stop_signals)))
 
     def set_step(self, step: int) -> None:
-        self._progress.set(self.loop, step)
+        self._position.set(self.loop, step)
 
     def finished(self) -> None:
         self._is_guarded = False

@@ -23,7 +23,7 @@ from ._log import log
 from ._preload import Preload
 from ._rank_process import RankProcess, adopt_orphans, exit_with, signal_name
 from ._relay_link import Directive, RelayLink
-from ._supervision import Entered, Entering, Finished, PreloadAgain, Progress, Supervised, Trouble
+from ._supervision import Entered, Entering, Finished, PreloadAgain, SharedPosition, Supervised, Trouble
 
 if TYPE_CHECKING:
     from ._network import Network
@@ -59,7 +59,7 @@ class _Signals:
 
 class Supervisor:
     def __init__(self, preload: Preload) -> None:
-        self._preload, self._progress, self._signals = preload, Progress(), _Signals()
+        self._preload, self._position, self._signals = preload, SharedPosition(), _Signals()
         self._directive = Directive("run", 0)
         self._incidents: list[Incident] = []  # Only rank 0's supervisor keeps them, until they are logged.
         self._is_guarded = False
@@ -90,7 +90,7 @@ class Supervisor:
         self._has_entered = False
         self._trouble: Trouble | None = None  # The first that this supervisor has reported.
         self._ended_at: float | None = None
-        self._progress.set(0, 0)
+        self._position.set(0, 0)
         self._process = RankProcess()
 
     def _become_rank(self) -> Supervised:
@@ -100,7 +100,7 @@ class Supervisor:
         if isinstance(sys.stdout, io.TextIOWrapper):  # What is in a buffer dies with the rank.
             sys.stdout.reconfigure(line_buffering=True)
         return Supervised(
-            self._process.channel, self._progress, self._attempt, self._entry, self._networks, self._incidents
+            self._process.channel, self._position, self._attempt, self._entry, self._networks, self._incidents
         )
 
     def _attend(self) -> None:
@@ -209,7 +209,7 @@ class Supervisor:
         if self._entry and self._relay and self._is_guarded:
             self._trouble = self._trouble or trouble
             self._tell_relay(may_be_gone=False)
-            loop, step, _ = self._progress.get()
+            loop, step, _ = self._position.get()
             rank, attempt = self._entry.rank, self._attempt
             self._relay.report(trouble.kind, trouble.cause, rank=rank, attempt=attempt, loop=loop, step=step)
 
@@ -241,7 +241,7 @@ class Supervisor:
         if directive.order == "kill":
             self._process.kill()
             if self._entry.rank == 0:
-                _, step, since = self._progress.get()
+                _, step, since = self._position.get()
                 self._incidents.append(Incident(cause, step, since))
             if directive.trouble["rank"] == self._entry.rank:
                 print(traceback, end="", file=sys.stderr, flush=True)

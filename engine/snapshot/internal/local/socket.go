@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"rankcall/engine/guest"
-	"rankcall/engine/internal/errs"
+	"rankcall/engine/internal/endpoint"
 	"rankcall/engine/snapshot/internal/frame"
 	"rankcall/engine/snapshot/internal/layout"
 )
@@ -84,19 +84,8 @@ func newConn(socket *net.UnixConn) *Conn {
 	return &Conn{UnixConn: socket, closing: sync.OnceFunc(guest.Track(socket)), control: make([]byte, unix.CmsgSpace(4*layout.MaxCopiers))}
 }
 
-// ErrOtherUser says that the other end of a socket is not this user's.
-var ErrOtherUser = errs.State("the process at the other end belongs to another user")
-
 func ofOwnUser(socket *net.UnixConn) (*Conn, error) {
-	var peer *unix.Ucred
-	raw, err := socket.SyscallConn()
-	if err == nil {
-		_ = raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	}
-	if err == nil && (peer == nil || int(peer.Uid) != os.Geteuid()) {
-		err = ErrOtherUser
-	}
-	if err != nil {
+	if err := endpoint.RequireOwnUser(socket); err != nil {
 		_ = socket.Close()
 		return nil, err
 	}
