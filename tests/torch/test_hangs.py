@@ -24,9 +24,9 @@ from processes import WAIT_LIMIT, controllers, until
 import rankcall
 from manual import blocks
 from rankcall.torch import Guard, _blame, _controller, _ending, _guard, _links, _stopped_ranks
-from rankcall.torch._relay_link import Reporter
 from rankcall.torch._helper_process import HelperProcess
 from rankcall.torch._progress import Progress
+from rankcall.torch._relay_link import Reporter
 
 HUNG = 3
 AT_HANG = {"attempt": 7, "at": {"loop": 1, "step": HUNG}}
