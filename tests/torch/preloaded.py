@@ -1,6 +1,7 @@
 """What the server in ranks.py imports before it forks. None of it may load the library."""
 
 import importlib
+import os
 from contextlib import suppress
 
 for name in (
@@ -13,4 +14,7 @@ for name in (
     with suppress(ImportError):  # An older PyTorch lacks some.
         importlib.import_module(f"torch.{name}")
 for name in "pytest", "numpy", "torchdata.stateful_dataloader", "transformer":
+    importlib.import_module(name)
+# These take seconds, so only the tests that need them ask for them.
+for name in os.environ.get("ALSO_PRELOADED", "").split():
     importlib.import_module(name)

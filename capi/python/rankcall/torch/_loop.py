@@ -41,6 +41,7 @@ class Loop:
         self.step, self._resumed, self._on_step = step, resumed, on_step
         self._place = _Place.UPDATES
         self._random_after_loop: str | None = None
+        self._is_last_turn = False
         self._stepped: set[int] = set()  # The ids of the optimisers that have finished a step in this turn.
         self._hooks = [
             each.register_step_post_hook(lambda optimizer, *_: self._stepped.add(id(optimizer)))
@@ -54,6 +55,10 @@ class Loop:
     def steps(self, count: int) -> Iterator[int]:
         self._leave_turn()
         return self._turns(count, self._loaders())
+
+    def make_turn_last(self) -> None:
+        """For a loop whose length is not known when it begins."""
+        self._is_last_turn = True
 
     def _loaders(self) -> str:
         names = [name for name in self._state.others if isinstance(self._state.objects[name], Iterable)]
@@ -76,6 +81,8 @@ class Loop:
                 raise
             if self.step != step:
                 raise StateError("a loop over steps() cannot be inside another")
+            if self._is_last_turn:
+                count, self._is_last_turn = step + 1, False
             self._end_turn(last=step + 1 == count)
 
     def _begin_loop(self, loaders: str) -> None:

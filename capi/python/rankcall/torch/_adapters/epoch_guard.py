@@ -1,0 +1,203 @@
+"""A Guard for a loop over epochs and batches that a framework runs.
+
+A step ends when the next step's first batch has been drawn. So evaluation, the framework's own saving and an
+epoch's end all belong to the step before them, and every snapshot but the last is of one kind: inside an
+epoch, with a batch in hand. A resume lets the framework begin that epoch again and draws its batches again up
+to that one. Then it loads the state a second time, which undoes whatever the hooks on the way have changed.
+"""
+
+from __future__ import annotations
+
+import copy
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from types import TracebackType
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ... import ArgumentError, StateError
+from .. import _random
+from .._errors import CheckpointError
+from .._guard import Guard
+from .._log import log
+from .._resume import _from_rank_state
+from .._settings import check_type
+from .._world import require_process_group
+from . import loaders
+from .glue import merged
+from .modes import modes_of
+from .place import Place
+
+MAX_UNRECORDED_UPDATES = 100
+_INEXACT = "exact_data=False goes on all the same, and not bit for bit"
+
+
+class EpochGuard(Guard):
+    """An adapter calls `begin_epoch`, `begin_loaders` and `draw` as the framework goes, and then `end`."""
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        state: Mapping[str, Any],
+        *,
+        exact_data: bool = True,
+        **options: Any,
+    ) -> None:
+        check_type("state", state, (Mapping,), "a mapping of names to objects")
+        check_type("exact_data", exact_data, (bool,), "a bool")
+        self._exact_data = exact_data
+        self.place = Place()
+        modules = [each for each in state.values() if isinstance(each, torch.nn.Module)]
+        super().__init__(
+            directory, merged({"place": self.place, "modes": modes_of(modules)}, state), **options
+        )
+        self._optimizers = self._state.model.hookable_optimizers()
+        self._own_cleanup = ExitStack()
+        self._loaders: list[Any] = []
+        self._open_turns: Iterator[int] | None = None
+        self._stepped: set[int] = set()  # The ids of the optimisers that have stepped since the last draw.
+        self._unrecorded_updates = 0
+        # The state and the random states that were resumed from, until the loop is back at their place.
+        self._resumed: tuple[dict[str, Any], dict[str, Any]] | None = None
+
+    def __enter__(self) -> Any:
+        with ExitStack() as cleanup:
+            if not dist.is_initialized():  # The frameworks make no group for a single process.
+                dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+                cleanup.callback(dist.destroy_process_group)
+            super().__enter__()
+            cleanup.push(super().__exit__)
+            for optimizer in self._optimizers:
+                cleanup.callback(optimizer.register_step_post_hook(self._note_update).remove)
+            if self.step:
+                self._resumed = self._copy_state(), _random.capture(self._state.devices)
+            self._own_cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._own_cleanup.__exit__(kind, error, traceback)
+
+    def _copy_state(self) -> dict[str, Any]:
+        """The copy is on the host, because a device may have no room for it."""
+        capture = self._state.capture()
+        saved = replace(
+            capture.rank_state(),
+            trees=copy.deepcopy(capture.trees),
+            tensor=lambda key: capture.tensors[key].to("cpu", copy=True),
+        )
+        return _from_rank_state(self._state, saved, "the state").state_dicts
+
+    def rewind(self) -> None:
+        """Finishes a resume."""
+        if self._resumed:
+            (state_dicts, random), self._resumed = self._resumed, None
+            self._state.load(state_dicts, "the state that was resumed from")
+            _random.restore(random, self._state.devices)
+
+    @property
+    def is_replaying(self) -> bool:
+        """Whether the job has resumed inside an epoch, and has not drawn that epoch's batches again."""
+        return self._resumed is not None and self.place.drawn > 0
+
+    def begin_epoch(self, epoch: int) -> None:
+        """Comes before the framework's hooks for that."""
+        if self.is_replaying:
+            assert self.place.random
+            _random.restore(self.place.random, self._state.devices)
+        else:
+            self.rewind()
+            self.place.begin(epoch, self._state.devices)
+
+    def begin_loaders(self, training: list[Any]) -> None:
+        """Comes before the epoch's iterator is made."""
+        self.check_loaders(training)
+        if not self._open_turns:
+            loaders.restore(training, self.place.loaders)
+        self._loaders = training
+        self.place.note_loaders(training)
+
+    def check_loaders(self, used: list[Any]) -> None:
+        if self._exact_data and (setting := loaders.unrepeatable(used)):
+            raise ArgumentError(f"a Guard cannot resume a loader with {setting} exactly; {_INEXACT}")
+
+    def draw(self, batches: Iterator[Any]) -> Any:
+        """As `next(batches)`. It ends the step before, if that has had its update."""
+        batch = self._draw_again(batches) if self.is_replaying else self.place.draw(batches)
+        if not self._open_turns:
+            self._open_turns = self.steps(sys.maxsize)
+            next(self._open_turns)
+        elif self._has_updated():
+            self.place.note_batch(batch)
+            next(self._open_turns)
+        self._stepped.clear()
+        return batch
+
+    def draw_all(self, batches: Iterator[Any]) -> Iterator[Any]:
+        while True:
+            try:
+                batch = self.draw(batches)
+            except StopIteration:
+                return
+            yield batch
+
+    def _draw_again(self, batches: Iterator[Any]) -> Any:
+        batch = self.place.draw_again(batches)
+        if not self.place.is_noted(batch):
+            problem = (
+                f"batch {self.place.drawn - 1} of epoch {self.place.epoch} is not what it was before the "
+                "restart: the data or the number of ranks has changed, or the data depends on state that is "
+                "not kept"
+            )
+            if self._exact_data:
+                raise CheckpointError(f"{problem}; {_INEXACT}")
+            log.warning("the resume is not exact: %s", problem)
+        self.rewind()
+        return batch
+
+    def _note_update(self, optimizer: Any, *_: object) -> None:
+        if not self._open_turns:
+            raise StateError("an optimiser has stepped on a batch that was not drawn through the Guard")
+        self._stepped.add(id(optimizer))
+
+    def _has_updated(self) -> bool:
+        """Gradients are not kept, so no step ends while another optimiser may be accumulating them."""
+        if not self._stepped:
+            return False
+        is_accumulating = any(
+            parameter.grad is not None
+            for optimizer in self._optimizers
+            if id(optimizer) not in self._stepped
+            for group in optimizer.param_groups
+            for parameter in group["params"]
+        )
+        self._unrecorded_updates = self._unrecorded_updates + 1 if is_accumulating else 0
+        if self._unrecorded_updates >= MAX_UNRECORDED_UPDATES:
+            raise StateError(
+                f"none of the last {MAX_UNRECORDED_UPDATES} updates could be recorded, because another "
+                "optimiser had gradients: call zero_grad() on all optimisers after an update"
+            )
+        return not is_accumulating
+
+    def end(self) -> None:
+        """Ends the last step and saves it, so that a job that is started again finds nothing left to do."""
+        if not self._open_turns:
+            self.rewind()
+            return
+        require_process_group()
+        self.place.begin(self.place.epoch + 1, self._state.devices)
+        self.place.note_loaders(self._loaders)
+        turns, self._open_turns = self._open_turns, None
+        self._loop.make_turn_last()
+        next(turns, None)
+        self.save()
+
+    def warn(self, message: str) -> None:
+        if self._state.rank == 0:
+            log.warning("%s", message)

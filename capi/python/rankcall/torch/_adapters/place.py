@@ -1,0 +1,90 @@
+"""The place in the data. A resume returns to it by drawing the epoch's batches again, from the same random
+states. That works for any loader, and also puts its workers' random states where they were."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from .. import _random
+from .._errors import CheckpointError
+from .._tree import as_bytes
+from . import loaders
+
+# accelerate and Lightning read one batch ahead, so two draws have made the batch in hand and the next.
+_DRAWS_KEPT = 2
+_CHECKED_ELEMENTS = 4096  # Of each tensor in a batch.
+
+
+class Place:
+    """All attributes are state."""
+
+    def __init__(self) -> None:
+        self.epoch = 0
+        self.drawn = 0  # Batches of this epoch. At a snapshot, the last of them is not yet trained on.
+        self.random: dict[str, Any] | None = None  # As the epoch began.
+        self.loaders: dict[str, Any] = {}  # As the epoch began.
+        # The random states before each of the last draws, or None if it did not use them.
+        self.recent: list[dict[str, Any] | None] = []
+        self.checksum: Any = None  # Of the last batch at a snapshot.
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+
+    def begin(self, epoch: int, devices: list[Any]) -> None:
+        self.epoch, self.drawn, self.recent = epoch, 0, []
+        self.random = _random.capture(devices)
+
+    def note_loaders(self, all_loaders: list[Any]) -> None:
+        self.loaders = loaders.capture(all_loaders)
+
+    def draw(self, batches: Iterator[Any]) -> Any:
+        before = _random.capture([])
+        batch = next(batches)
+        self.drawn += 1
+        self.recent = [*self.recent, None if before == _random.capture([]) else before][-_DRAWS_KEPT:]
+        return batch
+
+    def draw_again(self, batches: Iterator[Any]) -> Any:
+        """Returns the last batch that was drawn, from an iterator at the epoch's beginning."""
+        for index in range(-self.drawn, 0):
+            if -index <= len(self.recent) and (states := self.recent[index]):
+                _random.restore(states, [])
+            try:
+                batch = next(batches)
+            except StopIteration:
+                raise CheckpointError(
+                    f"the job stopped at batch {self.drawn - 1} of epoch {self.epoch}, which now has only "
+                    f"{self.drawn + index} batches"
+                ) from None
+        return batch
+
+    def note_batch(self, batch: Any) -> None:
+        self.checksum = _checksum(batch)
+
+    def is_noted(self, batch: Any) -> bool:
+        return int(_checksum(batch)) == int(self.checksum)
+
+
+def _checksum(batch: Any) -> Any:
+    """It stays a tensor, so that the host does not wait for a device."""
+    total = torch.zeros((), dtype=torch.int64, device="cpu")
+    for tensor in _tensors(batch):
+        flat = tensor.detach().reshape(-1)
+        sample = as_bytes(flat[:: len(flat) // _CHECKED_ELEMENTS | 1])
+        total = total + (sample * torch.arange(1, len(sample) + 1, device=sample.device)).sum()
+    return total
+
+
+def _tensors(batch: Any) -> Iterator[Any]:
+    if isinstance(batch, torch.Tensor):
+        if batch.layout is torch.strided and not batch.is_nested:
+            yield batch.as_subclass(torch.Tensor)
+    elif isinstance(batch, (Mapping, list, tuple)):
+        for item in batch.values() if isinstance(batch, Mapping) else batch:
+            yield from _tensors(item)

@@ -1,0 +1,163 @@
+"""A Guard for Lightning's Trainer. See `GuardCallback`."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from lightning.pytorch import Callback, callbacks, strategies
+from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
+
+from ._adapters.epoch_guard import EpochGuard
+from ._adapters.glue import attributes, merged, refuse, wrapped
+from ._adapters.lightning_state import loops_in, state_of
+
+__all__ = ["GuardCallback"]
+
+_Method = Callable[..., Any]
+
+
+class GuardCallback(Callback):  # type: ignore[misc]
+    """Has `trainer.fit()` run under a `rankcall.torch.Guard`, and resume from its newest state.
+
+    `state` has any objects besides Lightning's own. The options are the Guard's, and `exact_data=False`,
+    which allows a resume on other batches than the job would have had.
+    """
+
+    def __init__(
+        self, directory: str | os.PathLike[str], state: Mapping[str, Any] | None = None, **options: Any
+    ) -> None:
+        EpochGuard(directory, state or {}, **options)  # It checks the arguments, and starts nothing.
+        self._directory, self._state, self._options = directory, state or {}, options
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        if stage == "fit":
+            _check_trainer(trainer, pl_module)
+
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        """No hook spans the loop, and Lightning sets its own signal handlers after this one."""
+        if not trainer.fast_dev_run:
+            trainer.fit_loop.run = functools.partial(self._run, trainer)
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        vars(trainer.fit_loop).pop("run", None)
+
+    def _run(self, trainer: Any) -> None:
+        del trainer.fit_loop.run
+        _Fit(trainer, self._directory, self._state, self._options).run()
+
+
+def _check_trainer(trainer: Any, module: Any) -> None:
+    strategy = trainer.strategy
+    is_plain = isinstance(strategy, (strategies.SingleDeviceStrategy, strategies.DDPStrategy)) and not (
+        isinstance(
+            strategy,
+            (strategies.DeepSpeedStrategy, strategies.XLAStrategy, strategies.SingleDeviceXLAStrategy),
+        )
+    )
+    reshaping = callbacks.BaseFinetuning, callbacks.ModelPruning, callbacks.StochasticWeightAveraging
+    refuse(
+        {
+            type(strategy).__name__: not is_plain,
+            "a ddp_comm_state, which is not kept": getattr(strategy, "_ddp_comm_state", None) is not None,
+            "a training_step that takes dataloader_iter": is_param_in_hook_signature(
+                module.training_step, "dataloader_iter", explicit=True
+            ),
+            "reload_dataloaders_every_n_epochs above 1": trainer.reload_dataloaders_every_n_epochs > 1,
+            "two GuardCallbacks": sum(isinstance(each, GuardCallback) for each in trainer.callbacks) > 1,
+        }
+        | {
+            f"{type(each).__name__}, which changes the optimiser or the model": isinstance(each, reshaping)
+            for each in trainer.callbacks
+        }
+    )
+
+
+class _Fit:
+    """One run of the fit loop."""
+
+    def __init__(
+        self,
+        trainer: Any,
+        directory: str | os.PathLike[str],
+        state: Mapping[str, Any],
+        options: dict[str, Any],
+    ) -> None:
+        self._trainer, self._loop = trainer, trainer.fit_loop
+        # Lightning makes the iterator of a run's first epoch before its loop, and the others inside it.
+        self._is_first_epoch = True
+        self._has_begun = False
+        found = state_of(trainer) | {"fit": attributes(self, "_is_first_epoch")}
+        self._guard = EpochGuard(directory, merged(found, state), **options)
+
+    def run(self) -> None:
+        trainer, loop, guard = self._trainer, self._loop, self._guard
+        own_step = trainer.global_step
+        with ExitStack() as stack:
+            stack.enter_context(guard)
+            if guard.step:
+                self._forget_own_resume(own_step)
+            stack.enter_context(wrapped(loop, "on_advance_start", self._on_advance_start))
+            stack.enter_context(wrapped(loop.epoch_loop, "advance", self._advance))
+            stack.enter_context(wrapped(loop.epoch_loop.val_loop, "run", self._validate))
+            guard.begin_epoch(trainer.current_epoch)
+            loop.run()
+            self._is_first_epoch = False
+            guard.end()
+
+    def _forget_own_resume(self, own_step: int) -> None:
+        """The Guard's state has replaced whatever `ckpt_path` gave."""
+        trainer, guard = self._trainer, self._guard
+        for _, loop in loops_in(self._loop):
+            loop._restarting = loop._loaded_from_state_dict = loop._resuming_from_checkpoint = False
+        self._loop._combined_loader_states_to_load = []
+        if own_step > trainer.global_step:
+            guard.warn(f"ckpt_path is at step {own_step}, but the Guard's older state is used")
+        if trainer.should_stop and self._loop._can_stop_early:
+            guard.warn(f"the job stopped early at step {guard.step}, so nothing is left to do")
+
+    def _on_advance_start(self, original: _Method) -> None:
+        trainer, loop, guard = self._trainer, self._loop, self._guard
+        training, validation = loop._combined_loader.flattened, loop.epoch_loop.val_loop._combined_loader
+        self._is_first_epoch &= not self._has_begun
+        self._has_begun = True
+        if self._is_first_epoch:
+            guard.check_loaders(training)
+            loop._resuming_from_checkpoint |= guard.is_replaying  # This keeps the iterator that was made.
+        else:
+            guard.begin_epoch(trainer.current_epoch)
+            guard.begin_loaders(training)
+            if guard.is_replaying:  # The loaders that are due to be reloaded were loaded an epoch earlier.
+                loop._last_train_dl_reload_epoch = trainer.current_epoch - 1
+        if validation is not None:
+            guard.check_loaders(validation.flattened)
+        original()
+
+    def _advance(self, original: _Method, fetcher: Any) -> None:
+        original(_Fetcher(fetcher, self._guard, self._loop.epoch_loop))
+
+    def _validate(self, original: _Method) -> Any:
+        return original()
+
+
+class _Fetcher:
+    """Draws a fetcher's batches through the Guard."""
+
+    def __init__(self, fetcher: Any, guard: EpochGuard, epoch_loop: Any) -> None:
+        self._fetcher, self._guard, self._epoch_loop = fetcher, guard, epoch_loop
+
+    def __next__(self) -> Any:
+        fetcher, was_replaying = self._fetcher, self._guard.is_replaying
+        batch = self._guard.draw(fetcher)
+        if was_replaying and fetcher.length is not None:
+            # After a resume of its own, Lightning counts batches that it has not drawn.
+            fetcher.fetched = self._epoch_loop.batch_progress.current.ready + 1
+            fetcher.done = fetcher.fetched >= fetcher.length
+        return batch
+
+    @property
+    def done(self) -> Any:
+        return self._fetcher.done

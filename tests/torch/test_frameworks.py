@@ -1,0 +1,125 @@
+"""Under accelerate, Lightning and Hugging Face's Trainer, a job that is interrupted again and again ends bit
+for bit as the same program does with no Guard and no interruption. An epoch has three steps."""
+
+import os
+import signal
+
+import frameworks
+import pytest
+
+from manual import blocks
+
+os.environ["ALSO_PRELOADED"] = " ".join(frameworks.PROGRAMS)
+
+FRAMEWORKS = "transformers", "accelerate", "lightning"
+STOPPED = 75
+
+
+class Job:
+    """The launches of one program in one directory."""
+
+    def __init__(self, launch, home, framework, world_size, function="train", **options):
+        self.home, self._options = home, options
+        self._launch = lambda **more: launch(world_size, frameworks.run, framework, function, home, **more)
+
+    def start(self, **options):
+        return self._launch(**self._options | options)
+
+    def strike(self, kind, moment):
+        """Runs up to a moment, as `frameworks.common.Observer` takes it, and fails there."""
+        attempt = self.start(fault=(kind, moment))
+        if kind != "raise":
+            for rank in range(len(attempt.processes)):
+                attempt.await_entry("held", rank=rank)
+            if kind == "SIGTERM":
+                attempt.signal(signal.SIGTERM)
+            else:
+                attempt.kill(*{"kill one": [1], "kill all": []}[kind])
+            for process in attempt.processes:
+                (self.home / f"struck-{process.pid}").touch()
+        attempt.wait()
+        return attempt
+
+    def saved_step(self):
+        return int(max(self.home.glob("guard/step-*.pt")).stem.removeprefix("step-"))
+
+
+def first_step(attempt):
+    return attempt.journal("batch")[0].step
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_failures_of_two_ranks_change_nothing(framework, launch, tmp_path):
+    expected = Job(launch, tmp_path / "plain", framework, 2).start(guarded=False).results()
+    job = Job(launch, tmp_path / "struck", framework, 2)
+
+    # Inside an accumulation, and then again before any further step.
+    for resumes_at, batch in (0, 1), (1, 0):
+        assert first_step(job.strike("kill one", ("batch", 1, batch))) == resumes_at
+        assert job.saved_step() == 1
+    # An epoch's end belongs to its last step, which is therefore repeated.
+    assert first_step(job.strike("kill all", ("evaluation", 3, 0))) == 1
+    raised = job.strike("raise", ("batch", 3, 0))
+    assert (first_step(raised), job.saved_step(), raised.wait()[0]) == (2, 3, 1)
+    assert "ZeroDivisionError: in the user's step" in raised.output
+    # This attempt begins with an epoch, and goes across its end.
+    stopped = job.strike("SIGTERM", ("batch", 6, 2))
+    assert (first_step(stopped), stopped.wait()) == (3, [STOPPED, STOPPED])
+    saved = job.saved_step()
+    assert saved in (6, 7), "the ranks may finish the step that they are in"
+    last = job.start()
+    assert last.results() == expected
+    assert (first_step(last), job.saved_step()) == (saved, 9)
+
+
+@pytest.mark.parametrize(
+    ("framework", "variant"), [*((each, "stream") for each in FRAMEWORKS), ("lightning", "manual")]
+)
+def test_one_process_resumes_and_then_has_nothing_left_to_do(framework, variant, launch, tmp_path):
+    expected = Job(launch, tmp_path / "plain", framework, 1, variant=variant).start(guarded=False).results()
+    job = Job(launch, tmp_path / "struck", framework, 1, variant=variant)
+    assert job.strike("SIGTERM", ("batch", 6, 1)).wait() == [STOPPED]
+    saved = job.saved_step()
+    assert saved in (6, 7)
+    resumed = job.start()
+    assert resumed.results() == expected
+    assert first_step(resumed) == saved
+    again = job.start()
+    assert again.results() == expected
+    assert not again.journal("batch")
+
+
+def test_the_guard_takes_over_from_a_checkpoint_of_the_trainer(launch, tmp_path):
+    job = Job(launch, tmp_path / "job", "transformers", 1, "take_over")
+    expected = job.start(guarded=False).results()
+    assert first_step(job.strike("raise", ("batch", 5, 0))) == 4
+    (job.home / "output/checkpoint-4/trainer_state.json").unlink()
+    resumed = job.start()
+    assert resumed.results() == expected
+    assert first_step(resumed) == 5
+
+
+def test_other_data_is_refused_unless_it_is_allowed(launch, tmp_path):
+    job = Job(launch, tmp_path / "job", "accelerate", 1)
+    job.strike("raise", ("batch", 4, 0))
+    refused = job.start(data_seed=1)
+    assert refused.wait() == [1]
+    assert "CheckpointError: batch 3 of epoch 1 is not what it was" in refused.output
+    allowed = job.start(data_seed=1, exact_data=False)
+    assert allowed.results()
+    assert first_step(allowed) == 4
+    assert "the resume is not exact" in allowed.output
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_mistakes_are_refused(framework, launch, tmp_path):
+    attempt = Job(launch, tmp_path / "job", framework, 1 + (framework == "accelerate"), "mistakes").start()
+    assert set(attempt.wait()) == {0}, attempt.output
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_the_manual(framework, launch, tmp_path):
+    program = blocks("docs/frameworks.md")[FRAMEWORKS.index(framework)]
+    attempt = Job(launch, tmp_path / "job", framework, 1, "example").start(program=program)
+    assert attempt.wait() == [0], attempt.output
+    assert [each.name for each in tmp_path.glob("job/checkpoints/step-*")] == ["step-000000009.pt"]
