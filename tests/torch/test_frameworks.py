@@ -57,8 +57,8 @@ def test_failures_of_two_ranks_change_nothing(framework, launch, tmp_path):
     for resumes_at, batch in (0, 1), (1, 0):
         assert first_step(job.strike("kill one", ("batch", 1, batch))) == resumes_at
         assert job.saved_step() == 1
-    # An epoch's end belongs to its last step, which is therefore repeated.
-    assert first_step(job.strike("kill all", ("evaluation", 3, 0))) == 1
+    # An epoch's evaluation and saving belong to its last step, which is therefore repeated.
+    assert first_step(job.strike("kill all", ("epoch's end", 3, 0))) == 1
     raised = job.strike("raise", ("batch", 3, 0))
     assert (first_step(raised), job.saved_step(), raised.wait()[0]) == (2, 3, 1)
     assert "ZeroDivisionError: in the user's step" in raised.output

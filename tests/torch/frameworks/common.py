@@ -62,7 +62,7 @@ def classifier():
 class Observer:
     """Notes each batch that is trained on, and stops at one moment.
 
-    A moment is "batch" or "evaluation", the number of updates before it, and how many like it came first.
+    A moment is an event, the number of updates before it, and how many like it came first.
     """
 
     def __init__(self, rank, fault=None):

@@ -44,7 +44,6 @@ def train(rank, guarded=True, fault=None, variant=None, data_seed=0, **options):
 
     @torch.no_grad()
     def evaluate():
-        observe("evaluation", updates())
         model.eval()
         loss = sum(cross_entropy(model(each["input_ids"]), each["labels"]) for each in held_out)
         model.train()
@@ -65,6 +64,7 @@ def train(rank, guarded=True, fault=None, variant=None, data_seed=0, **options):
                     evaluate()
             evaluate()
             accelerator.save_state(f"epoch-{epoch}")
+            observe("epoch's end", updates())
             if is_stream and epoch == EPOCHS - 1:
                 break
     scaler = accelerator.scaler and accelerator.scaler.state_dict()
@@ -87,12 +87,12 @@ def example(rank, program):
 
 def mistakes(rank):
     accelerator, bare = Accelerator(cpu=True), classifier()
-    with pytest.raises(ArgumentError, match="after accelerator.prepare"):
+    with pytest.raises(ArgumentError, match="there is no optimiser"):
         Guard(accelerator, "guard", {"model": bare})
     model, optimizer, loader = accelerator.prepare(
         bare, torch.optim.SGD(bare.parameters()), DataLoader(Words(), BATCH_SIZE)
     )
-    with pytest.raises(ArgumentError, match="as accelerator.prepare returned it"):
+    with pytest.raises(ArgumentError, match="returned it, in DDP"):
         Guard(accelerator, "guard", {"model": bare})
     scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
     with pytest.raises(ArgumentError, match="scheduler that is not prepared"):

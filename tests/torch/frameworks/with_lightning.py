@@ -53,8 +53,6 @@ class Module(lightning.LightningModule):
         return loss
 
     def validation_step(self, batch):
-        if not self.trainer.sanity_checking:
-            self.observe("evaluation", self.global_step)
         self.log("held_out", self.loss(batch), sync_dist=True)
 
     def on_train_epoch_start(self):
@@ -63,6 +61,7 @@ class Module(lightning.LightningModule):
 
     def on_train_epoch_end(self):
         self.history.append({name: float(value) for name, value in self.trainer.callback_metrics.items()})
+        self.observe("epoch's end", self.global_step)
 
     def configure_optimizers(self):
         optimizer, kinds = torch.optim.AdamW(self.parameters(), 0.01), torch.optim.lr_scheduler

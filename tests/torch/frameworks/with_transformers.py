@@ -22,9 +22,9 @@ class ObservedTrainer(Trainer):
         self.observe("batch", self.state.global_step)
         return super().training_step(*arguments)
 
-    def evaluate(self, **options):
-        self.observe("evaluation", self.state.global_step)
-        return super().evaluate(**options)
+    def _save_checkpoint(self, *arguments):
+        super()._save_checkpoint(*arguments)
+        self.observe("epoch's end", self.state.global_step)
 
 
 class Decay(TrainerCallback):

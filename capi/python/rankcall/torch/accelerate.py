@@ -31,8 +31,11 @@ class Guard(EpochGuard):
                         ...
 
     `state` has the models as `prepare` returned them, and any object that the accelerator does not know. All
-    else that it has prepared, or registered for checkpointing, is added. The options are the Guard's, and
-    `exact_data=False`, which allows a resume on other batches than the job would have had.
+    else that it has prepared, or registered for checkpointing, is added. The options are the Guard's, and:
+
+    exact_data   False allows a resume on other batches than the job would have had.
+    phase_limit  Seconds that `save_state` and the return to the place in the data may take, in place
+                 of `stall_limit`. None is for ever.
     """
 
     def __init__(
@@ -40,6 +43,7 @@ class Guard(EpochGuard):
     ) -> None:
         check_accelerator(accelerator)
         check_type("state", state, (Mapping,), "a mapping of names to objects")
+        self._accelerator = accelerator
         prepared_loaders = list(accelerator._dataloaders)
         self._stopped_early = False
         self._has_looped = False
@@ -100,6 +104,11 @@ class Guard(EpochGuard):
         self._awaits_loader = False
         self.begin_loaders([loader])
         return ((self.place.drawn - 1, batch) for batch in self.draw_all(iter(loader)))
+
+    def __enter__(self) -> Guard:
+        super().__enter__()
+        self.make_phase("saving", self._accelerator, "save_state")
+        return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None

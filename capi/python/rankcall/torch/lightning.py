@@ -23,8 +23,11 @@ _Method = Callable[..., Any]
 class GuardCallback(Callback):  # type: ignore[misc]
     """Has `trainer.fit()` run under a `rankcall.torch.Guard`, and resume from its newest state.
 
-    `state` has any objects besides Lightning's own. The options are the Guard's, and `exact_data=False`,
-    which allows a resume on other batches than the job would have had.
+    `state` has any objects besides Lightning's own. The options are the Guard's, and:
+
+    exact_data   False allows a resume on other batches than the job would have had.
+    phase_limit  Seconds that evaluation, saving and the return to the place in the data may take, in place
+                 of `stall_limit`. None is for ever.
     """
 
     def __init__(
@@ -102,7 +105,8 @@ class _Fit:
                 self._forget_own_resume(own_step)
             stack.enter_context(wrapped(loop, "on_advance_start", self._on_advance_start))
             stack.enter_context(wrapped(loop.epoch_loop, "advance", self._advance))
-            stack.enter_context(wrapped(loop.epoch_loop.val_loop, "run", self._validate))
+            guard.make_phase("validation", loop.epoch_loop.val_loop, "run")
+            guard.make_phase("saving", trainer, "save_checkpoint")
             guard.begin_epoch(trainer.current_epoch)
             loop.run()
             self._is_first_epoch = False
@@ -125,22 +129,18 @@ class _Fit:
         self._is_first_epoch &= not self._has_begun
         self._has_begun = True
         if self._is_first_epoch:
-            guard.check_loaders(training)
             loop._resuming_from_checkpoint |= guard.is_replaying  # This keeps the iterator that was made.
         else:
             guard.begin_epoch(trainer.current_epoch)
-            guard.begin_loaders(training)
             if guard.is_replaying:  # The loaders that are due to be reloaded were loaded an epoch earlier.
                 loop._last_train_dl_reload_epoch = trainer.current_epoch - 1
+        guard.begin_loaders(training)
         if validation is not None:
             guard.check_loaders(validation.flattened)
         original()
 
     def _advance(self, original: _Method, fetcher: Any) -> None:
         original(_Fetcher(fetcher, self._guard, self._loop.epoch_loop))
-
-    def _validate(self, original: _Method) -> Any:
-        return original()
 
 
 class _Fetcher:

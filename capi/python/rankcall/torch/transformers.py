@@ -29,8 +29,11 @@ def attach_guard(
 ) -> None:
     """Has `trainer.train()` run under a `rankcall.torch.Guard`, and resume from its newest state.
 
-    `state` has any objects besides the Trainer's own. The options are the Guard's, and `exact_data=False`,
-    which allows a resume on other batches than the job would have had.
+    `state` has any objects besides the Trainer's own. The options are the Guard's, and:
+
+    exact_data   False allows a resume on other batches than the job would have had.
+    phase_limit  Seconds that evaluation, saving and the return to the place in the data may take, in place
+                 of `stall_limit`. None is for ever.
     """
     check_type("trainer", trainer, (Trainer,), "a transformers.Trainer")
     if "train" in vars(trainer):
@@ -93,8 +96,12 @@ class _Run(ExitStack):
     ) -> None:
         super().__init__()
         self._trainer, self._directory, self._state, self._options = trainer, directory, state, options
-        self._epoch = 0  # The Trainer's own count would start at 0 again.
-        self._skipped = 0  # The batches of that epoch that a checkpoint of the Trainer's own is past.
+        self._epoch = (
+            0  # The Trainer counts its epochs before the Guard has resumed, so this is used instead.
+        )
+        self._own_place: tuple[int, int] | None = (
+            None  # The epoch and batch of a checkpoint of the Trainer's.
+        )
         self._block = ExitStack()
         for owner, name, method in (
             (trainer, "_init_training_state", self._init_training_state),
@@ -108,8 +115,8 @@ class _Run(ExitStack):
         self.enter_context(self._block)
 
     def _init_training_state(self, original: _Method, *arguments: Any) -> tuple[int, int]:
-        self._epoch, self._skipped = original(*arguments)
-        return self._epoch, self._skipped
+        self._epoch, _ = self._own_place = original(*arguments)
+        return 0, 0
 
     def _prepare_for_training(self, original: _Method, *arguments: Any) -> tuple[Any, Any]:
         model, loader = original(*arguments)
@@ -117,8 +124,10 @@ class _Run(ExitStack):
         self._guard = guard = EpochGuard(self._directory, state, **self._options)
         guard.check_loaders([loader])
         self._block.enter_context(guard)
+        guard.make_phase("evaluation", self._trainer, "_evaluate")
+        guard.make_phase("saving", self._trainer, "_save_checkpoint")
         if guard.step:
-            self._epoch, self._skipped = guard.place.epoch, 0
+            self._epoch, self._own_place = guard.place.epoch, None
         if self._trainer.control.should_training_stop and guard.step:
             guard.warn(f"the job stopped early at step {guard.step}, so nothing is left to do")
         return model, loader
@@ -139,20 +148,20 @@ class _Run(ExitStack):
         if self._is_finished():
             return
         guard.begin_loaders([arguments["train_dataloader"]])
-        arguments["epoch"] = self._epoch
+        arguments["epoch"] = arguments["epochs_trained"] = self._epoch
         with ExitStack() as replay:
             if guard.is_replaying:
                 # The Trainer counts on from there as after a resume of its own, but skips and loads nothing.
-                arguments["resume_from_checkpoint"], arguments["epochs_trained"] = "", self._epoch
+                arguments["resume_from_checkpoint"] = ""
                 arguments["steps_trained_in_current_epoch"] = guard.place.drawn - 1
                 replay.enter_context(replaced(trainer, "get_resumed_dataloader", lambda loader, _: loader))
                 replay.enter_context(replaced(trainer, "_load_rng_state", lambda _: None))
-            elif guard.step and not self._skipped:
-                arguments["resume_from_checkpoint"] = None
+            elif self._own_place:
+                guard.place.drawn = arguments["steps_trained_in_current_epoch"] = self._own_place[1]
             else:
-                guard.place.drawn = self._skipped
+                arguments["resume_from_checkpoint"] = None
             original(**arguments)
-        self._epoch, self._skipped = self._epoch + 1, 0
+        self._epoch, self._own_place = self._epoch + 1, None
 
     def _get_batch_samples(self, original: _Method, batches: Iterator[Any], *arguments: Any) -> Any:
         return original(self._guard.draw_all(batches), *arguments)

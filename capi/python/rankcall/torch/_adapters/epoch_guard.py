@@ -11,7 +11,7 @@ from __future__ import annotations
 import copy
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from types import TracebackType
@@ -26,10 +26,10 @@ from .._errors import CheckpointError
 from .._guard import Guard
 from .._log import log
 from .._resume import _from_rank_state
-from .._settings import check_type
+from .._settings import check_seconds, check_type
 from .._world import require_process_group
 from . import loaders
-from .glue import merged
+from .glue import merged, wrapped
 from .modes import modes_of
 from .place import Place
 
@@ -46,11 +46,14 @@ class EpochGuard(Guard):
         state: Mapping[str, Any],
         *,
         exact_data: bool = True,
+        phase_limit: float | None = None,
         **options: Any,
     ) -> None:
         check_type("state", state, (Mapping,), "a mapping of names to objects")
         check_type("exact_data", exact_data, (bool,), "a bool")
-        self._exact_data = exact_data
+        if phase_limit is not None:
+            check_seconds("phase_limit", phase_limit)
+        self._exact_data, self._phase_limit = exact_data, phase_limit
         self.place = Place()
         modules = [each for each in state.values() if isinstance(each, torch.nn.Module)]
         super().__init__(
@@ -83,6 +86,15 @@ class EpochGuard(Guard):
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._own_cleanup.__exit__(kind, error, traceback)
+
+    def make_phase(self, name: str, owner: object, method: str) -> None:
+        """Has each call of a framework's method be a phase, until the block ends."""
+
+        def call(original: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+            with self.phase(name, limit=self._phase_limit):
+                return original(*arguments, **named)
+
+        self._own_cleanup.enter_context(wrapped(owner, method, call))
 
     def _copy_state(self) -> dict[str, Any]:
         """The copy is on the host, because a device may have no room for it."""
@@ -148,7 +160,8 @@ class EpochGuard(Guard):
             yield batch
 
     def _draw_again(self, batches: Iterator[Any]) -> Any:
-        batch = self.place.draw_again(batches)
+        with self.phase("returning to the place in the data", limit=self._phase_limit):
+            batch = self.place.draw_again(batches, self._loaders)
         if not self.place.is_noted(batch):
             problem = (
                 f"batch {self.place.drawn - 1} of epoch {self.place.epoch} is not what it was before the "

@@ -10,6 +10,7 @@ from lightning.pytorch import Callback, LightningModule
 from lightning.pytorch.loops.loop import _Loop
 from lightning.pytorch.loops.progress import _BaseProgress
 
+from . import loaders
 from .glue import Accessors, attributes
 from .lightning_metrics import logged_values, metric_states
 
@@ -27,6 +28,7 @@ def state_of(trainer: Any) -> dict[str, Any]:
         "trainer": attributes(trainer, "should_stop", "accumulate_grad_batches"),
         "callbacks": _callbacks(trainer),
         "datamodule": _datamodule(trainer.datamodule),
+        "validation_loaders": _validation_loaders(trainer.fit_loop.epoch_loop.val_loop),
         "checkpoint_hooks": _checkpoint_hooks(trainer),
         "logged": logged_values(trainer),
         "metrics": metric_states(trainer.lightning_module),
@@ -87,6 +89,13 @@ def _datamodule(datamodule: Any) -> Accessors:
         lambda: datamodule.state_dict() if datamodule is not None else {},
         lambda saved: saved and datamodule.load_state_dict(saved),
     )
+
+
+def _validation_loaders(loop: Any) -> Accessors:
+    def current() -> Any:
+        return [] if loop._combined_loader is None else loop._combined_loader.flattened
+
+    return Accessors(lambda: loaders.capture(current()), lambda saved: loaders.restore(current(), saved))
 
 
 def _checkpoint_hooks(trainer: Any) -> Accessors:

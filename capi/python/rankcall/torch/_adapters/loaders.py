@@ -1,14 +1,16 @@
-"""What a loader carries from one epoch to the next: its generators and its counts of epochs."""
+"""What a loader carries from one epoch to the next, and what it takes to draw its batches again."""
 
 from __future__ import annotations
 
 import random
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
-_LINKS = "base_dataloader", "batch_sampler", "sampler", "dataset"
+_LINKS = "base_dataloader", "batch_sampler", "sampler", "dataset", "collate_fn"
 _NUMBERS = "epoch", "iteration", "initial_seed"
 
 
@@ -68,3 +70,31 @@ def unrepeatable(loaders: Iterable[Any]) -> str | None:
         if name == "in_order" and not value:
             return "in_order=False"
     return None
+
+
+def loads_independently(loader: Any) -> bool:
+    """Whether to load a batch leaves no trace in later ones, except through the global random states."""
+    plain = getattr(loader, "base_dataloader", loader)
+    return (
+        isinstance(plain, torch.utils.data.DataLoader)
+        and plain.num_workers == 0
+        and not isinstance(plain.dataset, torch.utils.data.IterableDataset)
+        and all(type(each) is int for each in capture([plain.dataset, plain.collate_fn]).values())
+    )
+
+
+@contextmanager
+def samplers_only() -> Iterator[None]:
+    """Has each loader give one batch again and again, while its sampler and its wrappers move on."""
+    fetch, batches = _MapDatasetFetcher.fetch, {}
+
+    def fetch_once(fetcher: Any, indexes: Any) -> Any:
+        if fetcher not in batches:
+            batches[fetcher] = fetch(fetcher, indexes)
+        return batches[fetcher]
+
+    _MapDatasetFetcher.fetch = fetch_once
+    try:
+        yield
+    finally:
+        _MapDatasetFetcher.fetch = fetch

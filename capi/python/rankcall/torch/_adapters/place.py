@@ -26,8 +26,8 @@ class Place:
         self.drawn = 0  # Batches of this epoch. At a snapshot, the last of them is not yet trained on.
         self.random: dict[str, Any] | None = None  # As the epoch began.
         self.loaders: dict[str, Any] = {}  # As the epoch began.
-        # The random states before each of the last draws, or None if it did not use them.
-        self.recent: list[dict[str, Any] | None] = []
+        # The last draws that used the random states, each with its index and the states before it.
+        self.recent: list[tuple[int, dict[str, Any]]] = []
         self.checksum: Any = None  # Of the last batch at a snapshot.
 
     def state_dict(self) -> dict[str, Any]:
@@ -46,21 +46,31 @@ class Place:
     def draw(self, batches: Iterator[Any]) -> Any:
         before = _random.capture([])
         batch = next(batches)
+        if before != _random.capture([]):
+            self.recent = [*self.recent, (self.drawn, before)][-_DRAWS_KEPT:]
         self.drawn += 1
-        self.recent = [*self.recent, None if before == _random.capture([]) else before][-_DRAWS_KEPT:]
         return batch
 
-    def draw_again(self, batches: Iterator[Any]) -> Any:
-        """Returns the last batch that was drawn, from an iterator at the epoch's beginning."""
-        for index in range(-self.drawn, 0):
-            if -index <= len(self.recent) and (states := self.recent[index]):
-                _random.restore(states, [])
+    def draw_again(self, batches: Iterator[Any], training: list[Any]) -> Any:
+        """Returns the last batch that was drawn, from the loaders' iterator at the epoch's beginning."""
+        first_loaded = 0
+        if all(map(loaders.loads_independently, training)):
+            first_loaded = max(self.drawn - _DRAWS_KEPT, 0)
+            with loaders.samplers_only():
+                self._repeat(batches, range(first_loaded))
+        return self._repeat(batches, range(first_loaded, self.drawn))
+
+    def _repeat(self, batches: Iterator[Any], draws: range) -> Any:
+        batch, recent = None, dict(self.recent)
+        for index in draws:
+            if index in recent:
+                _random.restore(recent[index], [])
             try:
                 batch = next(batches)
             except StopIteration:
                 raise CheckpointError(
                     f"the job stopped at batch {self.drawn - 1} of epoch {self.epoch}, which now has only "
-                    f"{self.drawn + index} batches"
+                    f"{index} batches"
                 ) from None
         return batch
 
