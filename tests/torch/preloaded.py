@@ -1,5 +1,6 @@
 """What the server in ranks.py imports before it forks. None of it may load the library."""
 
+import gc
 import importlib
 import os
 from contextlib import suppress
@@ -18,3 +19,4 @@ for name in "pytest", "numpy", "torchdata.stateful_dataloader", "transformer":
 # These take seconds, so only the tests that need them ask for them.
 for name in os.environ.get("ALSO_PRELOADED", "").split():
     importlib.import_module(name)
+gc.freeze()  # Or else each collection in a rank would go through all of this, and copy its pages.

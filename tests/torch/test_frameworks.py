@@ -89,11 +89,11 @@ def test_one_process_resumes_and_then_has_nothing_left_to_do(framework, variant,
     assert not again.journal("batch")
 
 
-def test_the_guard_takes_over_from_a_checkpoint_of_the_trainer(launch, tmp_path):
-    job = Job(launch, tmp_path / "job", "transformers", 1, "take_over")
+@pytest.mark.parametrize("framework", ["transformers", "lightning"])
+def test_the_guard_takes_over_from_the_frameworks_checkpoint(framework, launch, tmp_path):
+    job = Job(launch, tmp_path / "job", framework, 1, "take_over")
     expected = job.start(guarded=False).results()
     assert first_step(job.strike("raise", ("batch", 5, 0))) == 4
-    (job.home / "output/checkpoint-4/trainer_state.json").unlink()
     resumed = job.start()
     assert resumed.results() == expected
     assert first_step(resumed) == 5
@@ -109,6 +109,7 @@ def test_other_data_is_refused_unless_it_is_allowed(launch, tmp_path):
     assert allowed.results()
     assert first_step(allowed) == 4
     assert "the resume is not exact" in allowed.output
+    assert allowed.journal("batch")[0].loads == 6, "only batches 0, 3 and 4 are loaded on the way to batch 3"
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)

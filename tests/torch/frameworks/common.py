@@ -27,6 +27,8 @@ def seed_all(seed):
 class Words(torch.utils.data.Dataset):
     """It draws from all three global random states, as an augmentation does. Its last batch is short."""
 
+    loads = 0
+
     def __init__(self, batches=BATCHES, seed=0):
         shape = batches * BATCH_SIZE * world_size() - 1, LENGTH
         self.words = torch.randint(WORDS, shape, generator=torch.Generator().manual_seed(seed))
@@ -35,6 +37,7 @@ class Words(torch.utils.data.Dataset):
         return len(self.words)
 
     def __getitem__(self, index):
+        Words.loads += 1
         noise = random.randrange(3) + int(numpy.random.randint(3)) + torch.randint(3, (LENGTH,))
         return {"input_ids": (self.words[index] + noise) % WORDS, "labels": self.words[index, 0] % 2}
 
@@ -70,7 +73,7 @@ class Observer:
         self._kind, self._moment = fault or (None, None)
 
     def __call__(self, what, updates):
-        self._rank.note(what, step=updates)
+        self._rank.note(what, step=updates, loads=Words.loads)
         is_due = (what, updates, self._seen.count((what, updates))) == self._moment
         self._seen.append((what, updates))
         if not is_due:

@@ -102,10 +102,12 @@ def train(rank, guarded=True, fault=None, variant=None):
     seed_all(rank.number)
     module = (ManualModule if variant == "manual" else Module)(Observer(rank, fault))
     used = [callbacks.ModelCheckpoint("own", every_n_train_steps=2, save_last=True, save_top_k=-1)]
+    used.append(callbacks.Timer())  # Its state differs whenever it is asked.
     options = {"max_epochs": EPOCHS, "accumulate_grad_batches": ACCUMULATED}
     loader = DataLoader(Words(), BATCH_SIZE, shuffle=True)
     if variant == "stream":
         loader, options["max_epochs"] = DataLoader(Stream(), BATCH_SIZE, num_workers=1), 2 * EPOCHS
+        used.append(callbacks.GradientAccumulationScheduler({0: options.pop("accumulate_grad_batches")}))
         # No evaluation after the first counts as better, so the third one stops the job.
         used += [callbacks.EarlyStopping("held_out", min_delta=100, patience=2), callbacks.WeightAveraging()]
     elif variant == "manual":
@@ -118,6 +120,21 @@ def train(rank, guarded=True, fault=None, variant=None):
     trainer.strategy.barrier()
     results = [module.state_dict(), [each.state_dict() for each in trainer.optimizers], module.history]
     rank.note("result", digest=digest([*results, trainer.global_step, sorted(os.listdir("own"))]))
+
+
+def take_over(rank, guarded=True, fault=None):
+    """Goes on from a checkpoint of Lightning's own, inside an epoch."""
+
+    def fit(module, used, ckpt_path=None, **options):
+        seed_all(0)
+        trainer = lightning.Trainer(accumulate_grad_batches=ACCUMULATED, callbacks=used, **QUIET, **options)
+        trainer.fit(module, DataLoader(Words(), BATCH_SIZE, shuffle=True), ckpt_path=ckpt_path)
+
+    if not guarded:
+        fit(Module(), [callbacks.ModelCheckpoint("own", "{step}", every_n_train_steps=4)], max_steps=4)
+    module, unsaved = Module(Observer(rank, fault)), callbacks.ModelCheckpoint("own", save_top_k=0)
+    fit(module, [unsaved] + [GuardCallback("guard")] * guarded, "own/step=4.ckpt", max_epochs=EPOCHS)
+    rank.note("result", digest=digest([module.state_dict(), module.history]))
 
 
 def example(rank, program):

@@ -1,5 +1,7 @@
 """A program that uses Hugging Face's Trainer."""
 
+import os
+
 import pytest
 from digests import digest
 from transformers import (
@@ -93,6 +95,8 @@ def take_over(rank, guarded=True, fault=None):
     trainer.observe = Observer(rank, fault)
     if guarded:
         attach_guard(trainer, "guard")
+    if guarded and not fault:  # As if a failure had left it half written.
+        os.remove("output/checkpoint-4/trainer_state.json")
     trainer.train(resume_from_checkpoint=guarded and "output/checkpoint-4")
     rank.note("result", digest=digest([trainer.model.state_dict(), trainer.optimizer.state_dict()]))
 

@@ -98,7 +98,7 @@ class _Fit:
 
     def run(self) -> None:
         trainer, loop, guard = self._trainer, self._loop, self._guard
-        own_step = trainer.global_step
+        own_step, accumulated = trainer.global_step, trainer.accumulate_grad_batches
         with ExitStack() as stack:
             stack.enter_context(guard)
             if guard.step:
@@ -108,6 +108,8 @@ class _Fit:
             guard.make_phase("validation", loop.epoch_loop.val_loop, "run")
             guard.make_phase("saving", trainer, "save_checkpoint")
             guard.begin_epoch(trainer.current_epoch)
+            # GradientAccumulationScheduler checks this as training starts. A replay ends with the saved one.
+            trainer.accumulate_grad_batches = accumulated
             loop.run()
             self._is_first_epoch = False
             guard.end()

@@ -18,6 +18,7 @@ def check_accelerator(accelerator: Any) -> None:
     refuse(
         {
             "a parallelism_config": accelerator.parallelism_config is not None,
+            "use_stateful_dataloader: it keeps the place itself": accelerator.use_stateful_dataloader,
             "fp8": accelerator.mixed_precision == "fp8",
             "PowerSGD, whose state is not kept": ddp_options and "power_sgd" in ddp_options.comm_hook.value,
             "a LOMO optimiser": accelerator.has_lomo_optimizer,

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from ... import ArgumentError
 
 
-class Accessors(NamedTuple):
+@dataclass
+class Accessors:
     """Makes two functions an object of a Guard's state."""
 
     state_dict: Callable[[], Any]

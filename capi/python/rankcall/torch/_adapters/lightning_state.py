@@ -25,6 +25,8 @@ def state_of(trainer: Any) -> dict[str, Any]:
     return state | {
         "precision": Accessors(trainer.precision_plugin.state_dict, trainer.precision_plugin.load_state_dict),
         "loops": _progress(trainer),
+        # After a resume of its own, Lightning leaves out that epoch's step of a plateau scheduler.
+        "fit_loop": attributes(trainer.fit_loop, "_restarting"),
         "trainer": attributes(trainer, "should_stop", "accumulate_grad_batches"),
         "callbacks": _callbacks(trainer),
         "datamodule": _datamodule(trainer.datamodule),
