@@ -94,9 +94,10 @@ def mistakes(rank):
     )
     with pytest.raises(ArgumentError, match="returned it, in DDP"):
         Guard(accelerator, "guard", {"model": bare})
-    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
-    with pytest.raises(ArgumentError, match="scheduler that is not prepared"):
-        Guard(accelerator, "guard", {"model": model})
+    for kind, options in ("ReduceLROnPlateau", {}), ("StepLR", {"step_size": 1}):
+        scheduler = getattr(torch.optim.lr_scheduler, kind)(optimizer, **options)
+        with pytest.raises(ArgumentError, match="scheduler that is not prepared"):
+            Guard(accelerator, "guard", {"model": model})
     state = {"model": model, "scheduler": scheduler, "optimizer": optimizer, "loader": loader}
     with Guard(accelerator, "guard", state) as guard:
         with pytest.raises(StateError, match="once in each turn of epochs"):

@@ -19,6 +19,8 @@ _relay                      tells a machine's supervisors when to restart their 
 __main__, _supervisor       the process in a rank's place; `_preload`, `_rank_process` and `_relay_link`
                             are its parts
 _supervision, _incidents    a rank's side of its supervisor, and the line for each failure
+accelerate, lightning,      the Guard for those frameworks, made of the parts in `_adapters`
+transformers
 """
 
 from __future__ import annotations

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from types import TracebackType
@@ -72,9 +73,12 @@ class Guard(EpochGuard):
             raise ArgumentError("there is no optimiser: make the Guard after accelerator.prepare")
         schedulers = (getattr(each, "scheduler", each) for each in self._state.objects.values())
         steered = {id(_unwrapped(getattr(each, "optimizer", None))) for each in schedulers}
+        # A scheduler's constructor leaves "initial_lr" behind, except this one's, which leaves no trace.
+        plateau = torch.optim.lr_scheduler.ReduceLROnPlateau
+        plateaus = [each for each in gc.get_objects() if issubclass(type(each), plateau)]
         for optimizer in self._optimizers:
-            # A scheduler's constructor leaves this key behind.
-            if id(optimizer) not in steered and "initial_lr" in optimizer.param_groups[0]:
+            has_plateau = any(_unwrapped(getattr(each, "optimizer", None)) is optimizer for each in plateaus)
+            if id(optimizer) not in steered and (has_plateau or "initial_lr" in optimizer.param_groups[0]):
                 raise ArgumentError("the optimiser has a scheduler that is not prepared: put it in `state`")
 
     def epochs(self, count: int) -> Iterator[int]:
