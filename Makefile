@@ -18,13 +18,15 @@ MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all library demo demo-recovery preload install aarch64 portable wheel portable-wheel abi-update
 .PHONY: test test-go test-native test-python test-long test-slow test-slow-and-install test-asan test-aarch64 test-portable
-.PHONY: test-examples-ran soak test-planted test-partition test-wheel test-torch test-torch-machines test-torch-oldest test-dgl test-paddle bench bench-python bench-dgl bench-rpc bench-ps bench-snapshot bench-scale lint format proto clean
+.PHONY: test-examples-ran soak test-planted test-partition test-wheel test-torch test-torch-machines test-torch-oldest test-dgl test-paddle bench bench-python bench-dgl bench-rpc bench-ps bench-snapshot bench-recovery bench-scale lint format proto clean
 
 # Python environments. Each is made from the file of its name in .ci/requirements.
 TOOLS := $(BUILD)/tools
 PYTEST := $(BUILD)/pytest
 TORCH := $(BUILD)/torch
 PADDLE := $(BUILD)/paddle
+# This has only the packages that it adds to TORCH.
+TORCHFT := $(BUILD)/torchft
 # These are from conda-forge.
 DGL := $(BUILD)/dgl
 OLDEST_TORCH := $(BUILD)/torch-2.3
@@ -220,7 +222,7 @@ test-portable: portable
 
 # ---- Benchmarks ----
 
-bench: bench-engine bench-controller bench-tls bench-python bench-dgl bench-rpc bench-ps bench-snapshot bench-scale
+bench: bench-engine bench-controller bench-tls bench-python bench-dgl bench-rpc bench-ps bench-snapshot bench-recovery bench-scale
 
 bench-python: library $(TORCH)/ready
 	@$(WITH_PACKAGE) $(TORCH)/bin/python tests/bench/python_call.py
@@ -245,6 +247,12 @@ bench-ps: library $(PADDLE)/ready
 
 bench-snapshot: library
 	@go run ./tests/bench/snapshot $(BUILD)/bin/rankcall
+
+# torchrun and torchft listen on every interface, so the jobs get a network with only loopback.
+bench-recovery: library $(TORCH)/ready $(TORCHFT)/ready
+	@$(call need,ip,iproute2)
+	@cd tests/bench && $(WITH_PACKAGE) unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh \
+	    $(abspath $(TORCH))/bin/python -m recovery --torchft $(abspath $(TORCHFT)) $(ROUNDS:%=--rounds %) $(CASES)
 
 # CASES="engine dgl" runs only those whose names begin so.
 bench-scale: $(ALL_CONFIGURED)
@@ -292,6 +300,11 @@ $(TOOLS)/ready $(PYTEST)/ready $(TORCH)/ready $(PADDLE)/ready: $(BUILD)/%/ready:
 	touch $@
 
 $(TORCH)/ready $(PADDLE)/ready: .ci/requirements/pytest.txt
+
+$(TORCHFT)/ready: .ci/requirements/torchft.txt | $(TORCH)/ready
+	rm -rf $(@D)
+	$(TORCH)/bin/pip install --quiet --disable-pip-version-check --no-deps --target $(@D) --requirement $<
+	touch $@
 
 $(DGL)/ready $(OLDEST_TORCH)/ready: $(BUILD)/%/ready: .ci/requirements/%-conda.txt
 	$(if $(CONDA),,$(error install micromamba to fetch $*))
