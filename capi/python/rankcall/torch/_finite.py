@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 from typing import Any
 
 from ._state import Capture
@@ -18,12 +19,13 @@ class Finite:
                 self._allowed[key] = tensor.isinf().reshape(-1).cpu()
 
     def holds(self, key: str, dtype: Any, data: Any, offset: int = 0) -> bool:
-        """Checks some bytes of a tensor, which begin at an offset in it."""
-        if not (len(data) and (dtype.is_floating_point or dtype.is_complex)):
+        """Checks a whole tensor, or some of its bytes, which begin at an offset in it."""
+        if not (data.numel() and (dtype.is_floating_point or dtype.is_complex)):
             return True
-        values = data.view(dtype)
+        values = data if data.dtype == dtype else data.view(dtype)
         if _surely_finite(values):
             return True
+        values = values.reshape(-1)
         good = (values.float() if dtype.itemsize == 1 else values).isfinite().cpu()
         allowed = self._allowed.get(key, good[:0])[offset // dtype.itemsize :][: len(values)]
         return bool((good | (allowed & values.isinf().cpu()) if len(allowed) == len(good) else good).all())
@@ -39,4 +41,5 @@ def _surely_finite(values: Any) -> bool:
     """One pass, which allocates nothing. A sum can also overflow, so False needs a closer look."""
     if not (values.is_floating_point() or values.is_complex()):
         return True
-    return bool((values.float() if values.dtype.itemsize == 1 else values).sum().isfinite())
+    # The tensor's own `isfinite` takes several operations, which cost more than a small tensor's sum.
+    return cmath.isfinite((values.float() if values.dtype.itemsize == 1 else values).sum().item())

@@ -71,9 +71,9 @@ class Model:
             if parameter.requires_grad:
                 self._holders.pop(id(parameter), None)
 
-    def holders(self, parameter: Any, optimizer: Any = None) -> Holders:
-        """Of a parameter, or of an optimiser's state for it."""
-        return () if is_zero(optimizer) else self._holders.get(id(parameter), ())
+    def holders(self, parameter: Any) -> Holders:
+        """Of a parameter, and of an optimiser's state for it except under ZeRO."""
+        return self._holders.get(id(parameter), ())
 
     def parameters_of(self, optimizer: Any) -> dict[str, Any]:
         """By name, in the order of the optimiser's indexes."""
@@ -86,8 +86,10 @@ class Model:
             if isinstance(part, torch.nn.Module):
                 yield from ((each, self.holders(each)) for each in part.parameters())
             else:
-                for parameter, state in (part.optim if is_zero(part) else part).state.items():
-                    yield from ((each, self.holders(parameter, part)) for each in tensors_in(state))
+                is_shard = is_zero(part)
+                for parameter, state in (part.optim if is_shard else part).state.items():
+                    holders = () if is_shard else self.holders(parameter)
+                    yield from ((each, holders) for each in tensors_in(state))
 
     def fingerprint(self) -> str:
         """Of all that is trained."""

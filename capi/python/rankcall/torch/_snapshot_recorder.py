@@ -23,7 +23,7 @@ from ._recorder import Recorder
 from ._saver import Saver
 from ._state import Capture, State
 from ._stop import Stop
-from ._tree import as_bytes
+from ._tree import as_bytes, is_plain
 
 _T = TypeVar("_T")
 
@@ -41,7 +41,7 @@ class _Copy(NamedTuple):
 
     key: str
     span: snapshot.Span
-    data: Any  # Flat bytes, on the host.
+    data: Any  # Flat bytes, or else the whole tensor.
 
 
 class _Draft(NamedTuple):
@@ -146,8 +146,13 @@ class SnapshotRecorder(Recorder):
             span = spans[position]
             if not span.size:
                 continue
-            data = as_bytes(tensor)[span.offset : span.offset + span.size]
-            if _devices.is_on_host(tensor):
+            is_on_host = _devices.is_on_host(tensor)
+            # Most tensors are small, and to make a view of one takes longer than to copy it.
+            if is_on_host and span.size == tensor.nbytes and is_plain(tensor):
+                data = tensor
+            else:
+                data = as_bytes(tensor)[span.offset : span.offset + span.size]
+            if is_on_host:
                 self._store(capture, _Copy(key, span, data))
             else:
                 # What is not trained may change in the forward pass, which the transfer overlaps.

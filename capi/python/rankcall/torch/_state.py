@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,9 +13,9 @@ import torch.distributed as dist
 
 from .. import ArgumentError
 from . import _ddp, _devices, _random, _schedulers
-from ._dtensor import Layouts, is_dtensor, local
+from ._dtensor import Layouts, Place, is_dtensor
 from ._errors import CheckpointError, describe
-from ._model import Model, address, is_dense, is_zero, parts_of
+from ._model import Holders, Model, address, is_dense, is_zero, parts_of
 from ._rank_state import Item, RankState, with_names
 from ._tree import fingerprint, mark, marks, rebuild, tensors_in
 from ._world import gather
@@ -88,7 +89,8 @@ class State:
             for name in self.others
         }
         self.layouts = Layouts()
-        self._unequal: set[tuple[int, ...]] = set()  # The shapes of tensors that differ among their holders.
+        # The shapes of tensors that differ among their holders.
+        self._unequal: frozenset[tuple[int, ...]] = frozenset()
         self._stored = 0  # How many captures have been made to be stored.
         self.devices: list[Any] = []
 
@@ -165,10 +167,10 @@ class State:
         holders = {address(each): ranks for each, ranks in self.model.trained([module]) if ranks}
         # A hook may give copies of the parameters, so these are known by what they are not.
         trained = {
-            id(value): holders.get(address(value), ())
+            id(value): holders.get(where, ())
             for key, value in (tree.items() if isinstance(tree, dict) else ())
             if isinstance(value, torch.Tensor)
-            and address(value) not in buffers
+            and (where := address(value)) not in buffers
             and "_extra_state" not in str(key)
         }
         self._add(capture, name, tree, trained)
@@ -186,17 +188,14 @@ class State:
 
     def _add_optimizer(self, capture: Capture, name: str, optimizer: Any) -> None:
         parameters = self.model.parameters_of(optimizer)
-        tree = (
-            _shard_of_zero(optimizer, list(parameters.values()))
-            if is_zero(optimizer)
-            else optimizer.state_dict()
-        )
+        is_shard = is_zero(optimizer)
+        tree = _shard_of_zero(optimizer, list(parameters.values())) if is_shard else optimizer.state_dict()
         if not _has_the_usual_form(tree, len(parameters)):
             self._add(capture, name, tree, {id(each): () for each in tensors_in(tree)})
             return
         tree = with_names(tree, list(parameters))
         trained = {
-            id(each): self.model.holders(parameters[parameter], optimizer)
+            id(each): () if is_shard else self.model.holders(parameters[parameter])
             for parameter, state in tree["state"].items()
             for each in tensors_in(state)
         }
@@ -211,16 +210,13 @@ class State:
                 return value
             while key in capture.items:
                 key += "'"
-            part, holders = local(value).detach(), trained.get(id(value), ())
-            layout, offset, group = "", (0,) * value.ndim, holders[0] if holders else self.rank
             if is_dtensor(value):
-                layout, offset, group, holders = self.layouts.place(value)
-            if len(holders) > 1 and tuple(value.shape) in self._unequal:
-                holders, group = (), self.rank
-            capture.items[key] = Item(
-                str(part.dtype).removeprefix("torch."), tuple(part.shape), tuple(value.shape), offset,
-                group, holders[0] if holders else self.rank, layout, id(value) in trained,
-            )  # fmt: skip
+                part, place = value.to_local().detach(), self.layouts.place(value)
+            else:
+                part, place = value.detach(), None
+            capture.items[key], holders = _item(
+                part.dtype, part.shape, value.shape, place, trained.get(id(value)), self.rank, self._unequal
+            )
             capture.tensors[key] = part
             if len(holders) > 1:
                 capture.holders[key] = holders
@@ -238,6 +234,32 @@ class State:
                 _schedulers.load_state_dict(value, state_dicts[name])
             except Exception as error:
                 raise CheckpointError(f"{origin} does not fit state[{name!r}]: {describe(error)}") from error
+
+
+@functools.lru_cache(maxsize=4096)
+def _item(
+    dtype: Any,
+    shape: tuple[int, ...],
+    whole: tuple[int, ...],
+    place: Place | None,
+    holders: Holders | None,
+    rank: int,
+    unequal: frozenset[tuple[int, ...]],
+) -> tuple[Item, Holders]:
+    """Describes a tensor, and says who shares it. Every step asks the same, so the answers are kept.
+
+    Only a DTensor has a `place`, and only a trained tensor has `holders`.
+    """
+    layout, offset, group, shared = place or (
+        "",
+        (0,) * len(whole),
+        holders[0] if holders else rank,
+        holders or (),
+    )
+    if len(shared) > 1 and whole in unequal:
+        shared, group = (), rank
+    name, writer = str(dtype).removeprefix("torch."), shared[0] if shared else rank
+    return Item(name, tuple(shape), tuple(whole), offset, group, writer, layout, holders is not None), shared
 
 
 def _has_the_usual_form(tree: Any, parameters: int) -> bool:

@@ -28,7 +28,8 @@ def is_mark(value: Any) -> bool:
 def rebuild(tree: Any, key: str, replace: Callable[[str, Any], Any]) -> Any:
     """Copies the containers. `replace` gets all that is neither container nor atom, with its dotted key."""
     if isinstance(tree, dict):
-        copied = copy.copy(tree)  # It keeps the class, and a module's `_metadata`.
+        # The slower way keeps the class, and a module's `_metadata`.
+        copied = tree.copy() if type(tree) is dict else copy.copy(tree)
         for name, item in tree.items():
             if type(item) not in _ATOMS:
                 copied[name] = rebuild(item, f"{key}.{name}", replace)
@@ -64,6 +65,11 @@ def as_bytes(tensor: Any) -> Any:
     """A flat view of a tensor's bytes in row-major order, or a copy if they are not in that order."""
     plain = tensor.resolve_conj().resolve_neg().contiguous()
     return plain.as_strided((plain.numel(),), (1,)).view(torch.uint8)
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether its memory has its values as they are, in row-major order."""
+    return tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
 
 
 def summary(flat: Sequence[Any]) -> Any:
