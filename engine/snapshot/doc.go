@@ -48,24 +48,25 @@
 //
 // The files of this package are named for the end that they serve:
 //
-//	keeper.go             the Keeper: its lock, its tasks and its end
-//	keeper_config.go      its settings
-//	keeper_neighbours.go  taking over from, and giving way to, the other keepers of the host
-//	keeper_local.go       serving a local connection
-//	keeper_rank.go        the requests of a rank
-//	keeper_reader.go      the requests of a reader
-//	keeper_network.go     answering other keepers
-//	keeper_peers.go       asking them
-//	keeper_rounds.go      taking part in the rounds of a roster
-//	keeper_controller.go  calling them
-//	keeper_worker.go      answering them
+//	keeper.go                the Keeper: its lock, its tasks and its end
+//	keeper_config.go         its settings
+//	keeper_neighbours.go     taking over from, and giving way to, the other keepers of the host
+//	keeper_local.go          serving a local connection
+//	keeper_rank.go           the requests of a rank
+//	keeper_reader.go         the requests of a reader
+//	keeper_network.go        answering other keepers
+//	keeper_peers.go          asking them
+//	keeper_rounds.go         taking part in the rounds of a roster
+//	keeper_controller.go     calling them
+//	keeper_worker.go         answering them
 //
-//	rank.go               the Rank: joining and leaving
-//	rank_step.go          recording a step
-//	rank_pieces.go        declaring pieces
-//	rank_mappings.go      its mappings of the keeper's memory
-//	generation.go         reading
-//	client.go             calls for a program that is no rank
+//	rank.go                  the Rank: joining and leaving
+//	rank_step.go             recording a step
+//	rank_pieces.go           declaring pieces
+//	rank_mappings.go         its mappings of the keeper's memory
+//	generation.go            reading
+//	generation_locations.go  reading the machine's own pieces without a request for each
+//	client.go                calls for a program that is no rank
 //
-//	shared.go             the limits and errors of all ends
+//	shared.go                the limits and errors of all ends
 package snapshot

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 
 	"rankcall/engine/internal/monitor"
@@ -19,6 +20,7 @@ type Generation struct {
 	step      int64
 	world     int
 	committed *local.Call
+	locations *locations
 }
 
 // PieceInfo describes a stored piece.
@@ -37,7 +39,7 @@ func newGeneration(call *local.Call, err error) (*Generation, error) {
 		return nil, err
 	}
 	client := local.NewClient(conn)
-	return &Generation{client, call.Answer.Step, call.Answer.World, client.Start(local.Request{Op: local.OpWait})}, nil
+	return &Generation{client, call.Answer.Step, call.Answer.World, client.Start(local.Request{Op: local.OpWait}), newLocations()}, nil
 }
 
 // Step is the step that the ranks gave for the generation.
@@ -69,6 +71,9 @@ func (g *Generation) Read(ctx context.Context, rank int32, name string, into []b
 	if err := layout.CheckName("piece's name", name); err != nil {
 		return err
 	}
+	if g.locations.read(ctx, g.client, rank, name, into) {
+		return nil
+	}
 	request := local.Request{Op: local.OpRead, Rank: rank, Name: name, Size: int64(len(into))}
 	for {
 		call, err := g.client.Ask(ctx, request)
@@ -78,7 +83,8 @@ func (g *Generation) Read(ctx context.Context, rank int32, name string, into []b
 		if call.Answer.Streamed {
 			err = readStream(ctx, call, into)
 		} else {
-			err = readBuffers(ctx, call, into)
+			err = readExtents(ctx, call.Files, call.Answer.Extents, into)
+			local.CloseAll(call.Files)
 		}
 		switch {
 		case err == nil && layout.Checksum(into) == call.Answer.Checksum:
@@ -98,13 +104,12 @@ func (g *Generation) Read(ctx context.Context, rank int32, name string, into []b
 	}
 }
 
-// readBuffers copies from the keeper's memory. Reading the files is quicker than mapping pages that are used once.
-func readBuffers(ctx context.Context, call *local.Call, into []byte) error {
-	defer local.CloseAll(call.Files)
-	for i, extent := range call.Answer.Extents {
+// readExtents copies from the keeper's memory. Reading the files is quicker than mapping pages that are used once.
+func readExtents(ctx context.Context, files []*os.File, extents []local.Extent, into []byte) error {
+	for i, extent := range extents {
 		at := extent.At
 		for block := range slices.Chunk(into[:extent.Size], local.BlockSize) {
-			if _, err := call.Files[i].ReadAt(block, at); err != nil || ctx.Err() != nil {
+			if _, err := files[i].ReadAt(block, at); err != nil || ctx.Err() != nil {
 				return errors.Join(err, ctx.Err())
 			}
 			at += int64(len(block))
@@ -140,5 +145,6 @@ func readStream(ctx context.Context, call *local.Call, into []byte) error {
 // Close lets the generation go.
 func (g *Generation) Close() error {
 	g.client.Close()
+	g.locations.close()
 	return nil
 }

@@ -75,6 +75,8 @@ func (r *reader) handle(c *call) error {
 		return nil
 	case c.Op == local.OpRead:
 		return r.read(c, group, role)
+	case c.Op == local.OpLocate:
+		return r.locate(c, group.Manifests[role])
 	default:
 		return errs.Argument("%q is not a request of a reader", c.Op)
 	}
@@ -174,6 +176,47 @@ func (r *reader) attachBuffers(c *call, manifest *layout.Manifest, piece int) (f
 		c.files, c.answer.Extents = append(c.files, file), append(c.answer.Extents, local.Extent{At: extent.At, Size: extent.Size})
 	}
 	return true, nil
+}
+
+// locate answers with the locations of a rank's pieces that this machine has. It leaves out those that would need more
+// files than an answer can carry.
+func (r *reader) locate(c *call, manifest *layout.Manifest) error {
+	for piece := range manifest.Sizes {
+		if slices.Contains(manifest.Set(piece).Ranks, c.Rank) {
+			if err := r.attachLocation(c, manifest, piece); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r *reader) attachLocation(c *call, manifest *layout.Manifest, piece int) error {
+	k := r.keeper
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	extents, release, err := k.core.OpenReplica(r.generation.ID, manifest, piece)
+	if err != nil {
+		return nil // Only another machine has the piece.
+	}
+	defer release()
+	location := local.Location{Name: manifest.Name(piece), Size: manifest.Sizes[piece], Checksum: manifest.Checksums[piece]}
+	for _, extent := range extents {
+		buffer := extent.Buffer.(*shm.Buffer)
+		if !slices.Contains(c.answer.Buffers, buffer.ID) {
+			if len(c.files) == layout.MaxCopiers {
+				return nil
+			}
+			file, err := buffer.Open()
+			if err != nil {
+				return err
+			}
+			c.files, c.answer.Buffers = append(c.files, file), append(c.answer.Buffers, buffer.ID)
+		}
+		location.Extents = append(location.Extents, local.Extent{Buffer: buffer.ID, At: extent.At, Size: extent.Size})
+	}
+	c.answer.Locations = append(c.answer.Locations, location)
+	return nil
 }
 
 // send streams a piece, each block after an empty answer. It goes on to the next source when one fails, and returns the

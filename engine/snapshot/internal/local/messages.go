@@ -36,6 +36,7 @@ const (
 	OpWait   Op = "wait"
 	OpPieces Op = "pieces"
 	OpRead   Op = "read"
+	OpLocate Op = "locate"
 )
 
 // Request is a message to a keeper. Its op says which fields it uses.
@@ -93,14 +94,27 @@ type Answer struct {
 	Checksum uint32   `json:"checksum,omitempty"`
 	Extents  []Extent `json:"extents,omitempty"`
 	Streamed bool     `json:"streamed,omitempty"`
+
+	// The locations of a rank's pieces come with a file for each of these buffers.
+	Locations []Location `json:"locations,omitempty"`
+	Buffers   []uint64   `json:"buffers,omitempty"`
+}
+
+// Location is where a piece is in the buffers of the reader's own machine.
+type Location struct {
+	Name     string   `json:"name"`
+	Size     int64    `json:"size"`
+	Checksum uint32   `json:"checksum"`
+	Extents  []Extent `json:"extents"`
 }
 
 // BlockSize is how much of a streamed piece follows each answer on its connection. An answer with a failure is the last.
 const BlockSize = 4 << 20
 
 type Extent struct {
-	At   int64 `json:"at"`
-	Size int64 `json:"size"`
+	Buffer uint64 `json:"buffer,omitempty"` // Only in a location.
+	At     int64  `json:"at"`
+	Size   int64  `json:"size"`
 }
 
 var ErrNoKeeper = errors.New("no keeper")
