@@ -16,7 +16,7 @@ unexport $(filter RANKCALL_%,$(.VARIABLES))
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all library demo demo-recovery preload install aarch64 portable wheel portable-wheel abi-update
+.PHONY: all library bytecode demo demo-recovery preload install aarch64 portable wheel portable-wheel abi-update
 .PHONY: test test-go test-native test-python test-long test-slow test-slow-and-install test-asan test-aarch64 test-portable
 .PHONY: test-examples-ran soak test-planted test-partition test-wheel test-torch test-torch-machines test-torch-oldest test-dgl test-paddle bench bench-python bench-dgl bench-rpc bench-ps bench-snapshot bench-recovery bench-scale lint format proto clean
 
@@ -52,11 +52,15 @@ all: $(ALL_CONFIGURED)
 library: $(LIBRARY_CONFIGURED)
 	$(call build,$(BUILD),rankcall_library rankcall_command)
 
+# pip does this as it installs. Without it, each helper process of a job may have to compile the package anew.
+bytecode: $(TORCH)/ready
+	@$(TORCH)/bin/python -m compileall -q capi/python
+
 demo: $(ALL_CONFIGURED)
 	$(call build,$(BUILD),demo)
 	$(BUILD)/bin/demo
 
-demo-recovery: library $(TORCH)/ready
+demo-recovery: library bytecode
 	$(WITH_PACKAGE) $(TORCH)/bin/python docs/examples/recovery_demo.py
 
 $(LIBRARY_CONFIGURED):
@@ -182,11 +186,11 @@ $(BUILD)/python-%/ready:
 	$(CONDA_CREATE) python=$*
 	touch $@
 
-test-torch: library $(TORCH)/ready test-torch-machines test-torch-oldest
+test-torch: library bytecode test-torch-machines test-torch-oldest
 	$(WITH_PACKAGE) $(TORCH)/bin/pytest tests/torch --ignore=tests/torch/test_machines.py
 
 # Its machines are network namespaces, which a user namespace lets anybody make.
-test-torch-machines: library $(TORCH)/ready
+test-torch-machines: library bytecode
 	@$(call need,ip,iproute2)
 	$(WITH_PACKAGE) unshare --map-root-user $(TORCH)/bin/pytest tests/torch/test_machines.py
 
@@ -249,7 +253,7 @@ bench-snapshot: library
 	@go run ./tests/bench/snapshot $(BUILD)/bin/rankcall
 
 # torchrun and torchft listen on every interface, so the jobs get a network with only loopback.
-bench-recovery: library $(TORCH)/ready $(TORCHFT)/ready
+bench-recovery: library bytecode $(TORCHFT)/ready
 	@$(call need,ip,iproute2)
 	@cd tests/bench && $(WITH_PACKAGE) unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh \
 	    $(abspath $(TORCH))/bin/python -m recovery --torchft $(abspath $(TORCHFT)) $(ROUNDS:%=--rounds %) $(CASES)

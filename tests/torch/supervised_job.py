@@ -4,6 +4,7 @@ home     where the journal and the checkpoints are
 layout   a function of transformer.py
 steps    how many; without them it trains until the file `finish` appears in its home
 options  for the Guard
+warm_up  whether another Guard comes first, which a restart skips
 init     the arguments of PyTorch's init_process_group
 faults   lists of a kind, a rank, a step or "set-up" or "end", and the attempts in which it strikes
 """
@@ -56,7 +57,7 @@ def is_told_to_finish(home):
     return bool(told)
 
 
-def main(home, layout="ddp", steps=None, options=None, init=None, faults=()):
+def main(home, layout="ddp", steps=None, options=None, init=None, faults=(), warm_up=False):
     for kind, number in TRIGGERS.items():
         signal.signal(number, lambda *_, kind=kind: FAULTS[kind]())
     home, number = Path(home), int(os.environ["RANK"])
@@ -75,6 +76,10 @@ def main(home, layout="ddp", steps=None, options=None, init=None, faults=()):
     dist.init_process_group("gloo", rank=number, world_size=int(os.environ["WORLD_SIZE"]), **init or {})
     try:
         reach("set-up")
+        if warm_up and not (home / "warmed-up").exists():
+            with Guard(home / "warm-up", {"model": torch.nn.Linear(1, 1)}) as guard:
+                list(guard.steps(100))
+            (home / "warmed-up").touch()
         train(home, rank, attempt, reach, layout, steps, options or {})
         reach("end")
     except Stopped as stopped:

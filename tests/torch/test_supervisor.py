@@ -79,6 +79,12 @@ def test_a_restart_that_hangs_before_its_guard_is_restarted(supervise, uninterru
     assert job.incidents[1][0].startswith("the job was not back in its Guard after")
 
 
+def test_progress_is_seen_although_a_restart_skips_an_earlier_guard(supervise, uninterrupted):
+    job = supervise(*(("kill", 1, 2 + attempt, [attempt]) for attempt in range(3)), warm_up=True)
+    assert job.results() == uninterrupted
+    assert len(job.incidents) == 3
+
+
 @pytest.mark.parametrize("scheme", ["tcp", "file"])
 def test_any_rendezvous_gives_a_fresh_store(supervise, uninterrupted, tmp_path, scheme):
     url = f"tcp://127.0.0.1:{free_port()}" if scheme == "tcp" else f"file://{tmp_path}/store"

@@ -62,7 +62,7 @@ class PreloadAgain(NamedTuple):
 
 
 class Position(NamedTuple):
-    loop: int  # How many Guards the rank has entered.
+    loop: int  # The Guard's directory. They are numbered from 1, in the order of their first use.
     step: int
     time: float  # When it got there, on the monotonic clock.
 
@@ -153,7 +153,9 @@ class Supervised(Supervision):
 
     def entering(self, entry: Entering) -> None:
         self.entry, self._is_guarded = entry, True
-        self.loop += 1
+        self._networks[entry.directory] = entry.network
+        # A restarted script may skip the Guards that it has finished, so they are not simply counted.
+        self.loop = list(self._networks).index(entry.directory) + 1
         self._send(entry)
 
     def entered(self, step: int, resumed: str | None, stop_signals: Iterable[int]) -> None:
