@@ -7,21 +7,21 @@
 // # Glossary
 //
 //	attempt    One start of all ranks. The first has the number 0.
-//	guarded    A rank is so from when its state is kept until its training has ended normally.
+//	guarded    A rank is so from when its training begins until that has ended normally, across restarts.
 //	trouble    A sign that an attempt has failed, or that the job is to end.
 //	directive  What all supervisors are to do now: run an attempt, kill it, or let the job end.
 //	round      One action of the controller: the directive to every relay, and a summary from each.
 //
 // # One recovery, step by step
 //
-//  1. Rank 2 dies. Its supervisor sends its state, which now has that trouble. The other ranks' collectives break, and
+//  1. Rank 2 dies. Its supervisor reports that as a trouble. The other ranks' collectives break, and
 //     their supervisors send those errors as consequences.
 //  2. The relays raise a fault, which makes the coordinator call a round at once.
 //  3. The coordinator takes the most telling trouble as the cause, and directs "kill".
 //  4. Each supervisor kills its child's process group, and says when that is gone.
 //  5. Once all have, the coordinator directs "run" for the next attempt. So two attempts never overlap.
 //
-// Every message carries its sender's whole state, so one that is repeated or overtaken does no harm.
+// Directives, summaries and troubles name their attempt, so one that is repeated or late does no harm.
 //
 // # The code
 //

@@ -18,17 +18,18 @@ def adopt_orphans():
 
 
 def descendants(root):
-    """Those that are still running."""
-    parents = {}
+    """Those that are still running. A dead process keeps its children until its last thread has ended."""
+    parents, dead = {}, set()
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError):
             state, parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
-            if state != "Z":
-                parents[int(pid)] = int(parent)
+            parents[int(pid)] = int(parent)
+            if state == "Z":
+                dead.add(int(pid))
     found = [root]
     for ancestor in found:
         found += [pid for pid, parent in parents.items() if parent == ancestor]
-    return found[1:]
+    return [pid for pid in found[1:] if pid not in dead]
 
 
 def running(module):

@@ -3,7 +3,7 @@
 home     where the journal and the checkpoints are
 layout   a function of transformer.py
 steps    how many; without them it trains until the file `finish` appears in its home
-options  for the Guard
+options  for the Guard, and `directory`, `own_save` and `full_disk`
 warm_up  whether another Guard comes first, which a restart skips
 init     the arguments of PyTorch's init_process_group
 faults   lists of a kind, a rank, a step or "set-up" or "end", and the attempts in which it strikes
@@ -16,6 +16,7 @@ import os
 import signal
 import sys
 import time
+from multiprocessing import shared_memory
 from pathlib import Path
 
 import torch
@@ -42,6 +43,8 @@ FAULTS = {
     "crash": lambda: os.kill(os.getpid(), signal.SIGSEGV),
     "exit": lambda: os._exit(3),
     "raise": fail,
+    "sys.exit": lambda: sys.exit(3),
+    "leak": lambda: shared_memory.SharedMemory(f"rankcall-test-{os.getppid()}", create=True, size=1),
     "stop": lambda: os.kill(os.getpid(), signal.SIGSTOP),
     "hang": lambda: hang(ctypes.CDLL),
     "hang with the GIL": lambda: hang(ctypes.PyDLL),
@@ -93,9 +96,12 @@ def train(home, rank, attempt, reach, layout, steps, options):
     job, state = training.build(layout)
     if options.pop("own_save", False):
         options["save"] = lambda checkpoint, path: torch.save(checkpoint, path)
+    if options.pop("full_disk", False):
+        options["save"] = lambda *_: Path("/dev/full").write_bytes(b"checkpoint")
+    directory = home / options.pop("directory", "checkpoints").format(attempt=attempt)
     side_data = iter(torch.utils.data.DataLoader(range(10**6), num_workers=1))
     (loader_worker,) = multiprocessing.active_children()
-    with Guard(home / "checkpoints", state, **options) as guard:
+    with Guard(directory, state, **options) as guard:
         rank.note("resumed", attempt=attempt, step=guard.step, loader_worker=loader_worker.pid)
         source = training.batches(state)
         for step in guard.steps(steps or 10**6):

@@ -33,6 +33,7 @@ def _supervise(output, variables, plan, prepare):
         prepare()
     sys.modules["torch"].set_num_threads(1)
     multiprocessing.set_start_method("fork", force=True)  # For the script's loader.
+    resource_tracker._resource_tracker._fd = None  # A real supervisor inherits no tracker.
     sys.argv = ["rankcall.torch", str(SCRIPT), json.dumps(plan)]
     from rankcall.torch.__main__ import main
 
@@ -96,8 +97,8 @@ class SupervisedJob:
         """As `wait`, and then nothing of the job may be left."""
         statuses = self.wait()
         servers = {forkserver._forkserver._forkserver_pid, resource_tracker._resource_tracker._pid}
-        until(
-            lambda: set(descendants(os.getpid())) <= self._others | servers,
+        until(  # One look may miss a process that is changing its parent.
+            lambda: {*descendants(os.getpid()), *descendants(os.getpid())} <= self._others | servers,
             "the job's other processes to end",
         )
         return statuses

@@ -1,11 +1,15 @@
 """A supervised job through each kind of failure, and to each kind of end."""
 
+import importlib
 import os
+import shutil
 import signal
 
 import pytest
 from processes import agents, end_descendants, kill_at_once, running, until
 from supervisors import SupervisedJob, free_port
+
+from rankcall.torch import CheckpointError, _directory
 
 STEPS = 8
 ALWAYS = list(range(10))
@@ -27,7 +31,7 @@ def supervise(tmp_path):
     jobs = []
 
     def start(*faults, **settings):
-        jobs.append(SupervisedJob(tmp_path / "job", steps=STEPS, faults=faults, **settings))
+        jobs.append(SupervisedJob(tmp_path / "job", faults=faults, **{"steps": STEPS, **settings}))
         return jobs[-1]
 
     yield start
@@ -110,7 +114,7 @@ def test_the_third_failure_at_one_place_ends_the_job(supervise, uninterrupted, k
     job = supervise((kind, 1, 4, ALWAYS))
     assert job.finish() == statuses
     assert len(job.journal("struck")) == 3 and len(job.incidents) == 2
-    assert f"the job stops: {cause}; the job has failed 3 times without getting past step 4\n" in job.output
+    assert f"the job stops: {cause}; the job has failed 3 times without getting further\n" in job.output
     assert job.checkpoints[-1] in (3, 4)
     assert supervise().results() == uninterrupted
 
@@ -125,15 +129,89 @@ def test_a_job_that_cannot_get_back_to_its_guard_is_saved_all_the_same(supervise
     assert job.checkpoints in ([3], [4])
 
 
+def test_a_disk_that_stays_full_ends_the_job(supervise):
+    job = supervise(steps=None, options={"full_disk": True, "save_every": 3})
+    assert job.wait() == [1, 1]
+    assert len(job.incidents) == 2 and "the disk is full" in job.output.partition("the job stops")[2]
+
+
+def test_an_exit_that_the_script_asks_for_is_not_retried(supervise):
+    job = supervise(("sys.exit", 1, 4, ALWAYS))
+    assert job.finish() == [1, 3]
+    assert len(job.journal("struck")) == 1 and job.checkpoints in ([3], [4])
+
+
+def test_a_restart_with_another_directory_is_refused(supervise):
+    job = supervise(("raise", 1, 4, [0]), options={"directory": "checkpoints-{attempt}"})
+    assert job.finish() == [1, 1]
+    assert "give the Guard the same directory at every start" in job.output
+    assert list(job.home.glob("checkpoints-0/step-*"))
+
+
+def test_a_restart_keeps_its_directory_and_does_not_go_on_without_it(supervise, monkeypatch):
+    job = supervise(("raise", 1, 4, [0]), ("wait", 0, "set-up", [1]))
+    waiting = job.await_entry("struck", attempt=1).pid
+    monkeypatch.setattr(_directory, "OWNER_TIMEOUT", 0)
+    with pytest.raises(CheckpointError, match="another job is using"):
+        _directory.Directory(job.home / "checkpoints", None).claim()
+    shutil.rmtree(job.home / "checkpoints")
+    os.kill(waiting, signal.SIGKILL)
+    assert job.finish() == [1, 1]
+    assert "was removed while the job ran" in job.output
+
+
+def test_a_restart_frees_the_shared_memory_of_multiprocessing(supervise, uninterrupted):
+    """The second attempt could not make its block if the first one's were left."""
+    job = supervise(("leak", 1, 2, [0]), ("kill", 1, 3, [0]), ("leak", 1, 7, [1]))
+    assert job.results() == uninterrupted
+    assert len(job.incidents) == 1
+    assert not os.path.exists(f"/dev/shm/rankcall-test-{job.supervisors[1].pid}")
+
+
+def test_a_guard_that_cannot_start_leaves_nothing_behind(supervise):
+    job = supervise(layout="fsdp", options={"save_every": 4})
+    assert job.results()
+    job = supervise(layout="pipeline")
+    assert job.finish() == [1, 1] and "CheckpointError" in job.output
+    assert len(job.journal("started")) == 2
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
-def test_a_preemption_saves_and_exits_with_75(supervise, uninterrupted, number):
-    job = supervise(("wait", 1, 4, [0]))
-    job.await_entry("struck")
+def test_a_preemption_saves_and_exits_with_75(supervise, number):
+    job = supervise(steps=None)
+    job.await_entry("completed", step=4)
     os.kill(job.supervisors[0].pid, number)
     assert job.finish() == [75, 75]
-    assert job.checkpoints == [4] and not job.incidents
+    (saved,) = job.checkpoints
+    assert 0 <= job.journal("completed")[-1].step - saved <= 1 and not job.incidents
     assert f"the job stops: rank 0 got {number.name}\n" in job.output
-    assert supervise().results() == uninterrupted
+
+
+def test_a_signal_that_the_script_handles_itself_does_not_end_the_restarts(supervise):
+    job = supervise(steps=None, options={"signals": []}, prepare=[handle_sigint] * 2)
+    victim = job.await_entry("completed", rank=0, step=4).pid
+    os.kill(job.supervisors[0].pid, signal.SIGINT)
+    until(lambda: "handled" in job.output, "the handler")
+    os.kill(victim, signal.SIGKILL)
+    job.await_entry("completed", attempt=1)
+    os.kill(job.supervisors[0].pid, signal.SIGTERM)  # Nothing handles this one.
+    assert job.finish()[0] == 75 and job.checkpoints
+
+
+def handle_sigint():
+    signal.signal(signal.SIGINT, lambda *_: print("handled", flush=True))
+
+
+def test_a_frozen_relay_does_not_hold_up_a_preemption(supervise):
+    job = supervise(steps=None, options={"heartbeat_timeout": 2}, prepare=[be_impatient] * 2)
+    job.await_entry("completed", step=4)
+    os.kill(*running("rankcall.torch._relay"), signal.SIGSTOP)
+    os.kill(job.supervisors[0].pid, signal.SIGTERM)
+    assert job.wait() == [75, 75] and job.checkpoints
+
+
+def be_impatient():
+    importlib.import_module("rankcall.torch._supervisor").RELAY_TIMEOUT = 0
 
 
 def preempt_during_a_recovery(supervise, **options):
@@ -173,7 +251,7 @@ def test_without_its_relay_a_job_stops_as_an_unsupervised_one_does(supervise):
     job = supervise(("wait", 1, 4, [0]))
     victim = job.await_entry("struck").pid
     kill_at_once(running("rankcall.torch._relay"))
-    until(lambda: "relay has died" in job.output, "the warning")
+    until(lambda: "relay has gone" in job.output, "the warning")
     os.kill(victim, signal.SIGKILL)
     assert job.wait()[1] == -signal.SIGKILL
     assert job.checkpoints in ([3], [4])

@@ -15,21 +15,24 @@ from rankcall.torch._preload import Preload
 
 # It notes each time that it is imported, and what it found.
 LIBRARY = """
-import os
+import os, torch
+torch.ones(1 << 20).exp()
 SETTING = os.environ.get("SETTING")
 with open("imports", "a") as imports:
     imports.write(f"{SETTING}\\n")
 """
 SCRIPT = """
 import json, os, signal, subprocess, sys, time
-os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["OMP_NUM_THREADS"] = "2"
+os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", os.path.dirname(__file__))
 os.environ["SETTING"] = os.environ.get("SETTING", "") + "x"
 import torch, library
 os.environ["LATE"] = str(os.getpid())
 import late_library
 signal.signal(signal.SIGUSR2, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
 subprocess.Popen(["sleep", "600"])
-settings = torch.get_num_threads(), library.SETTING, os.environ["SETTING"]
+torch.ones(1 << 20).exp()
+settings = torch.get_num_threads(), library.SETTING, *map(os.getenv, ["SETTING", "TORCHINDUCTOR_CACHE_DIR"])
 print(json.dumps([sys.argv, __name__, input(), *settings]))
 time.sleep(600)
 """
@@ -47,12 +50,20 @@ def test_a_script_runs_as_it_would_alone(tmp_path):
     supervisor = subprocess.Popen(
         command("--preload", "library, late_library", *arguments),
         cwd=tmp_path,
-        env={**os.environ, "OMP_NUM_THREADS": "2"},
+        env={**os.environ, "OMP_NUM_THREADS": "1"},
         text=True,
         **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
     )
     print("typed", file=supervisor.stdin, flush=True)
-    assert json.loads(supervisor.stdout.readline()) == [arguments, "__main__", "typed", 1, "x", "x"]
+    assert json.loads(supervisor.stdout.readline()) == [
+        arguments,
+        "__main__",
+        "typed",
+        2,
+        "x",
+        "x",
+        str(tmp_path / "code"),
+    ]
     assert (tmp_path / "imports").read_text().split() == ["None", "x", "x"]
     assert "librankcall" not in Path(f"/proc/{supervisor.pid}/maps").read_text()
 
@@ -64,6 +75,26 @@ def test_a_script_runs_as_it_would_alone(tmp_path):
     assert not [
         pid for pid in descendants(os.getpid()) if b"sleep" in Path(f"/proc/{pid}/cmdline").read_bytes()
     ]
+
+
+LAZY_SCRIPT = """
+import multiprocessing, os, torch
+from rankcall.torch import Guard
+os.environ["TORCH_COMPILE_DISABLE"] = "1"
+torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+import torch._dynamo
+print(torch._dynamo.config.disable)
+multiprocessing.get_context("fork").Process(target=Guard, args=["job", {"model": torch.nn.ReLU()}]).start()
+"""
+
+
+def test_a_module_sets_what_pytorch_reads_late_and_cannot_start_ranks(tmp_path):
+    (tmp_path / "script.py").write_text(LAZY_SCRIPT)
+    ended = subprocess.run(
+        command("-m", "script"), cwd=tmp_path, capture_output=True, text=True, timeout=WAIT_LIMIT
+    )
+    assert (ended.returncode, ended.stdout) == (0, "True\n"), ended.stderr
+    assert "a supervised script cannot start its own ranks" in ended.stderr
 
 
 @pytest.mark.parametrize(

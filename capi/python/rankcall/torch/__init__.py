@@ -16,9 +16,9 @@ _controller                 stops all ranks at the first trouble; `_blame` and `
 _progress, _stack_signal    what a rank gives its controllers; `_stopped_ranks` and `_watched_directory`
                             decide which ranks may be killed
 _relay                      tells a machine's supervisors when to restart their ranks
-__main__, _supervisor       the process in a rank's place; `_preload`, `_rank_process` and `_relay_link`
-                            are its parts
-_supervision, _incidents    a rank's side of its supervisor, and the line for each failure
+__main__, _supervisor       the process in a rank's place; `_preload`, `_rank_process`, `_relay_link`
+                            and `_signal_pipe` are its parts
+_supervision, _messages     a rank's side of its supervisor; `_incidents` has the line for each failure
 accelerate, lightning,      the Guard for those frameworks, made of the parts in `_adapters`
 transformers
 """

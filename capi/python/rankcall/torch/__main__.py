@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import builtins
+import importlib.machinery
 import os
 import runpy
 import sys
+import types
 
 from .. import Error
 from . import _supervision
@@ -33,10 +36,18 @@ def _parse() -> argparse.Namespace:
         del arguments.command[0]
     if not arguments.command:
         parser.error("which script is it to run?")
-    if not (arguments.is_module or os.path.exists(arguments.command[0])):
+    if not (arguments.is_module or os.path.isfile(arguments.command[0])):
         parser.error(f"there is no script {arguments.command[0]!r}")
     arguments.preload = " ".join(arguments.preload).replace(",", " ").split()
     return arguments
+
+
+def _run_script(path: str) -> None:
+    """Unlike `runpy`, this leaves the script as `__main__` for the functions that run at exit."""
+    loader = importlib.machinery.SourceFileLoader("__main__", path)
+    sys.modules["__main__"] = module = types.ModuleType("__main__")
+    vars(module).update(__file__=path, __loader__=loader, __builtins__=builtins, __cached__=None)
+    exec(loader.source_to_code(loader.get_data(path), path), vars(module))
 
 
 def main() -> None:
@@ -52,12 +63,12 @@ def main() -> None:
         sys.exit(f"rankcall.torch: {error}")
 
     _supervision.current = supervision = Supervisor(preload).fork_ranks()
-    preload.watch_imports(supervision)
+    preload.hand_over(supervision)
     try:
         if arguments.is_module:
             runpy.run_module(script, run_name="__main__", alter_sys=True)
         else:
-            runpy.run_path(script, run_name="__main__")
+            _run_script(os.path.abspath(script))
     except Exception as error:
         supervision.report_error(error)
         supervision.await_verdict(None)

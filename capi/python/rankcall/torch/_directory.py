@@ -2,7 +2,8 @@
 
     step-000001200.pt, step-000001200/   a checkpoint, which gets its name only once it is whole
     .rankcall/owner                      the random name of the attempt that uses the directory
-    .rankcall/lock                       locked by that attempt's rank 0
+    .rankcall/lock                       its byte 0 is locked by that attempt's rank 0, and byte 1 by
+                                         its supervisor, which keeps other jobs out during a restart
     .rankcall/provisional-1200           says that the checkpoint has only what rank 0 knew
     .rankcall/doubtful-1200              says that this is likely to make a difference
     .rankcall/history-TOKEN/             all that follows from the checkpoints that are there
@@ -33,6 +34,7 @@ from ._errors import CheckpointError, describe
 
 OWNER_TIMEOUT = 15.0  # How long the attempt before may take to end, and a file to show on another machine.
 
+_SUPERVISOR_BYTE = 1
 _CHECKPOINT = re.compile(r"step-(\d{9,})(\.pt)?")
 _MARKS = frozenset({"provisional", "doubtful"})
 _URL = re.compile(r"[A-Za-z][\w+.-]*://|(s3a?|gs|gcs|hdfs|oss|obs|az|abfss?|https?|file):/")
@@ -77,6 +79,14 @@ def try_lock(file: IO[bytes], index: int = 0, kind: int = fcntl.LOCK_EX) -> bool
     return True
 
 
+def _is_reserved(lock: IO[bytes]) -> bool:
+    if not try_lock(lock, _SUPERVISOR_BYTE):
+        return True
+    with suppress(OSError):
+        fcntl.lockf(lock, fcntl.LOCK_UN, 1, _SUPERVISOR_BYTE)
+    return False
+
+
 def pauses(timeout: float) -> Iterator[None]:
     """Yields at once, and then after ever longer pauses, until the time is up."""
     deadline, pause = time.monotonic() + timeout, 0.005
@@ -117,13 +127,14 @@ class Directory:
 
     # ---- Who owns it ----
 
-    def claim(self) -> Claim:
+    def claim(self, *, is_restart: bool = False) -> Claim:
         """Takes the directory for this attempt. Only rank 0 calls it."""
         with self.writing("checkpoints"):
             self.private.mkdir(parents=True, exist_ok=True)
             sync(self.path.parent)
             self._lock = (self.private / "lock").open("ab")
-            if not any(try_lock(self._lock) for _ in pauses(OWNER_TIMEOUT)):
+            is_free = (is_restart or not _is_reserved(self._lock) for _ in pauses(OWNER_TIMEOUT))
+            if not any(each and try_lock(self._lock) for each in is_free):
                 raise CheckpointError(f"another job is using {self.path}: each needs a directory of its own")
             owner = secrets.token_hex(16)
             (self.private / owner).write_text(owner)
@@ -161,6 +172,12 @@ class Directory:
         """Finds a second job where the file system's locks do not reach across machines."""
         if self._owner() not in (owner, None):
             raise CheckpointError(f"another job has taken {self.path}: each needs a directory of its own")
+
+    def reserve(self) -> None:
+        """Keeps other launches from claiming the directory, until `release`. Only a supervisor calls it."""
+        with suppress(OSError):  # The rank finds out what is wrong with the directory.
+            self._lock = (self.private / "lock").open("ab")
+            any(try_lock(self._lock, _SUPERVISOR_BYTE) for _ in pauses(1))  # Another may be looking at it.
 
     @contextmanager
     def unclaimed(self) -> Iterator[bool]:

@@ -15,6 +15,10 @@ class Damaged(CheckpointError):
     """A checkpoint's bytes are not those that were written."""
 
 
+class CannotRestart(CheckpointError):
+    """A supervisor's restart would not go on from where the job was."""
+
+
 class Stopped(SystemExit):
     """The job has stopped, and what could be saved is on disk. Uncaught, it exits with status 75.
 

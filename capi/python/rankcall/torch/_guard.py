@@ -22,6 +22,7 @@ from ._links import Links
 from ._live_recorder import LiveRecorder
 from ._log import log
 from ._loop import Loop
+from ._messages import Trouble
 from ._recorder import Recorder
 from ._relays import join_relay
 from ._resume import Resumed, resume
@@ -115,7 +116,7 @@ class Guard:
         self._host, self._tls, self._insecure = host, tls, insecure
         self._limits = {"heartbeat_timeout": heartbeat_timeout, "progress_limit": stall_limit}
 
-        self._supervision = _supervision.current
+        self._supervision = _supervision.of_this_rank()
         self._stop = Stop(self._links.raise_fault)
         self._entered = False
         self._in_update = False
@@ -213,14 +214,18 @@ class Guard:
                 "`save` and `load` are for one file, and sharded state is written as a folder"
             )
         cleanup.callback(directory.release)
-        claim = on_first_rank(directory.claim)
+        supervision = self._supervision
+        # The machines of a launch do not change, so a restart has the network and the keys of before.
+        earlier = supervision.guards.by_directory.get(directory.path)
+        claim = on_first_rank(lambda: directory.claim(is_restart=bool(earlier)))
         gather(lambda: directory.join(claim, state.rank))
-        supervision, security = self._supervision, (self._tls, self._insecure)
-        network = supervision.known_network(directory.path) or _network.survey(
-            self._host, *security, directory.private, claim.owner, has_supervisor=supervision.has_supervisor
+        place = self._host, self._tls, self._insecure, directory.private, claim.owner
+        network = (
+            earlier.network if earlier else _network.survey(*place, has_supervisor=supervision.has_supervisor)
         )
         self._links.prepare(network)
         cleanup.callback(self._links.close)
+        reporter = join_relay(supervision, network, directory, claim, self._limits)
         saver = Saver(directory, claim.owner, self._save)
         rank = None
         if self._snapshots:
@@ -258,7 +263,6 @@ class Guard:
             state, self._recorder, requests, self._stop, self._first_step, extras, self._on_step
         )
         cleanup.callback(self._loop.close)
-        reporter = join_relay(supervision, network, directory, claim, self._limits)
         self._links.open(network, claim.owner, self._limits, self._on_order, reporter)
         cleanup.callback(self._links.close)
         return resumed
@@ -308,7 +312,7 @@ class Guard:
 
     def _on_signal(self, number: signal.Signals) -> None:
         cause = f"rank {self._state.rank} got {number.name}"
-        self._supervision.report(_supervision.Trouble("signalled", cause))
+        self._supervision.report(Trouble("signalled", cause))
         self._recorder.on_signal(cause)
 
     def _on_order(self, cause: str, lost: str) -> None:
@@ -318,7 +322,7 @@ class Guard:
 
     def _fail(self, error: BaseException) -> None:
         if not self._stop.decided.is_set():
-            self._supervision.report_error(error)
+            self._supervision.report_error(error, self._recorder.saved)
         self._failed_first |= self._stop.begin(f"rank {self._state.rank} raised {describe(error)}")
 
     def _await_save(self) -> Stopped:

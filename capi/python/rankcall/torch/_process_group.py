@@ -51,6 +51,7 @@ def init_process_group(
     if not is_mistake and str(backend).lower() not in _WITHOUT_STORE:
         limit = dist.constants.default_pg_timeout if timeout is None else timeout
         supervision = _supervision.current
+        supervision.check_environment()
         if store is None:
             if supervision.attempt:
                 _await_store(init_method or "env://", rank)
@@ -60,8 +61,8 @@ def init_process_group(
             )
             store, rank, world_size = next(meeting)
             store.set_timeout(limit)
-        if supervision.attempt and supervision.entry:
-            prefix = f"rankcall/{supervision.entry.token}/{supervision.attempt}/{next(_groups_made)}"
+        if supervision.attempt and (entry := supervision.guards.last):
+            prefix = f"rankcall/{entry.token}/{supervision.attempt}/{next(_groups_made)}"
         else:
             prefix = agree_on_prefix(store, rank, world_size, limit)
         store, init_method = dist.PrefixStore(prefix, store), None

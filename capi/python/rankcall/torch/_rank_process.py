@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import ctypes
 import fcntl
+import multiprocessing.util
 import os
 import pickle
 import resource
 import signal
 import socket
+import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from ._supervision import MAX_MESSAGE
+from ._messages import MAX_MESSAGE
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -42,6 +44,7 @@ class RankProcess:
         if not self.pid:
             os.setsid()
             _die_with(supervisor, watched)
+            _spare_resource_tracker()
         self.status: int | None = None  # Negative for a signal.
         self.was_killed = False
         self.is_listening = True  # The channel is open.
@@ -123,6 +126,19 @@ def _die_with(supervisor: int, pipe: int) -> None:
         os._exit(1)
 
 
+def _spare_resource_tracker() -> None:
+    """multiprocessing's tracker removes a dead process's shared memory, so it must not die with the group."""
+    spawn, trackers = multiprocessing.util.spawnv_passfds, []
+
+    def spawn_apart(path: Any, arguments: Any, descriptors: Any) -> int:
+        if "multiprocessing.resource_tracker" not in str(arguments):
+            return spawn(path, arguments, descriptors)
+        trackers.append(subprocess.Popen(arguments, pass_fds=descriptors, start_new_session=True))
+        return trackers[-1].pid
+
+    multiprocessing.util.spawnv_passfds = spawn_apart  # type: ignore[assignment]
+
+
 def signal_name(number: int) -> str:
     return next((each.name for each in signal.Signals if each == number), f"signal {number}")
 
@@ -135,7 +151,7 @@ def exit_with(status: int) -> NoReturn:
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
-    os._exit(status)
+    os._exit(status if status >= 0 else 128 - status)  # A container's first process cannot signal itself.
 
 
 def _flush_output() -> None:

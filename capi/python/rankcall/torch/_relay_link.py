@@ -44,6 +44,7 @@ class RelayLink:
         self.is_open = False
 
     def close(self) -> None:
+        self.is_open = False
         self.socket.close()
 
 

@@ -9,9 +9,10 @@ import torch.distributed as dist
 
 from ._directory import Claim, Directory
 from ._helper_process import HelperProcess
+from ._messages import Entering
 from ._network import Network
 from ._relay_link import Reporter
-from ._supervision import Entering, Supervised, Supervision
+from ._supervision import Supervised, Supervision
 from ._world import gather, on_first_rank
 
 
@@ -22,7 +23,7 @@ def join_relay(
     if not isinstance(supervision, Supervised):
         return None
     heartbeat_timeout, stall_limit = limits["heartbeat_timeout"], limits["progress_limit"]
-    if earlier := supervision.entry:
+    if earlier := supervision.guards.last:
         relay, token = earlier.relay, earlier.token
     else:
         relay, token = _start_relays(network, claim.owner, heartbeat_timeout), claim.owner
@@ -30,7 +31,7 @@ def join_relay(
     supervision.entering(
         Entering(dist.get_rank(), relay, token, directory.path, network, note, heartbeat_timeout, stall_limit)
     )
-    return Reporter(relay, supervision.attempt, supervision.loop)
+    return Reporter(relay, supervision.attempt, supervision.guards.loop)
 
 
 def _start_relays(network: Network, job: str, heartbeat_timeout: float | None) -> str:

@@ -285,7 +285,9 @@ class SnapshotRecorder(Recorder):
     def _raise_write_error(self) -> None:
         if error := self._write_error:
             self._write_error = None
-            raise error if isinstance(error, CheckpointError) else CheckpointError(str(error)) from error
+            if isinstance(error, CheckpointError):
+                raise error
+            raise CheckpointError(str(error)) from error
 
     def save_now(self, step: int) -> None:
         self._await_writer()

@@ -1,76 +1,61 @@
 """The process in a rank's place. It watches the rank, tells the relay, and does as the coordinator directs.
 
-It has one thread, and never loads the library, so that it can fork at any time.
+It starts no thread, and never loads the library, so that it can fork at any time.
 """
 
 from __future__ import annotations
 
 import io
 import math
-import os
 import select
 import signal
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from .._report import printable
+from ._directory import Directory
 from ._errors import EXIT_STATUS
 from ._incidents import Incident, log_incidents
 from ._log import log
+from ._messages import Entered, Entering, Finished, Guards, PreloadAgain, SharedPosition, Trouble
 from ._preload import Preload
 from ._rank_process import RankProcess, adopt_orphans, exit_with, signal_name
 from ._relay_link import Directive, RelayLink
-from ._supervision import Entered, Entering, Finished, PreloadAgain, SharedPosition, Supervised, Trouble
+from ._signal_pipe import PASSED_ON, SignalPipe
+from ._supervision import Supervised
 
-if TYPE_CHECKING:
-    from ._network import Network
-
-_PASSED_ON = signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2
+_TERMINATING = signal.SIGTERM, signal.SIGINT
 DEFAULT_HEARTBEAT_TIMEOUT = 5.0
 # How long the processes that a finished script has left, such as a `tee`, have to end by themselves.
 LEFTOVER_TIMEOUT = 1.0
-
-
-class _Signals:
-    """Turns signals into bytes in a pipe. Those that the launcher ignores stay ignored."""
-
-    def __init__(self) -> None:
-        self.pipe, self._writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        numbers = [each for each in _PASSED_ON if signal.getsignal(each) != signal.SIG_IGN]
-        self.numbers = *numbers, signal.SIGCHLD, signal.SIGCONT
-        signal.set_wakeup_fd(self._writing, warn_on_full_buffer=False)
-        self._handlers = {number: signal.signal(number, lambda *_: None) for number in self.numbers}
-
-    def take(self) -> bytes:
-        with suppress(BlockingIOError):
-            return os.read(self.pipe, 1 << 16)
-        return b""
-
-    def restore(self) -> None:
-        signal.set_wakeup_fd(-1)
-        for number, handler in self._handlers.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        os.close(self.pipe)
-        os.close(self._writing)
+# How long a relay has to answer a trouble, beyond the heartbeat timeout that a lost machine may cost.
+RELAY_TIMEOUT = 10.0
 
 
 class Supervisor:
     def __init__(self, preload: Preload) -> None:
-        self._preload, self._position, self._signals = preload, SharedPosition(), _Signals()
+        self._preload, self._position, self._signals = preload, SharedPosition(), SignalPipe()
         self._directive = Directive("run", 0)
         self._incidents: list[Incident] = []  # Only rank 0's supervisor keeps them, until they are logged.
-        self._is_guarded = False
         self._told: dict[str, Any] | None = None  # The state that the relay was last sent.
 
         # These come from the ranks' Guards, and hold for later attempts too.
-        self._entry: Entering | None = None
+        self._guards = Guards()
         self._relay: RelayLink | None = None
-        self._networks: dict[Path, Network] = {}
+        self._reserved: dict[Path, Directory] = {}  # Only rank 0's supervisor has any.
         self._stop_signals: frozenset[int] = frozenset()
         self._longest_set_up = 0.0
+
+    @property
+    def _entry(self) -> Entering | None:
+        return self._guards.last
+
+    @property
+    def _is_guarded(self) -> bool:
+        """A rank that finishes just as it is to be killed is started again with the others."""
+        return bool(self._guards.unfinished) or self._directive.order == "kill" or self._is_next_attempt_due()
 
     def fork_ranks(self) -> Supervised:
         """Returns in each rank that it forks, and never in the supervisor."""
@@ -83,12 +68,16 @@ class Supervisor:
             if rank_side:
                 return rank_side
             self._attend()
+            if self._entry and not self._guards.unfinished:  # It had finished when it was killed.
+                self._guards.unfinished.add(self._entry.directory)
             self._process.close()
 
     def _begin_attempt(self) -> None:
         self._attempt, self._forked_at = self._directive.attempt, time.monotonic()
         self._has_entered = False
         self._trouble: Trouble | None = None  # The first that this supervisor has reported.
+        self._reported_at = math.inf
+        self._terminated_by: set[int] = set()  # The signals of `_TERMINATING` that the rank was sent.
         self._ended_at: float | None = None
         self._position.set(0, 0)
         self._process = RankProcess()
@@ -97,11 +86,11 @@ class Supervisor:
         self._signals.restore()
         if self._relay:
             self._relay.close()
+        for directory in self._reserved.values():  # To close the file later would drop the rank's own lock.
+            directory.release()
         if isinstance(sys.stdout, io.TextIOWrapper):  # What is in a buffer dies with the rank.
             sys.stdout.reconfigure(line_buffering=True)
-        return Supervised(
-            self._process.channel, self._position, self._attempt, self._entry, self._networks, self._incidents
-        )
+        return Supervised(self._process.channel, self._position, self._attempt, self._guards, self._incidents)
 
     def _attend(self) -> None:
         """Returns when the next attempt is to begin."""
@@ -139,17 +128,21 @@ class Supervisor:
     # ---- What happens to the rank ----
 
     def _on_message(self, message: object) -> None:
+        self._guards.apply(message)
         if isinstance(message, Entering):
-            self._entry, self._is_guarded = message, True
-            self._networks[message.directory] = message.network
             self._relay = self._relay or RelayLink(message.relay)
             self._relay.send(note=message.note)
+            if message.rank == 0 and message.directory not in self._reserved:
+                self._reserved[message.directory] = Directory(message.directory, None)
+                self._reserved[message.directory].reserve()
         elif isinstance(message, Entered):
             if not self._has_entered:
                 self._longest_set_up = max(self._longest_set_up, time.monotonic() - self._forked_at)
-            self._has_entered, self._stop_signals, self._incidents = True, message.stop_signals, []
+            self._has_entered, self._stop_signals = True, message.stop_signals
+            del self._incidents[: message.incidents_logged]
         elif isinstance(message, Finished):
-            self._is_guarded = False
+            if self._entry and (directory := self._reserved.pop(self._entry.directory, None)):
+                directory.release()
         elif isinstance(message, Trouble):
             self._report(message)
         elif isinstance(message, PreloadAgain):
@@ -159,22 +152,30 @@ class Supervisor:
     def _on_signal(self, number: int) -> None:
         if number == signal.SIGCONT and self._process.stopped_since:  # The whole job was suspended.
             self._process.stopped_since = time.monotonic()
-        if number in _PASSED_ON:
+        if number in PASSED_ON:
             self._process.send_signal(number)
+            if number in _TERMINATING:
+                self._terminated_by.add(number)
             # The rank may be killed before it can say so itself.
-            if self._entry and number in (signal.SIGTERM, signal.SIGINT, *self._stop_signals):
-                self._report(Trouble("signalled", f"rank {self._entry.rank} got {signal_name(number)}"))
+            if number in self._stop_signals or (number in _TERMINATING and not self._has_entered):
+                self._report_signal(number)
+
+    def _report_signal(self, number: int) -> None:
+        if self._entry:
+            self._report(Trouble("signalled", f"rank {self._entry.rank} got {signal_name(number)}"))
 
     def _notice_end(self) -> None:
-        if self._process.status is None or self._ended_at:
+        if (status := self._process.status) is None or self._ended_at:
             return
         self._ended_at = time.monotonic()
-        if self._process.status == 0:
-            self._is_guarded = False
-        else:
-            self._process.kill_group()
-            if self._entry and not self._process.was_killed:
-                self._report(Trouble("died", f"rank {self._entry.rank} {self._process.describe_end()}"))
+        if status == 0:
+            self._guards.unfinished.clear()
+            return
+        self._process.kill_group()
+        if -status in self._terminated_by:
+            self._report_signal(-status)
+        elif self._entry and not self._process.was_killed:
+            self._report(Trouble("died", f"rank {self._entry.rank} {self._process.describe_end()}"))
 
     def _check_limits(self) -> float:
         """Acts on the limits that have passed, and returns the seconds until the next."""
@@ -185,11 +186,15 @@ class Supervisor:
                 deadlines.append(deadline)
             return deadline <= now
 
+        silence = (self._entry and self._entry.heartbeat_timeout) or DEFAULT_HEARTBEAT_TIMEOUT
+        awaits_relay = self._directive == Directive("run", self._attempt)
+        if self._relay and awaits_relay and has_passed(self._reported_at + silence + RELAY_TIMEOUT):
+            self._relay.close()
+            self._lose_relay()
         if self._ended_at:
             if has_passed(self._ended_at + LEFTOVER_TIMEOUT):
                 self._process.kill_group()
         elif self._is_guarded and (entry := self._entry):
-            silence = entry.heartbeat_timeout or DEFAULT_HEARTBEAT_TIMEOUT
             if self._process.stopped_since and has_passed(self._process.stopped_since + silence):
                 self._give_up_on_rank("silent", f"rank {entry.rank} was stopped for {silence:g} s")
             # No controller watches a rank before its Guard.
@@ -208,8 +213,10 @@ class Supervisor:
     def _report(self, trouble: Trouble) -> None:
         if self._entry and self._relay and self._is_guarded:
             self._trouble = self._trouble or trouble
+            self._reported_at = min(self._reported_at, time.monotonic())
             self._tell_relay(may_be_gone=False)
-            loop, step, _ = self._position.get()
+            loop, reached, _ = self._position.get()
+            step = reached if trouble.step is None else trouble.step
             rank, attempt = self._entry.rank, self._attempt
             self._relay.report(trouble.kind, trouble.cause, rank=rank, attempt=attempt, loop=loop, step=step)
 
@@ -228,10 +235,13 @@ class Supervisor:
             self._directive = directive
             self._obey()
         if not self._relay.is_open and self._directive.order != "end":
-            if self._is_guarded and self._entry.network.starts_agent:
-                log.warning("this machine's relay has died, so only the launcher can restart the job now")
-            self._directive = Directive("end", self._attempt, {"cause": "", "kind": ""}, EXIT_STATUS)
-            self._obey()
+            self._lose_relay()
+
+    def _lose_relay(self) -> None:
+        if self._is_guarded and self._entry and self._entry.network.starts_agent:
+            log.warning("this machine's relay has gone, so only the launcher can restart the job now")
+        self._directive = Directive("end", self._attempt, {"cause": "", "kind": ""}, EXIT_STATUS)
+        self._obey()
 
     def _obey(self) -> None:
         directive = self._directive

@@ -21,7 +21,7 @@ const (
 //	 |  <------------------------------------------  |
 //	 |        all are gone; the next attempt         |
 //	 +--------------------> End <--------------------+
-//	   a signal; a supervisor or machine has gone; too many failures
+//	   a trouble of a final kind; too many failures; a failure while some rank is not guarded
 type Coordinator struct {
 	world     int
 	directive Directive
@@ -63,10 +63,14 @@ func (c *Coordinator) Decide(now time.Duration, summaries []*Summary) Directive 
 	}
 	switch {
 	case c.trouble == nil:
+	case c.trouble.Kind == Fatal:
+		c.directive = c.directive.end(c.trouble, StatusFailed)
 	case c.trouble.Kind.isFinal():
 		c.directive = c.directive.end(c.trouble, StatusRetry)
 	case c.directive.Order == Run:
 		c.handleFailure(now, guarded == c.world)
+	case gone == c.world && guarded < c.world: // A rank had finished, and its supervisor left before it heard of Kill.
+		c.directive = c.directive.end(c.trouble, StatusRetry)
 	case gone == c.world:
 		c.directive, c.trouble = Directive{Order: Run, Attempt: c.directive.Attempt + 1}, nil
 	case now >= c.since+KillTimeout:
@@ -90,7 +94,7 @@ func (c *Coordinator) handleFailure(now time.Duration, allGuarded bool) {
 	c.failures++
 	if c.failures >= MaxFailures {
 		last := *c.trouble
-		last.Cause = fmt.Sprintf("%s; the job has failed %d times without getting past step %d", last.Cause, c.failures, c.furthest.Step)
+		last.Cause = fmt.Sprintf("%s; the job has failed %d times without getting further", last.Cause, c.failures)
 		c.directive = c.directive.end(&last, StatusFailed)
 		return
 	}

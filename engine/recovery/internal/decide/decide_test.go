@@ -105,7 +105,7 @@ func TestTheThirdFailureWithoutProgressEndsTheJob(t *testing.T) {
 	j.report(2, Died, Position{2, 7})
 	require.Equal(t, End, j.settle().Order)
 	require.Equal(t, StatusFailed, j.directive.Status)
-	require.Equal(t, "rank 2 died; the job has failed 3 times without getting past step 7", j.directive.Trouble.Cause)
+	require.Equal(t, "rank 2 died; the job has failed 3 times without getting further", j.directive.Trouble.Cause)
 	require.True(t, j.machines[0].Ended() && j.machines[1].Ended())
 }
 
@@ -136,6 +136,22 @@ func TestAJobIsRestartedOnlyIfAllRanksAreGuarded(t *testing.T) {
 		j.now += SettleTime
 		require.Equal(t, map[bool]Order{true: Kill, false: End}[becomesGuarded], j.round().Order)
 	}
+}
+
+func TestARankThatFinishesAsTheOthersAreKilledEndsTheJob(t *testing.T) {
+	j := newJob()
+	j.report(3, Died, Position{})
+	require.Equal(t, Kill, j.round().Order)
+	j.ranks[0].Guarded = false
+	require.Equal(t, End, j.settle().Order)
+}
+
+func TestAFatalTroubleIsNotRetried(t *testing.T) {
+	j := newJob()
+	j.report(0, Died, Position{})
+	j.report(3, Fatal, Position{})
+	require.Equal(t, End, j.round().Order)
+	require.Equal(t, StatusFailed, j.directive.Status)
 }
 
 func TestANormalEndIsNoTrouble(t *testing.T) {

@@ -11,6 +11,8 @@ const (
 	Signalled Kind = "signalled"
 	// Abandoned means that a supervisor or a machine has gone, so nothing can start its ranks again.
 	Abandoned Kind = "abandoned"
+	// Fatal means that a restart would be wrong, as when the script has asked to exit.
+	Fatal Kind = "fatal"
 	// Died means that the rank's process has ended without a word.
 	Died Kind = "died"
 	// Raised means that the rank's own code has failed.
@@ -24,13 +26,13 @@ const (
 )
 
 // kinds is in order of precedence: a trouble can bring about those of a later kind, but not of an earlier one.
-var kinds = []Kind{Signalled, Abandoned, Died, Raised, Silent, Stalled, Consequence}
+var kinds = []Kind{Signalled, Abandoned, Fatal, Died, Raised, Silent, Stalled, Consequence}
 
 // Known reports whether this is one of the kinds above.
 func (k Kind) Known() bool { return slices.Contains(kinds, k) }
 
 // isFinal reports whether the job cannot go on in place, whichever attempt the trouble came in.
-func (k Kind) isFinal() bool { return k == Signalled || k == Abandoned }
+func (k Kind) isFinal() bool { return k == Signalled || k == Abandoned || k == Fatal }
 
 // Position is how far a rank has got. A program may have several training loops, each with steps of its own.
 type Position struct {
