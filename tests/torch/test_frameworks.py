@@ -99,6 +99,42 @@ def test_the_guard_takes_over_from_the_frameworks_checkpoint(framework, launch, 
     assert first_step(resumed) == 5
 
 
+def test_the_trainer_goes_on_exactly_when_max_steps_is_raised(launch, tmp_path):
+    expected = Job(launch, tmp_path / "plain", "transformers", 1, "up_to").start(max_steps=5, guarded=False)
+    job = Job(launch, tmp_path / "job", "transformers", 1, "up_to")
+    for limit in 3, 4:  # At an epoch's end, and inside an epoch.
+        assert job.start(max_steps=limit).results()[0][0] == limit
+    for _ in "goes on", "has nothing left to do":
+        assert job.start(max_steps=5).results() == expected.results()
+
+
+def test_an_evaluation_on_start_does_not_stop_a_resumed_trainer(launch, tmp_path):
+    job = Job(launch, tmp_path / "job", "transformers", 1, "evaluate_on_start")
+    job.strike("raise", ("batch", 4, 0))
+    resumed = job.start()
+    resumed.wait()
+    assert resumed.journal("result")[0].digest == 6
+    assert resumed.wait() == [0], "a second train() is refused"
+
+
+def test_other_texts_and_a_second_fit_are_refused(launch, tmp_path):
+    job = Job(launch, tmp_path / "job", "lightning", 1, "texts", prefix="a")
+    job.strike("raise", ("batch", 1, 0))
+    assert job.start(prefix="b").wait() == [1]
+    assert job.saved_step() == 1
+    assert job.start().wait() == [0]
+
+
+def test_a_repeated_step_writes_over_its_own_checkpoints_and_no_others(launch, tmp_path):
+    job = Job(launch, tmp_path / "job", "lightning", 1, "save_last")
+    job.strike("raise", ("saved", 2, 0))
+    own = job.home / "own"
+    (own / "epoch=1.ckpt").write_text("another job's")
+    assert job.start().wait() == [0]
+    assert sorted(os.listdir(own)) == ["epoch=0.ckpt", "epoch=1-v1.ckpt", "epoch=1.ckpt", "last.ckpt"]
+    assert (own / "epoch=1.ckpt").read_text() == "another job's"
+
+
 def test_other_data_is_refused_unless_it_is_allowed(launch, tmp_path):
     job = Job(launch, tmp_path / "job", "accelerate", 1)
     job.strike("raise", ("batch", 4, 0))

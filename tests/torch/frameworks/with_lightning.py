@@ -11,13 +11,14 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
 from torchmetrics import MeanMetric
 
-from rankcall import ArgumentError
+from rankcall import ArgumentError, StateError
 from rankcall.torch.lightning import GuardCallback
 
 from .common import (
     ACCUMULATED,
     BATCH_SIZE,
     EPOCHS,
+    LENGTH,
     Observer,
     Stream,
     Words,
@@ -135,6 +136,40 @@ def take_over(rank, guarded=True, fault=None):
     module, unsaved = Module(Observer(rank, fault)), callbacks.ModelCheckpoint("own", save_top_k=0)
     fit(module, [unsaved] + [GuardCallback("guard")] * guarded, "own/step=4.ckpt", max_epochs=EPOCHS)
     rank.note("result", digest=digest([module.state_dict(), module.history]))
+
+
+def texts(rank, prefix, fault=None):
+    """Its batches have no tensors."""
+
+    class TextModule(Module):
+        def loss(self, batch):
+            return self.classifier(torch.tensor([[len(each)] * LENGTH for each in batch])).sum()
+
+        def log(self, *arguments, **options):
+            super().log(*arguments, batch_size=BATCH_SIZE, **options)
+
+    def fit():
+        trainer = lightning.Trainer(max_epochs=1, callbacks=[guard], enable_checkpointing=False, **QUIET)
+        loader = DataLoader([prefix * length for length in range(6)], BATCH_SIZE)
+        trainer.fit(TextModule(Observer(rank, fault)), loader)
+
+    guard = GuardCallback("guard")
+    fit()
+    with pytest.raises(StateError, match="has trained to its end"):
+        fit()
+
+
+def save_last(rank, fault=None):
+    """The moment "saved" follows each of ModelCheckpoint's writes."""
+
+    class ObservedCheckpoint(callbacks.ModelCheckpoint):
+        def on_train_epoch_end(self, trainer, module):
+            super().on_train_epoch_end(trainer, module)
+            module.observe("saved", trainer.global_step)
+
+    used = [ObservedCheckpoint("own", "{epoch}", save_last=True, save_top_k=-1), GuardCallback("guard")]
+    trainer = lightning.Trainer(max_epochs=2, callbacks=used, **QUIET)
+    trainer.fit(Module(Observer(rank, fault)), DataLoader(Words(2), BATCH_SIZE))
 
 
 def example(rank, program):

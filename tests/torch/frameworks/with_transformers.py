@@ -3,6 +3,7 @@
 import os
 
 import pytest
+import torch
 from digests import digest
 from transformers import (
     BertConfig,
@@ -99,6 +100,35 @@ def take_over(rank, guarded=True, fault=None):
         os.remove("output/checkpoint-4/trainer_state.json")
     trainer.train(resume_from_checkpoint=guarded and "output/checkpoint-4")
     rank.note("result", digest=digest([trainer.model.state_dict(), trainer.optimizer.state_dict()]))
+
+
+def up_to(rank, max_steps, guarded=True):
+    """The learning rate does not depend on the limit."""
+    seed_all(0)
+    changes = {"max_steps": max_steps, "lr_scheduler_type": "constant", "save_strategy": "no"}
+    trainer = Trainer(bert(), arguments(**changes), train_dataset=Words())
+    if guarded:
+        attach_guard(trainer, "guard")
+    steps = trainer.train().global_step
+    rank.note("result", digest=[steps, digest([trainer.model.state_dict(), torch.rand(1)])])
+
+
+def evaluate_on_start(rank, fault=None):
+    """No evaluation after that of step 2 counts as better, so that of step 6 stops the job."""
+    seed_all(0)
+    changes = {"eval_strategy": "steps", "eval_steps": 2, "save_strategy": "no"}
+    trainer = ObservedTrainer(
+        bert(),
+        arguments(eval_on_start=True, metric_for_best_model="loss", **changes),
+        train_dataset=Words(),
+        eval_dataset=Words(1),
+        callbacks=[EarlyStoppingCallback(2, 100.0)],
+    )
+    trainer.observe = Observer(rank, fault)
+    attach_guard(trainer, "guard")
+    rank.note("result", digest=trainer.train().global_step)
+    with pytest.raises(StateError, match="has trained to its end"):
+        trainer.train()
 
 
 def example(rank, program):

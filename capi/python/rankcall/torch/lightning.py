@@ -11,8 +11,10 @@ from typing import Any
 from lightning.pytorch import Callback, callbacks, strategies
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 
+from . import _directory
 from ._adapters.epoch_guard import EpochGuard
-from ._adapters.glue import attributes, merged, refuse, wrapped
+from ._adapters.glue import attributes, merged, refuse, refuse_second_run, wrapped
+from ._adapters.lightning_files import TakenNames
 from ._adapters.lightning_state import loops_in, state_of
 
 __all__ = ["GuardCallback"]
@@ -35,9 +37,11 @@ class GuardCallback(Callback):  # type: ignore[misc]
     ) -> None:
         EpochGuard(directory, state or {}, **options)  # It checks the arguments, and starts nothing.
         self._directory, self._state, self._options = directory, state or {}, options
+        self._has_ended = False
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if stage == "fit":
+            refuse_second_run(self._has_ended, "make another GuardCallback, with another directory")
             _check_trainer(trainer, pl_module)
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
@@ -51,6 +55,7 @@ class GuardCallback(Callback):  # type: ignore[misc]
     def _run(self, trainer: Any) -> None:
         del trainer.fit_loop.run
         _Fit(trainer, self._directory, self._state, self._options).run()
+        self._has_ended = True
 
 
 def _check_trainer(trainer: Any, module: Any) -> None:
@@ -95,6 +100,7 @@ class _Fit:
         self._has_begun = False
         found = state_of(trainer) | {"fit": attributes(self, "_is_first_epoch")}
         self._guard = EpochGuard(directory, merged(found, state), **options)
+        self._notes = _directory.resolve(directory) / ".rankcall" / "lightning-names"
 
     def run(self) -> None:
         trainer, loop, guard = self._trainer, self._loop, self._guard
@@ -105,12 +111,18 @@ class _Fit:
                 self._forget_own_resume(own_step)
             stack.enter_context(wrapped(loop, "on_advance_start", self._on_advance_start))
             stack.enter_context(wrapped(loop.epoch_loop, "advance", self._advance))
+            names = TakenNames(trainer, self._notes, lambda: guard.step)
+            for callback in trainer.checkpoint_callbacks:
+                if isinstance(callback, callbacks.ModelCheckpoint):
+                    stack.enter_context(wrapped(callback, "file_exists", names.file_exists))
             guard.make_phase("validation", loop.epoch_loop.val_loop, "run")
             guard.make_phase("saving", trainer, "save_checkpoint")
             guard.begin_epoch(trainer.current_epoch)
             # GradientAccumulationScheduler checks this as training starts. A replay ends with the saved one.
             trainer.accumulate_grad_batches = accumulated
             loop.run()
+            if guard.step and not self._has_begun and not trainer.should_stop:
+                guard.warn(f"the job reached its end at step {guard.step}, so nothing is left to do")
             self._is_first_epoch = False
             guard.end()
 

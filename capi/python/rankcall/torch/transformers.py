@@ -15,7 +15,7 @@ from .. import StateError
 from . import _directory
 from ._adapters.accelerator import check_accelerator
 from ._adapters.epoch_guard import EpochGuard
-from ._adapters.glue import merged, refuse, replaced, wrapped
+from ._adapters.glue import merged, refuse, refuse_second_run, replaced, wrapped
 from ._adapters.trainer_state import state_of
 from ._settings import check_type
 
@@ -40,14 +40,18 @@ def attach_guard(
         raise StateError("this Trainer has a Guard already, or something else has replaced its train()")
     _check_trainer(trainer)
     EpochGuard(directory, state or {}, **options)  # It checks the arguments, and starts nothing.
-    train = trainer.train
+    train, has_ended = trainer.train, False
 
     @functools.wraps(train)
     def guarded(resume_from_checkpoint: Any = None, trial: Any = None, *further: Any, **named: Any) -> Any:
+        nonlocal has_ended
+        refuse_second_run(has_ended, "make another Trainer, and give its Guard another directory")
         refuse({"a hyperparameter search": trial is not None})
         checkpoint = _own_checkpoint(trainer, directory, resume_from_checkpoint)
         with _Run(trainer, directory, state or {}, options):
-            return train(checkpoint, trial, *further, **named)
+            output = train(checkpoint, trial, *further, **named)
+        has_ended = True
+        return output
 
     trainer.train = guarded
 
@@ -96,12 +100,11 @@ class _Run(ExitStack):
     ) -> None:
         super().__init__()
         self._trainer, self._directory, self._state, self._options = trainer, directory, state, options
-        self._epoch = (
-            0  # The Trainer counts its epochs before the Guard has resumed, so this is used instead.
-        )
-        self._own_place: tuple[int, int] | None = (
-            None  # The epoch and batch of a checkpoint of the Trainer's.
-        )
+        # The Trainer counts its epochs before the Guard has resumed, so this is used instead.
+        self._epoch = 0
+        # The epoch and batch of a checkpoint of the Trainer's.
+        self._own_place: tuple[int, int] | None = None
+        self._batches: Iterator[Any] | None = None  # Of an epoch that is under way, or that max_steps ended.
         self._block = ExitStack()
         for owner, name, method in (
             (trainer, "_init_training_state", self._init_training_state),
@@ -130,10 +133,14 @@ class _Run(ExitStack):
             self._epoch, self._own_place = guard.place.epoch, None
         if self._trainer.control.should_training_stop and guard.step:
             guard.warn(f"the job stopped early at step {guard.step}, so nothing is left to do")
+        elif guard.step and self._trainer.state.global_step >= self._trainer.state.max_steps:
+            guard.warn(f"the job reached its end at step {guard.step}, so nothing is left to do")
         return model, loader
 
     def _on_epoch_begin(self, original: _Method, *arguments: Any) -> Any:
         self._guard.begin_epoch(self._epoch)
+        if self._guard.is_replaying:  # With eval_on_start, early stopping has counted one evaluation more.
+            self._trainer.control.should_training_stop = False
         return self._trainer.control if self._is_finished() else original(*arguments)
 
     def _is_finished(self) -> bool:
@@ -161,13 +168,17 @@ class _Run(ExitStack):
             else:
                 arguments["resume_from_checkpoint"] = None
             original(**arguments)
+        # The Trainer derives its epochs from max_steps, so it reaches a higher one only if none is cut short.
+        if trainer.state.global_step < trainer.state.max_steps:
+            self._batches = None
         self._epoch, self._own_place = self._epoch + 1, None
 
     def _get_batch_samples(self, original: _Method, batches: Iterator[Any], *arguments: Any) -> Any:
+        self._batches = batches
         return original(self._guard.draw_all(batches), *arguments)
 
     def _finalize_training(self, original: _Method, *arguments: Any) -> Any:
         """The Guard's block ends first, because this may load the best model in place of the last."""
-        self._guard.end()
+        self._guard.end(self._batches)
         self._block.close()
         return original(*arguments)

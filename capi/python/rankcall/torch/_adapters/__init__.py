@@ -6,5 +6,6 @@ modes            what modules hold outside their `state_dict`
 glue             small tools for reaching into a framework
 accelerator      the set-ups of accelerate that can be resumed
 trainer_state    the progress of Hugging Face's Trainer
+lightning_files  the names of Lightning's own checkpoints
 lightning_state  the progress of Lightning's Trainer; `lightning_metrics` has what was logged
 """

@@ -143,8 +143,12 @@ class EpochGuard(Guard):
         """As `next(batches)`. It ends the step before, if that has had its update."""
         batch = self._draw_again(batches) if self.is_replaying else self.place.draw(batches)
         if not self._open_turns:
+            self.place.random_at_end = None
+            # The first turn sets the saved random states. After a job's end, those are older than this draw.
+            random = _random.capture(self._state.devices)
             self._open_turns = self.steps(sys.maxsize)
             next(self._open_turns)
+            _random.restore(random, self._state.devices)
         elif self._has_updated():
             self.place.note_batch(batch)
             next(self._open_turns)
@@ -198,18 +202,35 @@ class EpochGuard(Guard):
             )
         return not is_accumulating
 
-    def end(self) -> None:
-        """Ends the last step and saves it, so that a job that is started again finds nothing left to do."""
+    def end(self, rest: Iterator[Any] | None = None) -> None:
+        """Ends the last step and saves it, so that a job that is started again finds nothing left to do.
+
+        A job with a higher limit goes on with `rest`, the batches that are left of this epoch, or else at the
+        next epoch.
+        """
         if not self._open_turns:
             self.rewind()
+            self._undo_last_draw()
             return
         require_process_group()
-        self.place.begin(self.place.epoch + 1, self._state.devices)
-        self.place.note_loaders(self._loaders)
+        before = _random.capture(self._state.devices)
+        try:
+            self.place.note_batch(self.place.draw(iter(()) if rest is None else rest))
+            self.place.random_at_end = before
+        except StopIteration:
+            _random.restore(before, self._state.devices)
+            self.place.begin(self.place.epoch + 1, self._state.devices)
+            self.place.note_loaders(self._loaders)
         turns, self._open_turns = self._open_turns, None
         self._loop.make_turn_last()
         next(turns, None)
         self.save()
+        self._undo_last_draw()
+
+    def _undo_last_draw(self) -> None:
+        """What follows the training gets the random states that it would have had without a Guard."""
+        if self.place.random_at_end:
+            _random.restore(self.place.random_at_end, self._state.devices)
 
     def warn(self, message: str) -> None:
         if self._state.rank == 0:

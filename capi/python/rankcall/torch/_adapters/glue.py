@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ... import ArgumentError
+from ... import ArgumentError, StateError
 
 
 @dataclass
@@ -49,6 +49,12 @@ def refuse(unsupported: Mapping[str, object]) -> None:
     for feature, is_used in unsupported.items():
         if is_used:
             raise ArgumentError(f"a Guard cannot resume a job with {feature}")
+
+
+def refuse_second_run(has_ended: bool, remedy: str) -> None:
+    """The second run would get the first one's state in place of its own, and train no further."""
+    if has_ended:
+        raise StateError(f"this Guard's job has trained to its end, and a directory holds one job: {remedy}")
 
 
 def merged(found: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

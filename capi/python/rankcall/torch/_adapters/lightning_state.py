@@ -15,7 +15,7 @@ from .glue import Accessors, attributes
 from .lightning_metrics import logged_values, metric_states
 
 # What ModelCheckpoint leaves out of its state. Without these it would write a step twice, or not at all.
-_UNSAVED = "_last_global_step_saved", "_defer_save_until_validation"
+_UNSAVED = "_last_global_step_saved", "_last_checkpoint_saved", "_defer_save_until_validation"
 
 
 def state_of(trainer: Any) -> dict[str, Any]:

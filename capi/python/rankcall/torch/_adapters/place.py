@@ -3,6 +3,8 @@ states. That works for any loader, and also puts its workers' random states wher
 
 from __future__ import annotations
 
+import dataclasses
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -29,6 +31,8 @@ class Place:
         # The last draws that used the random states, each with its index and the states before it.
         self.recent: list[tuple[int, dict[str, Any]]] = []
         self.checksum: Any = None  # Of the last batch at a snapshot.
+        # If the job has ended inside an epoch, the states before it drew a batch that it did not need.
+        self.random_at_end: dict[str, Any] | None = None
 
     def state_dict(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -83,18 +87,26 @@ class Place:
 
 def _checksum(batch: Any) -> Any:
     """It stays a tensor, so that the host does not wait for a device."""
-    total = torch.zeros((), dtype=torch.int64, device="cpu")
-    for tensor in _tensors(batch):
-        flat = tensor.detach().reshape(-1)
+    total, of_texts = torch.zeros((), dtype=torch.int64, device="cpu"), 0
+    for leaf in _leaves(batch):
+        if isinstance(leaf, str):
+            of_texts = zlib.crc32(leaf.encode(errors="replace"), of_texts)
+            continue
+        flat = leaf.detach().reshape(-1)
         sample = as_bytes(flat[:: len(flat) // _CHECKED_ELEMENTS | 1])
         total = total + (sample * torch.arange(1, len(sample) + 1, device=sample.device)).sum()
-    return total
+    return total + of_texts
 
 
-def _tensors(batch: Any) -> Iterator[Any]:
+def _leaves(batch: Any) -> Iterator[Any]:
+    """The tensors and texts of a batch."""
     if isinstance(batch, torch.Tensor):
         if batch.layout is torch.strided and not batch.is_nested:
             yield batch.as_subclass(torch.Tensor)
+    elif isinstance(batch, str):
+        yield batch
     elif isinstance(batch, (Mapping, list, tuple)):
         for item in batch.values() if isinstance(batch, Mapping) else batch:
-            yield from _tensors(item)
+            yield from _leaves(item)
+    elif dataclasses.is_dataclass(batch):
+        yield from _leaves([getattr(batch, each.name, None) for each in dataclasses.fields(batch)])
