@@ -108,6 +108,13 @@ def test_the_trainer_goes_on_exactly_when_max_steps_is_raised(launch, tmp_path):
         assert job.start(max_steps=5).results() == expected.results()
 
 
+def test_lightning_goes_on_exactly_when_max_epochs_is_raised(launch, tmp_path):
+    expected = Job(launch, tmp_path / "plain", "lightning", 1).start(guarded=False, epochs=2)
+    job = Job(launch, tmp_path / "job", "lightning", 1)
+    assert job.start(epochs=1).results()
+    assert job.start(epochs=2).results() == expected.results()
+
+
 def test_an_evaluation_on_start_does_not_stop_a_resumed_trainer(launch, tmp_path):
     job = Job(launch, tmp_path / "job", "transformers", 1, "evaluate_on_start")
     job.strike("raise", ("batch", 4, 0))

@@ -97,14 +97,14 @@ class ManualModule(Module):
         return torch.optim.AdamW([first], 0.01), torch.optim.AdamW(rest, 0.01)
 
 
-def train(rank, guarded=True, fault=None, variant=None):
+def train(rank, guarded=True, fault=None, variant=None, epochs=EPOCHS):
     """The variant "stream" has data with no length, a loader's worker and averaged weights, and stops early.
     The variant "manual" has a `ManualModule`, whose loader is made anew for each epoch."""
     seed_all(rank.number)
     module = (ManualModule if variant == "manual" else Module)(Observer(rank, fault))
     used = [callbacks.ModelCheckpoint("own", every_n_train_steps=2, save_last=True, save_top_k=-1)]
     used.append(callbacks.Timer())  # Its state differs whenever it is asked.
-    options = {"max_epochs": EPOCHS, "accumulate_grad_batches": ACCUMULATED}
+    options = {"max_epochs": epochs, "accumulate_grad_batches": ACCUMULATED}
     loader = DataLoader(Words(), BATCH_SIZE, shuffle=True)
     if variant == "stream":
         loader, options["max_epochs"] = DataLoader(Stream(), BATCH_SIZE, num_workers=1), 2 * EPOCHS
@@ -112,7 +112,7 @@ def train(rank, guarded=True, fault=None, variant=None):
         # No evaluation after the first counts as better, so the third one stops the job.
         used += [callbacks.EarlyStopping("held_out", min_delta=100, patience=2), callbacks.WeightAveraging()]
     elif variant == "manual":
-        loader, options = None, {"max_epochs": EPOCHS, "reload_dataloaders_every_n_epochs": 1}
+        loader, options = None, {"max_epochs": epochs, "reload_dataloaders_every_n_epochs": 1}
         options["val_check_interval"] = 4
     trainer = lightning.Trainer(
         devices=world_size(), callbacks=used + [GuardCallback("guard")] * guarded, **QUIET, **options

@@ -141,13 +141,15 @@ class _Fit:
         trainer, loop, guard = self._trainer, self._loop, self._guard
         training, validation = loop._combined_loader.flattened, loop.epoch_loop.val_loop._combined_loader
         self._is_first_epoch &= not self._has_begun
-        self._has_begun = True
         if self._is_first_epoch:
             loop._resuming_from_checkpoint |= guard.is_replaying  # This keeps the iterator that was made.
-        else:
+        elif self._has_begun:
             guard.begin_epoch(trainer.current_epoch)
-            if guard.is_replaying:  # The loaders that are due to be reloaded were loaded an epoch earlier.
-                loop._last_train_dl_reload_epoch = trainer.current_epoch - 1
+        else:  # The job has resumed in a later epoch, so the iterator that was made does not count.
+            guard.restore_epochs_random()
+            # The loaders that are due to be reloaded were loaded an epoch earlier.
+            loop._last_train_dl_reload_epoch = trainer.current_epoch - 1
+        self._has_begun = True
         guard.begin_loaders(training)
         if validation is not None:
             guard.check_loaders(validation.flattened)

@@ -121,11 +121,15 @@ class EpochGuard(Guard):
     def begin_epoch(self, epoch: int) -> None:
         """Comes before the framework's hooks for that."""
         if self.is_replaying:
-            assert self.place.random
-            _random.restore(self.place.random, self._state.devices)
+            self.restore_epochs_random()
         else:
             self.rewind()
             self.place.begin(epoch, self._state.devices)
+
+    def restore_epochs_random(self) -> None:
+        """Sets the random states that this epoch began with."""
+        assert self.place.random
+        _random.restore(self.place.random, self._state.devices)
 
     def begin_loaders(self, training: list[Any]) -> None:
         """Comes before the epoch's iterator is made."""
