@@ -61,6 +61,7 @@ def is_told_to_finish(home):
 
 
 def main(home, layout="ddp", steps=None, options=None, init=None, faults=(), warm_up=False):
+    torch.set_num_threads(1)
     for kind, number in TRIGGERS.items():
         signal.signal(number, lambda *_, kind=kind: FAULTS[kind]())
     home, number = Path(home), int(os.environ["RANK"])

@@ -23,7 +23,7 @@ def free_port():
         return vacant.getsockname()[1]
 
 
-def _supervise(output, variables, plan, prepare):
+def _supervise(output, variables, script, plan, prepare):
     descriptor = os.open(output, os.O_WRONLY | os.O_APPEND)
     for standard in 1, 2:
         os.dup2(descriptor, standard)
@@ -31,10 +31,9 @@ def _supervise(output, variables, plan, prepare):
     os.environ.update(variables)
     if prepare:
         prepare()
-    sys.modules["torch"].set_num_threads(1)
     multiprocessing.set_start_method("fork", force=True)  # For the script's loader.
     resource_tracker._resource_tracker._fd = None  # A real supervisor inherits no tracker.
-    sys.argv = ["rankcall.torch", str(SCRIPT), json.dumps(plan)]
+    sys.argv = ["rankcall.torch", str(script), json.dumps(plan)]
     from rankcall.torch.__main__ import main
 
     main()
@@ -43,7 +42,7 @@ def _supervise(output, variables, plan, prepare):
 class SupervisedJob:
     """`plan` is as the script takes it. Each supervisor first calls its function in `prepare`, if any."""
 
-    def __init__(self, home, world_size=2, *, prepare=None, **plan):
+    def __init__(self, home, world_size=2, *, script=SCRIPT, prepare=None, **plan):
         home.mkdir(exist_ok=True)
         for earlier in home / "journal", *home.glob("starts-*"):
             earlier.unlink(missing_ok=True)
@@ -58,6 +57,7 @@ class SupervisedJob:
                 args=(
                     self._output,
                     {**common, "RANK": str(rank)},
+                    script,
                     {"home": str(home), **plan},
                     prepare and prepare[rank],
                 ),

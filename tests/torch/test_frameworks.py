@@ -3,9 +3,11 @@ for bit as the same program does with no Guard and no interruption. An epoch has
 
 import os
 import signal
+from pathlib import Path
 
 import frameworks
 import pytest
+from supervisors import SupervisedJob
 
 from manual import blocks
 
@@ -70,6 +72,13 @@ def test_failures_of_two_ranks_change_nothing(framework, launch, tmp_path):
     last = job.start()
     assert last.results() == expected
     assert (first_step(last), job.saved_step()) == (saved, 9)
+
+    script, moments = Path(frameworks.__file__).with_name("supervised.py"), [("batch", 1, 1), ("batch", 4, 0)]
+    supervised = SupervisedJob(tmp_path / "supervised", script=script, framework=framework, moments=moments)
+    assert supervised.results() == expected
+    assert [outcome for _, outcome in supervised.incidents] == [
+        f"resuming at step {step} from memory" for step in (1, 4)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ _progress, _stack_signal    what a rank gives its controllers; `_stopped_ranks` 
                             decide which ranks may be killed
 _relay                      tells a machine's supervisors when to restart their ranks
 __main__, _supervisor       the process in a rank's place; `_preload`, `_rank_process`, `_relay_link`
-                            and `_signal_pipe` are its parts
+                            and `_signal_pipe` are its parts, and `_import_watch` runs in its rank
 _supervision, _messages     a rank's side of its supervisor; `_incidents` has the line for each failure
 accelerate, lightning,      the Guard for those frameworks, made of the parts in `_adapters`
 transformers
