@@ -1,4 +1,4 @@
-"""What a supervisor imports before it forks, each package in the environment that the script would give it."""
+"""What a supervisor imports before it forks, in the environment that the script would give it."""
 
 from __future__ import annotations
 
