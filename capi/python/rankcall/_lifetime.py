@@ -31,6 +31,7 @@ UNFINISHED = (Code.TIMEOUT, Code.CANCELLED)
 
 _Self = TypeVar("_Self", bound="Closable")
 _open: set[Closable] = set()
+_answers_signals = True
 
 
 class InternalThread(threading.Thread):
@@ -41,11 +42,18 @@ class InternalThread(threading.Thread):
         self.start()
 
 
+def stop_slicing() -> None:
+    """For a process that answers no signal. Each slice costs a wake-up, which adds up in a long wait."""
+    global _answers_signals
+    _answers_signals = False
+
+
 def slices(timeout: float | None) -> Iterator[int]:
     """Yields the timeout, in milliseconds, of each C call that makes up a wait. It yields at least once."""
     left = _arguments.timeout_seconds(timeout)
     deadline = time.monotonic() + left
-    longest = SLICE_SECONDS if threading.current_thread() is threading.main_thread() else 3600
+    is_sliced = _answers_signals and threading.current_thread() is threading.main_thread()
+    longest = SLICE_SECONDS if is_sliced else 3600
     while left >= 0:
         yield math.ceil(min(left, longest) * 1000)
         left = deadline - time.monotonic()

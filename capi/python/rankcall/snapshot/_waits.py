@@ -114,7 +114,7 @@ class Waiter(Closable):
             return _WholeWait(attempt, deadline).run_here()
         if quick and deadline.left() > 2 * SLICE_SECONDS:
             with contextlib.suppress(Cancelled, Timeout):
-                return attempt(next(slices(None)))
+                return attempt(_arguments.timeout_ms(SLICE_SECONDS))
         return _WholeWait(attempt, deadline).run_on_thread(self._cancel)
 
     def _cancel(self) -> None:

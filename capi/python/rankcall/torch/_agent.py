@@ -7,11 +7,12 @@ import time
 from pathlib import Path
 
 from .. import snapshot
+from .._lifetime import stop_slicing
 from ._directory import Directory
 from ._helper_process import HelperProcess, announce, read_arguments
 from ._log import log
 
-_POLL = 0.1
+_POLL = 0.5
 # Ranks that are still connected after their run has ended are writing, unless they are frozen.
 SURVIVOR_TIMEOUT = 15.0
 RETRY_PAUSES = (5, 30, 120)
@@ -56,6 +57,7 @@ def main() -> None:
         return keeper, keeper.address or ""
 
     if keeper := announce(start):
+        stop_slicing()
         with keeper:
             try:
                 watch(keeper, **arguments)

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from .. import Controller, Event
 from .._library import unchecked
+from .._lifetime import stop_slicing
 from .._report import printable
 from ._blame import blame, collect_stacks
 from ._ending import end_job, is_silence
@@ -120,6 +121,7 @@ def _job_has_finished() -> bool:
 def main() -> None:
     try:
         read_arguments()
+        stop_slicing()
         unchecked("controller_create")  # This loads the library while there is time.
         settings: Settings = pickle.load(sys.stdin.buffer)
     except (EOFError, pickle.UnpicklingError):

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .. import StateError, snapshot
+from .._lifetime import stop_slicing
 from .._relay import Relay
 from ._directory import Directory, pauses
 from ._errors import describe
@@ -52,6 +53,7 @@ def main() -> None:
         return relay, f"{status['socket']} {status['coordinator']}"
 
     with announce(start) as relay:
+        stop_slicing()
         relay.wait()
         for note in relay.status()["notes"]:
             try:
