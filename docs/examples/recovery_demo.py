@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-STEPS, KILL_AT = 300, 100
+STEPS, KILL_AT = 160, 50
 
 
 def children(pid):
