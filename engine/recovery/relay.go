@@ -25,8 +25,9 @@ const (
 	roundAction = "recovery.round"
 	// roundInterval is the longest pause between two rounds.
 	roundInterval = time.Second
-	// firstSupervisorTimeout ends a relay whose starter has died.
-	firstSupervisorTimeout = 10 * time.Second
+	// firstSupervisorTimeout ends a relay whose starter has died. Supervisors come only once every machine's relay
+	// has started, which can be slow on a network file system.
+	firstSupervisorTimeout = 2 * time.Minute
 )
 
 // Config sets up a relay. All relays of a job have the same Job, WorldSize and Machines.

@@ -51,7 +51,7 @@ rankcall_code rankcall_relay_cancel(rankcall_relay *relay, rankcall_error *error
 rankcall_code rankcall_relay_status_json(rankcall_relay *relay, char *buffer, size_t capacity, size_t *needed,
                                          rankcall_error *error);
 
-/* Waits until no rank of this machine runs or will run again, or no supervisor has come in 10 s. The
+/* Waits until no rank of this machine runs or will run again, or no supervisor has come in 2 minutes. The
  * supervisors of a job that has failed then wait for the relay to be destroyed, so that you can first save
  * what the ranks could not. */
 rankcall_code rankcall_relay_wait(rankcall_relay *relay, int64_t timeout_ms, rankcall_error *error);

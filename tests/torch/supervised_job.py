@@ -60,10 +60,17 @@ def is_told_to_finish(home):
     return bool(told)
 
 
+def set_off(kind):
+    if kind == "raise":  # Python drops an exception that strikes in a finaliser, so it comes again.
+        signal.signal(signal.SIGALRM, fail)
+        signal.setitimer(signal.ITIMER_REAL, 1, 1)
+    FAULTS[kind]()
+
+
 def main(home, layout="ddp", steps=None, options=None, init=None, faults=(), warm_up=False):
     torch.set_num_threads(1)
     for kind, number in TRIGGERS.items():
-        signal.signal(number, lambda *_, kind=kind: FAULTS[kind]())
+        signal.signal(number, lambda *_, kind=kind: set_off(kind))
     home, number = Path(home), int(os.environ["RANK"])
     rank = Rank(home / "journal", number)
     with (home / f"starts-{number}").open("a") as starts:
