@@ -17,7 +17,7 @@ unexport $(filter RANKCALL_%,$(.VARIABLES))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all library bytecode demo demo-recovery preload install aarch64 portable wheel portable-wheel abi-update
-.PHONY: test test-go test-native test-python test-long test-slow test-slow-and-install test-asan test-aarch64 test-portable
+.PHONY: test test-go test-native test-python test-long test-slow test-slow-and-install test-wheel-and-build asan test-asan test-aarch64 test-portable
 .PHONY: test-examples-ran soak test-planted test-partition test-wheel test-torch test-torch-machines test-torch-oldest test-dgl test-paddle bench bench-python bench-dgl bench-rpc bench-ps bench-snapshot bench-recovery bench-scale lint format proto clean
 
 # Python environments. Each is made from the file of its name in .ci/requirements.
@@ -140,7 +140,7 @@ test-native: all
 test-python: library $(PYTEST)/ready
 	$(WITH_PACKAGE) $(PYTEST)/bin/pytest tests/python
 
-test-long: test-slow-and-install soak test-planted test-partition test-wheel test-torch test-dgl test-paddle test-asan test-aarch64
+test-long: test-slow-and-install soak test-planted test-partition test-wheel-and-build test-torch test-dgl test-paddle test-asan test-aarch64
 	$(MAKE) test-portable ARCH=x86_64
 	$(MAKE) test-portable ARCH=aarch64
 
@@ -180,6 +180,10 @@ test-wheel: library wheel portable-wheel $(OTHER_PYTHONS:=/ready)
 	$(WITH_COMMAND) PYTHONPATH=tests/python $(PYTEST)/bin/pytest tests/python/install \
 	    --confcutdir=tests/python/install --wheels=$(BUILD)/dist $(OTHER_PYTHONS:%=--python=%/bin/python)
 
+# Those tests leave the cores half idle, so the builds of two later tests are made meanwhile, at a low priority.
+test-wheel-and-build: library
+	nice -n 19 $(MAKE) asan aarch64 & $(MAKE) test-wheel; tested=$$?; wait $$! && exit $$tested
+
 $(BUILD)/python-%/ready:
 	$(if $(CONDA),,$(error install micromamba to fetch Python $*))
 	rm -rf $(@D)
@@ -208,9 +212,11 @@ test-paddle: library $(PADDLE)/ready
 	$(WITH_PACKAGE) unshare --map-root-user --net sh -c \
 	    'ip link set lo up && exec $(PADDLE)/bin/python -m pytest -o "pythonpath=tests/python tests/manual" tests/paddle'
 
-test-asan:
+asan:
 	cmake -S . -B $(BUILD)/asan -DRANKCALL_ASAN=ON
 	$(call build,$(BUILD)/asan,all)
+
+test-asan: asan
 	cd $(BUILD)/asan && $(CTEST) --label-exclude slow
 
 test-aarch64: aarch64

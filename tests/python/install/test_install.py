@@ -52,7 +52,7 @@ def test_wheel_holds_the_package_and_the_library_alone(find_wheel, tag):
         files = {name for name in wheel.namelist() if ".dist-info/" not in name}
         metadata = BytesParser().parsebytes(wheel.read(f"rankcall-{VERSION}.dist-info/METADATA"))
     assert files == modules | {"rankcall/py.typed", "rankcall/librankcall.so.0"}
-    assert metadata.get_all("Provides-Extra") == ["numpy", "torch"]
+    assert metadata.get_all("Provides-Extra") == ["numpy", "torch", "accelerate", "lightning", "transformers"]
     assert all("extra ==" in requirement for requirement in metadata.get_all("Requires-Dist"))
 
 
