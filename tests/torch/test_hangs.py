@@ -14,7 +14,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import ANY, Mock, call
+from unittest.mock import Mock, call
 
 import pytest
 import torch
@@ -137,7 +137,7 @@ def test_a_stopped_rank_is_reported_and_killed(launch, tmp_path, supervisor):
     assert finish(job) == [75, -signal.SIGKILL]
     assert is_saved(tmp_path)
     assert supervisor.reports() == [
-        {"kind": "silent", "rank": 1, "cause": "rank 1 was lost (no heartbeat for 2s)", **AT_HANG, "at": ANY}
+        {"kind": "silent", "rank": 1, "cause": "rank 1 was lost (no heartbeat for 2s)", **AT_HANG}
     ]
 
 

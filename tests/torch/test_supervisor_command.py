@@ -42,11 +42,12 @@ def command(*arguments):
     return [sys.executable, "-m", "rankcall.torch", *arguments]
 
 
-def test_a_script_runs_as_it_would_alone(tmp_path):
+def test_a_script_runs_as_it_would_alone(tmp_path, monkeypatch):
     (tmp_path / "code").mkdir()
     for name, text in {"script": SCRIPT, "library": LIBRARY, "late_library": ""}.items():
         (tmp_path / f"code/{name}.py").write_text(text)
     arguments = ["code/script.py", "--preload", "--", "-m", "a b"]
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)  # PyTorch may have set it in this process.
     supervisor = subprocess.Popen(
         command("--preload", "library, late_library", *arguments),
         cwd=tmp_path,

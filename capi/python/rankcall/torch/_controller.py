@@ -88,7 +88,9 @@ def explain(controller: Controller, trouble: Event, reporter: Reporter | None) -
     if trouble.kind == "lost":
         cause = f"rank {trouble.rank} was lost ({trouble.text})"
         if reporter and trouble.rank is not None and is_silence(trouble.text):
-            reporter.report("silent", cause, trouble.rank, controller.status()["ranks"][trouble.rank]["step"])
+            # The silent rank's last heartbeat may be many steps old, and would hide the job's progress.
+            step = max(rank["step"] for rank in controller.status()["ranks"])
+            reporter.report("silent", cause, trouble.rank, step)
         return cause
     return trouble.text
 
