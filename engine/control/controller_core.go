@@ -68,8 +68,9 @@ type controllerCore struct {
 	lastReport *action.Report
 	repairID   int32 // From the last op that had a repair id.
 
-	events eventQueue
-	totals Totals
+	events  eventQueue
+	totals  Totals
+	history jobHistory
 
 	header []byte // A buffer for the header of the frame being sent.
 }
@@ -119,6 +120,7 @@ func newControllerCore(
 		restarts:    once.NewRestartTracker(config.WorldSize),
 		table:       statustable.New(config.WorldSize),
 		events:      newEventQueue(config.WorldSize),
+		history:     jobHistory{timedRank: -1},
 	}
 	c.callback = c.table.Callback
 	c.watchesProgress = config.ProgressLimit > 0 || config.OverdueAfter > 0
@@ -245,6 +247,7 @@ func (c *controllerCore) receiveMindIOState(rank int32, state mindio.State) erro
 
 func (c *controllerCore) raiseFault(rank int32, text string) {
 	c.totals.Faults++
+	c.history.Trouble(c.wallTime(), "fault", fmt.Sprintf("rank %d raised a fault: %s", rank, text))
 	c.log.Warn("rank raised a fault", zap.Int32("rank", rank), zap.String("fault", text))
 	c.events.push(Event{Kind: EventFault, Rank: rank, Text: text})
 }

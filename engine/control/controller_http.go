@@ -14,6 +14,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"rankcall/engine/action"
+	"rankcall/engine/control/internal/page"
 	"rankcall/engine/internal/endpoint"
 )
 
@@ -41,6 +42,7 @@ func serveStatus(c *Controller, address string, mayExpose bool) (*statusServer, 
 		return nil, err
 	}
 	routes := http.NewServeMux()
+	routes.Handle("GET /{$}", page.Handler())
 	routes.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(c.Status())

@@ -38,6 +38,7 @@ func (c *controllerCore) checkLiveness(asOf time.Duration) {
 func (c *controllerCore) declareLost(rank int32, cause string) {
 	c.release(rank, cause)
 	c.totals.Losses++
+	c.history.Trouble(c.wallTime(), "lost", fmt.Sprintf("rank %d was lost (%s)", rank, cause))
 	c.events.push(Event{Kind: EventLost, Rank: rank, Text: cause})
 	if c.members[rank].causeLogged {
 		cause = "it did not come back after its link was dropped"
@@ -51,6 +52,7 @@ func (c *controllerCore) release(rank int32, cause string) {
 	c.replacePeer(m, nil)
 	m.cause = cause
 	c.detector.MarkLost(rank)
+	c.history.stopTiming(rank)
 	c.table.DeclareLost(rank)
 	c.reportSend(rank, false)
 }
@@ -81,6 +83,9 @@ func (c *controllerCore) noteProgress(rank int32, progress wire.Progress) {
 	}
 	if progress.Renewals != m.progress.Renewals {
 		c.stalls.PhaseRenewed()
+	}
+	if progress.Step != m.progress.Step {
+		c.timeSteps(rank, m.progress, progress)
 	}
 	m.progress, m.movedAt = progress, c.clock.Now()
 	if progress.Limit > 0 && !c.watchesProgress {
@@ -146,6 +151,7 @@ func (c *controllerCore) ranksWhose(test func(wire.Progress) bool) (ranks []int3
 
 func (c *controllerCore) raiseStall(ranks []int32, step int64, phase string) {
 	c.totals.Stalls++
+	c.history.Trouble(c.wallTime(), "stalled", fmt.Sprintf("training stalled at step %d, on ranks %s", step, action.FoldRanks(ranks)))
 	c.log.Warn("training has stalled", zap.String("ranks", action.FoldRanks(ranks)),
 		zap.Int64("step", step), zap.String("phase", phase))
 	c.events.push(Event{Kind: EventStalled, Rank: -1, Ranks: ranks, Step: step, Text: phase})

@@ -35,7 +35,7 @@ func (j *pacedJob) train(steps int, each time.Duration) {
 }
 
 func (j *pacedJob) enter(rank int, phase string, limit time.Duration) {
-	j.workers[rank].setProgressWithLimit(j.step, phase, limit)
+	j.workers[rank].setProgressWithLimit(j.now, j.step, phase, limit)
 }
 
 func (j *pacedJob) leave(rank int) { j.workers[rank].setProgress(j.step, "") }
@@ -183,7 +183,7 @@ func TestALostRanksPhaseEndsWithIt(t *testing.T) {
 
 func TestAnOlderControllerGetsPlainBeats(t *testing.T) {
 	w := newWorkerCore(0)
-	w.setProgressWithLimit(3, "evaluation", time.Minute)
+	w.setProgressWithLimit(0, 3, "evaluation", time.Minute)
 	w.connect(0)
 	w.outbox = nil
 	require.NoError(t, w.receiveWelcome(wire.EncodeJSON(wire.Welcome{Version: 2, Incarnation: "x"})))

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"rankcall/engine/action"
 	"rankcall/engine/control/internal/liveness"
@@ -39,12 +40,29 @@ func (p *Presence) UnmarshalText(text []byte) error {
 
 // Status is a copy of what a controller knows.
 type Status struct {
-	Job    string   `json:"job,omitempty"`
-	Role   Role     `json:"role"`
-	Ranks  []Member `json:"ranks"` // The whole world, by rank.
-	Totals Totals   `json:"totals"`
+	Time   time.Time `json:"time"` // By the controller's clock, as all times here.
+	Job    string    `json:"job,omitempty"`
+	Role   Role      `json:"role"`
+	Ranks  []Member  `json:"ranks"` // The whole world, by rank.
+	Totals Totals    `json:"totals"`
 	// Action is the running action or else the last, without the ranks' attached bytes; nil before the first.
 	Action *action.Report `json:"action,omitempty"`
+
+	Stragglers []Straggler `json:"stragglers"`         // The slowest first.
+	StepTimes  []StepTime  `json:"step_times"`         // The newest 600, the oldest first.
+	Incidents  []Incident  `json:"incidents"`          // The newest 100, the oldest first.
+	TimeUse    *TimeUse    `json:"time_use,omitempty"` // Nil until a step has been timed.
+
+	// Only a guarded job's console knows the rest. Snapshot and Checkpoint are the newest, or nil without any.
+	Directory  string `json:"directory,omitempty"`
+	Snapshot   *Saved `json:"snapshot,omitempty"`
+	Checkpoint *Saved `json:"checkpoint,omitempty"`
+}
+
+// Saved is a copy of the job's state.
+type Saved struct {
+	Step       int64   `json:"step"`
+	AgeSeconds float64 `json:"age_seconds"`
 }
 
 // Member is one rank's part of a status. A rank that is not connected shows what was last known of it.
@@ -71,6 +89,8 @@ type Totals struct {
 	Losses           uint64 `json:"losses"`
 	Faults           uint64 `json:"faults"`
 	Stalls           uint64 `json:"stalls"`
+	Stragglers       uint64 `json:"stragglers"` // Times that a rank was named.
+	Incidents        uint64 `json:"incidents"`  // In a guarded job, since its directory was made.
 	Rejected         uint64 `json:"rejected_connections"`
 }
 
@@ -104,8 +124,19 @@ func (c *controllerCore) status() *Status {
 			line.Host, line.PID = m.intro.Host, m.intro.PID
 		}
 	}
-	s.Action = c.report()
+	s.Time, s.Action, s.Stragglers = c.wallTime(), c.report(), orEmpty(c.stragglers())
+	s.StepTimes, s.TimeUse = orEmpty(c.history.Past().StepTimes), c.history.TimeUse(s.Time)
+	incidents, count := c.history.Incidents(s.Time)
+	s.Incidents, s.Totals.Incidents = orEmpty(incidents), count
 	return s
+}
+
+// orEmpty keeps a list from being null in JSON.
+func orEmpty[T any](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
 }
 
 // missing lists the ranks that are absent or lost.

@@ -237,7 +237,9 @@ func (w *fakeWorker) dial() {
 	w.sim.settle()
 }
 
-func (w *fakeWorker) setProgress(step int64, phase string) { w.setProgressWithLimit(step, phase, 0) }
+func (w *fakeWorker) setProgress(step int64, phase string) {
+	w.setProgressWithLimit(w.sim.now, step, phase, 0)
+}
 
 func (w *fakeWorker) cutOff() {
 	w.link.hangUp()

@@ -27,6 +27,8 @@ type WorkerConfig struct {
 	Rank    int32
 	// Job lets a controller refuse this worker if it is a leftover from another job.
 	Job string
+	// Host, unless empty, is stated in place of this machine's name.
+	Host string
 
 	TLS *mtls.Config
 	// Insecure allows an address other than loopback without TLS.
@@ -100,8 +102,8 @@ func NewWorker(config WorkerConfig) (*Worker, error) {
 	w.changed.L = &w.mu
 	host, _ := os.Hostname()
 	w.core = workerCore{rank: config.Rank, log: w.log, self: wire.Introduction{
-		Version: wire.Version, Incarnation: rand.Text(), Host: wire.Truncate(host, MaxName), PID: os.Getpid(), Job: config.Job,
-		Standbys: len(addresses) > 1,
+		Version: wire.Version, Incarnation: rand.Text(), Host: wire.Truncate(cmp.Or(config.Host, host), MaxName),
+		PID: os.Getpid(), Job: config.Job, Standbys: len(addresses) > 1,
 	}}
 	if config.Replicas != nil {
 		report := *config.Replicas
@@ -185,7 +187,7 @@ func (w *Worker) setProgress(step int64, phase string, limit time.Duration) erro
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.core.setProgressWithLimit(step, phase, limit) {
+	if w.core.setProgressWithLimit(time.Since(w.createdAt), step, phase, limit) {
 		w.updateLocked(func(*workerCore) {}) // This wakes the writer.
 	}
 	return nil

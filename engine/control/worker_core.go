@@ -282,12 +282,12 @@ func (c *workerCore) leave() {
 
 // setProgressWithLimit takes a limit of zero for a phase that has none of its own. A new limit is sent at
 // once, so that its time starts promptly, but only once between two regular beats, because it may come in every step.
-func (c *workerCore) setProgressWithLimit(step int64, phase string, limit time.Duration) (posted bool) {
+func (c *workerCore) setProgressWithLimit(now time.Duration, step int64, phase string, limit time.Duration) (posted bool) {
 	p := &c.progress
 	switch {
 	case step != p.Step:
 		p.StepChanges++
-		p.PhaseChanges = 0
+		p.PhaseChanges, p.SteppedAt = 0, now
 	case phase != p.Phase:
 		p.PhaseChanges++
 	}

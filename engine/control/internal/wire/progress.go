@@ -24,11 +24,13 @@ type Progress struct {
 	StepChanges uint32
 	// Renewals counts how often the loop has entered, moved in or left a phase with its own limit.
 	Renewals uint32
+	// SteppedAt is when the step last changed, as the time since the worker was made.
+	SteppedAt time.Duration
 }
 
 const (
 	beatFields  = 12 // The bytes of a beat before its phase.
-	pacedFields = 16 // The bytes that a paced beat has in front of a beat's.
+	pacedFields = 24 // The bytes that a paced beat has in front of a beat's.
 )
 
 // Encode returns the body of a beat.
@@ -37,7 +39,8 @@ func (p Progress) Encode() []byte { return p.appendBeat(make([]byte, 0, beatFiel
 // EncodePaced returns the body of a paced beat.
 func (p Progress) EncodePaced() []byte {
 	body := le.AppendUint64(make([]byte, 0, pacedFields+beatFields+len(p.Phase)), uint64(p.Limit))
-	return p.appendBeat(le.AppendUint32(le.AppendUint32(body, p.StepChanges), p.Renewals))
+	body = le.AppendUint32(le.AppendUint32(body, p.StepChanges), p.Renewals)
+	return p.appendBeat(le.AppendUint64(body, uint64(p.SteppedAt)))
 }
 
 func (p Progress) appendBeat(body []byte) []byte {
@@ -67,6 +70,7 @@ func DecodePacedProgress(body []byte, lastPhase string) (Progress, error) {
 	}
 	p, err := DecodeProgress(body[pacedFields:], lastPhase)
 	p.Limit, p.StepChanges, p.Renewals = limit, le.Uint32(body[8:]), le.Uint32(body[12:])
+	p.SteppedAt = max(time.Duration(le.Uint64(body[16:])), 0)
 	return p, err
 }
 
