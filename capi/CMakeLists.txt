@@ -6,7 +6,9 @@ set(library_dir ${PROJECT_BINARY_DIR}/lib)
 set(library ${library_dir}/librankcall.so.${PROJECT_VERSION})
 
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*.h)
-file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/engine/*.go)
+# Go embeds the files of the status page.
+file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/engine/*.go
+     ${PROJECT_SOURCE_DIR}/engine/control/internal/page/web/*)
 file(GLOB own_sources CONFIGURE_DEPENDS *.go *.c *.h)
 set(sources ${headers} ${engine_sources} ${own_sources} exports.map ${PROJECT_SOURCE_DIR}/go.mod)
 list(FILTER sources EXCLUDE REGEX "_test\\.go$")
