@@ -16,6 +16,7 @@ import (
 	"rankcall/engine/control/internal/failover"
 	"rankcall/engine/control/internal/liveness"
 	"rankcall/engine/control/internal/once"
+	"rankcall/engine/control/internal/straggler"
 	"rankcall/engine/control/internal/wire"
 	"rankcall/engine/control/mindio"
 	"rankcall/engine/internal/acclink"
@@ -52,6 +53,7 @@ type controllerCore struct {
 	stalls   liveness.StallDetector
 	// watchesProgress says that the config or a phase has set a limit, so that stalls must be looked for.
 	watchesProgress bool
+	slowRanks       straggler.Detector
 
 	election      failover.Election
 	loggedStandby bool // The log has said that the workers are with another controller.
@@ -72,7 +74,8 @@ type controllerCore struct {
 	totals  Totals
 	history jobHistory
 
-	header []byte // A buffer for the header of the frame being sent.
+	header  []byte                       // A buffer for the header of the frame being sent.
+	timings [wire.MaxTimings]wire.Timing // A buffer for the timings of the beat being read.
 }
 
 // member is what the controller knows of one rank, whether or not the rank is connected.
@@ -115,6 +118,7 @@ func newControllerCore(
 		members:     make([]member, config.WorldSize),
 		detector:    liveness.NewFailureDetector(config.WorldSize, config.Grace),
 		stalls:      liveness.NewStallDetector(config.ProgressLimit, config.OverdueAfter),
+		slowRanks:   straggler.NewDetector(config.WorldSize, timingBeats*config.heartbeatInterval()),
 		election:    failover.NewElection(incarnation, config.WorldSize),
 		rankLogs:    make([]once.RankLog, config.WorldSize),
 		restarts:    once.NewRestartTracker(config.WorldSize),
@@ -181,14 +185,17 @@ func (c *controllerCore) receive(p *peer, f acclink.Frame) error {
 			return err
 		}
 		return c.receiveMindIOState(p.rank, state)
-	case wire.TypeBeat, wire.TypePacedBeat:
-		decode := wire.DecodeProgress
-		if f.Type == wire.TypePacedBeat {
-			decode = wire.DecodePacedProgress
-		}
-		progress, err := decode(f.Body, c.members[p.rank].progress.Phase)
+	case wire.TypeBeat:
+		progress, err := wire.DecodeProgress(f.Body, c.members[p.rank].progress.Phase)
 		if err == nil {
 			c.noteProgress(p.rank, progress)
+		}
+		return err
+	case wire.TypePacedBeat:
+		progress, timings, err := wire.DecodePacedProgress(f.Body, c.members[p.rank].progress.Phase, c.timings[:0])
+		if err == nil {
+			c.noteProgress(p.rank, progress)
+			c.noteTimings(p.rank, timings)
 		}
 		return err
 	case wire.TypeFault:

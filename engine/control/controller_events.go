@@ -14,12 +14,15 @@ const (
 	EventDropped                         // Count older events were dropped, because nobody took them.
 	EventSuperseded                      // A newer controller has taken command, as Rank has shown. No event follows.
 	EventOverdue                         // Ranks are furthest behind, at Step, and far slower than usual. Text says for how long.
+	EventStraggler                       // The others have been waiting for Rank, up to Step. Text has its host and its slowdown.
 )
 
-var eventNames = [...]string{"joined", "lost", "returned", "fault", "stalled", "dropped", "superseded", "overdue"}
+var eventNames = [...]string{
+	"joined", "lost", "returned", "fault", "stalled", "dropped", "superseded", "overdue", "straggler",
+}
 
 func (k EventKind) String() string {
-	if k < EventJoined || k > EventOverdue {
+	if k < EventJoined || k > EventStraggler {
 		return strconv.Itoa(int(k))
 	}
 	return eventNames[k-EventJoined]

@@ -147,6 +147,7 @@ func (c *controllerCore) admit(p *peer, intro *wire.Introduction, newProcess boo
 		m.progress, m.fault, m.faults, m.serial = wire.Progress{}, mindIOFault{}, 0, 0
 		m.unanswered = false
 		c.stalls.ProcessStarted()
+		c.slowRanks.Forget(p.rank)
 	}
 
 	before := c.detector.State(p.rank)

@@ -53,6 +53,7 @@ func (c *controllerCore) release(rank int32, cause string) {
 	m.cause = cause
 	c.detector.MarkLost(rank)
 	c.history.stopTiming(rank)
+	c.slowRanks.Forget(rank)
 	c.table.DeclareLost(rank)
 	c.reportSend(rank, false)
 }
@@ -108,7 +109,7 @@ func (c *controllerCore) checkForStall(asOf time.Duration) {
 	if slowest.isWorker() {
 		seen.Lag = c.config.heartbeatInterval()
 	}
-	isSlowest := func(p wire.Progress) bool { return !seen.Slowest.Behind(p) }
+	isSlowest := func(p wire.Progress) bool { return !holdsUp(seen.Slowest, p) }
 	switch verdict := c.stalls.Observe(asOf, seen); {
 	case verdict == liveness.Overdue:
 		text := fmt.Sprintf("no progress for %v", c.stalls.StillFor(asOf).Round(100*time.Millisecond))
@@ -121,6 +122,12 @@ func (c *controllerCore) checkForStall(asOf time.Duration) {
 	}
 }
 
+// holdsUp reports whether a rank at p is more to blame for a stall than a rank at other: it is behind, or it is level
+// and only the other waits. The stall detector knows nothing of waits, so a loop that only repeats them still stalls.
+func holdsUp(p, other wire.Progress) bool {
+	return p.Behind(other) || !other.Behind(p) && other.IsWaiting() && !p.IsWaiting()
+}
+
 // surveyProgress returns the present member that is furthest behind, or nil if no rank is present. It also returns
 // the progress whose phase has the longest limit of its own, or zero if no phase has one.
 func (c *controllerCore) surveyProgress() (slowest *member, longestPhase wire.Progress) {
@@ -129,7 +136,7 @@ func (c *controllerCore) surveyProgress() (slowest *member, longestPhase wire.Pr
 			continue
 		}
 		m := &c.members[rank]
-		if slowest == nil || m.progress.Behind(slowest.progress) {
+		if slowest == nil || holdsUp(m.progress, slowest.progress) {
 			slowest = m
 		}
 		if m.progress.Limit > longestPhase.Limit {

@@ -26,6 +26,8 @@
 //	grace        How long a rank whose link broke has to reconnect.
 //	stall        The slowest rank is alive, but its step and phase do not change.
 //	overdue      The same, for far longer than the job's pace so far. It is only a warning.
+//	work         The part of a step in which a rank waits neither for other ranks nor for a CPU.
+//	straggler    A rank whose work has been well above the others' for many steps.
 //	term         One controller's time in command, ordered by its epoch.
 //	position     An epoch and a serial: a point in the job's sequence of actions.
 //	fence        The newest term that a worker knows. It obeys no older term.
@@ -97,37 +99,40 @@
 //
 // Each end is a shell round a core. The shell has the sockets, goroutines and lock. The core is a state machine with
 // no socket and no clock, so the simulation in the chaos tests can run it on fake time. The cores leave their
-// decisions to four internal packages, which take plain values:
+// decisions to five internal packages, which take plain values:
 //
-//	internal/wire      encodes and decodes the frames
-//	internal/liveness  finds the ranks that are lost, and stalls
-//	internal/once      runs an id once and a name in turn, and decides the mark "restarted"
-//	internal/failover  decides who is in command, and whom a worker dials
+//	internal/wire       encodes and decodes the frames
+//	internal/liveness   finds the ranks that are lost, and stalls
+//	internal/straggler  times a rank's work, and finds the ranks that the others wait for
+//	internal/once       runs an id once and a name in turn, and decides the mark "restarted"
+//	internal/failover   decides who is in command, and whom a worker dials
 //
 // The files of this package are named for the end that they serve:
 //
-//	controller.go           the shell: the Controller and its methods
-//	controller_config.go    its settings, their defaults and their checks
-//	controller_core.go      the core's state, and what each frame does to it
-//	controller_peer.go      one connection, from accepting it to closing it
-//	controller_join.go      whether a connection gets its rank
-//	controller_liveness.go  declaring a rank lost, and reporting a stall
-//	controller_failover.go  taking command, and stepping down
-//	controller_call.go      a Call and its checks
-//	controller_action.go    running an action, and its report
-//	controller_events.go    the events and their queue
-//	controller_status.go    Status and Recent
-//	controller_json.go      reading a Status from JSON
-//	controller_http.go      /status, /recent and /metrics
+//	controller.go             the shell: the Controller and its methods
+//	controller_config.go      its settings, their defaults and their checks
+//	controller_core.go        the core's state, and what each frame does to it
+//	controller_peer.go        one connection, from accepting it to closing it
+//	controller_join.go        whether a connection gets its rank
+//	controller_liveness.go    declaring a rank lost, and reporting a stall
+//	controller_stragglers.go  reporting a straggler
+//	controller_failover.go    taking command, and stepping down
+//	controller_call.go        a Call and its checks
+//	controller_action.go      running an action, and its report
+//	controller_events.go      the events and their queue
+//	controller_status.go      Status and Recent
+//	controller_json.go        reading a Status from JSON
+//	controller_http.go        /status, /recent and /metrics
 //
-//	worker.go               the shell: the Worker and its settings
-//	worker_conn.go          dialling, reading and writing
-//	worker_socket.go        knowing that nothing is left unread
-//	worker_handlers.go      setting handlers and starting them
-//	worker_signal.go        a handler that signals the host's main thread
-//	worker_failover.go      watching the controller, and probing the standbys
-//	worker_core.go          the core's state; joining, heartbeats and faults
-//	worker_run.go           a call, from its frame to its answer
+//	worker.go                 the shell: the Worker and its settings
+//	worker_conn.go            dialling, reading and writing
+//	worker_socket.go          knowing that nothing is left unread
+//	worker_handlers.go        setting handlers and starting them
+//	worker_signal.go          a handler that signals the host's main thread
+//	worker_failover.go        watching the controller, and probing the standbys
+//	worker_cpu_wait.go        how long the loop has waited for a CPU
+//	worker_core.go            the core's state; joining, heartbeats and faults
+//	worker_run.go             a call, from its frame to its answer
 //
-//	shared.go               the limits and errors of both ends
+//	shared.go                 the limits and errors of both ends
 package control

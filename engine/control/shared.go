@@ -30,6 +30,10 @@ const RememberedIDs = wire.MaxRecords
 // MindIOPrefix and an op's name make the name under which a worker handles that op: "mindio.saveckpt".
 const MindIOPrefix = wire.MindIOPrefix
 
+// WaitPhase, "wait", is the phase with which a loop marks the time in which it waits for other ranks. The rest of a
+// step is the rank's work, by which the controller finds each [Straggler]. Entering and leaving it is no progress.
+const WaitPhase = wire.WaitPhase
+
 // StacksAction is the name of the action that asks for the ranks' stacks, which Python's workers handle by themselves.
 // Its handler must only look. It needs no majority, and runs however many other handlers hang.
 const StacksAction = "dump_stacks"

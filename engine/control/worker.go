@@ -73,6 +73,8 @@ type Worker struct {
 	others     Receiver            // For the names that are not in receivers.
 	receiving  int                 // How many calls of receivers are in progress.
 	direct     directWriter
+	marksWaits bool // The loop has been in WaitPhase. Until then, cpuWaits is not worth its system calls.
+	cpuWaits   cpuWaitMeter
 }
 
 // NewWorker makes a worker. Give it its handlers, then start it.
@@ -161,7 +163,8 @@ func (w *Worker) Done() <-chan struct{} { return w.ctx.Done() }
 // Err is nil until Done is closed. Then it is [action.ErrClosed], or wraps [ErrRefused] or [action.ErrArgument].
 func (w *Worker) Err() error { return context.Cause(w.ctx) }
 
-// SetProgress says where the training loop is. The next heartbeat carries it.
+// SetProgress says where the training loop is. The next heartbeat carries it. A loop that marks its waits
+// for other ranks with [WaitPhase] has its stragglers named.
 func (w *Worker) SetProgress(step int64, phase string) error { return w.setProgress(step, phase, 0) }
 
 // SetProgressWithLimit is [Worker.SetProgress] for a phase that may stand still for limit, which is at most 30 days
@@ -187,6 +190,10 @@ func (w *Worker) setProgress(step int64, phase string, limit time.Duration) erro
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.marksWaits = w.marksWaits || phase == WaitPhase
+	if w.marksWaits && w.ctx.Err() == nil {
+		w.core.stopwatch.Discount(w.cpuWaits.sinceLastCall())
+	}
 	if w.core.setProgressWithLimit(time.Since(w.createdAt), step, phase, limit) {
 		w.updateLocked(func(*workerCore) {}) // This wakes the writer.
 	}
@@ -232,6 +239,7 @@ func (w *Worker) Close() error {
 		c.leave()
 		w.stop(action.ErrClosed)
 	})
+	w.cpuWaits.close()
 	// A receiver may be holding up the reader, and may be the caller. Then only the writer is waited for.
 	for w.writing || w.connecting && w.receiving == 0 {
 		w.changed.Wait()

@@ -14,6 +14,7 @@ import (
 	"rankcall/engine/action"
 	"rankcall/engine/control/internal/failover"
 	"rankcall/engine/control/internal/once"
+	"rankcall/engine/control/internal/straggler"
 	"rankcall/engine/control/internal/wire"
 	"rankcall/engine/control/mindio"
 	"rankcall/engine/internal/acclink"
@@ -46,6 +47,8 @@ type workerCore struct {
 	follower failover.Follower
 
 	progress     wire.Progress
+	workPhase    string // The last phase that was no wait.
+	stopwatch    straggler.Stopwatch
 	unsentFaults []string // The faults that were raised while the worker was not joined.
 	sentFaults   sentFaults
 	failureLog   logLimiter
@@ -249,7 +252,7 @@ func (c *workerCore) heartbeat(now time.Duration) {
 func (c *workerCore) postBeat() {
 	switch {
 	case c.paced:
-		c.post(wire.TypePacedBeat, c.progress.EncodePaced())
+		c.post(wire.TypePacedBeat, c.progress.EncodePaced(c.stopwatch.Take()...))
 	case c.controller != "":
 		c.post(wire.TypeBeat, c.progress.Encode())
 	default:
@@ -267,9 +270,10 @@ func (c *workerCore) mindIOState() mindio.State {
 
 // leave tells a MindIO controller that the worker is exiting on purpose, as MindIO's processors do. A worker that
 // has raised a fault says nothing, because that would hide the fault. One of our controllers gets a last beat
-// from a worker that is in a phase with its own limit, so that its status shows the phase in which the rank ended.
+// from a worker that is in a phase with its own limit, so that its status shows the phase in which the rank ended,
+// and from a worker that has timings left, so that the job's last steps are judged too.
 func (c *workerCore) leave() {
-	if c.joined && c.paced && c.progress.Limit > 0 {
+	if c.joined && c.paced && (c.progress.Limit > 0 || c.stopwatch.HasTimings()) {
 		c.postBeat()
 	}
 	if c.joined && c.controller == "" && !c.abnormal {
@@ -283,13 +287,17 @@ func (c *workerCore) leave() {
 // setProgressWithLimit takes a limit of zero for a phase that has none of its own. A new limit is sent at
 // once, so that its time starts promptly, but only once between two regular beats, because it may come in every step.
 func (c *workerCore) setProgressWithLimit(now time.Duration, step int64, phase string, limit time.Duration) (posted bool) {
-	p := &c.progress
+	p, activity := &c.progress, activityOf(phase, limit)
+	c.stopwatch.Switch(now, step, activity)
 	switch {
 	case step != p.Step:
 		p.StepChanges++
 		p.PhaseChanges, p.SteppedAt = 0, now
-	case phase != p.Phase:
+	case activity != straggler.Waiting && phase != c.workPhase:
 		p.PhaseChanges++
+	}
+	if activity != straggler.Waiting {
+		c.workPhase = phase
 	}
 	if limit > 0 || p.Limit > 0 {
 		p.Renewals++
@@ -302,6 +310,17 @@ func (c *workerCore) setProgressWithLimit(now time.Duration, step int64, phase s
 	c.beatEarly = true
 	c.postBeat()
 	return true
+}
+
+func activityOf(phase string, limit time.Duration) straggler.Activity {
+	switch {
+	case limit > 0:
+		return straggler.Aside
+	case phase == WaitPhase:
+		return straggler.Waiting
+	default:
+		return straggler.Working
+	}
 }
 
 func (c *workerCore) raiseFault(text string) error {

@@ -151,7 +151,8 @@ enum {
     RANKCALL_EVENT_STALLED = 5,    /* `count` ranks are furthest behind, at `step` and in the phase `text`. */
     RANKCALL_EVENT_DROPPED = 6,    /* `count` older events were dropped, because nobody took them. */
     RANKCALL_EVENT_SUPERSEDED = 7, /* A newer controller has taken command, as `rank` has shown. */
-    RANKCALL_EVENT_OVERDUE = 8     /* As STALLED, but only far slower than usual. `text` says for how long. */
+    RANKCALL_EVENT_OVERDUE = 8,    /* As STALLED, but only far slower than usual. `text` says for how long. */
+    RANKCALL_EVENT_STRAGGLER = 9   /* The others keep waiting for `rank`. `text` has its host and slowdown. */
 };
 
 typedef struct rankcall_event {
@@ -271,6 +272,12 @@ rankcall_code rankcall_worker_fd(rankcall_worker *worker, int *fd, rankcall_erro
 
 /* As rankcall_controller_wait_log. */
 rankcall_code rankcall_worker_wait_log(rankcall_worker *worker, int64_t timeout_ms, rankcall_error *error);
+
+/* The phase with which a loop marks the time in which it waits for other ranks. The rest of a step is the
+ * rank's work, and a rank that keeps working longer than the others gets a STRAGGLER event. Entering and
+ * leaving this phase is no progress. Make all of a loop's calls on one thread, so that the time for which
+ * that thread waits for a CPU can be left out. */
+#define RANKCALL_WAIT_PHASE "wait"
 
 /* Says where the training loop is. The next heartbeat carries it. `phase` may be NULL. */
 rankcall_code rankcall_worker_set_progress(rankcall_worker *worker, int64_t step, const char *phase,

@@ -42,12 +42,13 @@ from ._tensor import Tensor
 from ._tls import TLS
 from ._transport import Transport
 from ._version import VERSION as _VERSION
-from ._worker import Worker
+from ._worker import WAIT_PHASE, Worker
 
 __version__ = ".".join(map(str, _VERSION))
 
 __all__ = [
     "TLS",
+    "WAIT_PHASE",
     "ActionFailed",
     "ArgumentError",
     "BusyError",

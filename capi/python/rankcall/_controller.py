@@ -31,6 +31,7 @@ class Event(NamedTuple):
     stalled           `ranks` are furthest behind, at `step` and in the phase `text`, and not moving. If a
                       phase's own limit has passed, `ranks` are in such phases and `text` names the limit too.
     overdue           `ranks` are furthest behind, at `step`, and far slower than usual. `text` says how long.
+    straggler         The others have been waiting for `rank`, up to `step`. `text` has its host and slowdown.
     dropped           `count` older events were dropped, because nobody took them.
     superseded        A newer controller has taken command, as `rank` has shown.
     """

@@ -26,6 +26,9 @@ _Handler = TypeVar("_Handler", bound=Handler)
 # A request that has been taken: its serial, name, call's id, handler and payload.
 _Taken = tuple[int, bytes, bytes, Handler, bytes]
 
+# The phase with which a loop marks the time in which it waits for other ranks.
+WAIT_PHASE: str = _abi.WAIT_PHASE
+
 # How long closing waits for running handlers. A handler that tells the program to stop must still get its
 # reply out, although the program closes the worker at once.
 _HANDLER_TIMEOUT_SECONDS = 1.0
@@ -169,6 +172,8 @@ class Worker(LoggingClosable):
 
         `limit`, which may be `math.inf`, is how long the loop may stand still from now on. Until the next
         call it takes the place of the controller's `progress_limit`, also for the ranks that wait.
+
+        A loop that marks its waits for other ranks with the phase `WAIT_PHASE` has its stragglers named.
         """
         step = _arguments.integer("step", step, 0, 2**63 - 1)
         place = (self._checked_handle(), step, _arguments.text("phase", phase))

@@ -11,7 +11,8 @@ import (
 // Progress is where a training loop last said it was. It is the body of a worker's beat.
 type Progress struct {
 	Step int64
-	// PhaseChanges counts the changes of phase within the step. It orders ranks that are at the same step.
+	// PhaseChanges counts the changes of phase within the step, leaving out waits. It orders ranks that are at the
+	// same step.
 	PhaseChanges uint32
 	Phase        string
 
@@ -28,19 +29,23 @@ type Progress struct {
 	SteppedAt time.Duration
 }
 
+// WaitPhase is the phase in which a loop waits for other ranks.
+const WaitPhase = "wait"
+
 const (
 	beatFields  = 12 // The bytes of a beat before its phase.
-	pacedFields = 24 // The bytes that a paced beat has in front of a beat's.
+	pacedFields = 24 // The bytes that a paced beat has in front of its timings.
 )
 
 // Encode returns the body of a beat.
 func (p Progress) Encode() []byte { return p.appendBeat(make([]byte, 0, beatFields+len(p.Phase))) }
 
-// EncodePaced returns the body of a paced beat.
-func (p Progress) EncodePaced() []byte {
-	body := le.AppendUint64(make([]byte, 0, pacedFields+beatFields+len(p.Phase)), uint64(p.Limit))
+// EncodePaced returns the body of a paced beat, with up to [MaxTimings] timings.
+func (p Progress) EncodePaced(timings ...Timing) []byte {
+	size := pacedFields + 1 + len(timings)*timingSize + beatFields + len(p.Phase)
+	body := le.AppendUint64(make([]byte, 0, size), uint64(p.Limit))
 	body = le.AppendUint32(le.AppendUint32(body, p.StepChanges), p.Renewals)
-	return p.appendBeat(le.AppendUint64(body, uint64(p.SteppedAt)))
+	return p.appendBeat(appendTimings(le.AppendUint64(body, uint64(p.SteppedAt)), timings))
 }
 
 func (p Progress) appendBeat(body []byte) []byte {
@@ -59,20 +64,27 @@ func DecodeProgress(body []byte, lastPhase string) (Progress, error) {
 	return Progress{Step: int64(le.Uint64(body)), PhaseChanges: le.Uint32(body[8:]), Phase: phase}, nil
 }
 
-// DecodePacedProgress is [DecodeProgress] for a paced beat.
-func DecodePacedProgress(body []byte, lastPhase string) (Progress, error) {
+// DecodePacedProgress is [DecodeProgress] for a paced beat. It appends the beat's timings to buffer.
+func DecodePacedProgress(body []byte, lastPhase string, buffer []Timing) (Progress, []Timing, error) {
 	if len(body) < pacedFields {
-		return Progress{}, fields.ErrShort
+		return Progress{}, nil, fields.ErrShort
 	}
 	limit := time.Duration(le.Uint64(body))
 	if limit < 0 || limit > action.MaxLimit && limit != action.Forever {
-		return Progress{}, fmt.Errorf("a phase with a limit of %v", limit)
+		return Progress{}, nil, fmt.Errorf("a phase with a limit of %v", limit)
 	}
-	p, err := DecodeProgress(body[pacedFields:], lastPhase)
+	timings, beat, err := cutTimings(body[pacedFields:], buffer)
+	if err != nil {
+		return Progress{}, nil, err
+	}
+	p, err := DecodeProgress(beat, lastPhase)
 	p.Limit, p.StepChanges, p.Renewals = limit, le.Uint32(body[8:]), le.Uint32(body[12:])
 	p.SteppedAt = max(time.Duration(le.Uint64(body[16:])), 0)
-	return p, err
+	return p, timings, err
 }
+
+// IsWaiting reports whether the loop waits for other ranks. A phase with its own limit is no wait, whatever its name.
+func (p Progress) IsWaiting() bool { return p.Phase == WaitPhase && p.Limit == 0 }
 
 // Behind reports whether a rank at p has done less than a rank at other.
 func (p Progress) Behind(other Progress) bool {

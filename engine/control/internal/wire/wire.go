@@ -26,7 +26,7 @@ const (
 	TypeStanding                                    // A [Standing], from a controller.
 	TypeWithdrawal                                  // A [Withdrawal], from a controller.
 	TypeDropped                                     // A [Dropped], from a worker.
-	TypePacedBeat                                   // A [Progress] with all its fields, from a worker.
+	TypePacedBeat                                   // A [Progress] with all its fields and some of [Timing], from a worker.
 )
 
 // Version is the newest version of our frames that this code speaks. Two ends use the lower of their versions.

@@ -1,0 +1,83 @@
+package straggler
+
+import (
+	"math/bits"
+	"slices"
+	"time"
+
+	"rankcall/engine/control/internal/wire"
+)
+
+// Activity is what a training loop does between two reports of its progress.
+type Activity uint8
+
+const (
+	Aside   Activity = iota // The time is no part of a step, as in an evaluation or before the first report.
+	Working                 // The time is the step's work.
+	Waiting                 // The loop waits for other ranks.
+)
+
+// Stopwatch times the steps of one loop. It keeps only those that had a wait, since the work of any other step may
+// hide one. The zero value is ready to use.
+//
+// Invariant: it holds at most [wire.MaxTimings] timings.
+type Stopwatch struct {
+	activity Activity
+	since    time.Duration // When the activity began.
+	queued   time.Duration // How much of the time since then the loop has spent waiting for a CPU.
+
+	current   wire.Timing
+	hasWaited bool // The current step has had a wait.
+
+	finished []wire.Timing
+	// thinning is how often finished has been halved since it was last taken.
+	thinning int
+}
+
+// Discount says that the loop has spent d of the present activity waiting for a CPU. That is not work.
+func (s *Stopwatch) Discount(d time.Duration) { s.queued += d }
+
+// Switch ends the present activity and begins the next, which belongs to step.
+func (s *Stopwatch) Switch(now time.Duration, step int64, next Activity) {
+	elapsed := now - s.since
+	if s.activity != Aside {
+		s.current.Total += elapsed
+	}
+	if s.activity == Working {
+		s.current.Work += max(elapsed-s.queued, 0)
+	}
+	if step != s.current.Step {
+		if s.hasWaited && s.current.Total <= wire.MaxTimedStep {
+			s.keep(s.current)
+		}
+		s.current, s.hasWaited = wire.Timing{Step: step}, false
+	}
+	s.activity, s.since, s.queued = next, now, 0
+	s.hasWaited = s.hasWaited || next == Waiting
+}
+
+// keep thins the timings out if steps come faster than beats can carry them. A step's number alone decides how soon
+// it is left out, so all ranks keep much the same steps, whenever they beat.
+func (s *Stopwatch) keep(timing wire.Timing) {
+	isLeftOut := func(t wire.Timing) bool { return bits.LeadingZeros64(scramble(t.Step)) < s.thinning }
+	if !isLeftOut(timing) {
+		s.finished = append(s.finished, timing)
+	}
+	for len(s.finished) > wire.MaxTimings {
+		s.thinning++
+		s.finished = slices.DeleteFunc(s.finished, isLeftOut)
+	}
+}
+
+// scramble is Fibonacci hashing. It keeps the choice of steps from following a period of the loop.
+func scramble(step int64) uint64 { return uint64(step) * 0x9e3779b97f4a7c15 }
+
+// HasTimings reports whether [Stopwatch.Take] would return any.
+func (s *Stopwatch) HasTimings() bool { return len(s.finished) > 0 }
+
+// Take returns the steps that have ended since the last call. The result is valid until the next Switch.
+func (s *Stopwatch) Take() []wire.Timing {
+	taken := s.finished
+	s.finished, s.thinning = s.finished[:0], 0
+	return taken
+}
