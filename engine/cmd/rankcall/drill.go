@@ -29,6 +29,7 @@ type drill struct {
 	delay, stepInterval time.Duration
 	failStatus          int32
 	mindIOWorld         int // Zero unless the ranks imitate MindIO's processors.
+	ranksPerHost        int // Zero unless the ranks state made-up hosts.
 
 	slow, failing, stalled map[int32]bool
 	echoLimit              int
@@ -48,6 +49,7 @@ func addDrillFlags(flags flagSet) *drill {
 	flags.Int32Var(&d.failStatus, "fail-status", 1, "fail with status `N`; on all ranks, unless --fail-ranks is given")
 	flags.duration(&d.stepInterval, "step-interval", "advance the step this often")
 	flags.String("stall-ranks", "", "keep these `RANKS` at their first step while the others advance")
+	flags.IntVar(&d.ranksPerHost, "ranks-per-host", 0, "state made-up hosts of `N` ranks each, from host-0 on, in place of this machine")
 	flags.String("run-log", "", "append a line of JSON to this `FILE` as each handler begins and ends, with its rank, name and id")
 	flags.IntVar(&d.mindIOWorld, "mindio-world", 0, "hold state that a real MindIO controller of `N` ranks can have saved")
 	return d
@@ -63,6 +65,8 @@ func (d *drill) assign(ranks []int32) (err error) {
 		return usageError("--stall-ranks needs --step-interval")
 	case d.failStatus < 1:
 		return usageError("--fail-status must be at least 1, not %d", d.failStatus)
+	case given("ranks-per-host") && d.ranksPerHost < 1:
+		return usageError("--ranks-per-host must be at least 1, not %d", d.ranksPerHost)
 	}
 	own := make(map[int32]bool, len(ranks))
 	for _, rank := range ranks {
@@ -109,6 +113,14 @@ func (d *drill) chosenRanks(flag string, own map[int32]bool, allByDefault bool) 
 		}
 	}
 	return chosen.taken, nil
+}
+
+// hostOf is empty for this machine's own name. It depends only on the rank, so several processes agree on it.
+func (d *drill) hostOf(rank int32) string {
+	if d.ranksPerHost == 0 {
+		return ""
+	}
+	return fmt.Sprintf("host-%d", int(rank)/d.ranksPerHost)
 }
 
 // installHandlers registers the drill's handler with a rank's worker, and sets the rank's first step.

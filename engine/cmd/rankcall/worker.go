@@ -142,7 +142,7 @@ func (o *workerOptions) newWorkers(ctx context.Context) (map[int32]*control.Work
 			return nil, context.Cause(ctx)
 		}
 		config := o.config
-		config.Rank = rank
+		config.Rank, config.Host = rank, o.drill.hostOf(rank)
 		if o.drill.mindIOWorld > 0 {
 			config.Replicas = replicaReport(int(rank), o.drill.mindIOWorld)
 		}
