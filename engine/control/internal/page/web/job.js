@@ -1,0 +1,103 @@
+// Works out from a status what the panels show: each rank's condition, the hosts, and the pace of training.
+
+/** The conditions of a rank, the worst first. Each has a sign, so that colour is never the only difference. */
+export const CONDITIONS = {
+  lost: { sign: "×", name: "lost" },
+  reconnecting: { sign: "?", name: "reconnecting" },
+  behind: { sign: "!", name: "stuck" },
+  slow: { sign: "S", name: "slow" },
+  absent: { sign: "–", name: "not joined" },
+  awaited: { sign: "A", name: "awaited by the action" },
+  fine: { sign: "\u00a0", name: "connected" },
+};
+
+// A wait is worth a warning once it has passed both of these.
+export const PATIENCE_SECONDS = 10;
+const PATIENCE_STEPS = 3;
+// The usual step time is the median of this many, as it is for the controller.
+const USUAL_WINDOW = 15;
+const WAITING_PHASE = "wait";
+
+const secondsOf = (time) => Date.parse(time) / 1000;
+const highest = (members, field) => members.reduce((most, member) => Math.max(most, member[field]), 0);
+
+export function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (groups.has(key)) groups.get(key).push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
+}
+
+export function quantile(values, share) {
+  return [...values].sort((a, b) => a - b)[Math.floor((values.length - 1) * share)];
+}
+
+/** Adds `condition` and `straggler` to the status's members. Times become seconds since 1970, by the job's clock. */
+export function readJob(status) {
+  const now = secondsOf(status.time);
+  const members = status.ranks;
+  const connected = members.filter((member) => member.state === "connected");
+  const points = status.step_times.map((point) => ({ ...point, time: secondsOf(point.time) }));
+  const recent = points.slice(-USUAL_WINDOW).map((point) => point.seconds);
+  const usual = quantile(recent, 0.5);
+  const patience = Math.max(PATIENCE_SECONDS, PATIENCE_STEPS * (usual ?? 0));
+  // The newest step may be from an earlier launch, but the ranks' own waits are not.
+  const idle = points.length ? Math.min(now - points.at(-1).time, highest(connected, "still_ms") / 1000) : 0;
+
+  for (const member of members) {
+    // A MindIO processor states no host, so its address stands in.
+    member.host ??= member.address?.replace(/:\d+$/, "") ?? "";
+    member.condition = member.state === "connected" ? "fine" : member.state;
+  }
+  const awaited = awaitedMembers(status);
+  const stragglers = status.stragglers.map((straggler) => Object.assign(members[straggler.rank], { straggler }));
+  for (const [condition, marked] of Object.entries({
+    behind: stuckMembers(connected, patience),
+    slow: stragglers,
+    awaited,
+  })) {
+    for (const member of marked) {
+      if (member.condition === "fine") member.condition = condition;
+    }
+  }
+
+  const firstNumber = Math.max(status.totals.incidents - status.incidents.length, 0) + 1;
+  return {
+    status,
+    now,
+    members,
+    connected,
+    awaited,
+    hosts: groupBy(members, (member) => member.host),
+    byCondition: groupBy(members, (member) => member.condition),
+    step: highest(connected, "step") || (points.at(-1)?.step ?? highest(members, "step")),
+    points,
+    usual,
+    idle,
+    halted: idle > patience,
+    incidents: status.incidents.map((each, index) => ({
+      ...each,
+      time: secondsOf(each.time),
+      id: firstNumber + index,
+    })),
+  };
+}
+
+function awaitedMembers({ action, ranks }) {
+  if (action?.result !== "running") return [];
+  const awaited = action.ranks.filter(({ state }) => state === "pending" || state === "not_sent");
+  return awaited.map(({ rank }) => ranks[rank]).sort((a, b) => a.rank - b.rank);
+}
+
+/** The ranks that have stood still for long, while others have gone further or say that they are waiting. */
+function stuckMembers(connected, patience) {
+  const works = (member) => member.phase !== WAITING_PHASE;
+  const still = connected.filter((member) => member.still_ms > patience * 1000);
+  const lead = highest(connected, "step");
+  const behind = still.filter((member) => member.step < lead);
+  if (behind.length) return behind.some(works) ? behind.filter(works) : behind;
+  return connected.every(works) ? [] : still.filter(works);
+}
