@@ -5,7 +5,7 @@ import { quantile } from "./job.js";
 import { costOf } from "./panels.js";
 import { clock, count, duration, number, shorten } from "./words.js";
 
-const PLOT = { height: 200, top: 24, bottom: 178, left: 56, rightMargin: 12 };
+const PLOT = { height: 200, top: 24, bottom: 178, left: 64, rightMargin: 12 };
 // One stall must not flatten the rest, so the scale ends at this multiple of the 90th percentile.
 const OUTLIER_FACTOR = 4;
 const TIME_INTERVALS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400];
@@ -23,14 +23,15 @@ export function showChart({ points, incidents, now }) {
   const start = Math.min(points[0].time, now - 10);
   const times = points.map((point) => point.seconds);
   const longest = Math.max(...times);
-  const interval = roundUp(Math.max(Math.min(longest, OUTLIER_FACTOR * quantile(times, 0.9)), 1e-6) / 4);
+  const levels = levelsUpTo(Math.min(longest, OUTLIER_FACTOR * quantile(times, 0.9)));
+  const top = levels.at(-1);
   const x = (time) => Math.round(PLOT.left + ((time - start) / (now - start)) * (right - PLOT.left));
-  const y = (seconds) => PLOT.bottom - Math.min(seconds / (4 * interval), 1) * (PLOT.bottom - PLOT.top);
+  const y = (seconds) => PLOT.bottom - Math.min(seconds / top, 1) * (PLOT.bottom - PLOT.top);
   plotted = { points, incidents: incidents.filter((incident) => incident.time >= start), x, now };
 
-  const rules = [0, 1, 2, 3, 4].flatMap((index) => {
-    const level = y(index * interval);
-    const label = `${index === 4 && longest > 4 * interval ? "≥" : ""}${index ? duration(index * interval) : "0"}`;
+  const rules = levels.flatMap((seconds) => {
+    const level = y(seconds);
+    const label = `${seconds === top && longest > top ? "≥" : ""}${seconds ? duration(seconds) : "0"}`;
     return [
       svg("line", { class: "rule", x1: PLOT.left, x2: right, y1: level, y2: level }),
       svg("text", { x: PLOT.left - 6, y: level + 4, "text-anchor": "end" }, label),
@@ -52,19 +53,24 @@ export function showChart({ points, incidents, now }) {
       svg("text", { y: 14, "text-anchor": "middle" }, String(id)),
     ),
   );
+  const newest = svg("circle", { r: 3, cx: x(points.at(-1).time), cy: y(times.at(-1)) });
   const attributes = { height: PLOT.height, role: "img", "aria-label": `Step time since ${clock(start, now)}` };
   show(
     chart,
-    svg("svg", attributes, ...rules, ...labels, svg("path", { class: "steps", d: path.join("") }), ...markers),
+    svg("svg", attributes, ...rules, ...labels, svg("path", { class: "steps", d: path.join("") }), newest, ...markers),
   );
 }
 
 /** The line has a gap where no step ran, as during a restart. A report may come two seconds after its steps. */
 const follows = (before, point) => before && point.time - point.seconds * point.steps - before.time < 2;
 
-function roundUp(value) {
-  const power = 10 ** Math.floor(Math.log10(value));
-  return power * [1, 1.5, 2, 2.5, 3, 4, 5, 7.5, 10].find((factor) => factor * power >= value * 0.9999);
+/** Up to six round times, from zero to just above the highest. */
+function levelsUpTo(highest) {
+  const end = Math.max(highest * 1.05, 1e-6);
+  const power = 10 ** Math.floor(Math.log10(end / 5));
+  const intervals = end > 50 ? TIME_INTERVALS : [1, 2, 5, 10].map((factor) => factor * power);
+  const interval = intervals.find((each) => each >= end / 5) ?? end / 5;
+  return Array.from({ length: Math.ceil(end / interval) + 1 }, (_, index) => index * interval);
 }
 
 function tickTimes(start, end, most) {
@@ -83,7 +89,7 @@ function describeMoment(pointerX) {
   const incident = nearest(incidents);
   if (incident && distance(incident) <= 8) {
     return [
-      `Incident ${incident.id}, at ${clock(incident.time, now)}`,
+      `Incident ${incident.id} (${incident.kind}), at ${clock(incident.time, now)}`,
       shorten(incident.cause, 200),
       `Cost: ${costOf(incident)}`,
     ];

@@ -54,7 +54,8 @@ export function addTip(element, linesAt) {
     show(tip, html("b", {}, lines[0]), ...lines.slice(1).map((line) => html("p", {}, line)));
     const above = clientY - tip.offsetHeight - 14;
     tip.style.top = `${above < 0 ? clientY + 20 : above}px`;
-    tip.style.left = `${Math.max(Math.min(clientX + 10, document.documentElement.clientWidth - tip.offsetWidth - 4), 4)}px`;
+    const furthest = document.documentElement.clientWidth - tip.offsetWidth - 4;
+    tip.style.left = `${Math.max(Math.min(clientX + 10, furthest), 4)}px`;
   };
   element.addEventListener("mousemove", follow);
   element.addEventListener("mouseleave", hide);

@@ -1,9 +1,12 @@
 // Says in words what is wrong with a job, the worst first, and sums it up in a headline.
 
-import { groupBy, PATIENCE_SECONDS } from "./job.js";
+import { CONDITIONS, groupBy, PATIENCE_SECONDS } from "./job.js";
 import { age, capital, count, duration, number, rankNames, ranksAndHosts, shorten } from "./words.js";
 
-const HOSTS_PER_FINDING = 4;
+const LEVELS = ["bad", "warning", "neutral"];
+const LINES_PER_FINDING = 4;
+// An evaluation or a checkpoint also holds training up, so a wait is only a warning until it is this much too long.
+const ALARM_FACTOR = 6;
 
 export const position = ({ step, phase }) => `step ${number(step)}${phase ? `, in “${phase}”` : ""}`;
 
@@ -16,8 +19,10 @@ export function explain(member) {
       return `${shorten(member.cause ?? "no cause is known", 200)}; last heard ${age(member.silent_ms / 1000)} ago`;
     case "behind":
       return `has stood still for ${age(member.still_ms / 1000)} at ${position(member)}`;
-    case "slow":
-      return `works ${number(Math.round(straggler.slowdown * 100))}% longer on a step than the others, since step ${number(straggler.since_step)}`;
+    case "slow": {
+      const percent = number(Math.round(straggler.slowdown * 100));
+      return `works ${percent}% longer on a step than the others, since step ${number(straggler.since_step)}`;
+    }
     default:
       return "";
   }
@@ -33,24 +38,29 @@ export function findingsOf(job) {
   const incident = job.incidents.at(-1);
   const starting = !job.points.length && !job.step;
   const slowestFirst = (a, b) => b.straggler.slowdown - a.straggler.slowdown;
-  return [
+  const levelOfWait = (seconds) => (incident?.ongoing || seconds > ALARM_FACTOR * job.patience ? "bad" : "warning");
+  const behind = inCondition("behind");
+  const findings = [
     role === "superseded" &&
       aboutJob("bad", "A newer controller has taken command", "this one no longer follows the job"),
     aboutRanks("bad", inCondition("lost"), "is lost", "are lost"),
-    aboutRanks("bad", inCondition("behind"), "is stuck", "are stuck"),
+    aboutRanks(levelOfWait(behind[0]?.still_ms / 1000), behind, "is not moving", "are not moving"),
     incident?.ongoing &&
       aboutJob("bad", `Interrupted: ${shorten(incident.cause, 140)}`, `${age(job.now - incident.time)} ago`),
-    job.halted &&
-      aboutJob("bad", `No step for ${age(job.idle)}`, `one usually takes ${duration(job.usual)}. ${whereabouts(job)}`),
+    job.idle > job.patience &&
+      aboutJob(
+        levelOfWait(job.idle),
+        `No step for ${age(job.idle)}`,
+        `one usually takes ${duration(job.usual)}. ${whereabouts(job)}`,
+      ),
     aboutRanks("warning", inCondition("reconnecting"), "is reconnecting", "are reconnecting"),
     aboutRanks("warning", inCondition("slow"), "is slow", "are slow", slowestFirst),
-    role === "waiting" &&
-      aboutJob("neutral", "This controller is not in command", "it is a standby, or too few ranks have joined it"),
     aboutRanks(starting ? "neutral" : "warning", inCondition("absent"), "has not joined", "have not joined"),
     action?.result === "running" && action.elapsed_ms > PATIENCE_SECONDS * 1000 && aboutWait(job),
     action?.result === "failed" &&
       aboutJob("warning", `The last action, “${shorten(action.name, 64)}”, failed`, culprits(job)),
   ].filter(Boolean);
+  return findings.sort((a, b) => LEVELS.indexOf(a.level) - LEVELS.indexOf(b.level));
 }
 
 const aboutJob = (level, title, detail) => ({ level, title, lines: [{ text: title, detail }] });
@@ -60,18 +70,19 @@ function aboutRanks(level, members, singular, plural, order) {
   if (!members.length) return null;
   const sentence = (some) => `${capital(ranksAndHosts(some))} ${some.length === 1 ? singular : plural}`;
   const { condition } = members[0];
+  const { name } = CONDITIONS[condition];
   const groups = order
     ? [...members].sort(order).map((member) => [member])
     : [...groupBy(members, (member) => member.host).values()];
-  const lines = groups.slice(0, HOSTS_PER_FINDING).map((group) => ({
+  const lines = groups.slice(0, LINES_PER_FINDING).map((group) => ({
     condition,
     text: sentence(group),
     detail: explain(group[0]),
-    query: (group.length > 1 && group[0].host) || (group.length > 1 ? condition : String(group[0].rank)),
+    query: group.length === 1 ? String(group[0].rank) : group[0].host || name,
   }));
-  const rest = groups.slice(HOSTS_PER_FINDING).flat();
+  const rest = groups.slice(LINES_PER_FINDING).flat();
   rest.sort((a, b) => a.rank - b.rank);
-  if (rest.length) lines.push({ condition, text: `${sentence(rest)} too`, query: condition });
+  if (rest.length) lines.push({ condition, text: `${sentence(rest)} too`, query: name });
   return { level, title: sentence(members), lines };
 }
 
@@ -101,9 +112,11 @@ function whereabouts({ connected }) {
 
 export function headlineOf(job, findings) {
   const hosts = job.hosts.size - job.hosts.has("");
+  const where = hosts ? `, on ${count(hosts, "host")}` : "";
   const incident = job.incidents.at(-1);
   const summary = [
-    `${number(job.connected.length)} of ${count(job.members.length, "rank")} connected${hosts ? `, on ${count(hosts, "host")}` : ""}.`,
+    `${number(job.connected.length)} of ${count(job.members.length, "rank")} connected${where}.`,
+    job.status.role === "waiting" && "This controller has not taken command yet, or is a standby.",
     !job.points.length && "No step has been timed yet.",
     incident &&
       !incident.ongoing &&

@@ -4,11 +4,11 @@
 export const CONDITIONS = {
   lost: { sign: "×", name: "lost" },
   reconnecting: { sign: "?", name: "reconnecting" },
-  behind: { sign: "!", name: "stuck" },
+  behind: { sign: "!", name: "not moving" },
   slow: { sign: "S", name: "slow" },
   absent: { sign: "–", name: "not joined" },
   awaited: { sign: "A", name: "awaited by the action" },
-  fine: { sign: "\u00a0", name: "connected" },
+  fine: { sign: "\u00a0", name: "fine" },
 };
 
 // A wait is worth a warning once it has passed both of these.
@@ -55,7 +55,7 @@ export function readJob(status) {
   const awaited = awaitedMembers(status);
   const stragglers = status.stragglers.map((straggler) => Object.assign(members[straggler.rank], { straggler }));
   for (const [condition, marked] of Object.entries({
-    behind: stuckMembers(connected, patience),
+    behind: membersBehind(connected, patience),
     slow: stragglers,
     awaited,
   })) {
@@ -77,7 +77,7 @@ export function readJob(status) {
     points,
     usual,
     idle,
-    halted: idle > patience,
+    patience,
     incidents: status.incidents.map((each, index) => ({
       ...each,
       time: secondsOf(each.time),
@@ -93,11 +93,11 @@ function awaitedMembers({ action, ranks }) {
 }
 
 /** The ranks that have stood still for long, while others have gone further or say that they are waiting. */
-function stuckMembers(connected, patience) {
+function membersBehind(connected, patience) {
   const works = (member) => member.phase !== WAITING_PHASE;
   const still = connected.filter((member) => member.still_ms > patience * 1000);
   const lead = highest(connected, "step");
   const behind = still.filter((member) => member.step < lead);
-  if (behind.length) return behind.some(works) ? behind.filter(works) : behind;
-  return connected.every(works) ? [] : still.filter(works);
+  const waitedFor = connected.every(works) ? [] : still.filter(works);
+  return [behind.filter(works), waitedFor, behind].find((suspects) => suspects.length) ?? [];
 }

@@ -1,7 +1,7 @@
 // Decides where each rank's square goes. Hosts flow like words, and the squares are as large as the height allows.
 
 const PITCHES = [44, 32, 22, 16, 10, 8, 6, 5, 4, 3, 2];
-const WANTED_HEIGHT = 480;
+const WANTED_HEIGHT = 540;
 // From this pitch on, there is room for the hosts' names, and for a sign in each square.
 export const ROOMY_PITCH = 16;
 export const LABEL_HEIGHT = 18;
@@ -21,7 +21,7 @@ export function layOut(hosts, width, labelWidth) {
 
 function flow(hosts, width, labelWidth, pitch, mostHeight) {
   const roomy = pitch >= ROOMY_PITCH;
-  const [edge, label, gap] = roomy ? [2, LABEL_HEIGHT, 12] : [EDGE, 0, Math.ceil(pitch / 3)];
+  const [edge, label, gap] = roomy ? [2, LABEL_HEIGHT, 12] : [EDGE, 0, Math.ceil(pitch / 2)];
   const room = Math.max(width - 2 * edge, pitch);
   const blocks = [];
   let [x, y, bottom] = [0, 0, 0];

@@ -10,17 +10,17 @@ import { showRanks } from "./ranks.js";
 import { age, clock } from "./words.js";
 
 const picture = document.querySelector("main");
-// The last status as a job, its headline, and when it came by the browser's clock.
+// The last status as a job, and when it came by the browser's clock.
 let latest = null;
 
 function showStatus(status) {
   const job = readJob(status);
   const findings = findingsOf(job);
-  latest = { job, headline: headlineOf(job, findings), cameAt: Date.now() };
+  latest = { job, cameAt: Date.now() };
   picture.hidden = false;
   picture.classList.remove("stale");
   show(byId("title"), status.directory ?? status.job);
-  showBanner(latest.headline);
+  showBanner(headlineOf(job, findings));
   showFindings(findings);
   showFigures(job);
   showIncidents(job);
@@ -47,8 +47,8 @@ function showSilence(gone) {
   }
   const silence = (Date.now() - latest.cameAt) / 1000;
   const since = clock(latest.job.now, latest.job.now + silence);
-  const summary = `No answer since ${since}, ${age(silence)} ago. ${reason} This page keeps trying. Below is its last state: ${latest.headline.title}.`;
-  showBanner({ level, title, summary });
+  const promise = "This page keeps trying, and shows the last state meanwhile.";
+  showBanner({ level, title, summary: `No answer since ${since}, ${age(silence)} ago. ${reason} ${promise}` });
   picture.classList.add("stale");
   show(byId("freshness"), `Stale, from ${since}`);
 }

@@ -40,7 +40,7 @@ export function showFigures({ status, step, points, usual, now, incidents }) {
     );
   const saved = (copy) => {
     if (copy) return [`${age(copy.age_seconds)} old`, `of step ${number(copy.step)}`];
-    return status.directory ? ["None", "so far"] : ["–", "known only with a Guard"];
+    return status.directory ? ["None", "so far"] : ["–", "needs a Guard"];
   };
   const unknown = ["–", "no step timed yet"];
   const newest = points.at(-1);
@@ -70,14 +70,14 @@ export function showFigures({ status, step, points, usual, now, incidents }) {
 export function costOf({ lost_seconds, lost_steps, ongoing }) {
   if (ongoing) return `${age(lost_seconds)} so far`;
   const parts = [lost_seconds > 0 && duration(lost_seconds), lost_steps > 0 && `${count(lost_steps, "step")} repeated`];
-  return parts.filter(Boolean).join(", ") || "none measured";
+  return parts.filter(Boolean).join(", ") || "none";
 }
 
 export function showIncidents({ incidents, now }) {
   const row = (incident) => [
     cell(html("span", { class: "mark lost" }, String(incident.id))),
     cell(clock(incident.time, now), note(`step ${number(incident.step)}`)),
-    proseCell(incident.cause, note(incident.kind)),
+    proseCell(incident.cause),
     proseCell(costOf(incident)),
   ];
   const rows = incidents.map(row).reverse();

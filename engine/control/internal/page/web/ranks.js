@@ -16,7 +16,7 @@ let shownJob = null;
 export function showRanks(job) {
   shownJob = job;
   const entry = ([condition, { name }]) =>
-    html("li", {}, mark(condition), findLink(condition, `${number(job.byCondition.get(condition).length)} ${name}`));
+    html("li", {}, mark(condition), findLink(name, `${number(job.byCondition.get(condition).length)} ${name}`));
   const present = Object.entries(CONDITIONS).filter(([condition]) => job.byCondition.has(condition));
   show(byId("legend"), ...present.map(entry));
 

@@ -22,9 +22,10 @@ export function duration(seconds) {
 export function age(seconds) {
   const whole = Math.max(Math.round(seconds), 0);
   const [minutes, hours, days] = [60, 3600, 86400].map((unit) => Math.floor(whole / unit));
-  if (days) return `${days} d ${hours % 24} h`;
-  if (hours) return `${hours} h ${minutes % 60} min`;
-  return minutes ? `${minutes} min ${whole % 60} s` : `${whole} s`;
+  const rest = (value, unit) => (value ? ` ${value} ${unit}` : "");
+  if (days) return `${days} d${rest(hours % 24, "h")}`;
+  if (hours) return `${hours} h${rest(minutes % 60, "min")}`;
+  return minutes ? `${minutes} min${rest(whole % 60, "s")}` : `${whole} s`;
 }
 
 /** A time in the reader's zone, with its date unless that is the date of `now`. Both are in seconds since 1970. */
