@@ -8,6 +8,17 @@ from processes import WAIT_LIMIT
 
 expect.set_options(timeout=WAIT_LIMIT * 1000)
 
+_FIND_PIXELS = """(canvas, name) => {
+    const { data, width } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+    const wanted = parseInt(getComputedStyle(canvas).getPropertyValue(name).slice(1), 16);
+    const found = [];
+    for (let i = 0; i < data.length; i += 4) {
+        const colour = (data[i] << 16) | (data[i + 1] << 8) | data[i + 2];
+        if (colour === wanted) found.push({ x: (i / 4) % width, y: Math.floor(i / 4 / width) });
+    }
+    return found;
+}"""
+
 
 @contextmanager
 def chromium():
@@ -25,7 +36,7 @@ class StatusPage:
         self.tab = browser.new_context(**settings).new_page()
         self.tab.set_default_timeout(WAIT_LIMIT * 1000)
         self.requests, self.errors = [], []
-        self.tab.on("request", lambda request: self.requests.append(request))
+        self.tab.on("request", lambda request: self.requests.append(request.url))
         self.tab.on("pageerror", lambda error: self.errors.append(str(error)))
         self.tab.on("console", self._note_complaint)
 
@@ -41,7 +52,12 @@ class StatusPage:
     def __call__(self, selector):
         return self.tab.locator(selector)
 
-    def check(self):
-        """The page has raised no error, broken no rule of its policy, and asked only for the status."""
-        assert not self.errors
-        assert {request.url for request in self.requests} == {self.url, f"{self.url}status"}
+    def pixels(self, colour):
+        """The points of the grid that have the colour of a CSS variable."""
+        return self("#grid").evaluate(_FIND_PIXELS, colour)
+
+    def close(self):
+        """The page must have raised no error, kept to its policy, and asked only for the status."""
+        self.tab.context.close()
+        assert not self.errors, self.errors
+        assert set(self.requests) == {self.url, f"{self.url}status"}, set(self.requests)
