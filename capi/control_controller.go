@@ -20,6 +20,7 @@ import (
 type controller struct {
 	service
 	control *control.Controller
+	console consoleSlot
 	// queueEmptied tells watchEvents that the controller's event queue has been found empty.
 	queueEmptied chan struct{}
 	// refreshMu makes checking the event queue and updating hasItems one atomic step.
@@ -61,7 +62,7 @@ func rc_go_controller_create(in *C.rankcall_controller_config, futexes *C.rc_fut
 			c.detach()
 			return err
 		}
-		c.closer = c
+		c.closer, c.console.log = c, config.Logger
 		go c.watchEvents()
 		*out = C.rc_object(cgo.NewHandle(c))
 		return nil
@@ -79,6 +80,7 @@ func (c *controller) watchEvents() {
 
 func (c *controller) Close() error {
 	defer c.refreshHasItems() // A closed controller has no events, so this lets watchEvents end.
+	c.console.close()
 	return c.control.Close()
 }
 

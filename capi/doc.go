@@ -16,6 +16,7 @@
 //	engine     engine.h, report.h        the action loop, the event fast path and reports
 //	control_   control.h,                the controller and the worker
 //	           mindio_bodies.h
+//	console    console.h                 a controller's console, for the command and the page
 //	dgl        dgl.h                     DGL's sender and receiver
 //	transport  transport.h               the settings and futures of the three systems below
 //	bus        bus.h                     Paddle's message bus

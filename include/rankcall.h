@@ -7,6 +7,7 @@
 
 #include "rankcall/base.h"
 #include "rankcall/bus.h"
+#include "rankcall/console.h"
 #include "rankcall/control.h"
 #include "rankcall/dgl.h"
 #include "rankcall/engine.h"

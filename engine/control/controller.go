@@ -12,6 +12,7 @@ import (
 	"rankcall/engine/control/internal/liveness"
 	"rankcall/engine/internal/endpoint"
 	"rankcall/engine/internal/errs"
+	"rankcall/engine/internal/httpserver"
 	"rankcall/engine/internal/reactor"
 )
 
@@ -24,7 +25,7 @@ type Controller struct {
 	announcedEvents uint64
 	announcedRole   Role
 
-	status    *statusServer // Nil without StatusListen.
+	status    *httpserver.Server // Nil without StatusListen.
 	closeOnce func() error
 }
 
@@ -56,11 +57,12 @@ func NewController(config ControllerConfig) (*Controller, error) {
 	c.closeOnce = sync.OnceValue(c.close)
 	server.Start(serverOwner{c})
 	if config.StatusListen != "" {
-		c.status, err = serveStatus(c, config.StatusListen, config.Insecure)
+		statusListener, err := endpoint.Listen(config.StatusListen, config.Insecure)
 		if err != nil {
 			_ = c.Close() // The first error is the one that the caller can act on.
 			return nil, errs.Wrap(err, "the status address")
 		}
+		c.status = httpserver.Serve(statusListener, c.StatusHandler(c.Status), c.core.log)
 	}
 	return c, nil
 }
@@ -93,7 +95,7 @@ func (c *Controller) StatusAddress() string {
 	if c.status == nil {
 		return ""
 	}
-	return c.status.listener.Addr().String()
+	return c.status.Address()
 }
 
 // Call runs one action. If it is refused, the report is nil and nothing was sent. Otherwise the error is nil or
@@ -262,7 +264,7 @@ func (c *Controller) close() error {
 	c.announce()
 	c.server.Unlock()
 	if c.status != nil {
-		c.status.close()
+		c.status.Close(0)
 	}
 	return c.server.Close()
 }

@@ -43,7 +43,7 @@ type ControllerConfig struct {
 	TLS *mtls.Config
 	// Insecure allows an address other than loopback without TLS.
 	Insecure bool
-	// StatusListen, unless empty, is where to serve /status and /metrics over plain HTTP.
+	// StatusListen, unless empty, is where to serve the page, /status and /metrics over plain HTTP.
 	StatusListen string
 
 	// Policy is for calls that name no policy. Zero means [action.Isolate].

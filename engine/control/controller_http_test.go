@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"rankcall/engine/internal/httpserver"
 	"rankcall/engine/internal/testnet"
 )
 
@@ -80,7 +81,7 @@ func TestTheStatusDecodesIntoAStatus(t *testing.T) {
 func TestIdleClientsDoNotLockOutTheStatus(t *testing.T) {
 	c := listen(t, nil, 1, func(c *ControllerConfig) { c.StatusListen = "127.0.0.1:0" })
 	var conns []net.Conn
-	for i := range 3 * maxStatusConns {
+	for i := range 3 * httpserver.MaxConns {
 		conn, err := net.Dial("tcp", c.StatusAddress())
 		require.NoError(t, err)
 		defer conn.Close()

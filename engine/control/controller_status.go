@@ -55,6 +55,8 @@ type Status struct {
 
 	// Only a guarded job's console knows the rest. Snapshot and Checkpoint are the newest, or nil without any.
 	Directory  string `json:"directory,omitempty"`
+	Host       string `json:"host,omitempty"` // The controller's.
+	Page       string `json:"page,omitempty"` // The page's URL, on that host.
 	Snapshot   *Saved `json:"snapshot,omitempty"`
 	Checkpoint *Saved `json:"checkpoint,omitempty"`
 }

@@ -130,6 +130,7 @@ type Status struct {
 	Reason    string  `json:"reason,omitempty"`
 	Ranks     []int32 `json:"ranks"`      // Those that are connected to this keeper.
 	Step      int64   `json:"step"`       // Of the newest committed generation, or -1.
+	AgeMS     int64   `json:"age_ms"`     // The time since this keeper got that generation.
 	Held      []int64 `json:"held"`       // The steps of the generations that are held.
 	EveryStep bool    `json:"every_step"` // No bulk parity is needed, so every step is recorded.
 	Committed int64   `json:"committed"`  // How many generations this keeper has seen committed.
@@ -146,7 +147,7 @@ func (k *Keeper) Status() *Status {
 	core := k.core.Status()
 	status := &Status{
 		Job: k.job, PID: os.Getpid(), State: core.State, Reason: core.Reason, Ranks: core.Ranks, Step: core.Step, Held: core.Held,
-		EveryStep: core.EveryStep, Committed: core.Committed,
+		AgeMS: core.AgeMS, EveryStep: core.EveryStep, Committed: core.Committed,
 		MemoryBytes: k.memory.Used(), SentBytes: k.sent.Load(), ReceivedBytes: k.received.Load(),
 	}
 	if k.network != nil {

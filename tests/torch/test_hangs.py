@@ -24,6 +24,9 @@ from processes import WAIT_LIMIT, controllers, until
 import rankcall
 from manual import blocks
 from rankcall.torch import Guard, _blame, _controller, _ending, _guard, _links, _stopped_ranks
+from rankcall.torch._commands import ConsoleSettings
+from rankcall.torch._directory import Directory
+from rankcall.torch._explain import explain
 from rankcall.torch._helper_process import HelperProcess
 from rankcall.torch._progress import Progress
 from rankcall.torch._relay_link import Reporter
@@ -52,7 +55,7 @@ def holds_the_gil(process):
 def new_guard(directory, reporter=None, **options):
     _guard.PARK_TIMEOUT = 0.1
     real_open = _links.Links.open
-    _links.Links.open = lambda links, *arguments, **_: real_open(links, *arguments[:4], reporter)
+    _links.Links.open = lambda links, *arguments: real_open(links, *arguments[:4], reporter, *arguments[5:])
     return Guard(directory, {"model": torch.nn.Linear(1, 1)}, **options)
 
 
@@ -263,9 +266,10 @@ def test_a_controller_ends_silently_once_its_ranks_are_gone(tmp_path, joined):
     with (tmp_path / "errors").open("wb") as errors, ExitStack() as workers:
         helper = HelperProcess("controller", {}, errors)
         if joined is not None:
-            helper.send(
-                pickle.dumps(_controller.Settings({"world_size": 2, "listen": "127.0.0.1:0"}, {}, None))
-            )
+            directory = Directory(tmp_path, None)
+            console = ConsoleSettings(tmp_path, directory.claim(), False, None)
+            arguments = {"world_size": 2, "listen": "127.0.0.1:0"}
+            helper.send(pickle.dumps(_controller.Settings(arguments, {}, None, console, True)))
             address = helper.read_address()
             for rank in range(joined):
                 workers.enter_context(rankcall.Worker(rank, address)).start().wait_joined(WAIT_LIMIT)
@@ -277,17 +281,17 @@ def test_a_controller_ends_silently_once_its_ranks_are_gone(tmp_path, joined):
 
 def test_a_supervisor_that_is_gone_is_ignored():
     trouble = rankcall.Event("lost", 1, "no heartbeat for 5s", 0, (), 0)
-    cause = _controller.explain(
-        Mock(status=lambda: {"ranks": [{"step": 3}] * 2}),
+    cause = explain(
+        Mock(status=lambda: {"ranks": [{"step": 3, "still_ms": 0}] * 2}),
         trouble,
         Reporter(f"@rankcall-test-{secrets.token_hex(8)}", 0, 1),
     )
-    assert cause == "rank 1 was lost (no heartbeat for 5s)"
+    assert cause == ("silent", "rank 1 was lost (no heartbeat for 5s)")
 
 
 def test_a_broken_link_is_not_reported_to_the_supervisor(supervisor):
     trouble = rankcall.Event("lost", 1, "the peer closed the connection", 0, (), 0)
-    _controller.explain(Mock(), trouble, supervisor.reporter)
+    explain(Mock(), trouble, supervisor.reporter)
     assert supervisor.reports() == []
 
 

@@ -50,6 +50,9 @@ BUS_START = 6
 BUS_START_LOOP = 8
 BUS_STOP = 1
 BUS_UINT8 = 20
+COMMAND_SAVE = 2
+COMMAND_STACKS = 1
+COMMAND_STOP = 3
 DGL_ANY_SENDER = -1
 DGL_BFLOAT = 4
 DGL_FLOAT = 2
@@ -106,6 +109,9 @@ OP_SAVECKPT = 10
 OP_UPGRADE_REBUILD = 15
 OP_UPGRADE_REPAIR = 17
 OP_UPGRADE_ROLLBACK = 18
+OUTCOME_DONE = 0
+OUTCOME_ENDING = 2
+OUTCOME_FAILED = 1
 POLICY_DEFAULT = 0
 POLICY_FAIL_FAST = 3
 POLICY_ISOLATE = 2
@@ -818,6 +824,16 @@ class RelayConfig(Sized):
     )
 
 
+class ConsoleConfig(Sized):
+    _fields_ = (
+        ("directory", c_char_p),
+        ("attempt", c_char_p),
+        ("keeper", c_char_p),
+        ("listen", c_char_p),
+        ("status_listen", c_char_p),
+    )
+
+
 Send = ctypes.CFUNCTYPE(c_int32, c_void_p, POINTER(Offer))
 
 
@@ -851,16 +867,21 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bus_wait_log": (c_int32, c_void_p, c_int64, POINTER(Error)),
     "code_name": (c_char_p, c_int32),
     "controller_address": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
+    "controller_answer_command": (c_int32, c_void_p, c_uint64, c_int32, c_char_p, POINTER(Error)),
     "controller_begin": (c_int32, c_void_p, POINTER(Call), POINTER(Error)),
     "controller_call": (c_int32, c_void_p, POINTER(Call), POINTER(c_void_p), POINTER(Error)),
     "controller_cancel": (c_int32, c_void_p, POINTER(Error)),
     "controller_close": (c_int32, c_void_p, POINTER(Error)),
+    "controller_close_console": (c_int32, c_void_p, POINTER(Error)),
     "controller_create": (c_int32, POINTER(ControllerConfig), POINTER(c_void_p), POINTER(Error)),
     "controller_destroy": (c_int32, c_void_p, POINTER(Error)),
     "controller_fd": (c_int32, c_void_p, POINTER(c_int), POINTER(Error)),
     "controller_finish": (c_int32, c_void_p, c_int64, POINTER(c_void_p), POINTER(Error)),
+    "controller_next_command": (c_int32, c_void_p, c_int64, POINTER(c_uint64), POINTER(c_int32),
+        POINTER(Error)),
     "controller_next_event": (c_int32, c_void_p, c_int64, POINTER(Event), POINTER(c_int32), c_size_t,
         POINTER(Error)),
+    "controller_open_console": (c_int32, c_void_p, POINTER(ConsoleConfig), POINTER(Error)),
     "controller_recent_json": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
     "controller_report": (c_int32, c_void_p, POINTER(c_void_p), POINTER(Error)),
     "controller_status_address": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),

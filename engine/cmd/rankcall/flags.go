@@ -19,13 +19,15 @@ func usageError(format string, args ...any) error {
 type flagSet struct {
 	*pflag.FlagSet
 	help string
+	// maxArguments is how many arguments that are no flags may come.
+	maxArguments int
 }
 
 func newFlagSet(help string) flagSet {
 	flags := pflag.NewFlagSet("rankcall", pflag.ContinueOnError)
 	flags.SortFlags = false
 	flags.SetOutput(io.Discard)
-	return flagSet{flags, help}
+	return flagSet{FlagSet: flags, help: help}
 }
 
 // parse prints the help if that is asked for, and then returns [pflag.ErrHelp].
@@ -40,8 +42,8 @@ func (f flagSet) parse(args []string, out io.Writer, required ...string) error {
 		return usageError("%w; flags begin with two dashes", err)
 	case err != nil:
 		return usageError("%w", err)
-	case f.NArg() > 0:
-		return usageError("unexpected argument %q", f.Arg(0))
+	case f.NArg() > f.maxArguments:
+		return usageError("unexpected argument %q", f.Arg(f.maxArguments))
 	}
 	for _, name := range required {
 		if !f.Changed(name) {

@@ -1,5 +1,5 @@
-// Command rankcall runs a controller, stand-in workers, a keeper of snapshots or a parameter server, and shows a
-// controller's status. See docs/command.md.
+// Command rankcall shows and steers a guarded job, and runs a controller, stand-in workers, a keeper of snapshots or a
+// parameter server. See docs/command.md.
 package main
 
 import (
@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"rankcall/engine/action"
+	"rankcall/engine/console"
 	"rankcall/engine/internal/errs"
 )
 
@@ -21,9 +22,13 @@ var version = "devel"
 const overview = `rankcall tells the ranks of a training job to do something, and learns who did.
 
 Usage:
+  rankcall status DIR                             Show the guarded job that has this checkpoint directory.
+  rankcall stacks DIR                             Show where its ranks are, the odd one first.
+  rankcall save DIR                               Have it write a checkpoint now.
+  rankcall stop DIR                               Save and end it.
   rankcall controller --listen ADDR --world N     Run one action for each line of standard input.
   rankcall worker --connect ADDR --ranks 0-1023   Stand in for ranks, in drills and load tests.
-  rankcall status --connect ADDR                  Show where the ranks are, and whom an action waits for.
+  rankcall status --connect ADDR                  Show a controller's ranks, and whom an action waits for.
   rankcall keeper --job NAME [--listen ADDR]      Keep this machine's part of a job's snapshots.
   rankcall ps-server --config FILE --listen ADDR  Serve one share of a parameter server's tables.
   rankcall help [COMMAND]                         Show this, or a command's flags.
@@ -39,6 +44,9 @@ var commands = map[string]func(context.Context, []string, streams) error{
 	"controller": runController,
 	"worker":     runWorker,
 	"status":     runStatus,
+	"stacks":     runStacks,
+	"save":       runSave,
+	"stop":       runStop,
 	"keeper":     runKeeper,
 	"ps-server":  runPSServer,
 }
@@ -82,6 +90,9 @@ func run(ctx context.Context, args []string, std streams) int {
 	if errors.Is(err, action.ErrArgument) {
 		fmt.Fprintf(std.err, "Run 'rankcall help %s' for its flags.\n", name)
 		return 2
+	}
+	if errors.Is(err, console.ErrNotRunning) {
+		return 3
 	}
 	return 1
 }

@@ -38,7 +38,7 @@ func TestUsageErrorsExitWith2(t *testing.T) {
 		"help launch":          `unknown command "launch"`,
 		"controller --world 2": "--listen is required",
 		"controller -world 2":  "flags begin with two dashes",
-		"status":               "--connect is required",
+		"status":               "give either a job's checkpoint directory or --connect",
 
 		controller + "--wrold 2":                    "unknown flag: --wrold",
 		controller + "extra":                        `unexpected argument "extra"`,

@@ -23,6 +23,7 @@ const (
 func (s *status) text() string {
 	var text strings.Builder
 	s.writeCounts(&text)
+	s.writeTraining(&text)
 	if s.Action != nil {
 		s.writeAction(&text)
 	} else {
@@ -59,7 +60,12 @@ func (s *status) writeCounts(w io.Writer) {
 	for _, m := range s.Ranks {
 		inState[m.State]++
 	}
-	if s.Job != "" {
+	if s.Directory != "" { // A guarded job's id is random, and new for each attempt.
+		fmt.Fprintf(w, "Job in %s\n", escapeText(s.Directory))
+		if s.Page != "" {
+			fmt.Fprintf(w, "Page %s on %s\n", escapeText(s.Page), cell(s.Host))
+		}
+	} else if s.Job != "" {
 		fmt.Fprintf(w, "Job %s\n", cell(s.Job))
 	}
 	fmt.Fprintf(w, "World of %d: %d connected", len(s.Ranks), inState[control.Connected])

@@ -62,6 +62,9 @@ func (l *Listener) Close() error {
 	return l.TCPListener.Close()
 }
 
+// Port is the port that was bound.
+func (l *Listener) Port() uint16 { return l.Addr().(*net.TCPAddr).AddrPort().Port() }
+
 // Accept returns a [Conn], so that a forked child also closes the connections of a server from package http.
 func (l *Listener) Accept() (net.Conn, error) {
 	tcp, err := l.AcceptTCP()

@@ -12,13 +12,16 @@ _old_schedulers             reads the schedulers that PyTorch 2.3 refuses
 _directory, _resume         the job's directory, and what is resumed from
 _network, _keys             the job's machines; `_keepers`, `_links` and `_relays` start these processes:
 _agent, _writer             a machine's keeper, and its writer for when no rank is left
-_controller                 stops all ranks at the first trouble; `_blame` and `_ending` are its parts
+_controller                 stops all ranks at the first trouble; `_blame`, `_explain` and `_ending`
+                            are its parts
+_commands, _on_demand       `rankcall stacks`, `save` and `stop`: in the first controller, and in a rank
 _progress, _stack_signal    what a rank gives its controllers; `_stopped_ranks` and `_watched_directory`
                             decide which ranks may be killed
 _relay                      tells a machine's supervisors when to restart their ranks
 __main__, _supervisor       the process in a rank's place; `_preload`, `_rank_process`, `_relay_link`
                             and `_signal_pipe` are its parts, and `_import_watch` runs in its rank
 _supervision, _messages     a rank's side of its supervisor; `_incidents` has the line for each failure
+_incident_file              the incidents in the job's directory
 accelerate, lightning,      the Guard for those frameworks, made of the parts in `_adapters`
 transformers
 """

@@ -12,6 +12,7 @@ import pickle
 import select
 import sys
 import termios
+import threading
 import time
 from array import array
 from fcntl import ioctl
@@ -21,9 +22,14 @@ from .. import Controller, Event
 from .._library import unchecked
 from .._lifetime import stop_slicing
 from .._report import printable
+from .._stacks import name_ranks
 from ._blame import blame, collect_stacks
-from ._ending import end_job, is_silence
+from ._commands import Commands, ConsoleSettings
+from ._ending import end_job
+from ._explain import explain, reached, sentence
 from ._helper_process import announce, read_arguments
+from ._incident_file import IncidentFile
+from ._incidents import OWNER_STOP
 from ._log import log
 from ._relay_link import Reporter
 from ._stopped_ranks import Process
@@ -38,74 +44,110 @@ class Settings(NamedTuple):
     controller: dict[str, Any]  # The arguments of `rankcall.Controller`.
     neighbours: dict[int, Process]  # The ranks of this machine.
     reporter: Reporter | None  # Only a supervised job has one.
+    console: ConsoleSettings
+    is_first: bool  # Only rank 0's controller opens the console.
 
 
-def await_failure(controller: Controller) -> Event | None:
-    """Returns None if some rank never joins. A rank that leaves is trouble, so this always returns."""
-    join_deadline = time.monotonic() + JOIN_TIMEOUT
-    absent = set(range(controller.world_size))
-    while True:
-        is_abandoned = bool(absent) and _starter_is_gone()
-        event = controller.next_event(_POLL if absent else None)
-        if event is None:
-            if is_abandoned:
-                return None
-            if time.monotonic() > join_deadline:
-                log.error("%d of %d ranks never joined", len(absent), controller.world_size)
-                return None
-        elif event.kind == "joined":
-            absent.discard(event.rank)
-            if not absent:
+class Watch:
+    def __init__(self, controller: Controller, settings: Settings) -> None:
+        self._controller, self._settings = controller, settings
+        self._commands = Commands(controller, settings.console, self._announce_stop, self._force_stop)
+        if settings.is_first:
+            self._commands.open_console(settings.controller["listen"])
+            threading.Thread(target=self._close_console_at_finish, daemon=True).start()
+
+    def run(self) -> None:
+        trouble = self._await_failure()
+        self._commands.end()
+        if trouble and _job_has_finished():
+            self._await_departures()
+        elif trouble:
+            self._end_job(trouble)
+
+    def _close_console_at_finish(self) -> None:
+        """Rank 0 waits for this, so that nothing changes the directory after the Guard's block."""
+        news = select.poll()
+        news.register(sys.stdin, select.POLLIN)
+        news.poll()
+        if _job_has_finished():
+            self._commands.close_console()
+
+    def _await_failure(self) -> Event | None:
+        """Returns None if some rank never joins. A rank that leaves is trouble, so this always returns."""
+        controller, join_deadline = self._controller, time.monotonic() + JOIN_TIMEOUT
+        absent = set(range(controller.world_size))
+        while True:
+            is_abandoned = bool(absent) and _starter_is_gone()
+            event = controller.next_event(_POLL if absent else None)
+            if event is None:
+                if is_abandoned:
+                    return None
+                if time.monotonic() > join_deadline:
+                    log.error("%d of %d ranks never joined", len(absent), controller.world_size)
+                    return None
+            elif event.kind == "joined":
+                absent.discard(event.rank)
+                if not absent:
+                    _mute_library()
+                    self._commands.begin()
+            elif event.kind == "overdue" and not _job_has_finished():
+                self._log_overdue(event)
+            elif event.kind == "straggler" and self._settings.is_first:
+                log.warning("%s", printable(event.text))
+            elif event.kind in ("lost", "fault", "stalled"):
                 _mute_library()
-        elif event.kind == "overdue" and not _job_has_finished():
-            _log_overdue(controller, event)
-        elif event.kind in ("lost", "fault", "stalled"):
-            _mute_library()
-            return event
+                return event
+
+    def _log_overdue(self, event: Event) -> None:
+        with self._commands.turn():
+            stacks = collect_stacks(self._controller)
+        news = sentence(f"a step is overdue, with {event.text} after step {event.step}", blame(stacks)[1])
+        log.warning("%s. The job is not stopped. Where the ranks stand:\n%s", news, stacks)
+
+    def _end_job(self, trouble: Event) -> None:
+        kind, cause = explain(self._controller, trouble, self._settings.reporter)
+
+        def record(lost: list[int]) -> None:
+            # A survivor's SIGTERM or broken collective is often known sooner than the death behind it.
+            if trouble.kind == "fault" and kind != "stopped" and (dead := sorted({*lost} - {trouble.rank})):
+                self._record("died", f"{name_ranks(dead)} {'were' if dead[1:] else 'was'} lost")
+            else:
+                self._record(kind, cause)
+
+        end_job(self._controller, cause, self._settings.neighbours, record)
+
+    def _record(self, kind: str, cause: str) -> None:
+        """Supervisors know the cause better, and record it themselves."""
+        if not self._settings.reporter:
+            job = self._settings.console
+            IncidentFile(job.directory).add(
+                job.claim.owner, kind, cause, *reached(self._controller, job.keeper)
+            )
+
+    def _announce_stop(self) -> None:
+        if self._settings.reporter:
+            self._settings.reporter.report("stopped", OWNER_STOP, -1, reached(self._controller).step)
+        self._record("stopped", OWNER_STOP)
+
+    def _force_stop(self) -> None:
+        end_job(self._controller, OWNER_STOP, self._settings.neighbours)
+
+    def _await_departures(self) -> None:
+        """A worker that outlived its controller would complain of it."""
+        deadline = time.monotonic() + DEPARTURE_TIMEOUT
+        while time.monotonic() < deadline:
+            if all(rank["state"] != "connected" for rank in self._controller.status()["ranks"]):
+                return
+            time.sleep(0.1)
 
 
 def _mute_library() -> None:
     """It would complain of ranks that are meant to leave, and of every round."""
-    logging.getLogger("rankcall").setLevel(logging.CRITICAL)
+    logging.getLogger("rankcall").addFilter(_is_about_console)
 
 
-def _log_overdue(controller: Controller, event: Event) -> None:
-    stacks = collect_stacks(controller)
-    news = _sentence(f"a step is overdue, with {event.text} after step {event.step}", blame(stacks)[1])
-    log.warning("%s. The job is not stopped. Where the ranks stand:\n%s", news, stacks)
-
-
-def explain(controller: Controller, trouble: Event, reporter: Reporter | None) -> str:
-    """Returns the cause. It logs a stall's stacks, and tells the relay of a stall or a silent rank."""
-    if trouble.kind == "stalled":
-        stacks = collect_stacks(controller)
-        log.warning("where the ranks stood:\n%s", stacks)
-        odd, clause = blame(stacks)
-        cause = _sentence(f"training stalled after step {trouble.step}", printable(trouble.text), clause)
-        if reporter:
-            reporter.report("stalled", cause, odd[0] if odd else -1, trouble.step)
-        return cause
-    if trouble.kind == "lost":
-        cause = f"rank {trouble.rank} was lost ({trouble.text})"
-        if reporter and trouble.rank is not None and is_silence(trouble.text):
-            # The silent rank's last heartbeat may be many steps old, and would hide the job's progress.
-            step = max(rank["step"] for rank in controller.status()["ranks"])
-            reporter.report("silent", cause, trouble.rank, step)
-        return cause
-    return trouble.text
-
-
-def _sentence(*clauses: str) -> str:
-    return "; ".join(filter(None, clauses))
-
-
-def await_departures(controller: Controller) -> None:
-    """A worker that outlived its controller would complain of it."""
-    deadline = time.monotonic() + DEPARTURE_TIMEOUT
-    while time.monotonic() < deadline:
-        if all(rank["state"] != "connected" for rank in controller.status()["ranks"]):
-            return
-        time.sleep(0.1)
+def _is_about_console(record: logging.LogRecord) -> bool:
+    return record.getMessage().startswith("console:")
 
 
 def _starter_is_gone() -> bool:
@@ -133,15 +175,12 @@ def main() -> None:
     # While ranks join, the library's warnings may say why one cannot. A death is for the launcher to report.
     logging.getLogger("rankcall").addFilter(lambda record: not record.getMessage().startswith("rank lost"))
 
-    def start() -> tuple[Controller, str]:
+    def start() -> tuple[tuple[Controller, Watch], str]:
         controller = Controller(**settings.controller)
-        return controller, controller.address
+        return (controller, Watch(controller, settings)), controller.address
 
-    with announce(start) as controller:
-        if trouble := await_failure(controller):
-            if _job_has_finished():
-                await_departures(controller)
-            else:
-                end_job(controller, explain(controller, trouble, settings.reporter), settings.neighbours)
+    controller, watch = announce(start)
+    with controller:
+        watch.run()
     # The interpreter's own end takes CPU from the next attempt, and complains if the address was never read.
     os._exit(0)

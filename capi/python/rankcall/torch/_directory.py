@@ -6,6 +6,8 @@
                                          its supervisor, which keeps other jobs out during a restart
     .rankcall/provisional-1200           says that the checkpoint has only what rank 0 knew
     .rankcall/doubtful-1200              says that this is likely to make a difference
+    .rankcall/incidents.jsonl, running   see `_incident_file`
+    .rankcall/console-*, history.json    see engine/console
     .rankcall/history-TOKEN/             all that follows from the checkpoints that are there
         written-1200                     says that the checkpoint has been written, or resumed from
         1200-*                           work in progress
@@ -33,6 +35,7 @@ from .. import ArgumentError
 from ._errors import CheckpointError, describe
 
 OWNER_TIMEOUT = 15.0  # How long the attempt before may take to end, and a file to show on another machine.
+CONSOLE_TIMEOUT = 2.0
 
 _SUPERVISOR_BYTE = 1
 _CHECKPOINT = re.compile(r"step-(\d{9,})(\.pt)?")
@@ -189,6 +192,10 @@ class Directory:
             return
         with lock:
             yield try_lock(lock, kind=fcntl.LOCK_SH)
+
+    def await_console_closed(self, owner: str) -> None:
+        """The console removes this file last."""
+        any(not (self.private / f"console-{owner}.owner.json").exists() for _ in pauses(CONSOLE_TIMEOUT))
 
     def release(self) -> None:
         if self._lock:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Callable
 from typing import Any
 
 from .. import Controller
@@ -28,8 +29,16 @@ def is_silence(cause: str) -> bool:
     return cause.startswith("no heartbeat")
 
 
-def end_job(controller: Controller, cause: str, neighbours: dict[int, Process]) -> None:
-    """Returns once no rank is connected. `neighbours` are the ranks of this machine."""
+def end_job(
+    controller: Controller,
+    cause: str,
+    neighbours: dict[int, Process],
+    on_told: Callable[[list[int]], None] = lambda _: None,
+) -> None:
+    """Returns once no rank is connected. `neighbours` are the ranks of this machine.
+
+    `on_told` gets the ranks that turned out to be lost, once the others have had the order.
+    """
     heard_at = dict.fromkeys(range(controller.world_size), time.monotonic())
     order = _order(cause, [])
     report = controller.call(STOP_ACTION, order, timeout=ROUND_TIMEOUT)
@@ -39,6 +48,7 @@ def end_job(controller: Controller, cause: str, neighbours: dict[int, Process]) 
         order = _order(cause, lost)
         if told:
             controller.call(STOP_ACTION, order, ranks=told, timeout=ROUND_TIMEOUT)
+    on_told(lost)
 
     while True:
         ranks = controller.status()["ranks"]

@@ -20,13 +20,15 @@ class CannotRestart(CheckpointError):
 
 
 class Stopped(SystemExit):
-    """The job has stopped, and what could be saved is on disk. Uncaught, it exits with status 75.
+    """The job has stopped, and what could be saved is on disk. Uncaught, it exits with status 75, or
+    with 0 after `rankcall stop`.
 
     `step` is that of the checkpoint, or None if none was written.
     """
 
-    def __init__(self, summary: str, step: int | None) -> None:
-        super().__init__(EXIT_STATUS)
+    def __init__(self, summary: str, step: int | None, status: int = EXIT_STATUS) -> None:
+        super().__init__(status)
+        self.status = status
         self.args = (summary,)
         self.step = step
 

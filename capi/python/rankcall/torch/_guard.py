@@ -14,15 +14,19 @@ import torch.distributed as dist
 
 from .. import TLS, ArgumentError, StateError, snapshot
 from . import _directory, _forecast, _network, _random, _supervision
-from ._errors import EXIT_STATUS, CheckpointError, Interrupted, Stopped, describe
+from ._commands import ConsoleSettings
+from ._errors import CheckpointError, Interrupted, Stopped, describe
 from ._finite import Finite
+from ._incident_file import IncidentFile
+from ._incidents import OWNER_STOP, signal_cause
 from ._job import Job
 from ._keepers import join_keepers
-from ._links import Links
+from ._links import Handlers, Links
 from ._live_recorder import LiveRecorder
 from ._log import log
 from ._loop import Loop
 from ._messages import Trouble
+from ._on_demand import SaveOnDemand
 from ._recorder import Recorder
 from ._relays import join_relay
 from ._resume import Resumed, resume
@@ -68,6 +72,8 @@ class Guard:
     save_timeout       Seconds after which another writer takes over.
     signals            Those that save and stop the job.
     host               This machine's address, if it cannot be found from MASTER_ADDR.
+    status_listen      HOST:PORT on rank 0's machine for the page, /status and /metrics, in plain HTTP and for
+                       anybody. Without it they are on loopback, at an address that `rankcall status` shows.
     tls, insecure      As for `rankcall.Controller`, in place of the keys that the machines make.
     heartbeat_timeout  Seconds after which a silent rank is lost.
     """
@@ -89,9 +95,11 @@ class Guard:
         tls: TLS | str | None = None,
         insecure: bool = False,
         heartbeat_timeout: float | None = None,
+        status_listen: str | None = None,
     ) -> None:
         check_type("directory", directory, (str, os.PathLike), "a path")
         check_type("host", host, (str, type(None)), "a str")
+        check_type("status_listen", status_listen, (str, type(None)), "a str such as '127.0.0.1:29601'")
         check_type("tls", tls, (TLS, str, type(None)), "a rankcall.TLS or a str")
         check_type("insecure", insecure, (bool,), "a bool")
         check_type("snapshots", snapshots, (bool,), "a bool")
@@ -114,6 +122,8 @@ class Guard:
         self._save_timeout = float(save_timeout)
         self._save, self._load = save, load
         self._host, self._tls, self._insecure = host, tls, insecure
+        self._status_listen = status_listen
+        self._incidents = IncidentFile(self._directory.path)
         self._limits = {"heartbeat_timeout": heartbeat_timeout, "progress_limit": stall_limit}
 
         self._supervision = _supervision.of_this_rank()
@@ -200,6 +210,8 @@ class Guard:
             self._signals.install()
             cleanup.callback(self._signals.restore)
             summary = resumed.summary if resumed and self._state.rank == 0 else None
+            if self._state.rank == 0:
+                self._incidents.note_start(self._owner, self._first_step)
             self._supervision.entered(self._first_step, summary, self._signals.numbers)
             self._cleanup = cleanup.pop_all()
         threading.Thread(target=self._watch, name="rankcall-guard", daemon=True).start()
@@ -217,7 +229,12 @@ class Guard:
         supervision = self._supervision
         # The machines of a launch do not change, so a restart has the network and the keys of before.
         earlier = supervision.guards.by_directory.get(directory.path)
-        claim = on_first_rank(lambda: directory.claim(is_restart=bool(earlier)))
+        claim = on_first_rank(
+            lambda: None if self._incidents.is_stopped_launch() else directory.claim(is_restart=bool(earlier))
+        )
+        if claim is None:
+            raise Stopped(f"the launcher has restarted the job, but {OWNER_STOP}", None, 0)
+        self._owner = claim.owner
         gather(lambda: directory.join(claim, state.rank))
         place = self._host, self._tls, self._insecure, directory.private, claim.owner
         network = (
@@ -251,6 +268,8 @@ class Guard:
                 generation.close()
         else:
             self._recorder = LiveRecorder(state, saver, job, self._stop, Finite(start))
+        on_demand = SaveOnDemand(self._recorder.save_on_demand)
+        cleanup.callback(on_demand.close)
         cleanup.callback(self._recorder.close)
 
         extras = resumed.extras if resumed else None
@@ -263,7 +282,9 @@ class Guard:
             state, self._recorder, requests, self._stop, self._first_step, extras, self._on_step
         )
         cleanup.callback(self._loop.close)
-        self._links.open(network, claim.owner, self._limits, self._on_order, reporter)
+        handlers = Handlers(self._on_order, lambda: self._recorder.on_signal(OWNER_STOP), on_demand.answer)
+        console = ConsoleSettings(directory.path, claim, self._snapshots, self._status_listen)
+        self._links.open(network, claim.owner, self._limits, handlers, reporter, console)
         cleanup.callback(self._links.close)
         return resumed
 
@@ -301,6 +322,9 @@ class Guard:
         dist.barrier()  # No rank may leave before every controller expects it to.
         self._supervision.finished()  # Before the snapshots go, or a restart would find nothing.
         self._recorder.finish()
+        if self._state.rank == 0:
+            self._incidents.note_finish()
+            self._directory.await_console_closed(self._owner)
 
     @contextmanager
     def _stopping(self) -> Iterator[None]:
@@ -311,7 +335,7 @@ class Guard:
             raise self._await_save() from None
 
     def _on_signal(self, number: signal.Signals) -> None:
-        cause = f"rank {self._state.rank} got {number.name}"
+        cause = signal_cause(self._state.rank, number.name)
         self._supervision.report(Trouble("signalled", cause))
         self._recorder.on_signal(cause)
 
@@ -347,7 +371,10 @@ class Guard:
             step, outcome = None, f"nothing new is saved ({describe(error)})"
         self._stop.ordered.wait(ORDER_TIMEOUT)
         lost = f"; lost ranks: {self._stop.lost}" if self._stop.lost else ""
-        self._stopped = Stopped(f"{outcome}{lost}; the first sign of trouble: {cause}", step)
+        if cause == OWNER_STOP:
+            self._stopped = Stopped(f"{outcome}{lost}; {cause}", step, 0)
+        else:
+            self._stopped = Stopped(f"{outcome}{lost}; the first sign of trouble: {cause}", step)
         log.warning("rank %d stops: %s", self._state.rank, self._stopped)
         self._links.after_stop(is_saved=self._snapshots and step is not None)
         self._saved.set()
@@ -356,7 +383,7 @@ class Guard:
             for stream in sys.stdout, sys.stderr:
                 with suppress(Exception):
                     stream.flush()
-            os._exit(EXIT_STATUS)
+            os._exit(self._stopped.status)
 
     def _require_block(self, method: str, *, may_be_in_update: bool = False) -> None:
         if not self._entered or self._left.is_set():

@@ -1,12 +1,27 @@
-"""The line that is logged for each failure of a supervised job."""
+"""The causes of a job's incidents, and the line that is logged for each in a supervised job."""
 
 from __future__ import annotations
 
+import re
 import time
 from typing import NamedTuple
 
 from .._report import printable
 from ._log import log
+
+# The cause after `rankcall stop`. Ranks that stop for it exit with 0.
+OWNER_STOP = "the job's owner has stopped it"
+
+
+def signal_cause(rank: int, name: str) -> str:
+    return f"rank {rank} got {name}"
+
+
+def kind_of_fault(cause: str) -> str:
+    """A fault carries only its text to a controller."""
+    if cause == OWNER_STOP:
+        return "stopped"
+    return "signalled" if re.fullmatch(r"rank \d+ got SIG\S+", cause) else "raised"
 
 
 class Incident(NamedTuple):

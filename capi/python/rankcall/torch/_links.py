@@ -8,18 +8,20 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
 from .. import Error, Worker
 from .._stacks import name_ranks
 from . import _stopped_ranks
+from ._commands import ConsoleSettings
 from ._controller import JOIN_TIMEOUT, Settings
 from ._ending import KILL_ACTION, STOP_ACTION
 from ._helper_process import HelperProcess
 from ._log import log
 from ._network import Network
+from ._on_demand import REQUEST_STOP_ACTION, SAVE_ACTION
 from ._progress import Progress
 from ._relay_link import Reporter
 from ._stack_signal import offer_main_stack
@@ -27,6 +29,14 @@ from ._world import gather
 
 # However quick its steps are, a job must stand still this long before its stacks are logged unasked.
 OVERDUE_AFTER = 10.0
+
+
+class Handlers(NamedTuple):
+    """What a rank does when a controller calls. Each runs on another thread, perhaps several times."""
+
+    on_order: Callable[[str, str], None]  # To stop. It gets the cause, and the ranks that are lost.
+    on_stop_request: Callable[[], None]
+    on_save_request: Callable[[bytes], bytes]
 
 
 class Links:
@@ -52,12 +62,12 @@ class Links:
         network: Network,
         attempt: str,
         limits: dict[str, Any],
-        on_stop: Callable[[str, str], None],
+        handlers: Handlers,
         reporter: Reporter | None,
+        console: ConsoleSettings,
     ) -> None:
         """A collective. The addresses and the job id are new each time, so nothing that is left of an earlier
-        attempt can be let in. `on_stop` gets the cause and the ranks that are lost, perhaps several times.
-        A controller gives `reporter` the hangs that it finds."""
+        attempt can be let in. A controller gives `reporter` the hangs that it finds."""
         common: dict[str, Any] = {"job": attempt, "tls": network.tls, "insecure": network.insecure}
         self._stall_limit = limits.get("progress_limit")
 
@@ -70,7 +80,8 @@ class Links:
                 "listen": network.listen,
                 "overdue_after": OVERDUE_AFTER,
             }
-            settings = Settings({**arguments, **limits, **common}, self._neighbours, reporter)
+            arguments |= limits | common
+            settings = Settings(arguments, self._neighbours, reporter, console, dist.get_rank() == 0)
             self._controller.send(pickle.dumps(settings))
             return self._controller.read_address()
 
@@ -78,7 +89,9 @@ class Links:
             for address in filter(None, addresses):
                 worker = Worker(dist.get_rank(), address, **common)
                 self._workers.append(worker)
-                worker.on(STOP_ACTION)(lambda order: on_stop(*json.loads(order)))
+                worker.on(STOP_ACTION)(lambda order: handlers.on_order(*json.loads(order)))
+                worker.on(REQUEST_STOP_ACTION)(lambda _: handlers.on_stop_request())
+                worker.on(SAVE_ACTION)(handlers.on_save_request)
                 offer_main_stack(worker)
                 self._count_writes(0)
                 worker.start().wait_joined(JOIN_TIMEOUT)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import threading
+from concurrent.futures import Future, wait
 
 import torch
 import torch.distributed as dist
 
+from ._errors import CheckpointError
 from ._finite import Finite
 from ._job import Job
 from ._recorder import Recorder
@@ -15,6 +17,8 @@ from ._state import Capture, State
 from ._stop import Stop
 from ._world import gather
 
+_CLOSE_POLL = 0.05
+
 
 class LiveRecorder(Recorder):
     def __init__(self, state: State, saver: Saver, job: Job, stop: Stop, finite: Finite) -> None:
@@ -22,12 +26,17 @@ class LiveRecorder(Recorder):
         self._group = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
         self._signal: str | None = None
         self._stopping = False  # Some rank has had a signal.
+        self._demand: Future[int] | None = None  # From `rankcall save`, on one rank.
+        self._is_only_demanded = False  # The job does not depend on the step that is marked.
+        self._is_closed = False
         self._marked: tuple[int, Capture] | None = None
 
     def mark(self, step: int, *, force: bool, after_update: bool) -> None:
         self._stop.check()
-        due, self._stopping = self._any(self.is_due(), self._signal is not None)
-        if not (due or self._stopping):
+        is_demanded = self._demand is not None and not self._demand.done()
+        due, self._stopping, is_demanded = self._any(self.is_due(), self._signal is not None, is_demanded)
+        self._is_only_demanded = not (due or self._stopping)
+        if self._is_only_demanded and not is_demanded:
             return
         capture = self._state.capture_to_store(is_written=True)
         if after_update:
@@ -42,15 +51,45 @@ class LiveRecorder(Recorder):
             self._stop.check()
             found = self.between.before_update()
             (void,) = self._any(isinstance(found, str))
-            self._count_void(self._changed(found) if isinstance(found, str) else None)
+            why_void = self._changed(found) if isinstance(found, str) else None
+            if not self._is_only_demanded:
+                self._count_void(why_void)
+            elif void:
+                self._refuse_demand(
+                    f"step {step} is not saved, because {why_void or 'the state changed after it'}"
+                )
             if not void and isinstance(found, dict):
                 capture.extras.update(found)
                 self._write(step, capture)
 
     def _write(self, step: int, capture: Capture) -> None:
-        self.write_live(step, capture)
+        try:
+            self.write_live(step, capture)
+        except CheckpointError as error:  # Every rank gets it.
+            self._refuse_demand(str(error))
+            if self._is_only_demanded:
+                return
+            raise
+        if self._demand and not self._demand.done():
+            self._demand.set_result(step)
         if self._stopping:
-            self._stop.obey(next(filter(None, gather(lambda: self._signal))))
+            self._stop.begin(next(filter(None, gather(lambda: self._signal))))
+
+    def save_on_demand(self) -> int | None:
+        """The loop does the writing, at its next boundary."""
+        demand: Future[int] = Future()
+        self._demand = demand
+        while wait([demand], _CLOSE_POLL).not_done:
+            if self._is_closed:
+                raise CheckpointError("the job's loop ended before its next step")
+        return demand.result()
+
+    def _refuse_demand(self, why: str) -> None:
+        if self._demand and not self._demand.done():
+            self._demand.set_exception(CheckpointError(why))
+
+    def close(self) -> None:
+        self._is_closed = True
 
     def _any(self, *flags: bool) -> list[bool]:
         votes = torch.tensor(flags, dtype=torch.int32, device="cpu")

@@ -42,6 +42,10 @@ class Recorder:
         """Gets what it can to the disk after a stop, and returns its step. It runs on another thread."""
         raise NotImplementedError
 
+    def save_on_demand(self) -> int | None:
+        """Writes the newest state while the job goes on, and returns its step. It runs on another thread."""
+        return self.salvage()
+
     def save_now(self, step: int) -> None:
         """Writes a step that all ranks have marked with `force`, if this rank can do that alone."""
 

@@ -310,7 +310,7 @@ class SnapshotRecorder(Recorder):
         if generation is None:
             return None
         with generation:
-            self._write(generation)
+            self._saver.write(Snapshot(generation), Job.of(generation), self._rank.rank)
             return generation.step
 
     def leave_loop(self) -> None:

@@ -17,7 +17,8 @@ from typing import Any, NoReturn
 from .._report import printable
 from ._directory import Directory
 from ._errors import EXIT_STATUS
-from ._incidents import Incident, log_incidents
+from ._incident_file import IncidentFile
+from ._incidents import Incident, log_incidents, signal_cause
 from ._log import log
 from ._messages import Entered, Entering, Finished, Guards, PreloadAgain, SharedPosition, Trouble
 from ._preload import Preload
@@ -39,6 +40,7 @@ class Supervisor:
         self._preload, self._position, self._signals = preload, SharedPosition(), SignalPipe()
         self._directive = Directive("run", 0)
         self._incidents: list[Incident] = []  # Only rank 0's supervisor keeps them, until they are logged.
+        self._reached = 0  # The step at the last incident that struck after the rank had resumed.
         self._told: dict[str, Any] | None = None  # The state that the relay was last sent.
 
         # These come from the ranks' Guards, and hold for later attempts too.
@@ -162,7 +164,7 @@ class Supervisor:
 
     def _report_signal(self, number: int) -> None:
         if self._entry:
-            self._report(Trouble("signalled", f"rank {self._entry.rank} got {signal_name(number)}"))
+            self._report(Trouble("signalled", signal_cause(self._entry.rank, signal_name(number))))
 
     def _notice_end(self) -> None:
         if (status := self._process.status) is None or self._ended_at:
@@ -247,6 +249,7 @@ class Supervisor:
         directive = self._directive
         if not (self._entry and directive.trouble) or self._is_next_attempt_due():
             return
+        self._record(self._entry, directive.trouble)
         cause, traceback = directive.trouble["cause"], self._trouble.traceback if self._trouble else ""
         if directive.order == "kill":
             self._process.kill()
@@ -260,18 +263,33 @@ class Supervisor:
         else:
             self._process.let_stop(cause)
 
+    def _speaks_of(self, entry: Entering, trouble: dict[str, Any]) -> bool:
+        """Whether this supervisor is the one that tells of a trouble. Rank 0 may be on a lost machine."""
+        is_chosen = entry.network.starts_agent if trouble["kind"] == "abandoned" else entry.rank == 0
+        return is_chosen and bool(trouble["cause"])
+
+    def _record(self, entry: Entering, trouble: dict[str, Any]) -> None:
+        if self._speaks_of(entry, trouble):
+            loop, step, since = self._position.get()
+            self._reached = step if loop else self._reached
+            id = f"{entry.token}-{self._directive.attempt}-{self._directive.order}"
+            for directory in self._guards.unfinished:
+                IncidentFile(directory).add(
+                    id, trouble["kind"], trouble["cause"], self._reached, time.monotonic() - since
+                )
+
     def _exit(self) -> NoReturn:
         assert self._process.status is not None
         status, trouble = self._process.status, self._directive.trouble
         if self._is_guarded and self._entry and trouble:
             if self._incidents:
                 log_incidents(self._incidents, "the restart was cut short")
-            # Rank 0 may be on the machine that is lost.
-            speaks = (
-                self._entry.network.starts_agent if trouble["kind"] == "abandoned" else not self._entry.rank
-            )
-            if speaks and trouble["cause"]:
+            if self._speaks_of(self._entry, trouble):
                 log.warning("the job stops: %s", printable(trouble["cause"]))
-            if self._process.was_killed or status == EXIT_STATUS or trouble["kind"] == "signalled":
+            if (
+                self._process.was_killed
+                or status == EXIT_STATUS
+                or trouble["kind"] in ("signalled", "stopped")
+            ):
                 status = self._directive.status
         exit_with(status)

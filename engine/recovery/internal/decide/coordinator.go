@@ -63,6 +63,8 @@ func (c *Coordinator) Decide(now time.Duration, summaries []*Summary) Directive 
 	}
 	switch {
 	case c.trouble == nil:
+	case c.trouble.Kind == Stopped:
+		c.directive = c.directive.end(c.trouble, StatusStopped)
 	case c.trouble.Kind == Fatal:
 		c.directive = c.directive.end(c.trouble, StatusFailed)
 	case c.trouble.Kind.isFinal():

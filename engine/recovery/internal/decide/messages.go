@@ -7,6 +7,8 @@ import "slices"
 type Kind string
 
 const (
+	// Stopped means that the job's owner has ended it, so that its launcher must not start it again either.
+	Stopped Kind = "stopped"
 	// Signalled means that the job was told to stop, as in a preemption.
 	Signalled Kind = "signalled"
 	// Abandoned means that a supervisor or a machine has gone, so nothing can start its ranks again.
@@ -26,13 +28,13 @@ const (
 )
 
 // kinds is in order of precedence: a trouble can bring about those of a later kind, but not of an earlier one.
-var kinds = []Kind{Signalled, Abandoned, Fatal, Died, Raised, Silent, Stalled, Consequence}
+var kinds = []Kind{Stopped, Signalled, Abandoned, Fatal, Died, Raised, Silent, Stalled, Consequence}
 
 // Known reports whether this is one of the kinds above.
 func (k Kind) Known() bool { return slices.Contains(kinds, k) }
 
 // isFinal reports whether the job cannot go on in place, whichever attempt the trouble came in.
-func (k Kind) isFinal() bool { return k == Signalled || k == Abandoned || k == Fatal }
+func (k Kind) isFinal() bool { return k == Stopped || k == Signalled || k == Abandoned || k == Fatal }
 
 // Position is how far a rank has got. A program may have several training loops, each with steps of its own.
 type Position struct {
@@ -90,8 +92,9 @@ const (
 
 // The exit statuses that End asks for.
 const (
-	StatusFailed = 1
-	StatusRetry  = 75 // EX_TEMPFAIL: the launcher should start the job again.
+	StatusStopped = 0
+	StatusFailed  = 1
+	StatusRetry   = 75 // EX_TEMPFAIL: the launcher should start the job again.
 )
 
 // Directive tells every supervisor what to do. The zero attempt with [Run] is how a job begins.

@@ -46,7 +46,7 @@ type Memory interface {
 type Config struct {
 	Memory Memory
 	Random func() uint64
-	// UnixMilli is the wall clock. It only orders runs that have no keeper in common.
+	// UnixMilli is the wall clock. It only orders runs that have no keeper in common, and dates the status.
 	UnixMilli func() int64
 	// Unlocked runs slow work with the owner's lock released. Anything may happen to the keeper meanwhile.
 	Unlocked func(work func())
@@ -79,6 +79,8 @@ type Keeper struct {
 	newest  *parity.Generation
 	lost    string
 	commits int64
+	// committedAt is when the newest generation was first committed here, by [Config.UnixMilli].
+	committedAt int64
 
 	holds []*Hold
 	// heldInJob is what the readers of all machines held when every keeper last reported.
@@ -115,6 +117,9 @@ func (k *Keeper) Close(cause error) {
 
 // commit makes a generation the newest.
 func (k *Keeper) commit(generation *parity.Generation) {
+	if k.newest == nil || k.newest.Step != generation.Step { // A run that resumes commits the same state again.
+		k.committedAt = k.config.UnixMilli()
+	}
 	k.committed = versionOf(generation)
 	k.newest, k.lost = generation, ""
 }

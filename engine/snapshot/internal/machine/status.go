@@ -9,7 +9,7 @@ import (
 type Status struct {
 	State, Reason string
 	Ranks         []int32
-	Step          int64
+	Step, AgeMS   int64
 	Held          []int64
 	EveryStep     bool
 	Committed     int64
@@ -18,7 +18,7 @@ type Status struct {
 func (k *Keeper) Status() Status {
 	s := Status{State: "idle", Ranks: []int32{}, Step: -1, Held: []int64{}, Committed: k.commits}
 	if k.newest != nil {
-		s.Step = k.newest.Step
+		s.Step, s.AgeMS = k.newest.Step, max(k.config.UnixMilli()-k.committedAt, 0)
 	}
 	for _, h := range k.holds {
 		if h.generation != nil {

@@ -1,0 +1,60 @@
+"""A rank's side of `rankcall save`.
+
+A controller runs one action at a time, and must stay free to stop the job. So the write runs on a thread, and
+the controller repeats its request until the answer is no longer that it is running.
+"""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+
+from ._errors import CheckpointError, describe
+
+# Its payload names the request. An empty one only shows that the rank can answer.
+SAVE_ACTION = "torch.save"
+# It makes the rank do as on a signal.
+REQUEST_STOP_ACTION = "torch.request_stop"
+_ANSWER_WITHIN = 0.2
+
+
+class SaveOnDemand:
+    def __init__(self, save: Callable[[], int | None]) -> None:
+        """`save` returns the step that is on disk, or None if there is nothing to write."""
+        self._save = save
+        self._lock = threading.Lock()
+        self._request = b""
+        self._outcome: Future[int | None] | None = None
+        self._is_closed = False
+
+    def answer(self, request: bytes) -> bytes:
+        """Returns a JSON object with the "step" or an "error", or with neither while the write is running."""
+        with self._lock:
+            is_free = not self._is_closed and (self._outcome is None or self._outcome.done())
+            if request and request != self._request and is_free:
+                self._request, self._outcome = request, Future()
+                threading.Thread(
+                    target=self._run, args=[self._outcome], name="rankcall-save", daemon=True
+                ).start()
+            outcome = self._outcome
+        if not (request and outcome) or wait([outcome], _ANSWER_WITHIN).not_done or request != self._request:
+            return b"{}"
+        if error := outcome.exception():
+            text = str(error) if isinstance(error, CheckpointError) else describe(error)
+            return json.dumps({"error": text}).encode()
+        return json.dumps({"step": outcome.result()}).encode()
+
+    def _run(self, outcome: Future[int | None]) -> None:
+        try:
+            outcome.set_result(self._save())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    def close(self) -> None:
+        """Waits for a write that is running. The directory is given up next."""
+        with self._lock:
+            self._is_closed = True
+        if self._outcome:
+            wait([self._outcome])
