@@ -37,28 +37,37 @@ export function showChart({ points, incidents, now }) {
       svg("text", { x: PLOT.left - 6, y: level + 4, "text-anchor": "end" }, label),
     ];
   });
-  const labels = tickTimes(start, now, (right - PLOT.left) / 100)
+  const labels = tickTimes(start, now, (right - PLOT.left) / 80)
     .filter((time) => x(time) < right - 16)
     .map((time) => svg("text", { x: x(time), y: PLOT.height - 4, "text-anchor": "middle" }, clock(time, now)));
   const path = points.map(
     (point, index) =>
       `${follows(points[index - 1], point) ? "L" : "M"}${x(point.time)} ${y(point.seconds).toFixed(1)}h0`,
   );
-  const markers = plotted.incidents.map(({ time, id }) =>
-    svg(
-      "g",
-      { class: "incident", transform: `translate(${x(time)})` },
-      svg("line", { y1: 18, y2: PLOT.bottom }),
-      svg("rect", { x: -11, y: 1, width: 22, height: 17, rx: 4 }),
-      svg("text", { y: 14, "text-anchor": "middle" }, String(id)),
-    ),
-  );
+  const markers = incidentMarkers(plotted.incidents, x);
   const newest = svg("circle", { r: 3, cx: x(points.at(-1).time), cy: y(times.at(-1)) });
   const attributes = { height: PLOT.height, role: "img", "aria-label": `Step time since ${clock(start, now)}` };
   show(
     chart,
     svg("svg", attributes, ...rules, ...labels, svg("path", { class: "steps", d: path.join("") }), newest, ...markers),
   );
+}
+
+/** Where numbers would overlap, only the newer incident has its own. */
+function incidentMarkers(incidents, x) {
+  let freeUpTo = Infinity;
+  return [...incidents].reverse().map(({ time, id }) => {
+    const half = 5 + 4 * String(id).length;
+    const fits = x(time) + half < freeUpTo;
+    if (fits) freeUpTo = x(time) - half;
+    return svg(
+      "g",
+      { class: "incident", transform: `translate(${x(time)})` },
+      svg("line", { y1: 18, y2: PLOT.bottom }),
+      fits && svg("rect", { x: -half, y: 1, width: 2 * half, height: 17, rx: 4 }),
+      fits && svg("text", { y: 14, "text-anchor": "middle" }, String(id)),
+    );
+  });
 }
 
 /** The line has a gap where no step ran, as during a restart. A report may come two seconds after its steps. */

@@ -120,7 +120,7 @@ export function headlineOf(job, findings) {
     !job.points.length && "No step has been timed yet.",
     incident &&
       !incident.ongoing &&
-      `The last incident was ${age(job.now - incident.time)} ago: ${shorten(incident.cause, 140)}.`,
+      `The last incident was ${age(job.now - incident.time)} ago: ${shorten(incident.cause, 140)}`,
   ];
   const fine = { level: "good", title: job.points.length ? "Training normally" : "All ranks are connected" };
   const { level, title } = findings[0] ?? fine;

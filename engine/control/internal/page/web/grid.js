@@ -68,8 +68,12 @@ function drawLabels(blocks, colours) {
   pen.font = font(12);
   pen.fillStyle = colours.faint;
   for (const { host, x, y, width } of blocks) {
-    let label = labelOf(host);
-    while (label.length > 1 && pen.measureText(label).width > width) label = `${label.slice(0, -2)}…`;
+    // Hosts' names differ at their start or at their end, so a long one loses its middle.
+    const whole = labelOf(host);
+    let label = whole;
+    for (let kept = whole.length >> 1; kept > 0 && pen.measureText(label).width > width; kept--) {
+      label = `${whole.slice(0, kept)}…${whole.slice(-kept)}`;
+    }
     pen.fillText(label, x, y - LABEL_HEIGHT / 2);
   }
 }

@@ -77,7 +77,7 @@ export function showIncidents({ incidents, now }) {
   const row = (incident) => [
     cell(html("span", { class: "mark lost" }, String(incident.id))),
     cell(clock(incident.time, now), note(`step ${number(incident.step)}`)),
-    proseCell(incident.cause),
+    proseCell(shorten(incident.cause, 240)),
     proseCell(costOf(incident)),
   ];
   const rows = incidents.map(row).reverse();
