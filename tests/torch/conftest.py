@@ -3,7 +3,7 @@ import os
 import pytest
 import torch.distributed as dist
 
-pytest.register_assert_rewrite("jobs", "processes", "ranks", "supervisors")
+pytest.register_assert_rewrite("commands", "jobs", "processes", "ranks", "supervisors")
 
 from processes import adopt_orphans, end_descendants  # noqa: E402
 from ranks import Launch  # noqa: E402

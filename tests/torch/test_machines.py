@@ -4,6 +4,7 @@ import functools
 import os
 import pickle
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,8 +13,9 @@ from unittest import mock
 import machine_rank
 import pytest
 import torch.distributed as dist
+from commands import incidents, rankcall
 from machines import MASTER, Cluster, enter_machine, move_to_machine
-from processes import WAIT_LIMIT, agents, kill_at_once, until
+from processes import WAIT_LIMIT, agents, controllers, kill_at_once, until
 from ranks import Journal, Launch
 from supervisors import SupervisedJob
 
@@ -110,6 +112,8 @@ def test_the_survivors_write_the_lost_masters_part_from_parity(cluster, launch, 
     kill_at_once(lost)
     job.wait()
     (checkpoint,) = directory.glob("step-*")
+    (incident,) = until(lambda: incidents(directory), "the second controller's word")
+    assert incident["cause"].startswith("rank 0 was lost")
 
     kill_at_once(agents())
     again = launch(3, machine_rank.train, directory)
@@ -131,6 +135,25 @@ def test_a_machine_is_lost_and_no_rank_survives(cluster, launch, tmp_path, unint
     again = launch(3, machine_rank.train_on, [each.pid for each in machines], directory)
     assert again.results() == uninterrupted
     assert again.resumed_at > 0
+
+
+def test_the_command_reaches_a_sharded_job_from_its_second_machine(cluster, launch, tmp_path, uninterrupted):
+    machines, directory = [cluster.add_machine() for _ in range(2)], tmp_path / "job"
+    pids = [machines[0].pid, machines[1].pid, machines[1].pid]
+    job = launch(3, machine_rank.train_on, pids, directory, hold_at=HOLD_AT)
+    job.await_step(HOLD_AT)
+    there = {"prefix": machines[1].prefix}
+    assert "World of 3: 3 connected" in rankcall("status", directory, **there)
+    assert "ranks 0-2, main thread:" in rankcall("stacks", directory, **there)
+    step = int(re.fullmatch(r"Step (\d+) is saved.\n", rankcall("save", directory, **there))[1])
+    shutil.copytree(directory / f"step-{step:09}", tmp_path / f"copy/step-{step:09}")
+    rankcall("stop", directory, **there)
+    assert job.wait() == [0, 0, 0]
+    until(lambda: not controllers(), "the controllers to end")
+    assert [each["kind"] for each in incidents(directory)] == ["stopped"]
+
+    again = launch(3, machine_rank.train, tmp_path / "copy")
+    assert again.results() == uninterrupted and again.resumed_at == step
 
 
 def test_a_normal_job_logs_nothing_and_leaves_no_key_and_no_keeper(cluster, launch, tmp_path):
@@ -166,6 +189,8 @@ def test_supervisors_restart_a_dead_rank_and_leave_a_lost_machine_to_the_launche
     ]
     assert "the job stops: a machine is lost (its ranks: 1)" in job.output
     job.finish()
+    kinds = [each["kind"] for each in incidents(tmp_path / "struck/checkpoints")]
+    assert kinds == ["died", "raised", "abandoned"]
 
     machines[1] = cluster.add_machine()
     job = start("struck")

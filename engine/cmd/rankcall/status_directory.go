@@ -27,7 +27,7 @@ const (
 // remains is what a directory tells without its job.
 type remains struct {
 	Directory   jobdir.Dir          `json:"directory"`
-	State       string              `json:"state"` // "not_running" or "not_ready".
+	State       string              `json:"state"` // "not_running", "vanished" or "not_ready".
 	Checkpoints []jobdir.Checkpoint `json:"checkpoints"`
 	Incidents   []control.Incident  `json:"incidents"`
 }
@@ -58,6 +58,10 @@ func showDirectory(ctx context.Context, path string, asJSON bool, out io.Writer)
 		return err
 	}
 	r.Incidents = incidents.Newest(now)
+	isExplained := len(r.Incidents) > 0 && r.Incidents[len(r.Incidents)-1].Ongoing
+	if absence != console.ErrNotReady && dir.IsUnfinished() && !isExplained {
+		r.State = "vanished"
+	}
 	if asJSON {
 		err = writeJSONLine(out, r)
 	} else {
@@ -86,7 +90,9 @@ func (r remains) text(now time.Time, incidentCount uint64) string {
 			fmt.Fprintf(&text, "and %d older; --json lists all\n", older)
 		}
 	}
-	if len(r.Incidents) == 0 {
+	if r.State == "vanished" {
+		text.WriteString("The last attempt ended without a word, as when its machine is lost or all its processes are killed.\n")
+	} else if len(r.Incidents) == 0 {
 		text.WriteString("No incident.\n")
 	}
 	writeLastIncident(&text, now, r.Incidents, incidentCount)

@@ -70,7 +70,7 @@ func (l *IncidentLog) Update(d Dir) error {
 		}
 		l.offset += int64(len(text))
 		var entry line
-		if json.Unmarshal(text, &entry) == nil {
+		if json.Unmarshal(text, &entry) == nil && !entry.Time.IsZero() {
 			l.add(entry)
 		}
 	}

@@ -76,6 +76,12 @@ func (d Dir) IsInUse() bool {
 	return unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
 }
 
+// IsUnfinished reports whether the last attempt that began to train has yet to reach its normal end.
+func (d Dir) IsUnfinished() bool {
+	_, err := os.Stat(d.Private("running"))
+	return err == nil
+}
+
 // Checkpoint is a file or a folder that is whole.
 type Checkpoint struct {
 	Name    string    `json:"name"`

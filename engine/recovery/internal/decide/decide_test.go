@@ -126,6 +126,17 @@ func TestWhatEndsAJobDoesSoDuringARecoveryToo(t *testing.T) {
 	}
 }
 
+func TestTheOwnersStopEndsAJobWithSuccessWhateverElseHappens(t *testing.T) {
+	j := newJob()
+	j.report(0, Died, Position{})
+	require.Equal(t, Kill, j.round().Order)
+	j.report(1, Signalled, Position{})
+	j.report(3, Stopped, Position{})
+	require.Equal(t, End, j.round().Order)
+	require.Equal(t, Stopped, j.directive.Trouble.Kind)
+	require.Zero(t, j.directive.Status)
+}
+
 func TestAJobIsRestartedOnlyIfAllRanksAreGuarded(t *testing.T) {
 	for _, becomesGuarded := range []bool{true, false} {
 		j := newJob()
