@@ -68,7 +68,7 @@ def test_further_lines(run_job):
 def test_status(shell):
     def timeless(text, host):
         text = re.sub(rf"(on|connected) +{re.escape(host)}(?=\s)", r"\1 HOST", text)
-        text = re.sub(r"(?<= )[\d.]+m?s(?= )", "TIME", text)
+        text = re.sub(r"(?<= )[\d.]+m?s(?=[ ;])", "TIME", text)
         return re.sub(r"HOST [1-9]\d*", "HOST LATER", re.sub(" +", " ", text))
 
     def as_shown():

@@ -21,6 +21,7 @@ from processes import WAIT_LIMIT, agents, controllers, kill_at_once, until
 from supervisors import SupervisedJob, free_port
 from test_hangs import hold_the_gil, holds_the_gil
 
+from manual import blocks
 from rankcall.torch import Guard, Stopped, _guard
 
 HUNG = 3
@@ -237,6 +238,30 @@ def test_a_supervised_job_keeps_its_address_and_history_and_stops_for_good(tmp_p
     assert job.finish() == [0, 0]
     assert incidents(directory)[-1]["kind"] == "stopped"
     assert job.checkpoints[-1] >= job.journal("resumed", rank=0)[-1].step
+
+
+def test_the_manuals_commands_and_what_they_show(tmp_path):
+    def shape(text):
+        return re.sub(r"[\d.]+(ms|s|%)?| and 1 step| +", "", text)
+
+    (commands,), (shown,), (lines,) = (blocks("docs/operating.md", kind) for kind in ("sh", "text", "json"))
+    directory = tmp_path / "checkpoints"
+    job = SupervisedJob(tmp_path, faults=[("kill", 1, 5, [0])])
+    job.await_entry("resumed", attempt=1, rank=0)
+    status = await_status(directory, lambda status: status["step_times"] and "checkpoint" in status)
+    path = {"PATH": f"{Path(COMMAND).parent}:{os.environ['PATH']}"}
+    output = subprocess.check_output(
+        ["bash", "-ec", commands], cwd=tmp_path, env=os.environ | path, text=True
+    )
+    assert job.finish() == [0, 0] and "The job has stopped" in output
+
+    shown = shown.replace("/data/checkpoints", str(directory)).replace("node1", socket.gethostname())
+    shown = re.sub(r"http://\S+", status["page"], shown).partition("connected  ")[0]
+    assert shape(re.sub(r" and \d+ steps", "", output)).startswith(shape(shown))
+    written = (directory / ".rankcall/incidents.jsonl").read_text().splitlines()[:2]
+    assert [list(json.loads(line)) for line in written] == [
+        list(json.loads(line)) for line in lines.splitlines()
+    ]
 
 
 def short_job(rank, directory, **options):
