@@ -16,7 +16,7 @@ unexport $(filter RANKCALL_%,$(.VARIABLES))
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all library bytecode demo demo-recovery preload install aarch64 portable wheel portable-wheel abi-update
+.PHONY: all library bytecode demo demo-recovery preload install aarch64 portable wheel portable-wheel wheels abi-update
 .PHONY: test test-go test-native test-python test-long test-slow test-slow-and-install test-wheel-and-build asan test-asan test-aarch64 test-portable
 .PHONY: test-examples-ran soak test-planted test-partition test-wheel test-torch test-torch-machines test-torch-oldest test-dgl test-paddle bench bench-python bench-dgl bench-rpc bench-ps bench-snapshot bench-recovery bench-scale lint format proto clean
 
@@ -101,7 +101,8 @@ portable: $(if $(filter file,$(origin SYSROOT)),$(BUILD)/conda/$(ARCH)/ready)
 	$(call build,$(PORTABLE)-build,all)
 	DESTDIR= cmake --install $(PORTABLE)-build --prefix "$(abspath $(PORTABLE))"
 
-WHEEL = $(PYTEST)/bin/pip wheel --disable-pip-version-check --no-deps --wheel-dir $(BUILD)/dist .
+# pip's build would name the compiler as Python's own build did, and Go's cache is keyed by that name.
+WHEEL = CC="$(CC)" $(PYTEST)/bin/pip wheel --disable-pip-version-check --no-deps --wheel-dir $(BUILD)/dist .
 
 wheel: $(PYTEST)/ready
 	$(WHEEL)
@@ -176,7 +177,11 @@ test-partition:
 # The oldest Python that the package allows, and the newest.
 OTHER_PYTHONS = $(BUILD)/python-3.10 $(BUILD)/python-3.15
 
-test-wheel: library wheel portable-wheel $(OTHER_PYTHONS:=/ready)
+wheels: wheel
+	$(MAKE) portable-wheel ARCH=x86_64
+	$(MAKE) portable-wheel ARCH=aarch64
+
+test-wheel: library wheels $(OTHER_PYTHONS:=/ready)
 	$(WITH_COMMAND) PYTHONPATH=tests/python $(PYTEST)/bin/pytest tests/python/install \
 	    --confcutdir=tests/python/install --wheels=$(BUILD)/dist $(OTHER_PYTHONS:%=--python=%/bin/python)
 

@@ -77,6 +77,19 @@ add_custom_command(
   VERBATIM)
 add_custom_target(rankcall_command ALL DEPENDS ${command})
 
+# Whoever ships the library must ship these, so it is not built without them.
+set(notices ${PROJECT_BINARY_DIR}/share/doc/rankcall/THIRD_PARTY_NOTICES.txt)
+add_custom_command(
+  OUTPUT ${notices}
+  COMMAND ${CMAKE_COMMAND} -E env ${go_env} ${CMAKE_COMMAND} -DGO=${GO_EXECUTABLE} -DOUTPUT=${notices}
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/package/notices.cmake
+  DEPENDS ${sources} package/notices.cmake
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  COMMENT "Collecting the licence notices"
+  VERBATIM)
+add_custom_target(rankcall_notices DEPENDS ${notices})
+add_dependencies(rankcall_library rankcall_notices)
+
 add_library(rankcall_headers INTERFACE)
 target_include_directories(rankcall_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 

@@ -5,6 +5,7 @@ include(CMakePackageConfigHelpers)
 
 install(PROGRAMS ${library} ${library_dir}/${soname} ${library_dir}/librankcall.so TYPE LIB)
 install(PROGRAMS ${command} TYPE BIN)
+install(FILES ${notices} DESTINATION ${CMAKE_INSTALL_DOCDIR})
 # These exist after `make preload`.
 install(PROGRAMS ${library_dir}/librankcall_preload.so ${library_dir}/librankcall_mindio.so TYPE LIB OPTIONAL)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
@@ -21,5 +22,9 @@ file(RELATIVE_PATH pkgconfig_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig $
 configure_file(rankcall.pc.in rankcall.pc @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/rankcall.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
-# The wheel holds only the library, beside the package's modules. It cannot hold a symbolic link.
-install(PROGRAMS ${library} DESTINATION rankcall RENAME ${soname} COMPONENT python EXCLUDE_FROM_ALL)
+# The wheel holds the library and the command among the package's modules. It cannot hold a symbolic link.
+if(SKBUILD)
+  install(PROGRAMS ${library} DESTINATION rankcall RENAME ${soname} COMPONENT python)
+  install(PROGRAMS ${command} DESTINATION rankcall/bin COMPONENT python)
+  install(FILES ${notices} DESTINATION ${SKBUILD_METADATA_DIR}/licenses COMPONENT python)
+endif()

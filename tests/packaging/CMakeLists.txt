@@ -32,6 +32,7 @@ if(NOT CMAKE_CROSSCOMPILING)
   add_packaging_test(abi_growth abi/test_released_program.py)
   set_tests_properties(packaging/abi_growth PROPERTIES
     ENVIRONMENT RELEASED_PROGRAM=$<TARGET_FILE:released_program>)
+  add_packaging_test(notices notices/test_notices.py)
   add_packaging_test(install install/test_install.py InstallTest)
   # `make test` may not count on pkg-config, and the builds of the preload and the manual are slow.
   add_packaging_test(install_long install/test_install.py PkgConfigTest MakePreloadTest)

@@ -108,7 +108,7 @@ class Job:
         return self._python("-c", program, SERVERS=",".join(self.addresses), PYTHONPATH=path)
 
     def _start(self, index):
-        command = os.environ["RANKCALL_COMMAND"]  # The Makefile sets it. A wheel has no command.
+        command = os.environ["RANKCALL_COMMAND"]  # The Makefile sets it.
         place = ("--listen", ANY_PORT, "--index", str(index), "--servers", "2")
         arguments = [command, "ps-server", "--config", self.config, "--data-dir", self.data_dir, *place]
         server = self._cleanup.enter_context(subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True))

@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -15,6 +16,7 @@ ROOT = HERE.parents[2]
 # Without what the make that runs the tests passes down, and without a way to another copy of the library.
 UNWANTED = {"MAKEFLAGS", "MFLAGS", "MAKELEVEL", "DESTDIR", "LD_LIBRARY_PATH", "RANKCALL_LIBRARY"}
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in UNWANTED}
+NOTICES = "share/doc/rankcall/THIRD_PARTY_NOTICES.txt"
 CONSUMER_TOOLS = ["as", "c++", "cc", "cmake", "ld", "make", "pkg-config", "uname"]
 
 
@@ -86,10 +88,15 @@ class InstallTest(Installation):
             "lib/cmake/rankcall/rankcall-config-version.cmake",
             "lib/pkgconfig/rankcall.pc",
             "share/rankcall/action_engine.cpp",
+            NOTICES,
         ]
         installed = [str(path.relative_to(self.prefix)) for path in self.prefix.rglob("*") if path.is_file()]
         self.assertCountEqual(installed, headers + others)
         self.assertIn("[librankcall.so.0]", run("readelf", "--dynamic", self.prefix / "lib/librankcall.so"))
+
+    def test_the_notices_cover_all_that_is_linked(self) -> None:
+        files = [self.prefix / name for name in (NOTICES, "lib/librankcall.so", "bin/rankcall")]
+        run(sys.executable, HERE.parent / "notices/check_notices.py", *files)
 
     def test_a_cpp_consumer_with_cmake(self) -> None:
         self.configure("0.1")

@@ -9,6 +9,11 @@ enable_testing()
 add_test(NAME portable/versions COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/check_versions.py
                                         $<TARGET_FILE:rankcall::rankcall>)
 
+add_test(NAME portable/notices
+         COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/../notices/check_notices.py
+                 ${CMAKE_PREFIX_PATH}/share/doc/rankcall/THIRD_PARTY_NOTICES.txt ${CMAKE_PREFIX_PATH}/bin/rankcall
+                 $<TARGET_FILE:rankcall::rankcall>)
+
 # conda keeps libgcc beside the sysroot.
 file(GLOB loaders ${RANKCALL_SYSROOT}/lib*/ld-2.17.so ${RANKCALL_SYSROOT}/lib/*/ld-2.17.so)
 file(GLOB libgccs ${RANKCALL_SYSROOT}/lib*/libgcc_s.so.1 ${RANKCALL_SYSROOT}/lib/*/libgcc_s.so.1

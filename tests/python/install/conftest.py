@@ -1,5 +1,9 @@
 from pathlib import Path
 
+import pytest
+
+from support import VERSION
+
 
 def pytest_addoption(parser):
     parser.addoption("--wheels", type=Path, help="where `make wheel` and `make portable-wheel` left theirs")
@@ -10,3 +14,12 @@ def pytest_generate_tests(metafunc):
     if "other_python" in metafunc.fixturenames:
         pythons = [path.absolute() for path in metafunc.config.getoption("python")]
         metafunc.parametrize("other_python", pythons, ids=[path.parents[1].name for path in pythons])
+
+
+@pytest.fixture(scope="session")
+def find_wheel(pytestconfig):
+    def find(tag):
+        (wheel,) = pytestconfig.getoption("wheels").absolute().glob(f"rankcall-{VERSION}-py3-none-{tag}.whl")
+        return wheel
+
+    return find

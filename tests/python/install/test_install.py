@@ -1,6 +1,5 @@
 """Installs the package in new environments outside the checkout, as a user would: `make test-wheel`."""
 
-import os
 import platform
 import subprocess
 import sys
@@ -8,59 +7,56 @@ import zipfile
 from email.parser import BytesParser
 
 import pytest
+from environments import PLAIN, PORTABLE, Environment
 
 from manual import blocks
 from support import ROOT, VERSION, assert_demo_output
 
-# Without what make passes down, and without a way to the checkout's package or library.
-UNWANTED = {"MAKEFLAGS", "MFLAGS", "MAKELEVEL", "LD_LIBRARY_PATH", "PYTHONPATH", "RANKCALL_LIBRARY"}
-ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in UNWANTED}
-PLAIN = f"linux_{platform.machine()}"
-PORTABLE = f"manylinux*_{platform.machine()}"
+ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+LIBRARY, PROGRAM = "rankcall/librankcall.so.0", "rankcall/bin/rankcall"
+NOTICES = f"rankcall-{VERSION}.dist-info/licenses/THIRD_PARTY_NOTICES.txt"
+TAGS = [PLAIN, *(f"manylinux*_{architecture}" for architecture in ARCHITECTURES)]
 
 
-class Environment:
-    def __init__(self, python, directory):
-        self.directory = directory
-        self.run(python, "-m", "venv", "venv")
-
-    def run(self, *command):
-        done = subprocess.run(
-            command, cwd=self.directory, env=ENVIRONMENT, capture_output=True, text=True, timeout=900
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    def module(self, *arguments):
-        return self.run(self.directory / "venv/bin/python", "-m", *arguments)
+def passes(script, *arguments):
+    command = [sys.executable, ROOT / "tests/packaging" / script, *arguments]
+    return subprocess.run(command, timeout=120).returncode == 0
 
 
-@pytest.fixture
-def find_wheel(pytestconfig):
-    def find(tag):
-        (wheel,) = pytestconfig.getoption("wheels").absolute().glob(f"rankcall-{VERSION}-py3-none-{tag}.whl")
-        return wheel
-
-    return find
-
-
-@pytest.mark.parametrize("tag", [PLAIN, PORTABLE])
-def test_wheel_holds_the_package_and_the_library_alone(find_wheel, tag):
+@pytest.mark.parametrize("tag", TAGS)
+def test_wheel_holds_the_package_the_library_and_the_command_alone(find_wheel, tag):
     sources = ROOT / "capi/python"
     modules = {str(path.relative_to(sources)) for path in sources.rglob("*.py")}
     with zipfile.ZipFile(find_wheel(tag)) as wheel:
         files = {name for name in wheel.namelist() if ".dist-info/" not in name}
         metadata = BytesParser().parsebytes(wheel.read(f"rankcall-{VERSION}.dist-info/METADATA"))
-    assert files == modules | {"rankcall/py.typed", "rankcall/librankcall.so.0"}
+    assert files == modules | {"rankcall/py.typed", LIBRARY, PROGRAM}
     assert metadata.get_all("Provides-Extra") == ["numpy", "torch", "accelerate", "lightning", "transformers"]
     assert all("extra ==" in requirement for requirement in metadata.get_all("Requires-Dist"))
 
 
-def test_portable_wheel_needs_no_more_than_its_tag_says(find_wheel, tmp_path):
-    with zipfile.ZipFile(find_wheel(PORTABLE)) as wheel:
-        library = wheel.extract("rankcall/librankcall.so.0", tmp_path)
-    check = [sys.executable, ROOT / "tests/packaging/portable/check_versions.py", library]
-    assert subprocess.run(check, timeout=60).returncode == 0
+@pytest.mark.parametrize("tag", TAGS)
+def test_wheel_has_the_notices_of_all_that_is_linked(find_wheel, tag, tmp_path):
+    with zipfile.ZipFile(find_wheel(tag)) as wheel:
+        files = [wheel.extract(name, tmp_path) for name in (NOTICES, LIBRARY, PROGRAM)]
+        assert f"{NOTICES},sha256=" in wheel.read(f"rankcall-{VERSION}.dist-info/RECORD").decode()
+    assert passes("notices/check_notices.py", *files)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_portable_wheel_needs_no_more_than_its_tag_says(find_wheel, architecture, tmp_path):
+    install = ["pip", "install", "--no-index", "--no-deps", "--no-compile", "--target", tmp_path]
+    wheel = [f"--platform=manylinux2014_{architecture}", find_wheel(f"manylinux*_{architecture}")]
+    subprocess.run([sys.executable, "-m", *install, *wheel], check=True, timeout=120)
+    assert passes("portable/check_versions.py", tmp_path / LIBRARY)
+
+    for name in (LIBRARY, PROGRAM):
+        description = subprocess.check_output(["go", "version", "-m", tmp_path / name], text=True)
+        assert f"GOARCH={ARCHITECTURES[architecture]}\n" in description
+    assert b"INTERP" not in subprocess.check_output(["readelf", "--segments", tmp_path / PROGRAM])
+    emulator = [] if architecture == platform.machine() else [f"qemu-{architecture}"]
+    version = subprocess.check_output([*emulator, tmp_path / PROGRAM, "version"], text=True, timeout=60)
+    assert version == f"rankcall {VERSION}\n"
 
 
 def test_demo_from_the_wheel(find_wheel, tmp_path):
@@ -72,13 +68,15 @@ def test_demo_from_the_wheel(find_wheel, tmp_path):
 def test_every_test_passes_on_the_portable_wheel(find_wheel, other_python, tmp_path):
     environment = Environment(other_python, tmp_path)
     environment.module("pip", "install", find_wheel(PORTABLE), "-r", ROOT / ".ci/requirements/pytest.txt")
-    assert " passed" in environment.module("pytest", "-p", "no:cacheprovider", ROOT / "tests/python")
+    tests = ["pytest", "-p", "no:cacheprovider", ROOT / "tests/python"]
+    assert " passed" in environment.module(*tests, RANKCALL_COMMAND=str(environment.command))
 
 
 def test_demo_from_git(other_python, tmp_path):
     """This installs the last commit, not the working tree."""
     environment = Environment(other_python, tmp_path)
     environment.module("pip", "install", f"git+{ROOT.as_uri()}")
+    assert environment.run(environment.command, "version") == f"rankcall {VERSION}\n"
     assert_demo_output(environment.module("rankcall", "demo"))
 
 
