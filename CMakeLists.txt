@@ -34,6 +34,10 @@ add_subdirectory(capi)
 if(RANKCALL_TESTS)
   enable_language(CXX)
   find_package(Threads REQUIRED)
+  find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+  # What is found may be a wrapper, such as pyenv's, which takes longer to start than many a test takes to run.
+  execute_process(COMMAND ${Python3_EXECUTABLE} -c "import sys; print(sys.executable, end='')"
+                  OUTPUT_VARIABLE Python3_EXECUTABLE)
   enable_testing()
   add_subdirectory(docs/examples)
   add_subdirectory(cpp_harness)

@@ -17,8 +17,11 @@ unexport $(filter RANKCALL_%,$(.VARIABLES))
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all library bytecode demo demo-recovery preload install aarch64 portable wheel portable-wheel wheels abi-update
-.PHONY: test test-go test-native test-python test-long test-slow test-slow-and-install test-wheel-and-build asan test-asan test-aarch64 test-portable
-.PHONY: test-examples-ran soak test-planted test-partition test-wheel test-torch test-torch-machines test-torch-oldest test-dgl test-paddle bench bench-python bench-dgl bench-rpc bench-ps bench-snapshot bench-recovery bench-scale lint format proto clean
+.PHONY: test test-go test-native test-python lint-and-test test-long test-slow test-slow-everywhere test-examples-ran
+.PHONY: asan test-asan test-aarch64 test-aarch64-quick test-aarch64-slow test-portable soak soak-control soak-snapshot
+.PHONY: test-planted test-partition test-wheel test-torch test-torch-machines test-torch-oldest test-dgl test-paddle
+.PHONY: bench bench-python bench-dgl bench-rpc bench-ps bench-snapshot bench-recovery bench-scale
+.PHONY: lint lint-sources lint-build format proto clean
 
 # Python environments. Each is made from the file of its name in .ci/requirements.
 TOOLS := $(BUILD)/tools
@@ -39,6 +42,13 @@ sources = $(shell find capi cpp_harness docs include tests $(foreach e,$(1),-nam
 # $(call build,DIRECTORY,TARGET)
 build = cmake --build $(1) --parallel $(JOBS) --target $(2)
 
+# $(call together,COMMAND,COMMAND) runs both at once, and fails if either does.
+together = { $(1) & $(2); status=$$?; wait $$! && exit $$status; }
+
+# $(call meanwhile,TARGETS,OTHER_TARGETS) gives the other targets the time that the first leave idle. Nothing in
+# those may fail for being slow, and neither list may build what the other does.
+meanwhile = $(call together,nice -n 19 $(MAKE) $(2),$(MAKE) $(1))
+
 # $(call need,COMMAND,DEBIAN_PACKAGE)
 need = command -v $(1) >/dev/null || { echo "$@ needs $(1); on Debian: apt-get install $(2)" >&2; exit 1; }
 
@@ -52,15 +62,15 @@ all: $(ALL_CONFIGURED)
 library: $(LIBRARY_CONFIGURED)
 	$(call build,$(BUILD),rankcall_library rankcall_command)
 
-# pip does this as it installs. Without it, each helper process of a job may have to compile the package anew.
-bytecode: $(TORCH)/ready
-	@$(TORCH)/bin/python -m compileall -q capi/python
+# pip does this as it installs. Without it, each process that a test or a job starts may compile the package anew.
+bytecode:
+	@$(PYTHON) -m compileall -q capi/python
 
 demo: $(ALL_CONFIGURED)
 	$(call build,$(BUILD),demo)
 	$(BUILD)/bin/demo
 
-demo-recovery: library bytecode
+demo-recovery: library bytecode $(TORCH)/ready
 	$(WITH_PACKAGE) $(TORCH)/bin/python docs/examples/recovery_demo.py
 
 $(LIBRARY_CONFIGURED):
@@ -101,8 +111,7 @@ portable: $(if $(filter file,$(origin SYSROOT)),$(BUILD)/conda/$(ARCH)/ready)
 	$(call build,$(PORTABLE)-build,all)
 	DESTDIR= cmake --install $(PORTABLE)-build --prefix "$(abspath $(PORTABLE))"
 
-# pip's build would name the compiler as Python's own build did, and Go's cache is keyed by that name.
-WHEEL = CC="$(CC)" $(PYTEST)/bin/pip wheel --disable-pip-version-check --no-deps --wheel-dir $(BUILD)/dist .
+WHEEL = $(PYTEST)/bin/pip wheel --disable-pip-version-check --no-deps --wheel-dir $(BUILD)/dist .
 
 wheel: $(PYTEST)/ready
 	$(WHEEL)
@@ -129,19 +138,35 @@ $(BUILD)/conda/%/ready:
 
 # ---- Tests ----
 
-test: test-go test-native test-python
+TESTS := test-go test-native test-python
 
+test: $(TESTS)
+
+# The same checks as `make lint test`, sooner. It leaves warnings as errors in $(BUILD), to build only once.
+lint-and-test:
+	$(MAKE) lint-build LINT_BUILD=$(BUILD)
+	$(MAKE) $(filter-out test-python,$(TESTS))
+	$(call meanwhile,test-python,lint-sources)
+
+# With -trimpath, this shares Go's cache with the build of the command.
 test-go:
-	CGO_ENABLED=0 go build ./engine/...
+	CGO_ENABLED=0 go build -trimpath ./engine/...
 	go test -race ./...
 
 test-native: all
 	cd $(BUILD) && $(CTEST) --label-exclude slow
 
-test-python: library $(PYTEST)/ready
+test-python: library bytecode $(PYTEST)/ready
 	$(WITH_PACKAGE) $(PYTEST)/bin/pytest tests/python
 
-test-long: test-slow-and-install soak test-planted test-partition test-wheel-and-build test-torch test-dgl test-paddle test-asan test-aarch64
+# The first two lines are tests that leave the cores half idle, beside work that only computes. The tests of the
+# third have tight limits or fill the cores, so they run alone. The soak is measured in time, so it is beside
+# the scenarios that only sleep.
+test-long: all
+	$(call meanwhile,test-partition test-wheel test-dgl test-paddle, \
+	    $(TORCH)/ready test-planted soak-snapshot asan aarch64 FROM=$(FROM))
+	$(call meanwhile,test-slow-everywhere,soak-control FROM=$(FROM))
+	$(MAKE) test-torch test-asan test-aarch64-quick
 	$(MAKE) test-portable ARCH=x86_64
 	$(MAKE) test-portable ARCH=aarch64
 
@@ -153,18 +178,21 @@ test-slow: all
 	@$(call need,pkg-config,pkgconf)
 	cd $(BUILD) && $(CTEST) --label-regex slow
 
-# The slow scenarios mostly sleep, so the environments of the later tests are made meanwhile.
-test-slow-and-install: all
-	$(MAKE) $(TORCH)/ready $(OLDEST_TORCH)/ready $(DGL)/ready $(PADDLE)/ready & \
-	    $(MAKE) test-slow; tested=$$?; wait $$! && exit $$tested
+# The slow scenarios sleep for three minutes, which is as long for both architectures as for one.
+test-slow-everywhere:
+	$(call together,$(MAKE) test-aarch64-slow,$(MAKE) test-slow)
 
 # One simulated job of 100,000 ranks, and then more seeds for this long: from FROM, or else fresh ones.
 SOAK ?= 1m
 FROM ?= 0
 test-long: FROM := 100000
 
-soak:
+soak: soak-control soak-snapshot
+
+soak-control:
 	go test ./engine/control -run '^TestChaos$$' -count=1 -timeout=0 -v -soak=$(SOAK) -from=$(FROM)
+
+soak-snapshot:
 	go test ./engine/snapshot/internal/simulation -run '^TestRecoveries$$' -count=1 -timeout=0 -v -recoveries=100000 -from=$(FROM)
 
 test-planted:
@@ -185,21 +213,17 @@ test-wheel: library wheels $(OTHER_PYTHONS:=/ready)
 	$(WITH_COMMAND) PYTHONPATH=tests/python $(PYTEST)/bin/pytest tests/python/install \
 	    --confcutdir=tests/python/install --wheels=$(BUILD)/dist $(OTHER_PYTHONS:%=--python=%/bin/python)
 
-# Those tests leave the cores half idle, so the builds of two later tests are made meanwhile, at a low priority.
-test-wheel-and-build: library
-	nice -n 19 $(MAKE) asan aarch64 & $(MAKE) test-wheel; tested=$$?; wait $$! && exit $$tested
-
 $(BUILD)/python-%/ready:
 	$(if $(CONDA),,$(error install micromamba to fetch Python $*))
 	rm -rf $(@D)
 	$(CONDA_CREATE) python=$*
 	touch $@
 
-test-torch: library bytecode test-torch-machines test-torch-oldest
+test-torch: library bytecode $(TORCH)/ready test-torch-machines test-torch-oldest
 	$(WITH_PACKAGE) $(TORCH)/bin/pytest tests/torch --ignore=tests/torch/test_machines.py
 
 # Its machines are network namespaces, which a user namespace lets anybody make.
-test-torch-machines: library bytecode
+test-torch-machines: library bytecode $(TORCH)/ready
 	@$(call need,ip,iproute2)
 	$(WITH_PACKAGE) unshare --map-root-user $(TORCH)/bin/pytest tests/torch/test_machines.py
 
@@ -212,7 +236,7 @@ test-dgl: library $(DGL)/ready
 	$(WITH_PACKAGE) unshare --map-root-user --net sh -c \
 	    'ip link set lo up && exec $(DGL)/bin/python -m pytest -o pythonpath=tests/python tests/dgl'
 
-test-paddle: library $(PADDLE)/ready
+test-paddle: library bytecode $(PADDLE)/ready
 	@$(call need,ip,iproute2)
 	$(WITH_PACKAGE) unshare --map-root-user --net sh -c \
 	    'ip link set lo up && exec $(PADDLE)/bin/python -m pytest -o "pythonpath=tests/python tests/manual" tests/paddle'
@@ -224,9 +248,13 @@ asan:
 test-asan: asan
 	cd $(BUILD)/asan && $(CTEST) --label-exclude slow
 
-test-aarch64: aarch64
+test-aarch64-quick: ONLY := --label-exclude slow
+test-aarch64-slow: ONLY := --label-regex slow
+test-aarch64: ONLY :=
+
+test-aarch64 test-aarch64-quick test-aarch64-slow: aarch64
 	@$(call need,qemu-aarch64,qemu-user)
-	cd $(BUILD)/aarch64 && $(CTEST) --label-regex 'parity|packaging|guest'
+	cd $(BUILD)/aarch64 && $(CTEST) --label-regex 'parity|packaging|guest' $(ONLY)
 
 test-portable: portable
 	@test $(ARCH) = $$(uname -m) || $(call need,qemu-$(ARCH),qemu-user)
@@ -281,7 +309,9 @@ bench-%: $(ALL_CONFIGURED)
 
 # ---- Lint ----
 
-lint: $(TOOLS)/ready $(TOOLS)/bin/staticcheck
+lint: lint-sources lint-build
+
+lint-sources: $(TOOLS)/ready $(TOOLS)/bin/staticcheck
 	@unformatted=$$(gofmt -l capi engine tests); test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }
 	go vet -tags partition,planted ./...
 	$(TOOLS)/bin/staticcheck -tags partition,planted ./...
@@ -290,8 +320,12 @@ lint: $(TOOLS)/ready $(TOOLS)/bin/staticcheck
 	$(TOOLS)/bin/ruff check
 	$(TOOLS)/bin/ruff format --check
 	$(TOOLS)/bin/mypy
-	cmake -S . -B $(BUILD)/lint -DRANKCALL_WERROR=ON
-	$(call build,$(BUILD)/lint,all)
+
+LINT_BUILD := $(BUILD)/lint
+
+lint-build:
+	cmake -S . -B $(LINT_BUILD) -DRANKCALL_TESTS=ON -DRANKCALL_WERROR=ON
+	$(call build,$(LINT_BUILD),all)
 
 format: $(TOOLS)/ready
 	gofmt -w capi engine tests

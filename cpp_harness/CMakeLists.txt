@@ -1,5 +1,3 @@
-find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
-
 # The adapter opens the library by its soname, which an rpath resolves. The address sanitizer's dlopen ignores
 # rpaths, so tests name the file as well.
 list(APPEND CMAKE_BUILD_RPATH "$ORIGIN/../lib")

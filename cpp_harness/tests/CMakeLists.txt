@@ -23,6 +23,9 @@ if(CMAKE_CROSSCOMPILING_EMULATOR)
   target_compile_definitions(test_support PUBLIC RANKCALL_TESTS_EMULATED)
 endif()
 
+add_library(abi_fixture OBJECT abi_fixture.cpp)
+target_link_libraries(abi_fixture PUBLIC test_support rankcall::rankcall)
+
 # Builds the program <suite>_tests from the given files, with a test <suite>/<case> for each TEST in them.
 function(add_suite suite)
   add_executable(${suite}_tests ${ARGN})
@@ -41,7 +44,6 @@ function(add_suite suite)
 endfunction()
 
 add_suite(abi
-  abi_fixture.cpp
   action_test.cpp
   arguments_test.cpp
   destroy_test.cpp
@@ -53,7 +55,7 @@ add_suite(abi
   report_test.cpp
   state_test.cpp
   struct_size_test.cpp)
-target_link_libraries(abi_tests PRIVATE rankcall::rankcall)
+target_link_libraries(abi_tests PRIVATE abi_fixture)
 
 add_suite(adapter
   adapter_drills_test.cpp
@@ -62,26 +64,25 @@ add_suite(adapter
   adapter_setup_test.cpp)
 target_link_libraries(adapter_tests PRIVATE mindio_adapter)
 
-add_suite(dgl abi_fixture.cpp dgl_test.cpp)
-target_link_libraries(dgl_tests PRIVATE rankcall::rankcall)
+add_suite(dgl dgl_test.cpp)
+target_link_libraries(dgl_tests PRIVATE abi_fixture)
 
 add_suite(control
-  abi_fixture.cpp
   control_actions_test.cpp
   control_arguments_test.cpp
   control_failover_test.cpp
   control_waits_test.cpp)
-target_link_libraries(control_tests PRIVATE rankcall::rankcall)
+target_link_libraries(control_tests PRIVATE abi_fixture)
 target_compile_definitions(control_tests PRIVATE
   RANKCALL_TEST_CERTIFICATES="${PROJECT_SOURCE_DIR}/engine/mtls/testdata/openssl")
 
-add_suite(transport abi_fixture.cpp archive_test.cpp bus_test.cpp rpc_test.cpp)
-target_link_libraries(transport_tests PRIVATE rankcall::rankcall)
+add_suite(transport archive_test.cpp bus_test.cpp rpc_test.cpp)
+target_link_libraries(transport_tests PRIVATE abi_fixture)
 target_compile_definitions(transport_tests PRIVATE
   RANKCALL_TEST_CERTIFICATES="${PROJECT_SOURCE_DIR}/engine/mtls/testdata/openssl")
 
-add_suite(ps abi_fixture.cpp ps_end_test.cpp ps_start_test.cpp ps_test.cpp)
-target_link_libraries(ps_tests PRIVATE rankcall::rankcall)
+add_suite(ps ps_end_test.cpp ps_start_test.cpp ps_test.cpp)
+target_link_libraries(ps_tests PRIVATE abi_fixture)
 
-add_suite(snapshot abi_fixture.cpp snapshot_arguments_test.cpp snapshot_test.cpp snapshot_waits_test.cpp)
-target_link_libraries(snapshot_tests PRIVATE rankcall::rankcall)
+add_suite(snapshot snapshot_arguments_test.cpp snapshot_test.cpp snapshot_waits_test.cpp)
+target_link_libraries(snapshot_tests PRIVATE abi_fixture)

@@ -3,8 +3,6 @@ if(RANKCALL_ASAN)
   return()
 endif()
 
-find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
-
 # add_packaging_test(NAME SCRIPT [ARGUMENT...])
 function(add_packaging_test name)
   add_test(NAME packaging/${name} COMMAND ${Python3_EXECUTABLE} -B ${ARGN}

@@ -34,12 +34,22 @@ class Command:
 
     @contextlib.contextmanager
     def controller(self):
-        """A controller that waits for its one rank, and its address."""
-        command = [*self.words, "controller", "--listen", ANY_PORT, "--world", "1"]
+        """A controller that waits for its one rank, its address, and that of its status."""
+        command = [
+            *self.words,
+            "controller",
+            "--listen",
+            ANY_PORT,
+            "--status-listen",
+            ANY_PORT,
+            "--world",
+            "1",
+        ]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         with subprocess.Popen(command, cwd="/", env=self.environment, text=True, **pipes) as process:
             try:
-                yield process, re.search(r"127\.0\.0\.1:\d+", process.stderr.readline())[0]
+                addresses = [re.search(r"127\.0\.0\.1:\d+", process.stderr.readline())[0] for _ in range(2)]
+                yield process, *addresses
             finally:
                 process.kill()
 
@@ -54,15 +64,18 @@ def program():
 def ways(find_wheel, tmp_path_factory):
     directory = tmp_path_factory.mktemp("ways") / "with a space"
     directory.mkdir()
-    # Only an environment that sees the system's packages allows --user.
-    environment = Environment(sys.executable, directory, "--system-site-packages")
     user, target = directory / "user", directory / "target"
-    install = ["pip", "install", "--no-index", "--ignore-installed"]
-    environment.module(*install, "--user", find_wheel(PLAIN), PYTHONUSERBASE=str(user))
-    environment.module(*install, "--target", target, find_wheel(PLAIN))
-    (directory / "own").mkdir()
-    own = Environment(sys.executable, directory / "own")
-    own.module(*install, find_wheel(PORTABLE))
+    # Only an environment that sees the system's packages allows --user.
+    environment = Environment(sys.executable, directory, "--without-pip", "--system-site-packages")
+    own = Environment(sys.executable, tmp_path_factory.mktemp("own"), "--without-pip")
+
+    def install(into, *arguments, **variables):
+        pip = [sys.executable, "-m", "pip", "--python", into.python]
+        into.run(*pip, "install", "--no-index", "--ignore-installed", *arguments, **variables)
+
+    install(own, find_wheel(PORTABLE))
+    install(environment, "--user", find_wheel(PLAIN), PYTHONUSERBASE=str(user))
+    install(environment, "--target", target, find_wheel(PLAIN))
     module = [environment.python, "-m", "rankcall"]
     library = Path(os.environ["RANKCALL_COMMAND"]).parents[1] / "lib/librankcall.so"
     return {
@@ -125,7 +138,7 @@ def test_the_demo_has_help_and_takes_no_argument(command):
 
 
 def test_an_action_goes_from_standard_input_to_standard_output(command):
-    with command.controller() as (controller, address):
+    with command.controller() as (controller, address, _):
         controller.stdin.write('{"name":"checkpoint"}\n{"op":"exit"}\n')
         controller.stdin.close()
         assert command.run("worker", "--connect", address, "--ranks", "0")[0] == 0
@@ -136,7 +149,7 @@ def test_an_action_goes_from_standard_input_to_standard_output(command):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda each: each.name)
 def test_a_signal_ends_it_as_it_does_the_program(command, program, number):
     def status_after_the_signal(started):
-        with started.controller() as (controller, _):
+        with started.controller() as (controller, _, _):
             assert os.path.basename(os.readlink(f"/proc/{controller.pid}/exe")) == "rankcall"
             controller.send_signal(number)
             return controller.wait(WAIT_LIMIT)
@@ -157,7 +170,7 @@ def test_a_keeper_goes_into_the_background(command):
 
 def test_status_needs_neither_the_library_nor_the_demos_imports(command):
     traced = Command(command.words, RANKCALL_LIBRARY="/absent.so", PYTHONPROFILEIMPORTTIME="1")
-    with command.controller() as (_, address):
+    with command.controller() as (_, _, address):
         status, _, errors = traced.run("status", "--connect", address)
     assert status == 0, errors
     imported = set(re.findall(r"\| +(\S+)\n", errors.decode()))
