@@ -38,6 +38,7 @@ from ._single_file import Load, Save
 from ._snapshot_recorder import SnapshotRecorder
 from ._state import State, Stateful
 from ._stop import Stop
+from ._waits import marking_waits
 from ._watched_directory import WatchedDirectory
 from ._world import gather, on_first_rank, require_process_group
 
@@ -286,6 +287,7 @@ class Guard:
         console = ConsoleSettings(directory.path, claim, self._snapshots, self._status_listen)
         self._links.open(network, claim.owner, self._limits, handlers, reporter, console)
         cleanup.callback(self._links.close)
+        cleanup.enter_context(marking_waits(state, self._links.progress))
         return resumed
 
     def __exit__(

@@ -106,6 +106,10 @@ class Links:
             raise
         self._is_open = True
 
+    @property
+    def progress(self) -> Progress:
+        return self._progress
+
     def set_progress(self, step: int) -> None:
         self._progress.set_step(step)
 

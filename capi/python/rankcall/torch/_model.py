@@ -44,16 +44,20 @@ class Model:
         parts = {id(part): (name, part) for name, value in objects for part in parts_of(value)}.values()
         self.optimizers = [part for _, part in parts if isinstance(part, torch.optim.Optimizer)]
         modules = [(name, part) for name, part in parts if isinstance(part, torch.nn.Module)]
-        self._wrappers = list(dict.fromkeys(each for _, module in modules for each in _ddp.wrappers(module)))
+        self.wrappers = list(dict.fromkeys(each for _, module in modules for each in _ddp.wrappers(module)))
         self._modules = [(name, _ddp.bare(module)) for name, module in modules]
         self._names: dict[int, str] = {}  # Of the parameters, by their ids.
         self._holders: dict[int, Holders] = {}  # Of those that DDP keeps equal.
         # Those of them that DDP may not know, and would not keep so if they thawed.
         self._frozen: list[Any] = []
 
+    @property
+    def modules(self) -> list[Any]:
+        return [module for _, module in self._modules]
+
     def prepare(self) -> None:
         """A collective."""
-        for wrapper in self._wrappers:
+        for wrapper in self.wrappers:
             _ddp.fix_buckets(wrapper)
             if _ddp.keeps_equal(wrapper):
                 self._holders.update(dict.fromkeys(map(id, _ddp.managed(wrapper)), _ddp.ranks(wrapper)))
@@ -108,7 +112,7 @@ class Model:
 
     def is_sharded(self) -> bool:
         """Leaving DTensors aside."""
-        subgroups = (len(_ddp.ranks(each)) < dist.get_world_size() for each in self._wrappers)
+        subgroups = (len(_ddp.ranks(each)) < dist.get_world_size() for each in self.wrappers)
         return any(map(is_zero, self.optimizers)) or any(subgroups)
 
     def expected_growth(self) -> dict[int, int]:

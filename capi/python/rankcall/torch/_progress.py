@@ -1,4 +1,4 @@
-"""What a rank tells the controllers of its step and its phases."""
+"""What a rank tells the controllers of its step, its phases and its waits."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from .. import ArgumentError, Worker
+from .. import WAIT_PHASE, ArgumentError, Worker
 from ._settings import check_seconds, check_type
 
 # The last phase of a rank that has stopped, and has seen the newest snapshot reach the disk.
@@ -29,13 +29,27 @@ class Progress:
         self._step = 0
         self._phases: list[_Phase] = []  # The innermost is last, and it alone counts.
         self._is_saved = False
+        self._is_waiting = False
 
     @property
     def is_in_phase(self) -> bool:
         return bool(self._phases)
 
     def set_step(self, step: int) -> None:
-        self._step = step
+        self._step, self._is_waiting = step, False  # A backward pass that raises leaves its wait open.
+        self._publish()
+
+    def begin_wait(self) -> bool:
+        """Returns whether a wait has begun, which `end_wait` must then end. None begins inside another, nor
+        in a phase, whose time it would restart."""
+        if self._is_waiting or self._phases or self._is_saved:
+            return False
+        self._is_waiting = True
+        self._publish()
+        return True
+
+    def end_wait(self) -> None:
+        self._is_waiting = False
         self._publish()
 
     @contextmanager
@@ -67,4 +81,4 @@ class Progress:
                 elif innermost := self._phases[-1:]:
                     worker.set_progress(self._step, innermost[0].name, limit=innermost[0].limit)
                 else:
-                    worker.set_progress(self._step)
+                    worker.set_progress(self._step, WAIT_PHASE if self._is_waiting else "")

@@ -99,8 +99,9 @@ class State:
         self.rank = dist.get_rank()
         self.model.prepare()
         facts = gather(self._own_facts)
+        self.modules_differ = any(each.shapes != facts[0].shapes for each in facts)
         # Sharded state is written as a torch.distributed.checkpoint. The rest fits one file.
-        self.sharded = any(each.sharded or each.shapes != facts[0].shapes for each in facts)
+        self.sharded = self.modules_differ or any(each.sharded for each in facts)
         self.has_own_parameters = len(facts) > 1 and any(each.own_parameters for each in facts)
         self.on_devices = any(each.on_devices for each in facts)
 

@@ -129,7 +129,7 @@ func TestWhatCostsTheJobLittleOrOnlyNowAndThenNamesNobody(t *testing.T) {
 	for name, change := range map[string]func(*job){
 		"a little slower":         func(j *job) { j.slow = map[int32]float64{0: 0.09} },
 		"under a millisecond":     func(j *job) { j.slow, j.usual = map[int32]float64{0: 0.9}, ms },
-		"little of a step":        func(j *job) { j.slow, j.transfer = map[int32]float64{0: 0.5}, 3*time.Second },
+		"little of a step":        func(j *job) { j.slow, j.transfer = map[int32]float64{0: 0.5}, 6*time.Second },
 		"all slower at some time": func(j *job) { j.noise = func(int32) float64 { return float64(1 + j.step/50) } },
 		"logging every other step": func(j *job) {
 			j.noise = func(rank int32) float64 { return float64(1 + 10*(j.step%2)*int64(1-rank)) }

@@ -14,7 +14,7 @@ const (
 	// A rank is slow in a step if its work exceeds the usual by all three of these. The last two keep a rank from
 	// being named for a difference that costs the job next to nothing.
 	slowShareOfWork = 0.10
-	slowShareOfStep = 0.02
+	slowShareOfStep = 0.01
 	slowExcess      = time.Millisecond
 
 	// A named rank has recovered once its median slowdown is below this.
