@@ -32,10 +32,10 @@ func TestAStragglerIsNamedWhetherStepsAreQuickOrSlow(t *testing.T) {
 		j.trainWaiting(20, work, work/5)
 		j.pass(slack)
 		text := "rank 1 on node is a straggler: it works 20% longer on a step than the others"
-		assert.Equal(t, []Event{{Kind: EventStraggler, Rank: 1, Step: 45, Text: text}}, j.events())
+		assert.Equal(t, []Event{{Kind: EventStraggler, Rank: 1, Step: 44, Text: text}}, j.events())
 		named := j.core.status().Stragglers
 		require.Len(t, named, 1)
-		assert.Equal(t, Straggler{Rank: 1, Host: "node", Slowdown: named[0].Slowdown, SinceStep: 45}, named[0])
+		assert.Equal(t, Straggler{Rank: 1, Host: "node", Slowdown: named[0].Slowdown, SinceStep: 44}, named[0])
 		assert.InDelta(t, 0.2, named[0].Slowdown, 0.001)
 
 		j.trainWaiting(20, work, 0)

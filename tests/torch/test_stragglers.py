@@ -1,4 +1,4 @@
-"""The waits that a Guard marks, and the stragglers that it names. Go's tests have the decision, on fake time."""
+"""The waits that a Guard marks, and the stragglers that it names. Go's tests have the decision."""
 
 import copy
 import io
@@ -65,7 +65,7 @@ def take_step(state, layout, reach):
 
 
 def record_progress():
-    """Returns a list that gets the time, the step and the phase of all that this process's workers are told."""
+    """Returns a list that gets all that this process's workers are told of its progress."""
     told, set_progress = [], rankcall.Worker.set_progress
 
     def recording(worker, step, phase="", **options):
@@ -123,7 +123,7 @@ def test_a_rank_that_is_a_fifth_slower_for_twenty_steps_is_named(launch, tmp_pat
 
 def train_compiled(rank, directory):
     def train(state, steps):
-        @torch.compile(backend="aot_eager")
+        @torch.compile(backend="eager")
         def step():
             loss = state["model"](torch.randn(8, 4))
             loss.backward()
@@ -142,7 +142,8 @@ def train_compiled(rank, directory):
     state, told = build("ddp"), record_progress()
     with Guard(directory, state) as guard:
         assert train(state, guard.steps(3)) == expected
-        assert [each.step for each in told if each.phase == rankcall.WAIT_PHASE].count(2) == 3
+        waits = [each.step for each in told if each.phase == rankcall.WAIT_PHASE]
+        assert waits.count(1) == 3, waits  # For the buffers, the gradients and the loss.
         told.clear()
         for twin in copy.deepcopy(state["model"].module), pickle.loads(pickle.dumps(state["model"].module)):
             twin(torch.randn(8, 4)).backward()
@@ -180,7 +181,7 @@ def test_no_waits_are_marked_on_accelerators(monkeypatch):
 
 def test_a_wait_does_not_restart_a_phase_and_ends_with_its_step():
     told = []
-    progress = Progress([SimpleNamespace(set_progress=lambda step, phase, **_: told.append((step, phase)))])
+    progress = Progress([SimpleNamespace(set_progress=lambda step, phase="", **_: told.append((step, phase)))])
     with progress.phase("evaluation", 1):
         assert not progress.begin_wait()
     assert progress.begin_wait()

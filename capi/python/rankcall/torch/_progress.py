@@ -80,5 +80,7 @@ class Progress:
                     worker.set_progress(self._step, SAVED_PHASE, limit=math.inf)
                 elif innermost := self._phases[-1:]:
                     worker.set_progress(self._step, innermost[0].name, limit=innermost[0].limit)
+                elif self._is_waiting:
+                    worker.set_progress(self._step, WAIT_PHASE)
                 else:
-                    worker.set_progress(self._step, WAIT_PHASE if self._is_waiting else "")
+                    worker.set_progress(self._step)

@@ -23,12 +23,13 @@ type Finding struct {
 }
 
 // Detector gathers the ranks' timings of each step, and then compares every rank's work with the median. Of two middle
-// values it takes the lower, so up to half of the ranks can be named, and one of two.
+// values it takes the one that is further from the rank's own, so up to half of the ranks can be named, and one of two.
 //
 // Invariant: every step in byNumber is also in open.
 type Detector struct {
 	worldSize int
 	timeout   time.Duration
+	clearness float64
 
 	ranks    []rankState // By rank. It is nil until a timing comes, since many jobs mark no waits.
 	open     []*openStep // The steps that have not been judged, in the order of their first timings.
@@ -53,7 +54,7 @@ type rankTiming struct {
 
 // NewDetector takes how long a step's first timing waits for those of the other ranks.
 func NewDetector(worldSize int, timeout time.Duration) Detector {
-	return Detector{worldSize: worldSize, timeout: timeout}
+	return Detector{worldSize: worldSize, timeout: timeout, clearness: clearnessFor(worldSize)}
 }
 
 // Add takes the timings of one beat.
@@ -96,13 +97,17 @@ func (d *Detector) Judge(now time.Duration, present int) (named []Finding) {
 }
 
 func (d *Detector) compare(step *openStep) (named []Finding) {
-	usualWork := median(step.timings, func(t rankTiming) time.Duration { return t.work })
-	usualTotal := median(step.timings, func(t rankTiming) time.Duration { return t.total })
+	lowWork, highWork := middles(step.timings, func(t rankTiming) time.Duration { return t.work })
+	usualTotal, _ := middles(step.timings, func(t rankTiming) time.Duration { return t.total })
 	for _, timing := range step.timings {
 		r := &d.ranks[timing.rank].record
+		usualWork := lowWork
+		if timing.work <= lowWork {
+			usualWork = highWork
+		}
 		r.add(timing.work, usualWork, usualTotal)
 		switch {
-		case !r.named && r.isSlow():
+		case !r.named && r.isSlow(d.clearness):
 			r.named, r.namedAt = true, step.number
 			named = append(named, Finding{timing.rank, r.slowdown(), r.namedAt})
 		case r.named && r.hasRecovered():
@@ -112,15 +117,16 @@ func (d *Detector) compare(step *openStep) (named []Finding) {
 	return named
 }
 
-// median is exact for up to maxSample timings. Of more, it takes that many, evenly spaced.
-func median(timings []rankTiming, value func(rankTiming) time.Duration) time.Duration {
+// middles returns the two middle values, which are the same if the count is odd. Of more than maxSample timings it
+// looks at that many, evenly spaced.
+func middles(timings []rankTiming, value func(rankTiming) time.Duration) (low, high time.Duration) {
 	var buffer [maxSample]time.Duration
 	sample := buffer[:min(len(timings), maxSample)]
 	for i := range sample {
 		sample[i] = value(timings[i*len(timings)/len(sample)])
 	}
 	slices.Sort(sample)
-	return sample[(len(sample)-1)/2]
+	return sample[(len(sample)-1)/2], sample[len(sample)/2]
 }
 
 // Forget is for a rank that is no longer present. It is not named any more, and starts afresh if it returns.

@@ -85,6 +85,21 @@ func TestOnABusyMachineOnlyTheSlowRankIsNamed(t *testing.T) {
 	}
 }
 
+// A starved virtual machine makes work vary by a quarter from step to step. Counting slow steps is not enough there.
+func TestOnAVeryNoisyMachineChanceRarelyNamesARankAndAFarSlowerRankIsNamed(t *testing.T) {
+	byChance := 0
+	for seed := range uint64(100) {
+		j, random := newJob(2), rand.New(rand.NewPCG(seed, 0))
+		j.noise = func(int32) float64 { return math.Exp(0.25 * random.NormFloat64()) }
+		j.train(1000)
+		byChance += len(j.named)
+		j.named, j.slow = nil, map[int32]float64{1: 1}
+		j.train(30)
+		require.Equal(t, []int32{1}, j.named, "seed %d", seed)
+	}
+	assert.LessOrEqual(t, byChance, 2, "in 100,000 steps")
+}
+
 func TestASlowHostAmongManyRanksIsNamedTheSlowestFirst(t *testing.T) {
 	j := newJob(16384)
 	j.noise, j.slow = busyMachine(1, j.size), map[int32]float64{800: 0.3, 801: 0.9, 802: 0.6}
