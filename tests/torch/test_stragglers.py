@@ -181,7 +181,9 @@ def test_no_waits_are_marked_on_accelerators(monkeypatch):
 
 def test_a_wait_does_not_restart_a_phase_and_ends_with_its_step():
     told = []
-    progress = Progress([SimpleNamespace(set_progress=lambda step, phase="", **_: told.append((step, phase)))])
+    progress = Progress(
+        [SimpleNamespace(set_progress=lambda step, phase="", **_: told.append((step, phase)))]
+    )
     with progress.phase("evaluation", 1):
         assert not progress.begin_wait()
     assert progress.begin_wait()

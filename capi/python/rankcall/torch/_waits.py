@@ -64,6 +64,11 @@ def _is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
+def _never_compiled(function: Callable[..., Any]) -> Any:
+    """Inside a compiled function, torch.compile would try to trace whatever PyTorch calls back."""
+    return torch.compiler.disable(function)
+
+
 def _bracketed(wait: Callable[..., Any], progress: Progress) -> Any:
     @functools.wraps(wait)
     def marked(*arguments: Any, **options: Any) -> Any:
@@ -74,7 +79,7 @@ def _bracketed(wait: Callable[..., Any], progress: Progress) -> Any:
         finally:
             progress.end_wait()
 
-    return torch.compiler.disable(marked)
+    return _never_compiled(marked)
 
 
 def _bracket_reduction(wrapper: Any, progress: Progress, undo: ExitStack) -> None:
@@ -86,7 +91,7 @@ def _bracket_reduction(wrapper: Any, progress: Progress, undo: ExitStack) -> Non
     queue_callback = torch.autograd.Variable._execution_engine.queue_callback
     last_pass = None
 
-    @torch.compiler.disable
+    @_never_compiled
     def before_gradient(_: Any) -> None:
         nonlocal last_pass
         this_pass = torch._C._current_graph_task_id()
@@ -94,12 +99,12 @@ def _bracket_reduction(wrapper: Any, progress: Progress, undo: ExitStack) -> Non
             last_pass = this_pass
             queue_callback(before_reduction)
 
-    @torch.compiler.disable
+    @_never_compiled
     def before_reduction() -> None:
         if progress.begin_wait():
             queue_callback(after_reduction)
 
-    after_reduction = torch.compiler.disable(progress.end_wait)
+    after_reduction = _never_compiled(progress.end_wait)
 
     # The first parameter usually gets its gradient last, and so in DDP's own pass even if passes are nested.
     trained = [each for each in _ddp.managed(wrapper) if each.requires_grad]

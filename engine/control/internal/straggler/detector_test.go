@@ -1,8 +1,10 @@
 package straggler
 
 import (
+	"encoding/json"
 	"math"
 	"math/rand/v2"
+	"os"
 	"testing"
 	"time"
 
@@ -98,6 +100,19 @@ func TestOnAVeryNoisyMachineChanceRarelyNamesARankAndAFarSlowerRankIsNamed(t *te
 		require.Equal(t, []int32{1}, j.named, "seed %d", seed)
 	}
 	assert.LessOrEqual(t, byChance, 2, "in 100,000 steps")
+}
+
+// The recording has the work of two healthy DDP ranks in microseconds, on a virtual machine with two cores and a
+// load of 9. Rank 0 happens to be slow in 16 of 20 steps.
+func TestARecordingOfAnOverloadedMachineNamesNobody(t *testing.T) {
+	data, err := os.ReadFile("testdata/healthy_ddp.json")
+	require.NoError(t, err)
+	var works [2][]float64
+	require.NoError(t, json.Unmarshal(data, &works))
+	j := newJob(2)
+	j.usual, j.noise = time.Microsecond, func(rank int32) float64 { return works[rank][j.step] }
+	j.train(1000)
+	assert.Empty(t, j.named)
 }
 
 func TestASlowHostAmongManyRanksIsNamedTheSlowestFirst(t *testing.T) {
