@@ -119,7 +119,8 @@ func (c Client) readContact(asOwner bool) (to contact, err error) {
 	if err == nil {
 		err = readJSON(readerContactPath(c.Dir, attempt), &to)
 	}
-	if errors.Is(err, fs.ErrNotExist) {
+	// A copy of a running job's directory has its contacts too.
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !to.Directory.Matches(c.Dir.Identity()) {
 		return to, errNoConsole
 	}
 	if err != nil || !asOwner {

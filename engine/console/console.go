@@ -170,7 +170,9 @@ func newestTime(i inheritance) time.Time {
 }
 
 func (c *Console) publishContacts() {
-	reader, owner := c.contact, c.contact
+	reader := c.contact
+	reader.Directory = c.dir.Identity()
+	owner := reader
 	reader.Token, owner.Token = c.readerToken, c.ownerToken
 	if err := writeJSON(ownerContactPath(c.dir, c.config.Attempt), onlyOwner, owner); err != nil {
 		c.log.Warn("console: the job cannot take `rankcall stacks`, `save` or `stop`", zap.Error(err))

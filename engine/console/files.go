@@ -21,10 +21,11 @@ const (
 
 // contact is all that a client needs to reach a console.
 type contact struct {
-	Host        string `json:"host"`
-	Address     string `json:"address"`
-	Certificate string `json:"certificate"`
-	Token       string `json:"token"`
+	Directory   jobdir.Identity `json:"directory"`
+	Host        string          `json:"host"`
+	Address     string          `json:"address"`
+	Certificate string          `json:"certificate"`
+	Token       string          `json:"token"`
 }
 
 func readerContactPath(d jobdir.Dir, attempt string) string {

@@ -16,7 +16,9 @@ import (
 const (
 	// surveyPatience is how long a status waits for new findings, before it makes do with the last.
 	surveyPatience = 500 * time.Millisecond
-	keeperTimeout  = 400 * time.Millisecond
+	// firstPatience is the same while there are none.
+	firstPatience = 5 * time.Second
+	keeperTimeout = 2 * time.Second
 )
 
 // stored is a snapshot or a checkpoint.
@@ -50,9 +52,10 @@ type surveyor struct {
 	keeper    string
 	incidents jobdir.IncidentLog // It belongs to the running survey.
 
-	mu      sync.Mutex
-	found   findings
-	running chan struct{} // It is closed when the running survey ends, and nil without one.
+	mu       sync.Mutex
+	found    findings
+	hasFound bool
+	running  chan struct{} // It is closed when the running survey ends, and nil without one.
 }
 
 func (s *surveyor) latest() findings {
@@ -61,12 +64,15 @@ func (s *surveyor) latest() findings {
 		s.running = make(chan struct{})
 		go s.run(s.found)
 	}
-	running := s.running
+	running, patience := s.running, firstPatience
+	if s.hasFound {
+		patience = surveyPatience
+	}
 	s.mu.Unlock()
 
 	select {
 	case <-running:
-	case <-time.After(surveyPatience):
+	case <-time.After(patience):
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -74,7 +80,7 @@ func (s *surveyor) latest() findings {
 }
 
 func (s *surveyor) run(found findings) {
-	found.snapshot = s.newestSnapshot()
+	found.snapshot = s.newestSnapshot(found.snapshot)
 	s.mu.Lock()
 	s.found = found
 	s.mu.Unlock()
@@ -85,16 +91,20 @@ func (s *surveyor) run(found findings) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	close(s.running)
-	s.found, s.running = found, nil
+	s.found, s.hasFound, s.running = found, true, nil
 }
 
-func (s *surveyor) newestSnapshot() *stored {
+// newestSnapshot returns the last that was known if the keeper is only slow.
+func (s *surveyor) newestSnapshot(last *stored) *stored {
 	if s.keeper == "" {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), keeperTimeout)
 	defer cancel()
 	status, err := snapshot.StatusOf(ctx, s.keeper, "")
+	if ctx.Err() != nil {
+		return last
+	}
 	if err != nil || status.Step < 0 {
 		return nil
 	}

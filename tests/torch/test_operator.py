@@ -70,21 +70,29 @@ def fetch(url):
 @pytest.mark.parametrize("snapshots", [True, False])
 def test_a_job_is_shown_saved_twice_at_once_and_stopped(launch, tmp_path, snapshots):
     directory = tmp_path / "my checkpoints"
-    job = launch(2, count, directory, snapshots=snapshots, keep=None, heartbeat_timeout=WAIT_LIMIT)
-    status = await_status(directory, lambda status: status["step_times"])
+    job = launch(2, count, directory, snapshots=snapshots, heartbeat_timeout=WAIT_LIMIT)
+    status = await_status(
+        directory, lambda status: status["step_times"] and ("snapshot" in status) == snapshots
+    )
     assert [rank["pid"] for rank in status["ranks"]] == [process.pid for process in job.processes]
-    assert ("snapshot" in status, "checkpoint" in status) == (snapshots, False)
+    assert "checkpoint" not in status
     assert "rankcall_step_seconds" in fetch(status["page"] + "metrics")
     with pytest.raises(urllib.error.HTTPError, match="404"):
         fetch(status["page"].rsplit("/", 2)[0] + "/status")
 
     saves = [subprocess.Popen([COMMAND, "save", directory], stdout=subprocess.PIPE, text=True) for _ in "ab"]
     newest = max(saved_step(each.communicate()[0], directory) for each in saves)
-    assert await_status(directory)["checkpoint"]["step"] == newest
+    await_status(directory, lambda status: status.get("checkpoint", {}).get("step") == newest)
     await_status(directory, lambda status: status["ranks"][0]["step"] > newest)
+    shutil.copytree(directory, tmp_path / "copy", ignore=shutil.ignore_patterns("history*"))
+    assert "no job is running" in rankcall("stop", tmp_path / "copy", status=3)
 
-    last = saved_step(rankcall("stop", directory).splitlines()[-1], directory)
-    assert job.wait() == [0, 0]
+    before = set(directory.glob("step-*"))
+    stops = [subprocess.Popen([COMMAND, "stop", directory], stdout=subprocess.PIPE, text=True) for _ in "ab"]
+    (last,) = {saved_step(each.communicate()[0].splitlines()[-1], directory) for each in stops}
+    assert job.wait() == [0, 0] == [each.returncode for each in stops]
+    assert set(directory.glob("step-*")) == {max(before), directory / f"step-{last:09}.pt"}
+    until(lambda: not agents() and not controllers(), "the job's other processes to end")
     assert [entry.step for entry in job.journal("stopped")] == [last, last] and last > newest
     assert [(each["kind"], each["cause"]) for each in incidents(directory)] == [
         ("stopped", "the job's owner has stopped it")
@@ -93,6 +101,8 @@ def test_a_job_is_shown_saved_twice_at_once_and_stopped(launch, tmp_path, snapsh
     assert f"step-{last:09}.pt" in shown and "owner has stopped" in shown and "no job is running" in shown
     for command in "stacks", "save", "stop":
         assert "no job is running" in rankcall(command, directory, status=3)
+    (directory / ".rankcall/incidents.jsonl").unlink()
+    assert "No incident" in rankcall("status", directory, status=3)
 
 
 def test_a_hung_job_shows_the_odd_rank_first_and_is_saved(launch, tmp_path):
@@ -137,11 +147,36 @@ def test_a_save_that_fails_says_why_and_the_job_goes_on(launch, tmp_path, snapsh
     job = launch(2, count, directory, save_fails=full, snapshots=snapshots)
     await_status(directory, lambda status: status["ranks"][0]["step"] > 1)
     assert "cannot write step" in rankcall("save", directory, status=1)
-    if snapshots:
-        assert "the job goes on, because its state would be lost" in rankcall("stop", directory, status=1)
+    assert "the job goes on, because its state would be lost" in rankcall("stop", directory, status=1)
     full.unlink()
     saved_step(rankcall("save", directory), directory)
     assert all(process.is_alive() for process in job.processes) and not incidents(directory)
+
+
+def slow_save(checkpoint, path):
+    if checkpoint["step"] % 7:
+        time.sleep(3)
+    torch.save(checkpoint, path)
+
+
+@pytest.mark.parametrize("snapshots", [True, False])
+def test_a_slow_save_does_not_stall_the_job(launch, tmp_path, snapshots):
+    job = launch(1, count, tmp_path, save=slow_save, save_every=7, stall_limit=2, snapshots=snapshots)
+    await_status(tmp_path, lambda status: status["ranks"][0]["step"] > 1)
+    step = until(lambda: (step := int(rankcall("save", tmp_path).split()[1])) % 7 and step, "a slow save")
+    await_status(tmp_path, lambda status: status["ranks"][0]["step"] > step + 30)
+    assert job.processes[0].is_alive() and not incidents(tmp_path)
+
+
+def test_a_stop_between_two_attempts_waits_for_the_launcher(launch, tmp_path):
+    """The server that forks the ranks is their parent, and so stands for torchrun."""
+    restarting = {"TORCHELASTIC_MAX_RESTARTS": "3"}
+    job = launch(1, with_variables, restarting, count, tmp_path)
+    job.await_entry("resumed")
+    job.kill()
+    until(lambda: not controllers(), "the controller to end")
+    assert "has not done that within" in rankcall("stop", tmp_path, "--timeout=300ms", status=1)
+    assert "restarting" in rankcall("status", tmp_path, status=1)
 
 
 def test_a_job_without_a_step_has_nothing_to_save_and_can_be_stopped(launch, tmp_path):
@@ -234,10 +269,19 @@ def test_a_supervised_job_keeps_its_address_and_history_and_stops_for_good(tmp_p
 
     # The command follows the job through a restart.
     os.kill(status["ranks"][0]["pid"], signal.SIGKILL)
-    assert "The job has stopped" in rankcall("stop", directory)
+    assert "The job has ended" in rankcall("stop", directory)
     assert job.finish() == [0, 0]
     assert incidents(directory)[-1]["kind"] == "stopped"
     assert job.checkpoints[-1] >= job.journal("resumed", rank=0)[-1].step
+
+
+def test_a_supervised_job_without_snapshots_stops_for_good(tmp_path):
+    job = SupervisedJob(tmp_path, options={"snapshots": False})
+    job.await_entry("completed")
+    rankcall("stop", tmp_path / "checkpoints")
+    assert job.finish() == [0, 0]
+    assert job.checkpoints == [job.journal("completed")[-1].step]
+    assert [each["kind"] for each in incidents(tmp_path / "checkpoints")] == ["stopped"]
 
 
 def test_the_manuals_commands_and_what_they_show(tmp_path):
@@ -253,7 +297,7 @@ def test_the_manuals_commands_and_what_they_show(tmp_path):
     output = subprocess.check_output(
         ["bash", "-ec", commands], cwd=tmp_path, env=os.environ | path, text=True
     )
-    assert job.finish() == [0, 0] and "The job has stopped" in output
+    assert job.finish() == [0, 0] and "The job has ended" in output
 
     shown = shown.replace("/data/checkpoints", str(directory)).replace("node1", socket.gethostname())
     shown = re.sub(r"http://\S+", status["page"], shown).partition("connected  ")[0]

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -27,12 +28,15 @@ The job goes on. DIR is its checkpoint directory. Only the job's owner can do th
 	stopHelp = `Usage: rankcall stop DIR [flags]
 
 Saves and ends a guarded job, and waits until it has ended. Its ranks exit with 0, so that nothing restarts them. A job
-whose snapshot cannot be written is not stopped. DIR is its checkpoint directory. Only the job's owner can do this.
+whose state cannot be written is not stopped. DIR is its checkpoint directory. Only the job's owner can do this.
 `
 )
 
-// startPatience is how long a command waits for a job that is starting or restarting.
-const startPatience = 5 * time.Minute
+const (
+	// startPatience is how long a command waits for a job that is starting or restarting.
+	startPatience = 5 * time.Minute
+	hintAfter     = 10 * time.Second
+)
 
 func runStacks(ctx context.Context, args []string, std streams) error {
 	return steer(ctx, args, std, stacksHelp, console.Stacks)
@@ -66,23 +70,60 @@ func steer(ctx context.Context, args []string, std streams, help string, command
 		defer cancel()
 	}
 
-	client := console.Client{Dir: dir}
-	answer, err := client.Do(ctx, command)
-	if err == console.ErrNotReady {
-		fmt.Fprintf(std.err, "rankcall %v: waiting, because %v\n", command, err)
-		client.Patience = startPatience
-		answer, err = client.Do(ctx, command)
+	wasRunning, before := dir.IsInUse(), newestCheckpoint(dir)
+	answer, err := ask(ctx, dir, command, std.err)
+	// A job may carry a command out, and end before it has answered.
+	if wasRunning && errors.Is(err, console.ErrNotRunning) {
+		isSaved := command == console.Save && newestCheckpoint(dir) != before
+		if isSaved || command == console.Stop && isStopped(dir) {
+			return reportEnd(std.out, dir)
+		}
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = writeLines(std.out, answer)
 	}
-	if err := writeLines(std.out, answer); err != nil || command != console.Stop {
-		return err
+	if err == nil && command == console.Stop {
+		if err = (console.Client{Dir: dir}).AwaitEnd(ctx); err == nil {
+			return reportEnd(std.out, dir)
+		}
 	}
-	if err := client.AwaitEnd(ctx); err != nil {
-		return err
+	if err != nil && ctx.Err() != nil && command != console.Stacks {
+		return fmt.Errorf("%w; if the job has begun to %v, it goes on with that", err, command)
 	}
-	return reportEnd(std.out, dir)
+	return err
+}
+
+// ask says why it takes long, if it does.
+func ask(ctx context.Context, dir jobdir.Dir, command console.Command, hints io.Writer) (string, error) {
+	answered, hinted := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(hinted)
+		select {
+		case <-time.After(hintAfter):
+			fmt.Fprintf(hints, "rankcall %v: waiting; the job may be starting, writing or, without snapshots, in a long step\n", command)
+		case <-answered:
+		}
+	}()
+	answer, err := console.Client{Dir: dir, Patience: startPatience}.Do(ctx, command)
+	close(answered)
+	<-hinted
+	return answer, err
+}
+
+func isStopped(dir jobdir.Dir) bool {
+	var log jobdir.IncidentLog
+	_ = log.Update(dir)
+	incidents := log.Newest(time.Now())
+	return len(incidents) > 0 && incidents[len(incidents)-1].Ongoing && incidents[len(incidents)-1].Kind == jobdir.KindStopped
+}
+
+// newestCheckpoint returns its name, or "".
+func newestCheckpoint(dir jobdir.Dir) string {
+	checkpoints, _ := dir.Checkpoints()
+	if len(checkpoints) == 0 {
+		return ""
+	}
+	return checkpoints[len(checkpoints)-1].Name
 }
 
 // writeLines keeps a text's line breaks, and escapes whatever else could drive a terminal.
@@ -96,14 +137,10 @@ func writeLines(w io.Writer, text string) error {
 }
 
 func reportEnd(w io.Writer, dir jobdir.Dir) error {
-	checkpoints, err := dir.Checkpoints()
-	if err != nil {
-		return err
-	}
 	newest := "It has no checkpoint"
-	if len(checkpoints) > 0 {
-		newest = "Its newest checkpoint is " + checkpoints[len(checkpoints)-1].Name
+	if name := newestCheckpoint(dir); name != "" {
+		newest = "Its newest checkpoint is " + name
 	}
-	_, err = fmt.Fprintf(w, "The job has stopped. %s.\n", newest)
+	_, err := fmt.Fprintf(w, "The job has ended. %s.\n", newest)
 	return err
 }

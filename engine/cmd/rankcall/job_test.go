@@ -26,7 +26,7 @@ func makeFiles(t *testing.T, files map[string]string) (dir string) {
 func TestAJobThatIsNotRunningShowsItsCheckpointsAndLastIncident(t *testing.T) {
 	dir := makeFiles(t, map[string]string{
 		"step-000000900.pt": "", "step-000001000/.metadata": "", "step-000001100.pt.damaged-0a": "", ".rankcall/provisional-900": "",
-		".rankcall/running": "an attempt",
+		".rankcall/running": "an attempt", ".rankcall/launcher": "{",
 		".rankcall/incidents.jsonl": `{"event":"incident","time":"2020-01-01T00:00:10+00:00","kind":"died","cause":"a","step":8,"idle_seconds":1}
 {"event":"incident"}
 {"event":"incid

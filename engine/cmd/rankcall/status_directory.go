@@ -58,8 +58,7 @@ func showDirectory(ctx context.Context, path string, asJSON bool, out io.Writer)
 		return err
 	}
 	r.Incidents = incidents.Newest(now)
-	isExplained := len(r.Incidents) > 0 && r.Incidents[len(r.Incidents)-1].Ongoing
-	if absence != console.ErrNotReady && dir.IsUnfinished() && !isExplained {
+	if absence != console.ErrNotReady && dir.HasUnendedAttempt() {
 		r.State = "vanished"
 	}
 	if asJSON {

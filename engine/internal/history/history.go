@@ -122,10 +122,10 @@ func (r *Recorder) Add(now time.Time, steps Steps) {
 // bridge accounts for the time between the newest step time and the start of the next steps. Nobody has reported the
 // steps in between, so their numbers must tell whether the job went on or back.
 func (r *Recorder) bridge(start time.Time, next Steps) {
-	gap := max(start.Sub(r.newest().Time).Seconds(), 0)
-	if r.past.Paused {
-		gap = 0
+	if r.past.Paused { // If the job has gone back, that was the user's choice.
+		return
 	}
+	gap := max(start.Sub(r.newest().Time).Seconds(), 0)
 	gained := float64(next.From-r.newest().Step) / max(float64(next.To-next.From)/float64(next.Count), 1)
 	r.past.TotalSeconds += gap
 	r.past.UsefulSeconds = max(r.past.UsefulSeconds+min(gained*r.usualSeconds(), gap), 0)

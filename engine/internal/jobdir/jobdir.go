@@ -64,9 +64,12 @@ func (d Dir) Attempt() (string, error) {
 	return string(name), err
 }
 
-// IsInUse reports whether a rank or a supervisor holds the directory's lock. It takes no lock itself. On a file
-// system whose locks do not reach across machines, it sees only this machine's.
-func (d Dir) IsInUse() bool {
+// IsInUse reports whether a rank or a supervisor holds the directory's lock, or a launcher on this machine may start
+// the ranks again. On a file system whose locks do not reach across machines, it sees only this machine's.
+func (d Dir) IsInUse() bool { return d.isLocked() || d.hasLauncher() }
+
+// isLocked takes no lock itself.
+func (d Dir) isLocked() bool {
 	file, err := os.Open(d.Private("lock"))
 	if err != nil {
 		return false
@@ -76,8 +79,24 @@ func (d Dir) IsInUse() bool {
 	return unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
 }
 
-// IsUnfinished reports whether the last attempt that began to train has yet to reach its normal end.
-func (d Dir) IsUnfinished() bool {
+// Identity tells a directory from its copies. On another machine it may have another path, or on some file systems
+// another inode.
+type Identity struct {
+	Path  string `json:"path"`
+	Inode uint64 `json:"inode"`
+}
+
+func (d Dir) Identity() Identity {
+	path, _ := filepath.EvalSymlinks(string(d))
+	var info unix.Stat_t
+	_ = unix.Stat(string(d), &info)
+	return Identity{path, info.Ino}
+}
+
+func (i Identity) Matches(other Identity) bool { return i.Path == other.Path || i.Inode == other.Inode }
+
+// HasUnendedAttempt reports whether an attempt has begun to train, and has neither finished nor had an incident.
+func (d Dir) HasUnendedAttempt() bool {
 	_, err := os.Stat(d.Private("running"))
 	return err == nil
 }

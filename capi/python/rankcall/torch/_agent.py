@@ -10,6 +10,7 @@ from .. import snapshot
 from .._lifetime import stop_slicing
 from ._directory import Directory
 from ._helper_process import HelperProcess, announce, read_arguments
+from ._incident_file import IncidentFile
 from ._log import log
 
 _POLL = 0.5
@@ -19,7 +20,7 @@ RETRY_PAUSES = (5, 30, 120)
 
 
 def watch(keeper: snapshot.Keeper, job: str, directory: Path, history: str, write_delay: float) -> None:
-    """Returns when the keeper ends, or when the user has gone back and its snapshots will never be used.
+    """Returns when the keeper ends, or when its snapshots will never be needed.
 
     It has the newest snapshot written once the keeper has had no ranks for `write_delay` seconds.
     """
@@ -31,7 +32,8 @@ def watch(keeper: snapshot.Keeper, job: str, directory: Path, history: str, writ
             attended_at = now
         if status["state"] == "idle" and now > checked_at + 1:
             checked_at = now
-            if not Directory(directory, None, history).is_current():
+            place = Directory(directory, None, history)
+            if not place.is_current() or _end_after_stop(keeper, place, status["step"]):
                 return
         delay = write_delay if status["state"] == "idle" else SURVIVOR_TIMEOUT
         if status["step"] < 0 or now < attended_at + delay:
@@ -42,6 +44,16 @@ def watch(keeper: snapshot.Keeper, job: str, directory: Path, history: str, writ
             # In a process of its own, PyTorch takes its memory only for a while, and cannot crash the keeper.
             failed = HelperProcess("writer", {"job": job, "directory": directory, "history": history}).wait()
             retry_at = time.monotonic() + pauses.pop(0) if failed and pauses else float("inf")
+
+
+def _end_after_stop(keeper: snapshot.Keeper, place: Directory, step: int) -> bool:
+    """Frees the memory of a job that its owner has stopped, once the state is on disk."""
+    if not (IncidentFile(place.path).owners_stop() and (step < 0 or place.has_exact(step))):
+        return False
+    with place.unclaimed() as is_unclaimed:  # The next launch may have begun, and be counting on this keeper.
+        if is_unclaimed:
+            keeper.close()
+    return is_unclaimed
 
 
 def main() -> None:

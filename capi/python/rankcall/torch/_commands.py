@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,13 +18,11 @@ from ._directory import Claim, Directory
 from ._ending import ROUND_TIMEOUT, SILENCE_TIMEOUT
 from ._errors import CheckpointError, describe
 from ._helper_process import HelperProcess
-from ._on_demand import REQUEST_STOP_ACTION, SAVE_ACTION
+from ._on_demand import SAVE_ACTION
 
 # How long the ranks have to show that they could save.
 PROBE_TIMEOUT = 1.0
 _PAUSE = 0.02
-
-_Answer = Callable[[str], None]
 
 
 class ConsoleSettings(NamedTuple):
@@ -46,16 +43,9 @@ class _Ending(Exception):
 class Commands:
     """Each command has a thread. They take turns at the controller, which runs one action at a time."""
 
-    def __init__(
-        self,
-        controller: Controller,
-        settings: ConsoleSettings,
-        announce_stop: Callable[[], None],
-        force_stop: Callable[[], None],
-    ) -> None:
-        """`announce_stop` comes before the ranks are asked to stop, and `force_stop` if none has heard."""
+    def __init__(self, controller: Controller, settings: ConsoleSettings) -> None:
         self._controller, self._settings = controller, settings
-        self._announce_stop, self._force_stop = announce_stop, force_stop
+        self.is_stop_due = False  # The owner wants the job to end, and its state has been saved.
         self._turn, self._saving = threading.Lock(), threading.Lock()
         self._has_world = threading.Event()
         self._is_ending = False
@@ -108,55 +98,50 @@ class Commands:
     def _run(self, console: Console, id: int, name: str) -> None:
         command = {"stacks": self._stacks, "save": self._save, "stop": self._stop}[name]
         try:
-            command(functools.partial(console.answer, id, _abi.OUTCOME_DONE))
+            console.answer(id, _abi.OUTCOME_DONE, command())
         except Exception as error:
             outcome = _abi.OUTCOME_ENDING if self._is_ending else _abi.OUTCOME_FAILED
             console.answer(id, outcome, str(error) if isinstance(error, CheckpointError) else describe(error))
 
-    def _stacks(self, answer: _Answer) -> None:
+    def _stacks(self) -> str:
         with self._acting() as controller:
             stacks = collect_stacks(controller)
         _, odd = blame(stacks)
-        answer(f"{odd[:1].upper()}{odd[1:]}.\n\n{stacks}" if odd else str(stacks))
+        return f"{odd[:1].upper()}{odd[1:]}.\n\n{stacks}" if odd else str(stacks)
 
-    def _save(self, answer: _Answer) -> None:
-        step = self._write_newest()
+    def _save(self) -> str:
+        step = self._write_newest(before_stop=False)
         if step is None:
             raise CheckpointError("there is nothing to save: the job has not recorded a step yet")
-        answer(f"Step {step} is saved.")
+        return f"Step {step} is saved."
 
-    def _stop(self, answer: _Answer) -> None:
-        """A job without snapshots saves only as it stops."""
+    def _stop(self) -> str:
         try:
-            if self._settings.snapshots:
-                self._write_newest()
+            self._write_newest(before_stop=True)
         except CheckpointError as error:
             raise CheckpointError(f"the job goes on, because its state would be lost: {error}") from error
-        with self._acting() as controller:
-            self._announce_stop()
-            when = "" if self._settings.snapshots else " at the end of its step, since it has no snapshots"
-            answer(f"The job is saving and stopping{when}.")  # Now, because the console ends with the job.
-            if not controller.call(REQUEST_STOP_ACTION, timeout=ROUND_TIMEOUT).ranks("ok"):
-                self._force_stop()
+        self.is_stop_due = True
+        return "The job is stopping."
 
-    def _write_newest(self) -> int | None:
+    def _write_newest(self, *, before_stop: bool) -> int | None:
         """A rank does it if one can, since only a rank has the script's own `save` and classes."""
         with self._saving:
             while True:
                 with self._acting() as controller:
                     able = controller.call(SAVE_ACTION, timeout=PROBE_TIMEOUT).ranks("ok")
                 if not able:
-                    return self._write_without_ranks()
-                answer = self._follow_write(able[0])
+                    return self._write_without_ranks(before_stop)
+                answer = self._follow_write(able[0], before_stop)
                 if "error" in answer:
                     raise CheckpointError(answer["error"])
                 if "step" in answer:
                     step: int | None = answer["step"]
                     return step
 
-    def _follow_write(self, rank: int) -> dict[str, Any]:
+    def _follow_write(self, rank: int, before_stop: bool) -> dict[str, Any]:
         """Returns the rank's last answer, which is empty if the rank has fallen silent."""
-        request, heard_at = secrets.token_bytes(8), time.monotonic()
+        request = json.dumps({"id": secrets.token_hex(8), "before_stop": before_stop}).encode()
+        heard_at = time.monotonic()
         while time.monotonic() < heard_at + SILENCE_TIMEOUT:
             with self._acting() as controller:
                 (entry,) = controller.call(SAVE_ACTION, request, ranks=[rank], timeout=ROUND_TIMEOUT)
@@ -168,14 +153,15 @@ class Commands:
             time.sleep(_PAUSE)  # Python's locks are not fair, and others may be waiting for a turn.
         return {}
 
-    def _write_without_ranks(self) -> int | None:
+    def _write_without_ranks(self, before_stop: bool) -> int | None:
         path, claim, snapshots, _ = self._settings
         if not snapshots:
             raise CheckpointError("no rank answers, and the job takes no snapshots")
         step: int = snapshot.status(claim.job)["step"]
         if step < 0:
             return None
-        HelperProcess("writer", {"job": claim.job, "directory": path, "history": claim.history}).wait()
+        arguments = {"job": claim.job, "directory": path, "history": claim.history, "is_trial": before_stop}
+        HelperProcess("writer", arguments).wait()
         checkpoints = Directory(path, None).checkpoints()
         if written := [each.step for each in checkpoints if each.step >= step and not each.provisional]:
             return written[-1]

@@ -38,6 +38,7 @@ JOIN_TIMEOUT = 60.0
 # How long it waits for the ranks of a finished job to leave.
 DEPARTURE_TIMEOUT = 10.0
 _POLL = 0.05
+_STOP_POLL = 0.25
 
 
 class Settings(NamedTuple):
@@ -51,7 +52,7 @@ class Settings(NamedTuple):
 class Watch:
     def __init__(self, controller: Controller, settings: Settings) -> None:
         self._controller, self._settings = controller, settings
-        self._commands = Commands(controller, settings.console, self._announce_stop, self._force_stop)
+        self._commands = Commands(controller, settings.console)
         if settings.is_first:
             self._commands.open_console(settings.controller["listen"])
             threading.Thread(target=self._close_console_at_finish, daemon=True).start()
@@ -78,11 +79,13 @@ class Watch:
         absent = set(range(controller.world_size))
         while True:
             is_abandoned = bool(absent) and _starter_is_gone()
-            event = controller.next_event(_POLL if absent else None)
+            event = controller.next_event(_POLL if absent else _STOP_POLL)
+            if self._commands.is_stop_due:
+                return Event("fault", None, OWNER_STOP, 0, (), 0)
             if event is None:
                 if is_abandoned:
                     return None
-                if time.monotonic() > join_deadline:
+                if absent and time.monotonic() > join_deadline:
                     log.error("%d of %d ranks never joined", len(absent), controller.world_size)
                     return None
             elif event.kind == "joined":
@@ -107,9 +110,12 @@ class Watch:
     def _end_job(self, trouble: Event) -> None:
         kind, cause = explain(self._controller, trouble, self._settings.reporter)
 
+        if kind == "stopped":  # The ranks exit soon, and the command then looks for this.
+            self._record(kind, cause)
+
         def record(lost: list[int]) -> None:
             # A survivor's SIGTERM or broken collective is often known sooner than the death behind it.
-            if trouble.kind == "fault" and kind != "stopped" and (dead := sorted({*lost} - {trouble.rank})):
+            if trouble.kind == "fault" and (dead := sorted({*lost} - {trouble.rank})):
                 self._record("died", f"{name_ranks(dead)} {'were' if dead[1:] else 'was'} lost")
             else:
                 self._record(kind, cause)
@@ -123,14 +129,6 @@ class Watch:
             IncidentFile(job.directory).add(
                 job.claim.owner, kind, cause, *reached(self._controller, job.keeper)
             )
-
-    def _announce_stop(self) -> None:
-        if self._settings.reporter:
-            self._settings.reporter.report("stopped", OWNER_STOP, -1, reached(self._controller).step)
-        self._record("stopped", OWNER_STOP)
-
-    def _force_stop(self) -> None:
-        end_job(self._controller, OWNER_STOP, self._settings.neighbours)
 
     def _await_departures(self) -> None:
         """A worker that outlived its controller would complain of it."""

@@ -6,7 +6,10 @@
                                          its supervisor, which keeps other jobs out during a restart
     .rankcall/provisional-1200           says that the checkpoint has only what rank 0 knew
     .rankcall/doubtful-1200              says that this is likely to make a difference
-    .rankcall/incidents.jsonl, running   see `_incident_file`
+    .rankcall/trial-1200                 says that it was written only to see whether a stop could save, so
+                                         that it displaces no other checkpoint, and the next replaces it
+    .rankcall/incidents.jsonl, running,  see `_incident_file`
+        launcher
     .rankcall/console-*, history.json    see engine/console
     .rankcall/history-TOKEN/             all that follows from the checkpoints that are there
         written-1200                     says that the checkpoint has been written, or resumed from
@@ -39,7 +42,7 @@ CONSOLE_TIMEOUT = 2.0
 
 _SUPERVISOR_BYTE = 1
 _CHECKPOINT = re.compile(r"step-(\d{9,})(\.pt)?")
-_MARKS = frozenset({"provisional", "doubtful"})
+_MARKS = frozenset({"provisional", "doubtful", "trial"})
 _URL = re.compile(r"[A-Za-z][\w+.-]*://|(s3a?|gs|gcs|hdfs|oss|obs|az|abfss?|https?|file):/")
 
 
@@ -127,6 +130,7 @@ class Directory:
         self._keep = keep
         self._history = self.private / history
         self._lock: IO[bytes] | None = None
+        self._is_trial = False
 
     # ---- Who owns it ----
 
@@ -142,6 +146,8 @@ class Directory:
             owner = secrets.token_hex(16)
             (self.private / owner).write_text(owner)
             (self.private / owner).replace(self.private / "owner")
+            for trial in self._marked(self.private, "trial"):  # Nothing has replaced it.
+                self._keep_trial(trial)
             for history in self.private.glob("history-*"):
                 self._history = history
                 if self.is_current():
@@ -261,9 +267,24 @@ class Directory:
     def scratch(self, step: int) -> Path:
         return self.work(step, secrets.token_hex(8))
 
+    @contextmanager
+    def publishing(self, step: int, *, is_trial: bool) -> Iterator[None]:
+        """Brackets the write of a step, which may find that another writer has done the work."""
+        self._is_trial = is_trial
+        try:
+            yield
+        finally:
+            self._is_trial = False
+        if not is_trial:
+            self._keep_trial(step)
+
+    def _keep_trial(self, step: int) -> None:
+        (self.private / f"trial-{step}").unlink(missing_ok=True)
+
     def publish(self, written: Path, step: int, marks: Collection[str] = ()) -> None:
         """Gives a synced file or folder its name, in the place of any other checkpoint of the step."""
         name = f"step-{step:09}" if written.is_dir() else f"step-{step:09}.pt"
+        marks = [*marks, "trial"] if self._is_trial else marks
         for mark in marks:
             (self.private / f"{mark}-{step}").touch()
             sync(self.private)
@@ -290,7 +311,9 @@ class Directory:
     def _prune(self, step: int, name: str) -> None:
         present = self.checkpoints()
         exact = [each for each in present if not each.provisional]
-        kept = {*present[-(self._keep or len(present)) :], *exact[-1:]}
+        trials = self._marked(self.private, "trial")
+        counted = [each for each in present if each.step not in trials]
+        kept = {*counted[-(self._keep or len(counted)) :], *exact[-1:]}
         for each in present:
             if each not in kept or (each.step == step and each.name != name):
                 # A folder loses its name first, so that no half of it is ever taken for a checkpoint.

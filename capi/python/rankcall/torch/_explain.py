@@ -9,7 +9,7 @@ from .. import Controller, Error, Event, snapshot
 from .._report import printable
 from ._blame import blame, collect_stacks
 from ._ending import is_silence
-from ._incidents import kind_of_fault
+from ._incidents import OWNER_STOP, kind_of_fault
 from ._log import log
 from ._relay_link import Reporter
 
@@ -22,7 +22,7 @@ class Reached(NamedTuple):
 
 
 def explain(controller: Controller, trouble: Event, reporter: Reporter | None) -> tuple[str, str]:
-    """Returns the kind and the cause. It logs a stall's stacks, and tells the relay of a hang."""
+    """Returns the kind and the cause. It logs a stall's stacks, and tells the relay what ranks cannot."""
     if trouble.kind == "stalled":
         stacks = collect_stacks(controller)
         log.warning("where the ranks stood:\n%s", stacks)
@@ -38,6 +38,8 @@ def explain(controller: Controller, trouble: Event, reporter: Reporter | None) -
         if reporter:
             reporter.report("silent", cause, trouble.rank, reached(controller).step)
         return "silent", cause
+    if reporter and trouble.text == OWNER_STOP:
+        reporter.report("stopped", OWNER_STOP, -1, reached(controller).step)
     return kind_of_fault(trouble.text), trouble.text
 
 

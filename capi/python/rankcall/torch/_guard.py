@@ -48,6 +48,7 @@ PARK_TIMEOUT = 3.0
 ORDER_TIMEOUT = 2.0
 # How long after the save the main thread has to leave the `with` block, before the process exits without it.
 UNWIND_TIMEOUT = 3.0
+MAX_PHASE_LIMIT = 30 * 24 * 3600.0
 
 
 class Guard:
@@ -269,6 +270,7 @@ class Guard:
                 generation.close()
         else:
             self._recorder = LiveRecorder(state, saver, job, self._stop, Finite(start))
+        self._recorder.held_up = lambda: self._links.phase("save", min(self._save_timeout, MAX_PHASE_LIMIT))
         on_demand = SaveOnDemand(self._recorder.save_on_demand)
         cleanup.callback(on_demand.close)
         cleanup.callback(self._recorder.close)
@@ -283,7 +285,7 @@ class Guard:
             state, self._recorder, requests, self._stop, self._first_step, extras, self._on_step
         )
         cleanup.callback(self._loop.close)
-        handlers = Handlers(self._on_order, lambda: self._recorder.on_signal(OWNER_STOP), on_demand.answer)
+        handlers = Handlers(self._on_order, on_demand.answer)
         console = ConsoleSettings(directory.path, claim, self._snapshots, self._status_listen)
         self._links.open(network, claim.owner, self._limits, handlers, reporter, console)
         cleanup.callback(self._links.close)

@@ -18,6 +18,7 @@ from typing import IO, Any
 from ._directory import pauses, try_lock
 from ._errors import describe
 from ._log import log
+from ._stopped_ranks import parent_process
 
 # How much of the file's end a writer reads. The incidents since the last resume are within it.
 _TAIL_BYTES = 256 << 10
@@ -30,14 +31,17 @@ class IncidentFile:
 
     def __init__(self, directory: Path) -> None:
         self._private = directory / ".rankcall"
-        # It names the attempt that is training. If it is still there at the next, that has not finished.
+        # It names the attempt that is training, until that finishes or has an incident.
         self._running = self._private / "running"
+        # It names the process that would restart the job, so that the command can wait for that.
+        self._launcher = self._private / "launcher"
 
     def add(self, id: str, kind: str, cause: str, step: int, idle: float) -> None:
         """`idle` is the seconds since the last step. Of several reports of one `id`, the first counts."""
         with _warning_only(), self._open() as (file, entries):
             if all(entry.get("id") != id for entry in entries):
                 _append(file, _incident(id, kind, cause, step, idle))
+                self._running.unlink(missing_ok=True)
 
     def note_start(self, attempt: str, step: int) -> None:
         """Ends the incidents that are open. An attempt that left no word is an incident too."""
@@ -45,17 +49,26 @@ class IncidentFile:
             if self._running.exists() or (self._private / "incidents.jsonl").exists():
                 self._resume(step)
             self._running.write_text(attempt)
+            self._launcher.unlink(missing_ok=True)
+            if os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0" and (parent := parent_process()):
+                inode = self._private.parent.stat().st_ino
+                self._launcher.write_text(json.dumps({**parent._asdict(), "directory": inode}))
 
     def note_finish(self) -> None:
         with _warning_only():
             self._running.unlink(missing_ok=True)
+            self._launcher.unlink(missing_ok=True)
 
     def is_stopped_launch(self) -> bool:
         """Whether torchrun has restarted a job after its owner's stop, as it does if a rank was killed."""
+        stop = self.owners_stop()
+        return bool(stop and stop.get("launch", "") == _launch())
+
+    def owners_stop(self) -> dict[str, Any] | None:
+        """The last incident, if it is the owner's stop and the job has not trained since."""
         with suppress(OSError), (self._private / "incidents.jsonl").open("rb") as file:
-            last = _read_tail(file)[-1:]
-            return any(each.get("launch", "") == _launch() and each["kind"] == "stopped" for each in last)
-        return False
+            return next((each for each in _read_tail(file)[-1:] if each.get("kind") == "stopped"), None)
+        return None
 
     def _resume(self, step: int) -> None:
         with self._open() as (file, entries):
@@ -67,9 +80,11 @@ class IncidentFile:
             if unresolved:
                 last = unresolved[-1]
                 lost = time.time() - datetime.fromisoformat(last["time"]).timestamp() + last["idle_seconds"]
+                # After a stop, it was the user who chose to go back.
+                repeated = 0 if unresolved[0]["kind"] == "stopped" else max(unresolved[0]["step"] - step, 0)
                 cost = {
                     "lost_seconds": round(max(lost, 0), 3),
-                    "lost_steps": max(unresolved[0]["step"] - step, 0),
+                    "lost_steps": repeated,
                 }
                 _append(file, {"event": "resumed", "time": _now(), "step": step, **cost})
 

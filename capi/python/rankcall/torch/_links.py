@@ -21,7 +21,7 @@ from ._ending import KILL_ACTION, STOP_ACTION
 from ._helper_process import HelperProcess
 from ._log import log
 from ._network import Network
-from ._on_demand import REQUEST_STOP_ACTION, SAVE_ACTION
+from ._on_demand import SAVE_ACTION
 from ._progress import Progress
 from ._relay_link import Reporter
 from ._stack_signal import offer_main_stack
@@ -35,7 +35,6 @@ class Handlers(NamedTuple):
     """What a rank does when a controller calls. Each runs on another thread, perhaps several times."""
 
     on_order: Callable[[str, str], None]  # To stop. It gets the cause, and the ranks that are lost.
-    on_stop_request: Callable[[], None]
     on_save_request: Callable[[bytes], bytes]
 
 
@@ -90,7 +89,6 @@ class Links:
                 worker = Worker(dist.get_rank(), address, **common)
                 self._workers.append(worker)
                 worker.on(STOP_ACTION)(lambda order: handlers.on_order(*json.loads(order)))
-                worker.on(REQUEST_STOP_ACTION)(lambda _: handlers.on_stop_request())
                 worker.on(SAVE_ACTION)(handlers.on_save_request)
                 offer_main_stack(worker)
                 self._count_writes(0)

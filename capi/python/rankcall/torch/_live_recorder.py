@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import threading
 from concurrent.futures import Future, wait
+from contextlib import nullcontext
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
 
 from ._errors import CheckpointError
 from ._finite import Finite
+from ._incidents import OWNER_STOP
 from ._job import Job
 from ._recorder import Recorder
 from ._saver import Saver
@@ -20,21 +23,31 @@ from ._world import gather
 _CLOSE_POLL = 0.05
 
 
+class _Demand(NamedTuple):
+    """From `rankcall save` or `rankcall stop`."""
+
+    before_stop: bool
+    outcome: Future[int]
+
+
 class LiveRecorder(Recorder):
     def __init__(self, state: State, saver: Saver, job: Job, stop: Stop, finite: Finite) -> None:
         super().__init__(state, saver, job, stop, finite)
         self._group = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
         self._signal: str | None = None
         self._stopping = False  # Some rank has had a signal.
-        self._demand: Future[int] | None = None  # From `rankcall save`, on one rank.
+        self._demand: _Demand | None = None  # Only one rank has it.
+        self._stops_on_demand = False  # Once the step that is marked is on disk.
         self._is_only_demanded = False  # The job does not depend on the step that is marked.
         self._is_closed = False
         self._marked: tuple[int, Capture] | None = None
 
     def mark(self, step: int, *, force: bool, after_update: bool) -> None:
         self._stop.check()
-        is_demanded = self._demand is not None and not self._demand.done()
-        due, self._stopping, is_demanded = self._any(self.is_due(), self._signal is not None, is_demanded)
+        demand = self._open_demand()
+        due, self._stopping, is_demanded, self._stops_on_demand = self._any(
+            self.is_due(), self._signal is not None, bool(demand), bool(demand and demand.before_stop)
+        )
         self._is_only_demanded = not (due or self._stopping)
         if self._is_only_demanded and not is_demanded:
             return
@@ -64,29 +77,36 @@ class LiveRecorder(Recorder):
 
     def _write(self, step: int, capture: Capture) -> None:
         try:
-            self.write_live(step, capture)
+            with self.held_up() if self._is_only_demanded else nullcontext():
+                self.write_live(step, capture)
         except CheckpointError as error:  # Every rank gets it.
             self._refuse_demand(str(error))
             if self._is_only_demanded:
                 return
             raise
-        if self._demand and not self._demand.done():
-            self._demand.set_result(step)
-        if self._stopping:
+        # A demand to stop that has come since the vote waits for the next.
+        if (demand := self._open_demand()) and demand.before_stop == self._stops_on_demand:
+            demand.outcome.set_result(step)
+        if self._stops_on_demand:
+            self._stop.begin(OWNER_STOP)
+        elif self._stopping:
             self._stop.begin(next(filter(None, gather(lambda: self._signal))))
 
-    def save_on_demand(self) -> int | None:
-        """The loop does the writing, at its next boundary."""
-        demand: Future[int] = Future()
-        self._demand = demand
-        while wait([demand], _CLOSE_POLL).not_done:
+    def save_on_demand(self, before_stop: bool) -> int | None:
+        """The loop writes at its next boundary. It stops there too, since no later step could be saved."""
+        self._demand = demand = _Demand(before_stop, Future())
+        while wait([demand.outcome], _CLOSE_POLL).not_done:
             if self._is_closed:
                 raise CheckpointError("the job's loop ended before its next step")
-        return demand.result()
+        return demand.outcome.result()
+
+    def _open_demand(self) -> _Demand | None:
+        demand = self._demand
+        return demand if demand and not demand.outcome.done() else None
 
     def _refuse_demand(self, why: str) -> None:
-        if self._demand and not self._demand.done():
-            self._demand.set_exception(CheckpointError(why))
+        if demand := self._open_demand():
+            demand.outcome.set_exception(CheckpointError(why))
 
     def close(self) -> None:
         self._is_closed = True

@@ -1,4 +1,4 @@
-"""A rank's side of `rankcall save`.
+"""A rank's side of `rankcall save` and `rankcall stop`.
 
 A controller runs one action at a time, and must stay free to stop the job. So the write runs on a thread, and
 the controller repeats its request until the answer is no longer that it is running.
@@ -13,16 +13,15 @@ from concurrent.futures import Future, wait
 
 from ._errors import CheckpointError, describe
 
-# Its payload names the request. An empty one only shows that the rank can answer.
+# Its payload is a JSON object with a request's "id", and "before_stop". An empty payload only shows that the
+# rank can answer.
 SAVE_ACTION = "torch.save"
-# It makes the rank do as on a signal.
-REQUEST_STOP_ACTION = "torch.request_stop"
 _ANSWER_WITHIN = 0.2
 
 
 class SaveOnDemand:
-    def __init__(self, save: Callable[[], int | None]) -> None:
-        """`save` returns the step that is on disk, or None if there is nothing to write."""
+    def __init__(self, save: Callable[[bool], int | None]) -> None:
+        """`save` is the recorder's `save_on_demand`."""
         self._save = save
         self._lock = threading.Lock()
         self._request = b""
@@ -35,9 +34,8 @@ class SaveOnDemand:
             is_free = not self._is_closed and (self._outcome is None or self._outcome.done())
             if request and request != self._request and is_free:
                 self._request, self._outcome = request, Future()
-                threading.Thread(
-                    target=self._run, args=[self._outcome], name="rankcall-save", daemon=True
-                ).start()
+                arguments = self._outcome, json.loads(request)["before_stop"]
+                threading.Thread(target=self._run, args=arguments, name="rankcall-save", daemon=True).start()
             outcome = self._outcome
         if not (request and outcome) or wait([outcome], _ANSWER_WITHIN).not_done or request != self._request:
             return b"{}"
@@ -46,9 +44,9 @@ class SaveOnDemand:
             return json.dumps({"error": text}).encode()
         return json.dumps({"step": outcome.result()}).encode()
 
-    def _run(self, outcome: Future[int | None]) -> None:
+    def _run(self, outcome: Future[int | None], before_stop: bool) -> None:
         try:
-            outcome.set_result(self._save())
+            outcome.set_result(self._save(before_stop))
         except BaseException as error:
             outcome.set_exception(error)
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
 import torch.distributed as dist
 
 from .. import StateError
@@ -26,6 +29,8 @@ class Recorder:
         self.wanted: set[int] = set()  # Each of these steps, or a later one, is to be written.
         self.saved = -1  # The last step that this rank knows to be on disk.
         self._void_steps = 0
+        # The loop waits inside it for a save on demand, so that the owner's command cannot stall the job.
+        self.held_up: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def mark(self, step: int, *, force: bool, after_update: bool) -> None:
         """Records the state after `step` steps. With `after_update`, that step may not have ended yet."""
@@ -42,9 +47,9 @@ class Recorder:
         """Gets what it can to the disk after a stop, and returns its step. It runs on another thread."""
         raise NotImplementedError
 
-    def save_on_demand(self) -> int | None:
+    def save_on_demand(self, before_stop: bool) -> int | None:
         """Writes the newest state while the job goes on, and returns its step. It runs on another thread."""
-        return self.salvage()
+        raise NotImplementedError
 
     def save_now(self, step: int) -> None:
         """Writes a step that all ranks have marked with `force`, if this rank can do that alone."""

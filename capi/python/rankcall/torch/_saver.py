@@ -27,9 +27,10 @@ class Saver:
         self._owner, self._save = owner, save
         self._writing = threading.Lock()  # File locks do not keep the threads of a process apart.
 
-    def write(self, source: Source, job: Job, rank: int) -> None:
+    def write(self, source: Source, job: Job, rank: int, *, is_trial: bool = False) -> None:
         """Returns once the step is on disk, whoever has written it."""
-        with self._writing, self.directory.writing(f"step {source.step}"):
+        publishing = self.directory.publishing(source.step, is_trial=is_trial)
+        with self._writing, self.directory.writing(f"step {source.step}"), publishing:
             try:
                 if not self.directory.has_exact(source.step):
                     self._check_owner()

@@ -7,7 +7,7 @@ import pickle
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 import torch.distributed as dist
@@ -82,6 +82,7 @@ class SnapshotRecorder(Recorder):
         self._writer: threading.Thread | None = None
         self._writing = -1
         self._write_error: Exception | None = None
+        self._is_saving_on_demand = False
 
     # ---- Recording ----
 
@@ -277,9 +278,14 @@ class SnapshotRecorder(Recorder):
         self.saved = max(self.saved, generation.step)
 
     def _await_writer(self) -> None:
-        while self._writer and self._writer.is_alive():
-            self._stop.check()
-            self._writer.join(_SLICE)
+        with ExitStack() as excuse:
+            is_excused = False
+            while self._writer and self._writer.is_alive():
+                self._stop.check()
+                if self._is_saving_on_demand and not is_excused:  # The writer has to wait for that.
+                    excuse.enter_context(self.held_up())
+                    is_excused = True
+                self._writer.join(_SLICE)
         self._raise_write_error()
 
     def _raise_write_error(self) -> None:
@@ -306,11 +312,21 @@ class SnapshotRecorder(Recorder):
             generation.wait(COMMIT_TIMEOUT)
 
     def salvage(self) -> int | None:
+        return self._write_newest(is_trial=False)
+
+    def save_on_demand(self, before_stop: bool) -> int | None:
+        self._is_saving_on_demand = True
+        try:
+            return self._write_newest(is_trial=before_stop)
+        finally:
+            self._is_saving_on_demand = False
+
+    def _write_newest(self, *, is_trial: bool) -> int | None:
         generation = snapshot.newest(self._keeper, timeout=KEEPER_TIMEOUT)
         if generation is None:
             return None
         with generation:
-            self._saver.write(Snapshot(generation), Job.of(generation), self._rank.rank)
+            self._saver.write(Snapshot(generation), Job.of(generation), self._rank.rank, is_trial=is_trial)
             return generation.step
 
     def leave_loop(self) -> None:

@@ -26,6 +26,13 @@ def this_process() -> Process | None:
     return None
 
 
+def parent_process() -> Process | None:
+    own, parent = this_process(), os.getppid()
+    with suppress(OSError):
+        return own and own._replace(pid=parent, started=_stat(parent)[1])
+    return None
+
+
 def neighbours(processes: list[Process | None], own: Process | None) -> dict[int, Process]:
     """Takes every rank's process, and returns by rank those that `own` can name by their pid."""
     return {

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from .. import StateError, snapshot
 from ._errors import CannotRestart, CheckpointError, describe
-from ._incidents import Incident, log_incidents
+from ._incidents import OWNER_STOP, Incident, log_incidents
 from ._log import log
 from ._messages import (
     MAX_MESSAGE,
@@ -148,7 +148,7 @@ class Supervised(Supervision):
         if not self._speaks_for_rank():
             return cause
         if cause:
-            self.report(Trouble("consequence", cause))
+            self.report(Trouble("stopped" if cause == OWNER_STOP else "consequence", cause))
         with self._waiting:
             if self._verdict is None:
                 self._verdict = self._channel.recv(MAX_MESSAGE).decode()

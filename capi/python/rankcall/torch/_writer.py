@@ -13,7 +13,7 @@ from ._job import Job
 NEWEST_TIMEOUT = 60.0
 
 
-def write_newest(job: str, directory: Path, history: str) -> None:
+def write_newest(job: str, directory: Path, history: str, is_trial: bool = False) -> None:
     ranks = snapshot.status(job)["ranks"]
     generation = snapshot.newest(job, timeout=NEWEST_TIMEOUT)
     if generation is None:
@@ -28,7 +28,9 @@ def write_newest(job: str, directory: Path, history: str) -> None:
         from ._saver import Saver
 
         if place.is_current():
-            Saver(place, None).write(Snapshot(generation), settings, ranks[0] if ranks else 0)
+            Saver(place, None).write(
+                Snapshot(generation), settings, ranks[0] if ranks else 0, is_trial=is_trial
+            )
 
 
 def main() -> None:
