@@ -107,8 +107,8 @@ def slow_down(rank, directory):
     """Steps are mostly sleep, so that the load of the machine does not decide."""
     state = build("ddp")
     with Guard(directory, state) as guard:
-        for step in guard.steps(70):
-            time.sleep(0.072 if rank.number == 1 and 30 <= step < 50 else 0.06)
+        for step in guard.steps(35):
+            time.sleep(0.12 if rank.number == 1 and step >= 15 else 0.1)
             take_step(state, "ddp", lambda _: None)
     rank.note("result", digest=None)
 
