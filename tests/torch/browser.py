@@ -31,8 +31,8 @@ def chromium():
 class StatusPage:
     """`tab` is Playwright's page. `settings` are those of a Playwright context, such as `viewport`."""
 
-    def __init__(self, browser, address, **settings):
-        self.url = f"http://{address}/"
+    def __init__(self, browser, url, **settings):
+        self.url = url
         self.tab = browser.new_context(**settings).new_page()
         self.tab.set_default_timeout(WAIT_LIMIT * 1000)
         self.requests, self.errors = [], []

@@ -1,12 +1,19 @@
 """The status page in Chromium: on a real job, on a real controller, and on statuses that are made up."""
 
 import json
+import os
+import re
+import signal
+import socket
+import subprocess
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 
 import pytest
 from browser import StatusPage, chromium
 from playwright.sync_api import expect
-from processes import WAIT_LIMIT, end_descendants
+from processes import WAIT_LIMIT, end_descendants, until
+from supervisors import SupervisedJob
 
 import rankcall
 
@@ -37,7 +44,7 @@ def controller():
 @pytest.fixture
 def page(browser, controller):
     """The controller's page, not opened yet."""
-    made = StatusPage(browser, controller.status_address, timezone_id="UTC")
+    made = StatusPage(browser, f"http://{controller.status_address}/", timezone_id="UTC")
     yield made
     made.close()
 
@@ -220,3 +227,42 @@ def test_one_rank_among_16384_can_be_seen_and_found(page):
 
     page("#find").fill("host-97")
     expect(page("#found td:first-child")).to_have_text([str(rank) for rank in range(776, 784)])
+
+
+def page_of(directory):
+    """The default address has a path, and must stay the same through a restart."""
+    command = [os.environ["RANKCALL_COMMAND"], "status", directory, "--json"]
+    answer = subprocess.run(command, capture_output=True, timeout=WAIT_LIMIT)
+    return answer.returncode == 0 and json.loads(answer.stdout).get("page")
+
+
+def test_a_job_through_a_kill_a_slow_rank_and_its_end(browser, tmp_path):
+    job = SupervisedJob(tmp_path, script=Path(__file__).with_name("watched_job.py"))
+    try:
+        victim = job.await_entry("resumed", rank=1)
+        page = StatusPage(browser, until(lambda: page_of(tmp_path / "checkpoints"), "a page")).open()
+        expect(page("#headline")).to_contain_text("Training normally")
+        expect(page("#title")).to_have_text(str(tmp_path / "checkpoints"))
+        expect(page("#summary")).to_contain_text("2 of 2 ranks connected, on 1 host.")
+        expect(page("#snapshot")).to_contain_text(re.compile(r"s old\s*of step \d"))
+        expect(page("#checkpoint")).to_contain_text(re.compile(r"s old\s*of step \d"))
+        expect(page("#incidents")).to_have_text("None so far.")
+
+        os.kill(victim.pid, signal.SIGKILL)
+        expect(page("#incidents")).to_contain_text(re.compile(r"rank 1 died of SIGKILL.*\d m?s(,|$)"))
+        expect(page("#chart .incident")).to_have_text("1")
+        expect(page("#headline")).to_contain_text("Training normally")
+        expect(page("#useful .figure")).to_have_text(re.compile(r"^[1-9]\d?(\.\d)?%$"))
+
+        (tmp_path / "slow-1").touch()
+        expect(page("#headline")).to_contain_text(f"Rank 1 on {socket.gethostname()} is slow")
+        expect(page("#findings")).to_contain_text(re.compile(r"works [\d,]+% longer"))
+        expect(page("#legend")).to_contain_text("1 slow")
+
+        (tmp_path / "finish").touch()
+        assert job.wait() == [0, 0]
+        expect(page("#headline")).to_contain_text("The job has gone")
+        expect(page("main.stale #incidents")).to_contain_text("rank 1 died of SIGKILL")
+        page.close()
+    finally:
+        print(job.output)
