@@ -21,7 +21,7 @@ export function explain(member) {
       return `has stood still for ${age(member.still_ms / 1000)} at ${position(member)}`;
     case "slow": {
       const percent = number(Math.round(straggler.slowdown * 100));
-      return `works ${percent}% longer on a step than the others, since step ${number(straggler.since_step)}`;
+      return `works ${percent}% longer on a step than the others; found at step ${number(straggler.since_step)}`;
     }
     default:
       return "";

@@ -50,7 +50,7 @@ export function showFigures({ status, step, points, usual, now, incidents }) {
   show(
     byId("figures"),
     figure("step", "Step", number(step), newest && `timed ${age(now - newest.time)} ago`),
-    figure("pace", "Step time", ...(newest ? [duration(newest.seconds), `recent median ${duration(usual)}`] : unknown)),
+    figure("pace", "Step time", ...(newest ? [duration(newest.seconds), `usually ${duration(usual)}`] : unknown)),
     figure(
       "useful",
       "Useful time",
