@@ -1,7 +1,7 @@
 // Shows the parts of the page that are only text: the banner, the findings, the figures, the incidents and the action.
 
 import { byId, cell, html, note, proseCell, show, table } from "./dom.js";
-import { CONDITIONS, groupBy } from "./job.js";
+import { CONDITIONS, groupBy, quantile } from "./job.js";
 import { age, capital, clock, count, duration, harmless, number, ranksAndHosts, shorten } from "./words.js";
 
 const LEVEL_SIGNS = { good: "✓ ", warning: "▲ ", bad: "✕ ", gone: "■ ", neutral: "" };
@@ -29,7 +29,7 @@ export function showFindings(findings) {
   show(byId("findings"), ...findings.flatMap((finding) => finding.lines).map(item));
 }
 
-export function showFigures({ status, step, points, usual, now, incidents }) {
+export function showFigures({ status, step, points, now, incidents }) {
   const figure = (id, name, value, remark) =>
     html(
       "div",
@@ -44,13 +44,16 @@ export function showFigures({ status, step, points, usual, now, incidents }) {
   };
   const unknown = ["–", "no step timed yet"];
   const newest = points.at(-1);
+  // This is over the whole chart, so that a job that has slowed down shows it.
+  const times = points.map((point) => point.seconds);
+  const median = quantile(times, 0.5);
   const use = status.time_use;
   const lost = incidents.reduce((sum, incident) => sum + incident.lost_seconds, 0);
   const which = incidents.length < status.totals.incidents ? `the last ${incidents.length} ` : "";
   show(
     byId("figures"),
     figure("step", "Step", number(step), newest && `timed ${age(now - newest.time)} ago`),
-    figure("pace", "Step time", ...(newest ? [duration(newest.seconds), `usually ${duration(usual)}`] : unknown)),
+    figure("pace", "Step time", ...(newest ? [duration(newest.seconds), `median ${duration(median)}`] : unknown)),
     figure(
       "useful",
       "Useful time",
