@@ -136,7 +136,8 @@ def test_the_headline_names_what_is_wrong(page):
     expect(page("#checkpoint")).to_contain_text("1 min 1 s old")
     expect(page("#attention")).to_be_hidden()
 
-    show(page, made_up(4, changes={2: {"step": 80, "still_ms": 20_000}}))
+    behind = {1: {"step": 99, "still_ms": 20_000}, 2: {"step": 80, "still_ms": 20_000}}
+    show(page, made_up(4, changes=behind))
     expect(page("#banner.warning")).to_contain_text("Rank 2 on host-1 is not moving")
 
     show(page, made_up(4, changes={rank: {"phase": "wait"} for rank in (0, 2, 3)}, idle=90))

@@ -18,7 +18,7 @@ export function explain(member) {
     case "reconnecting":
       return `${shorten(member.cause ?? "no cause is known", 200)}; last heard ${age(member.silent_ms / 1000)} ago`;
     case "behind":
-      return `has stood still for ${age(member.still_ms / 1000)} at ${position(member)}`;
+      return `at ${position(member)} for ${age(member.still_ms / 1000)}`;
     case "slow": {
       const percent = number(Math.round(straggler.slowdown * 100));
       return `works ${percent}% longer on a step than the others; found at step ${number(straggler.since_step)}`;

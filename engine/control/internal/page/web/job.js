@@ -92,12 +92,15 @@ function awaitedMembers({ action, ranks }) {
   return awaited.map(({ rank }) => ranks[rank]).sort((a, b) => a.rank - b.rank);
 }
 
-/** The ranks that have stood still for long, while others have gone further or say that they are waiting. */
+/** The hindmost of the ranks that have long stood still, while others have gone further or say that they wait. */
 function membersBehind(connected, patience) {
   const works = (member) => member.phase !== WAITING_PHASE;
   const still = connected.filter((member) => member.still_ms > patience * 1000);
   const lead = highest(connected, "step");
   const behind = still.filter((member) => member.step < lead);
   const waitedFor = connected.every(works) ? [] : still.filter(works);
-  return [behind.filter(works), waitedFor, behind].find((suspects) => suspects.length) ?? [];
+  const suspects = [behind.filter(works), waitedFor, behind].find((some) => some.length) ?? [];
+  // The others may only be held up by these, and thousands of them would hide the cause.
+  const lowest = suspects.reduce((least, member) => Math.min(least, member.step), Infinity);
+  return suspects.filter((member) => member.step === lowest);
 }
