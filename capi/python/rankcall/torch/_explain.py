@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import NamedTuple
 
-from .. import Controller, Error, Event, snapshot
+from .. import WAIT_PHASE, Controller, Error, Event, snapshot
 from .._report import printable
 from ._blame import blame, collect_stacks
 from ._ending import is_silence
@@ -27,7 +27,8 @@ def explain(controller: Controller, trouble: Event, reporter: Reporter | None) -
         stacks = collect_stacks(controller)
         log.warning("where the ranks stood:\n%s", stacks)
         odd, clause = blame(stacks)
-        cause = sentence(f"training stalled after step {trouble.step}", printable(trouble.text), clause)
+        phase = "" if trouble.text == WAIT_PHASE else printable(trouble.text)
+        cause = sentence(f"training stalled after step {trouble.step}", phase, clause)
         if reporter:
             reporter.report("stalled", cause, odd[0] if odd else -1, trouble.step)
         return "stalled", cause
