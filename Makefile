@@ -31,6 +31,7 @@ PADDLE := $(BUILD)/paddle
 # This has only the packages that it adds to TORCH.
 TORCHFT := $(BUILD)/torchft
 # These are from conda-forge.
+BIOME := $(BUILD)/biome
 DGL := $(BUILD)/dgl
 OLDEST_TORCH := $(BUILD)/torch-2.3
 WITH_COMMAND := RANKCALL_COMMAND="$(abspath $(BUILD))/bin/rankcall"
@@ -311,12 +312,13 @@ bench-%: $(ALL_CONFIGURED)
 
 lint: lint-sources lint-build
 
-lint-sources: $(TOOLS)/ready $(TOOLS)/bin/staticcheck
+lint-sources: $(TOOLS)/ready $(TOOLS)/bin/staticcheck $(BIOME)/ready
 	@unformatted=$$(gofmt -l capi engine tests); test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }
 	go vet -tags partition,planted ./...
 	$(TOOLS)/bin/staticcheck -tags partition,planted ./...
 	cd tests/bench/rpc && go vet && $(abspath $(TOOLS))/bin/staticcheck
 	@$(TOOLS)/bin/clang-format --dry-run --Werror $(call sources,c h cpp hpp)
+	cd engine/control/internal/page && $(abspath $(BIOME))/bin/biome ci .
 	$(TOOLS)/bin/ruff check
 	$(TOOLS)/bin/ruff format --check
 	$(TOOLS)/bin/mypy
@@ -327,9 +329,10 @@ lint-build:
 	cmake -S . -B $(LINT_BUILD) -DRANKCALL_TESTS=ON -DRANKCALL_WERROR=ON
 	$(call build,$(LINT_BUILD),all)
 
-format: $(TOOLS)/ready
+format: $(TOOLS)/ready $(BIOME)/ready
 	gofmt -w capi engine tests
 	@$(TOOLS)/bin/clang-format -i $(call sources,c h cpp hpp)
+	cd engine/control/internal/page && $(abspath $(BIOME))/bin/biome format --write .
 	$(TOOLS)/bin/ruff format
 
 # The generated code is checked in, so only a change of a .proto file needs this.
@@ -355,7 +358,7 @@ $(TORCHFT)/ready: .ci/requirements/torchft.txt | $(TORCH)/ready
 	$(TORCH)/bin/pip install --quiet --disable-pip-version-check --no-deps --target $(@D) --requirement $<
 	touch $@
 
-$(DGL)/ready $(OLDEST_TORCH)/ready: $(BUILD)/%/ready: .ci/requirements/%-conda.txt
+$(BIOME)/ready $(DGL)/ready $(OLDEST_TORCH)/ready: $(BUILD)/%/ready: .ci/requirements/%-conda.txt
 	$(if $(CONDA),,$(error install micromamba to fetch $*))
 	rm -rf $(@D)
 	$(CONDA_CREATE) --file $<

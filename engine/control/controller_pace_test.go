@@ -181,6 +181,15 @@ func TestALostRanksPhaseEndsWithIt(t *testing.T) {
 	j.eventAfter(9*time.Second, EventStalled)
 }
 
+func TestTheStatusHasAPhasesLimit(t *testing.T) {
+	j := newPacedJob(t, 0, 0)
+	j.enter(0, "evaluation", time.Minute)
+	j.enter(1, "upload", action.Forever)
+	j.pass(time.Second)
+	ranks := j.core.status().Ranks
+	assert.Equal(t, []int64{60_000, -1}, []int64{ranks[0].PhaseLimitMS, ranks[1].PhaseLimitMS})
+}
+
 func TestAnOlderControllerGetsPlainBeats(t *testing.T) {
 	w := newWorkerCore(0)
 	w.setProgressWithLimit(0, 3, "evaluation", time.Minute)

@@ -78,6 +78,8 @@ type Member struct {
 	PID     int      `json:"pid,omitempty"`
 	Step    int64    `json:"step"`
 	Phase   string   `json:"phase,omitempty"`
+	// PhaseLimitMS is the phase's own limit: zero if it has none, and -1 if it may take any time.
+	PhaseLimitMS int64 `json:"phase_limit_ms,omitempty"`
 	// Milliseconds since it was last heard from, and since its step or phase changed.
 	SilentMS int64 `json:"silent_ms"`
 	StillMS  int64 `json:"still_ms"`
@@ -118,6 +120,10 @@ func (c *controllerCore) status() *Status {
 		}
 		line.Address, line.MindIO = m.address.String(), !m.isWorker()
 		line.Step, line.Phase = m.progress.Step, m.progress.Phase
+		line.PhaseLimitMS = m.progress.Limit.Milliseconds()
+		if m.progress.Limit == action.Forever {
+			line.PhaseLimitMS = -1
+		}
 		line.SilentMS, line.StillMS = (now - c.detector.HeardAt(rank)).Milliseconds(), (now - m.movedAt).Milliseconds()
 		if line.State != Connected {
 			line.Cause = m.cause

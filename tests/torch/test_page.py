@@ -147,6 +147,10 @@ def test_the_headline_names_what_is_wrong(page):
     expect(page("#banner.bad")).to_contain_text("No step for 1 min 30 s")
     expect(page("#findings")).to_contain_text("takes 1 s. Rank 3 on host-1: step 100, in “load”.")
 
+    evaluating = {"phase": "evaluation", "phase_limit_ms": -1}
+    show(page, made_up(4, changes={0: evaluating, 1: {"phase": "wait"}}, idle=900))
+    expect(page("#banner.good")).to_contain_text("In “evaluation”: rank 0.")
+
     incident = {"time": ago(3), "kind": "died", "cause": "rank 2 died", "step": 100, "ongoing": True}
     show(page, made_up(4, incidents=[{**incident, "lost_seconds": 3, "lost_steps": 0}]))
     expect(page("#banner.bad")).to_contain_text("Interrupted: rank 2 died")

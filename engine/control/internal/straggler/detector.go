@@ -48,8 +48,8 @@ type openStep struct {
 }
 
 type rankTiming struct {
-	rank        int32
-	work, total time.Duration
+	rank                int32
+	work, queued, total time.Duration
 }
 
 // NewDetector takes how long a step's first timing waits for those of the other ranks.
@@ -74,7 +74,7 @@ func (d *Detector) Add(now time.Duration, rank int32, timings []wire.Timing) {
 		} else if step.timings[len(step.timings)-1].rank == rank {
 			continue // The loop uses this number again, and a rank must not be compared with itself.
 		}
-		step.timings = append(step.timings, rankTiming{rank, timing.Work, timing.Total})
+		step.timings = append(step.timings, rankTiming{rank, timing.Work, timing.Queued, timing.Total})
 		state.openTimings++
 	}
 }
@@ -99,13 +99,14 @@ func (d *Detector) Judge(now time.Duration, present int) (named []Finding) {
 func (d *Detector) compare(step *openStep) (named []Finding) {
 	lowWork, highWork := middles(step.timings, func(t rankTiming) time.Duration { return t.work })
 	usualTotal, _ := middles(step.timings, func(t rankTiming) time.Duration { return t.total })
+	lowQueued, highQueued := middles(step.timings, func(t rankTiming) time.Duration { return t.queued })
 	for _, timing := range step.timings {
 		r := &d.ranks[timing.rank].record
 		usualWork := lowWork
 		if timing.work <= lowWork {
 			usualWork = highWork
 		}
-		r.add(timing.work, usualWork, usualTotal)
+		r.add(timing.work, usualWork, (lowQueued+highQueued)/2, usualTotal)
 		switch {
 		case !r.named && r.isSlow(d.clearness):
 			r.named, r.namedAt = true, step.number

@@ -115,6 +115,27 @@ func TestARecordingOfAnOverloadedMachineNamesNobody(t *testing.T) {
 	assert.Empty(t, j.named)
 }
 
+// The recording has four healthy DDP ranks beside two busy loops, on two virtual cores: for each step and rank, the work
+// and the wait for a CPU in microseconds. Twice, the ranks on one core work a quarter longer for over 20 steps.
+func TestUnevenCoresOfABusyMachineNameNobody(t *testing.T) {
+	data, err := os.ReadFile("testdata/uneven_cores.json")
+	require.NoError(t, err)
+	var steps [][4][2]time.Duration
+	require.NoError(t, json.Unmarshal(data, &steps))
+	namedIf := func(queuedUnit time.Duration) []Finding {
+		d := NewDetector(4, time.Second)
+		for step, ranks := range steps {
+			for rank, times := range ranks {
+				timing := wire.Timing{Step: int64(step), Work: times[0] * time.Microsecond, Queued: times[1] * queuedUnit}
+				d.Add(0, int32(rank), []wire.Timing{timing})
+			}
+		}
+		return d.Judge(0, 4)
+	}
+	assert.Empty(t, namedIf(time.Microsecond))
+	assert.NotEmpty(t, namedIf(0), "on a machine with CPUs to spare, such ranks are stragglers")
+}
+
 func TestASlowHostAmongManyRanksIsNamedTheSlowestFirst(t *testing.T) {
 	j := newJob(16384)
 	j.noise, j.slow = busyMachine(1, j.size), map[int32]float64{800: 0.3, 801: 0.9, 802: 0.6}

@@ -18,8 +18,10 @@ const (
 	reachInDeviations = 5
 	minReach          = 0.3
 
-	// A rank is slow in a step if its work exceeds the usual by all three of these. The last two keep a rank from
-	// being named for a difference that costs the job next to nothing.
+	// A rank is slow in a step if its work exceeds the usual by all three of these. The first is a share of the
+	// usual work together with its waits for a CPU, because on a machine that is short of CPUs one core can be a quarter
+	// slower than another for seconds. The last two keep a rank from being named for a difference that costs the job
+	// next to nothing.
 	slowShareOfWork = 0.10
 	slowShareOfStep = 0.01
 	slowExcess      = time.Millisecond
@@ -43,14 +45,14 @@ type record struct {
 	namedAt int64 // The step at which the rank was named.
 }
 
-// add takes the rank's work in one step, with the usual work and the usual length of that step.
-func (r *record) add(work, usualWork, usualTotal time.Duration) {
+// add takes the rank's work in one step, with the usual work, wait for a CPU and length of that step.
+func (r *record) add(work, usualWork, usualQueued, usualTotal time.Duration) {
 	ratio := float64(max(work, time.Microsecond)) / float64(max(usualWork, time.Microsecond))
 	r.lags[r.next] = float32(math.Log(ratio))
 	r.next = (r.next + 1) % window
 	r.slow = r.slow << 1 & (1<<window - 1)
-	excess := work - usualWork
-	if ratio >= 1+slowShareOfWork && float64(excess) >= slowShareOfStep*float64(usualTotal) && excess >= slowExcess {
+	least := max(slowShareOfWork*float64(usualWork+usualQueued), slowShareOfStep*float64(usualTotal), float64(slowExcess))
+	if float64(work-usualWork) >= least {
 		r.slow |= 1
 	}
 }

@@ -44,7 +44,8 @@ func (s *Stopwatch) Switch(now time.Duration, step int64, next Activity) {
 		s.current.Total += elapsed
 	}
 	if s.activity == Working {
-		s.current.Work += max(elapsed-s.queued, 0)
+		queued := min(s.queued, elapsed)
+		s.current.Work, s.current.Queued = s.current.Work+elapsed-queued, s.current.Queued+queued
 	}
 	if step != s.current.Step {
 		if s.hasWaited && s.current.Total <= wire.MaxTimedStep {

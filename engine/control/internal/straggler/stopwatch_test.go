@@ -19,7 +19,7 @@ func TestWorkLeavesOutWaitsPhasesAndTheRunQueue(t *testing.T) {
 	s.Switch(1030*ms, 7, Aside)
 	s.Switch(5000*ms, 7, Working)
 	s.Switch(5003*ms, 8, Working)
-	assert.Equal(t, []wire.Timing{{Step: 7, Work: 9 * ms, Total: 33 * ms}}, s.Take())
+	assert.Equal(t, []wire.Timing{{Step: 7, Work: 9 * ms, Queued: 4 * ms, Total: 33 * ms}}, s.Take())
 	assert.False(t, s.HasTimings())
 }
 

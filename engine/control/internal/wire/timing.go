@@ -10,9 +10,10 @@ import (
 
 // Timing is how a rank spent one step. The wire keeps its times to the microsecond.
 type Timing struct {
-	Step  int64
-	Work  time.Duration // The part of Total in which the rank waited neither for other ranks nor for a CPU.
-	Total time.Duration // The step's time outside phases with their own limit.
+	Step   int64
+	Work   time.Duration // The part of Total in which the rank waited neither for other ranks nor for a CPU.
+	Queued time.Duration // The part in which it had work to do, and waited for a CPU.
+	Total  time.Duration // The step's time outside phases with their own limit.
 }
 
 const (
@@ -21,7 +22,7 @@ const (
 	// MaxTimedStep, about 71 minutes, is the longest time that a timing can hold.
 	MaxTimedStep = math.MaxUint32 * time.Microsecond
 
-	timingSize = 16
+	timingSize = 20
 )
 
 func appendTimings(body []byte, timings []Timing) []byte {
@@ -29,6 +30,7 @@ func appendTimings(body []byte, timings []Timing) []byte {
 	for _, t := range timings {
 		body = le.AppendUint64(body, uint64(t.Step))
 		body = le.AppendUint32(le.AppendUint32(body, uint32(t.Work.Microseconds())), uint32(t.Total.Microseconds()))
+		body = le.AppendUint32(body, uint32(t.Queued.Microseconds()))
 	}
 	return body
 }
@@ -44,9 +46,10 @@ func cutTimings(body []byte, buffer []Timing) (timings []Timing, rest []byte, er
 	}
 	for range count {
 		buffer = append(buffer, Timing{
-			Step:  int64(le.Uint64(rest)),
-			Work:  time.Duration(le.Uint32(rest[8:])) * time.Microsecond,
-			Total: time.Duration(le.Uint32(rest[12:])) * time.Microsecond,
+			Step:   int64(le.Uint64(rest)),
+			Work:   time.Duration(le.Uint32(rest[8:])) * time.Microsecond,
+			Total:  time.Duration(le.Uint32(rest[12:])) * time.Microsecond,
+			Queued: time.Duration(le.Uint32(rest[16:])) * time.Microsecond,
 		})
 		rest = rest[timingSize:]
 	}

@@ -57,7 +57,9 @@ export function findingsOf(job) {
     aboutRanks("warning", inCondition("slow"), "is slow", "are slow", slowestFirst),
     aboutRanks(starting ? "neutral" : "warning", inCondition("absent"), "has not joined", "have not joined"),
     action?.result === "running" && action.elapsed_ms > PATIENCE_SECONDS * 1000 && aboutWait(job),
-    action?.result === "failed" &&
+    // A Guard's own actions fail whenever a rank is busy for a moment, and it makes up for that.
+    !job.status.directory &&
+      action?.result === "failed" &&
       aboutJob("warning", `The last action, “${shorten(action.name, 64)}”, failed`, culprits(job)),
   ].filter(Boolean);
   return findings.sort((a, b) => LEVELS.indexOf(a.level) - LEVELS.indexOf(b.level));
@@ -117,6 +119,7 @@ export function headlineOf(job, findings) {
   const summary = [
     `${number(job.connected.length)} of ${count(job.members.length, "rank")} connected${where}.`,
     job.status.role === "waiting" && "This controller has not taken command yet, or is a standby.",
+    job.inPhase.length > 0 && `In “${shorten(job.inPhase[0].phase, 64)}”: ${rankNames(job.inPhase)}.`,
     !job.points.length && "No step has been timed yet.",
     incident &&
       !incident.ongoing &&

@@ -43,7 +43,11 @@ export function readJob(status) {
   const points = status.step_times.map((point) => ({ ...point, time: secondsOf(point.time) }));
   const recent = points.slice(-USUAL_WINDOW).map((point) => point.seconds);
   const usual = quantile(recent, 0.5);
-  const patience = Math.max(PATIENCE_SECONDS, PATIENCE_STEPS * (usual ?? 0));
+  // As for the controller, the limit of one rank's long phase covers the ranks that wait for it too.
+  const inPhase = connected.filter((member) => member.phase_limit_ms);
+  const isUnlimited = inPhase.some((member) => member.phase_limit_ms < 0);
+  const phaseLimit = isUnlimited ? Infinity : highest(inPhase, "phase_limit_ms") / 1000;
+  const patience = Math.max(PATIENCE_SECONDS, PATIENCE_STEPS * (usual ?? 0), phaseLimit);
   // The newest step may be from an earlier launch, but the ranks' own waits are not.
   const idle = points.length ? Math.min(now - points.at(-1).time, highest(connected, "still_ms") / 1000) : 0;
 
@@ -70,6 +74,7 @@ export function readJob(status) {
     now,
     members,
     connected,
+    inPhase,
     awaited,
     hosts: groupBy(members, (member) => member.host),
     byCondition: groupBy(members, (member) => member.condition),
