@@ -18,13 +18,14 @@ const (
 	reachInDeviations = 5
 	minReach          = 0.3
 
-	// A rank is slow in a step if its work exceeds the usual by all three of these. The first is a share of the
-	// usual work together with its waits for a CPU, because on a machine that is short of CPUs one core can be a quarter
-	// slower than another for seconds. The last two keep a rank from being named for a difference that costs the job
-	// next to nothing.
+	// A rank is slow in a step if its work exceeds the usual by all three of these. The last two keep a rank from
+	// being named for a difference that costs the job next to nothing.
 	slowShareOfWork = 0.10
 	slowShareOfStep = 0.01
 	slowExcess      = time.Millisecond
+	// On a machine that is short of CPUs, one core can be a third slower than another for seconds. So the first of those
+	// three grows by this share of the usual wait for a CPU. It is the least that named nobody in five such jobs.
+	slowShareOfQueued = 0.175
 
 	// A named rank has recovered once its median slowdown is below this.
 	recoveredSlowdown = 0.05
@@ -51,8 +52,8 @@ func (r *record) add(work, usualWork, usualQueued, usualTotal time.Duration) {
 	r.lags[r.next] = float32(math.Log(ratio))
 	r.next = (r.next + 1) % window
 	r.slow = r.slow << 1 & (1<<window - 1)
-	least := max(slowShareOfWork*float64(usualWork+usualQueued), slowShareOfStep*float64(usualTotal), float64(slowExcess))
-	if float64(work-usualWork) >= least {
+	noise := slowShareOfWork*float64(usualWork) + slowShareOfQueued*float64(usualQueued)
+	if float64(work-usualWork) >= max(noise, slowShareOfStep*float64(usualTotal), float64(slowExcess)) {
 		r.slow |= 1
 	}
 }

@@ -7,6 +7,7 @@ const LEVELS = ["bad", "warning", "neutral"];
 const LINES_PER_FINDING = 4;
 // An evaluation or a checkpoint also holds training up, so a wait is only a warning until it is this much too long.
 const ALARM_FACTOR = 6;
+const GUARDS_ACTION = /^(torch\.|dump_)/;
 
 export const position = ({ step, phase }) => `step ${number(step)}${phase ? `, in “${phase}”` : ""}`;
 
@@ -58,8 +59,8 @@ export function findingsOf(job) {
     aboutRanks(starting ? "neutral" : "warning", inCondition("absent"), "has not joined", "have not joined"),
     action?.result === "running" && action.elapsed_ms > PATIENCE_SECONDS * 1000 && aboutWait(job),
     // A Guard's own actions fail whenever a rank is busy for a moment, and it makes up for that.
-    !job.status.directory &&
-      action?.result === "failed" &&
+    action?.result === "failed" &&
+      !(job.status.directory && GUARDS_ACTION.test(action.name)) &&
       aboutJob("warning", `The last action, “${shorten(action.name, 64)}”, failed`, culprits(job)),
   ].filter(Boolean);
   return findings.sort((a, b) => LEVELS.indexOf(a.level) - LEVELS.indexOf(b.level));
