@@ -86,3 +86,7 @@ target_link_libraries(ps_tests PRIVATE abi_fixture)
 
 add_suite(snapshot snapshot_arguments_test.cpp snapshot_test.cpp snapshot_waits_test.cpp)
 target_link_libraries(snapshot_tests PRIVATE abi_fixture)
+
+add_suite(cpp cpp_bus_test.cpp cpp_dgl_test.cpp cpp_engine_test.cpp cpp_ps_test.cpp cpp_rpc_test.cpp)
+target_link_libraries(cpp_tests PRIVATE rankcall::rankcall)
+target_compile_options(cpp_tests PRIVATE -Wpedantic)

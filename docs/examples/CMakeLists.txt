@@ -22,3 +22,10 @@ if(NOT CMAKE_CROSSCOMPILING)
   add_test(NAME examples/snapshot COMMAND snapshot)
   set_tests_properties(examples/snapshot PROPERTIES TIMEOUT 150)
 endif()
+
+# The test of the installation builds and runs these, so the default build leaves them out.
+foreach(system bus dgl engine ps rpc)
+  add_executable(${system}_example EXCLUDE_FROM_ALL ${system}.cpp)
+  target_compile_options(${system}_example PRIVATE -Wpedantic)
+  target_link_libraries(${system}_example PRIVATE rankcall::rankcall Threads::Threads)
+endforeach()

@@ -1,0 +1,3 @@
+#include "rankcall/cpp/bus.hpp"
+
+#include "check.h"

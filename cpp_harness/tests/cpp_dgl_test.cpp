@@ -1,0 +1,3 @@
+#include "rankcall/cpp/dgl.hpp"
+
+#include "check.h"

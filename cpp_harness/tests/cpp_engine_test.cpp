@@ -1,0 +1,3 @@
+#include "rankcall/cpp/engine.hpp"
+
+#include "check.h"

@@ -1,0 +1,3 @@
+#include "rankcall/cpp/ps.hpp"
+
+#include "check.h"

@@ -1,0 +1,3 @@
+#include "rankcall/cpp/rpc.hpp"
+
+#include "check.h"

@@ -1,0 +1,3 @@
+#include <rankcall.hpp>
+
+int main() {}

@@ -1,0 +1,4 @@
+#ifndef RANKCALL_CPP_BUS_HPP
+#define RANKCALL_CPP_BUS_HPP
+
+#endif

@@ -1,0 +1,4 @@
+#ifndef RANKCALL_CPP_DGL_HPP
+#define RANKCALL_CPP_DGL_HPP
+
+#endif

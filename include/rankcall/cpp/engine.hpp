@@ -1,0 +1,4 @@
+#ifndef RANKCALL_CPP_ENGINE_HPP
+#define RANKCALL_CPP_ENGINE_HPP
+
+#endif

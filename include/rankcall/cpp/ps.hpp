@@ -1,0 +1,4 @@
+#ifndef RANKCALL_CPP_PS_HPP
+#define RANKCALL_CPP_PS_HPP
+
+#endif

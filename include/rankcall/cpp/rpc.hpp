@@ -1,0 +1,4 @@
+#ifndef RANKCALL_CPP_RPC_HPP
+#define RANKCALL_CPP_RPC_HPP
+
+#endif
