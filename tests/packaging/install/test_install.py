@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -18,6 +19,9 @@ UNWANTED = {"MAKEFLAGS", "MFLAGS", "MAKELEVEL", "DESTDIR", "LD_LIBRARY_PATH", "R
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in UNWANTED}
 NOTICES = "share/doc/rankcall/THIRD_PARTY_NOTICES.txt"
 CONSUMER_TOOLS = ["as", "c++", "cc", "cmake", "ld", "make", "pkg-config", "uname"]
+CPP_EXAMPLES = ["bus", "dgl", "engine", "ps", "rpc"]
+# The comment after a statement that prints is a line of the output.
+PROMISE = re.compile(r"(?:std::cout|printf|puts)[^;]*; +// (.*)")
 
 
 def run(*command: str | Path, succeeds: bool = True, **variables: str) -> str:
@@ -102,6 +106,22 @@ class InstallTest(Installation):
         self.configure("0.1")
         run("cmake", "--build", self.scratch / "consumer-build", PATH=self.path_without_go)
         self.assertEqual(run(self.scratch / "consumer-build/consumer"), f"{self.version()}: ok 0-2\n")
+
+    def test_the_cpp_examples_print_what_they_promise(self) -> None:
+        source, build = self.scratch / "examples", self.scratch / "examples-build"
+        shutil.copytree(HERE / "examples", source)
+        for system in CPP_EXAMPLES:
+            shutil.copy(ROOT / f"docs/examples/{system}.cpp", source)
+        options = ["-GUnix Makefiles", f"-DCMAKE_PREFIX_PATH={self.prefix}"]
+        run("cmake", "-S", source, "-B", build, *options, PATH=self.path_without_go)
+        run("cmake", "--build", build, "--parallel", "2", PATH=self.path_without_go)
+        for system in CPP_EXAMPLES:
+            with self.subTest(system):
+                promised = PROMISE.findall((source / f"{system}.cpp").read_text())
+                self.assertTrue(promised, "the example does not say what it prints")
+                output = run(build / system)
+                for line in promised:
+                    self.assertIn(line, output.splitlines())
 
     def test_cmake_refuses_a_later_version(self) -> None:
         self.assertIn(f"version: {self.version()}", self.configure("0.999", succeeds=False))
