@@ -150,9 +150,10 @@ TEST(EngineFollowsLinks) {
         return down ? TTP_ERROR : Deliver(engine, play)(type, d, ranks, contexts);
     };
     engine.Initialize(send, 2);
-    CHECK_EQ(Pause(engine, {0}), TTP_OK);
+    // A pause would be repeated only near the end of its limit.
+    CHECK_EQ(engine.Process(ACTION_OP_REPAIR, {{TTP_MSG_OP_REPAIR, nullptr, {0}}}, true, 1), TTP_OK);
     CHECK_EQ(sendsToZero, 2);
-    CHECK_EQ(Pause(engine, {1}), TTP_ERROR);
+    CHECK_EQ(engine.Process(ACTION_OP_REPAIR, {{TTP_MSG_OP_REPAIR, nullptr, {1}}}, true, 2), TTP_ERROR);
     CHECK_EQ(engine.Report(), "lost 1");
 }
 

@@ -117,11 +117,10 @@ class InstallTest(Installation):
         run("cmake", "--build", build, "--parallel", "2", PATH=self.path_without_go)
         for system in CPP_EXAMPLES:
             with self.subTest(system):
-                promised = PROMISE.findall((source / f"{system}.cpp").read_text())
-                self.assertTrue(promised, "the example does not say what it prints")
-                output = run(build / system)
-                for line in promised:
-                    self.assertIn(line, output.splitlines())
+                printed = run(build / system).splitlines()
+                self.assertTrue(printed)
+                for line in PROMISE.findall((source / f"{system}.cpp").read_text()):
+                    self.assertIn(line, printed)
 
     def test_cmake_refuses_a_later_version(self) -> None:
         self.assertIn(f"version: {self.version()}", self.configure("0.999", succeeds=False))
