@@ -109,7 +109,7 @@ TEST(bus_rethrows_from_a_handler_or_logs_it_at_the_end) {
 }
 
 TEST(bus_may_be_destroyed_by_a_handler_while_a_thread_waits) {
-    Ranks ranks;
+    const LoopbackPort port;
     Gate dispatched, destroyed;
     auto *bus = new MessageBus;
     bus->AddInterceptor(0, [&](auto &) {
@@ -117,12 +117,16 @@ TEST(bus_may_be_destroyed_by_a_handler_while_a_thread_waits) {
         delete bus;
         destroyed.Open();
     });
-    ranks.Init(*bus, 1);
+    // Rank 0 is a socket that never answers. A connection to it shows that the barrier has begun.
+    const int mute = socket(AF_INET, SOCK_STREAM, 0);
+    sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+    auto *name = reinterpret_cast<sockaddr *>(&address);
+    socklen_t size = sizeof address;
+    CHECK(bind(mute, name, size) == 0 && listen(mute, 1) == 0 && getsockname(mute, name, &size) == 0);
+    bus->Init(1, {{0, "127.0.0.1:" + std::to_string(ntohs(address.sin_port))}, {1, port.address()}}, "");
     CHECK(bus->DispatchMsgToCarrier(To(0)));
-    Gate began;
-    auto barrier = InBackground([&] { CHECK_THROWN("cancelled", began.Open(), bus->Barrier()); });
-    began.Wait();
-    CHECK(StillBlocked(barrier) && StillBlocked(barrier));
+    auto barrier = InBackground([&] { CHECK_THROWN("cancelled", bus->Barrier()); });
+    CHECK(accept(mute, nullptr, nullptr) >= 0);
     dispatched.Open();
     Await(barrier);
     destroyed.Wait();

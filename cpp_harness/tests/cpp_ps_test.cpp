@@ -62,7 +62,7 @@ TEST(ps_dense_sgd_with_a_closure) {
     CHECK_EQ(job.client.stop_server().get(), 0);
     CHECK(job.server.wait());
     job.client.finalize_worker();
-    CHECK_THROWN("state", job.client.flush());
+    CHECK_THROWN("state", job.client.push_dense_raw_gradient(kDense, ones, 3).get());
 }
 
 TEST(ps_sparse_and_geo_rows) {

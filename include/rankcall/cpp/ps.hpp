@@ -215,7 +215,8 @@ public:
         state->AwaitJobs();
         state->failures->ThrowUnread();
         // Each failed call is on our own record, and has been thrown above unless its future was read.
-        if (code == RANKCALL_ERR_TIMEOUT || code == RANKCALL_ERR_CANCELLED || code == RANKCALL_ERR_FORKED) {
+        if (code == RANKCALL_ERR_TIMEOUT || code == RANKCALL_ERR_CANCELLED || code == RANKCALL_ERR_FORKED ||
+            code == RANKCALL_ERR_INTERNAL) {
             throw Error(code, error.message);
         }
     }
@@ -384,6 +385,9 @@ private:
                 }
                 return 0;
             } catch (const Error &error) {
+                if (detail::IsMisuse(error)) {
+                    throw;
+                }
                 state->failures->SetLast(error);
                 state->failures->Record(ticket, std::current_exception());
                 return -1;
