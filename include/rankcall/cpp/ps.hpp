@@ -315,10 +315,7 @@ private:
             // Calls that nobody waits for get a moment to end. Those that miss it fail, and are logged.
             constexpr int64_t kDrainLimitMs = 2000;
             rankcall_ps_client_drain(client, kDrainLimitMs, nullptr, nullptr);
-            {
-                const std::lock_guard<std::mutex> lock(mutex);
-                closed = true;
-            }
+            closed = true;
             puller.Stop([this] { rankcall_ps_client_cancel(client, nullptr); });
             rankcall_ps_client_destroy(client, nullptr);
             waiters.Finish();
@@ -330,6 +327,7 @@ private:
         Transport transport;
         size_t server_count = 0;
         const std::shared_ptr<detail::Failures> failures = std::make_shared<detail::Failures>();
+        std::atomic<bool> closed{false};
         detail::Puller puller;
         detail::Pool waiters{16}, handler{1};
 
@@ -337,7 +335,6 @@ private:
         std::condition_variable job_ended;
         int64_t jobs = 0; // The calls whose outcome is not on record yet.
         std::map<int, std::shared_ptr<MsgHandlerFunc>> handlers;
-        bool closed = false;
     };
 
     // One call, from its start until its status is known.
@@ -385,7 +382,9 @@ private:
                 }
                 return 0;
             } catch (const Error &error) {
-                if (detail::IsMisuse(error)) {
+                // A call that the destructor has ended finds the client closed, which is not its caller's
+                // fault.
+                if (detail::IsMisuse(error) && !state->closed) {
                     throw;
                 }
                 state->failures->SetLast(error);
