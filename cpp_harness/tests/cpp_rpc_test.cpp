@@ -107,8 +107,13 @@ TEST(rpc_misuse_throws) {
 TEST(rpc_the_only_handler_may_wait_for_a_response) {
     Alone job;
     RpcMessageHead held;
-    void *later = job.server->add_service([&](auto &head, auto &) { held = head; });
+    Gate holding;
+    void *later = job.server->add_service([&](auto &head, auto &) {
+        held = head;
+        holding.Open();
+    });
     Future<void> first = job.Call(later);
+    holding.Wait();
     void *answering = job.server->add_service([&](auto &head, auto &in) {
         job.server->send_response(held, in);
         first.get();
