@@ -59,7 +59,8 @@ static const char *const kind_names[] = {[RC_ENGINE] = "engine",
                                          [RC_SNAPSHOT_RANK] = "rank",
                                          [RC_SNAPSHOT_CLIENT] = "client",
                                          [RC_SNAPSHOT_GENERATION] = "generation",
-                                         [RC_RELAY] = "relay"};
+                                         [RC_RELAY] = "relay",
+                                         [RC_DGL_NODE] = "node"};
 
 static rc_kind kind_of(uintptr_t number) {
     return (rc_kind)(number >> RC_KIND_SHIFT);

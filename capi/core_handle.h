@@ -31,7 +31,8 @@ typedef enum rc_kind {
     RC_SNAPSHOT_RANK,
     RC_SNAPSHOT_CLIENT,
     RC_SNAPSHOT_GENERATION,
-    RC_RELAY
+    RC_RELAY,
+    RC_DGL_NODE
 } rc_kind;
 
 /* A handle is, from the top: 8 bits of kind, 40 that count the handles ever opened, and 16 of slot. */

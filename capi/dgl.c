@@ -54,6 +54,17 @@ rankcall_code rankcall_dgl_sender_send_message(rankcall_dgl_sender *sender,
                     rc_go_dgl_sender_send_message(service->object, &wait, in, id, error));
 }
 
+rankcall_code rankcall_dgl_sender_send_rows(rankcall_dgl_sender *sender, const rankcall_dgl_message *message,
+                                            const int64_t *rows, size_t count, int32_t id, int64_t timeout_ms,
+                                            rankcall_error *error) {
+    USE_SENDER(sender, error);
+    RC_INPUT(rankcall_dgl_message, message, error);
+    rankcall_dgl_message *in = (rankcall_dgl_message *)message;
+    return RC_AWAIT(
+        service, work, timeout_ms, error,
+        rc_go_dgl_sender_send_rows(service->object, &wait, in, (int64_t *)rows, count, id, error));
+}
+
 rankcall_code rankcall_dgl_sender_finalize(rankcall_dgl_sender *sender, int64_t timeout_ms,
                                            rankcall_error *error) {
     USE_SENDER(sender, error);

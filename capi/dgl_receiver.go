@@ -17,6 +17,7 @@ type dglReceiver struct {
 	service
 	receiver *dgl.Receiver
 	changes  atomic.Uint64
+	node     atomic.Pointer[dglNode]
 }
 
 func dglReceiverOf(object C.rc_object) *dglReceiver { return cgo.Handle(object).Value().(*dglReceiver) }
@@ -44,6 +45,7 @@ func (r *dglReceiver) onChange() {
 		r.changes.Add(1)
 		r.hasItems = true
 	})
+	r.node.Load().onChange()
 }
 
 // clearHasItems is called after a receive found nothing. It makes the descriptor unreadable, unless the receiver has

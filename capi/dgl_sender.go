@@ -5,7 +5,9 @@ import "C"
 
 import (
 	"context"
+	"math"
 	"runtime/cgo"
+	"sync/atomic"
 	"unsafe"
 
 	"rankcall/engine/dgl"
@@ -15,6 +17,12 @@ import (
 type dglSender struct {
 	service
 	sender *dgl.Sender
+	node   atomic.Pointer[dglNode]
+}
+
+func (s *dglSender) onChange() {
+	s.update(func() {})
+	s.node.Load().onChange()
 }
 
 func dglSenderOf(object C.rc_object) *dgl.Sender {
@@ -30,7 +38,7 @@ func rc_go_dgl_sender_create(in *C.rankcall_dgl_config, futexes *C.rc_futexes, o
 		if _, err = s.setUp(futexes, nil, 0); err != nil {
 			return err
 		}
-		if s.sender, err = dgl.NewSender(readDGLConfig(in, func() { s.update(func() {}) })); err != nil {
+		if s.sender, err = dgl.NewSender(readDGLConfig(in, s.onChange)); err != nil {
 			return err
 		}
 		s.closer = s.sender
@@ -76,6 +84,20 @@ func rc_go_dgl_sender_send_message(object C.rc_object, wait *C.rc_wait, in *C.ra
 			return r.err
 		}
 		return pollCall(wait, func(ctx context.Context) error { return dglSenderOf(object).SendMessage(ctx, &message, int(id)) })
+	})
+}
+
+//export rc_go_dgl_sender_send_rows
+func rc_go_dgl_sender_send_rows(object C.rc_object, wait *C.rc_wait, in *C.rankcall_dgl_message, rows *C.int64_t, count C.size_t,
+	id C.int32_t, failure *C.rankcall_error,
+) C.rankcall_code {
+	return runExport(failure, func() error {
+		var r reader
+		message, chosen := r.dglMessage(in), array(&r, (*int64)(rows), count, math.MaxInt32, "the rows")
+		if r.err != nil {
+			return r.err
+		}
+		return pollCall(wait, func(ctx context.Context) error { return dglSenderOf(object).SendRows(ctx, &message, chosen, int(id)) })
 	})
 }
 

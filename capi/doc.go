@@ -17,7 +17,7 @@
 //	control_   control.h,                the controller and the worker
 //	           mindio_bodies.h
 //	console    console.h                 a controller's console, for the command and the page
-//	dgl        dgl.h                     DGL's sender and receiver
+//	dgl        dgl.h                     DGL's sender and receiver, and a node of a job
 //	transport  transport.h               the settings and futures of the three systems below
 //	bus        bus.h                     Paddle's message bus
 //	rpc        rpc.h                     Paddle's RPC and its archive

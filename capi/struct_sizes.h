@@ -47,6 +47,7 @@
 #define RC_FIRST_SIZE_rankcall_snapshot_piece 48
 #define RC_FIRST_SIZE_rankcall_relay_config 80
 #define RC_FIRST_SIZE_rankcall_console_config 48
+#define RC_FIRST_SIZE_rankcall_dgl_pull 80
 
 /* The size of a nested struct in a program whose outer struct has the size `outer`. */
 #define RC_SIZE_OF_rankcall_bus_var_IN_rankcall_bus_message(outer) (64)

@@ -17,9 +17,10 @@ import (
 //   - Once ended is set, no frame is added, but the frames that are queued can still be taken.
 //   - err is set only together with ended, and is reported after the last frame.
 type inbox struct {
-	id   int
-	conn *endpoint.Conn // Nil while the slot is free.
-	room sync.Cond      // Wakes the connReader when a frame leaves or the inbox ends.
+	id       int
+	failures firstFailure
+	conn     *endpoint.Conn // Nil while the slot is free.
+	room     sync.Cond      // Wakes the connReader when a frame leaves or the inbox ends.
 
 	accepted time.Time   // When conn got the slot.
 	expiry   time.Time   // When the slot expires if it is free. Zero until it has been released.
@@ -125,7 +126,9 @@ func (in *inbox) popWhole(h *header) (m *Message, frame []byte, err error) {
 func (in *inbox) end(cause error) {
 	in.ended = true
 	if cause != nil && in.err == nil {
-		in.err = senderError(in.id, in.conn, cause)
+		failure := senderError(in.id, in.conn, cause)
+		in.err = failure
+		in.failures.report(failure)
 	}
 	_ = in.conn.SetDeadline(time.Now())
 	in.room.Signal()

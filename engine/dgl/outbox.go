@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -27,8 +28,8 @@ const (
 	// directWriteTimeout is how long a direct write waits for room in the socket. If the receiver makes room that fast,
 	// waiting is cheaper than copying a large message into the queue.
 	directWriteTimeout = 5 * time.Millisecond
-	// maxPieces bounds the buffers of one system call, well below the kernel's limit.
-	maxPieces = 256
+	// maxPieces is the kernel's limit on the buffers of one system call.
+	maxPieces = 1024
 )
 
 // clockBase lets a send call time.Since, which reads only the monotonic clock and costs half as much as time.Now.
@@ -48,9 +49,10 @@ type queueUsage struct {
 //   - Nothing is queued behind the end signal.
 //   - Once a connected outbox has an err, it keeps that err and its queue stays empty.
 type outbox struct {
-	id      int
-	address string
-	usage   *queueUsage
+	id       int
+	address  string
+	usage    *queueUsage
+	failures firstFailure
 
 	dialling bool
 	conn     *endpoint.Conn // Nil until it has been dialled.
@@ -226,7 +228,11 @@ func (o *outbox) fail(cause error) {
 	if missed > 0 {
 		cause = fmt.Errorf("%w, with %d bytes not delivered", cause, missed)
 	}
-	o.err = &PeerError{Role: "receiver", ID: o.id, Address: o.address, Cause: cause}
+	failure := &PeerError{Role: "receiver", ID: o.id, Address: o.address, Cause: cause}
+	o.err = failure
+	if !errors.Is(cause, ErrClosed) && (!o.ending || o.lost) {
+		o.failures.report(failure)
+	}
 	o.release(o.queued)
 	o.queued = nil
 	o.work.Signal()
@@ -285,12 +291,13 @@ func (s *Sender) awaitAcknowledgement(o *outbox) {
 
 var errHungUp = errors.New("it closed the connection")
 
-// watch notices at once when a receiver goes away. Receivers never write, so any result of a read is a failure.
+// watch notices at once when a receiver goes away. Only a failing [Node] ever writes to a sender, so any result of a read
+// is a failure.
 func (s *Sender) watch(o *outbox) {
 	_, err := o.conn.Read(make([]byte, 1))
 	switch err {
 	case nil:
-		err = errors.New("it sent bytes, which no receiver does")
+		err = readLastWords(o.conn)
 	case io.EOF:
 		err = errHungUp
 	}
@@ -303,6 +310,16 @@ func (s *Sender) watch(o *outbox) {
 		o.readErr = withoutAddresses(err)
 		_ = o.conn.SetDeadline(time.Now())
 	})
+}
+
+// readLastWords reads what follows the first byte that a receiver has written.
+func readLastWords(conn *endpoint.Conn) error {
+	_ = conn.SetReadDeadline(time.Now().Add(lastWordsTimeout))
+	rest, _ := io.ReadAll(io.LimitReader(conn, int64(len(lastWordsPrefix)+maxCause)))
+	if cause, ok := strings.CutPrefix(string(rest), lastWordsPrefix[1:]); ok {
+		return lastWords(strings.ToValidUTF8(cause, ""))
+	}
+	return errors.New("it sent bytes, which no receiver does")
 }
 
 // withoutAddresses strips the addresses from a network error, because the PeerError around it has the peer's address.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"rankcall/engine/action"
@@ -24,7 +25,9 @@ type Receiver struct {
 	accepting    context.Context
 	endAccepting context.CancelFunc
 	running      sync.WaitGroup
-	binding      sync.Mutex // Held by Listen, whose look-up of a name must hold up nothing else.
+	binding      sync.Mutex   // Held by Listen, whose look-up of a name must hold up nothing else.
+	failures     firstFailure // For the receiver's node.
+	hasNode      atomic.Bool
 
 	// mu guards the fields below and the inboxes. Listen sets listener and inboxes once. An inbox's id is in free
 	// exactly while it has no connection and has not ended. surplus is empty unless free is. ending, drained and closed
@@ -51,7 +54,7 @@ func NewReceiver(config Config) (*Receiver, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Receiver{config: config}
+	r := &Receiver{config: config, failures: make(firstFailure, 1)}
 	r.mu.Hook = config.Changed
 	r.accepting, r.endAccepting = context.WithCancel(context.Background())
 	return r, nil

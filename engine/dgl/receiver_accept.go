@@ -41,7 +41,7 @@ func (r *Receiver) Listen(address string, senders int) error {
 	}
 	r.listener, r.requestedAddress, r.inboxes = listener, hostPort, make([]inbox, senders)
 	for id := range r.inboxes {
-		r.inboxes[id] = inbox{id: id, memory: r.config.Memory, room: sync.Cond{L: &r.mu}}
+		r.inboxes[id] = inbox{id: id, memory: r.config.Memory, failures: r.failures, room: sync.Cond{L: &r.mu}}
 		r.free = append(r.free, id)
 	}
 	r.silenceTimer = time.AfterFunc(math.MaxInt64, r.mu.Announce)

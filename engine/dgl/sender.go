@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"rankcall/engine/action"
 	"rankcall/engine/internal/errs"
@@ -19,6 +20,9 @@ type Sender struct {
 	ctx     context.Context // Ends with Close.
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	// failures is for the sender's node. It gets a receiver that went away before it was sent the end signal.
+	failures firstFailure
+	hasNode  atomic.Bool
 
 	// mu guards the fields below and the outboxes. dialling counts the outboxes that are being dialled. Once ending is
 	// set, it stays set and no new send starts.
@@ -37,7 +41,7 @@ func NewSender(config Config) (*Sender, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sender{config: config, outboxes: map[int]*outbox{}, queues: map[int]*queueUsage{}}
+	s := &Sender{config: config, outboxes: map[int]*outbox{}, queues: map[int]*queueUsage{}, failures: make(firstFailure, 1)}
 	s.mu.Hook = config.Changed
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	return s, nil

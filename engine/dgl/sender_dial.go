@@ -48,7 +48,7 @@ func (s *Sender) ConnectReceiver(address string, id int) error {
 	if s.queues[queue] == nil {
 		s.queues[queue] = &queueUsage{}
 	}
-	s.outboxes[id] = &outbox{id: id, address: hostPort, usage: s.queues[queue], work: sync.Cond{L: &s.mu}}
+	s.outboxes[id] = &outbox{id: id, address: hostPort, usage: s.queues[queue], failures: s.failures, work: sync.Cond{L: &s.mu}}
 	return nil
 }
 

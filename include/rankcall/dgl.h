@@ -98,6 +98,12 @@ rankcall_code rankcall_dgl_sender_send_message(rankcall_dgl_sender *sender,
                                                const rankcall_dgl_message *message, int32_t id,
                                                int64_t timeout_ms, rankcall_error *error);
 
+/* The same for a message whose one tensor is a table, of which only these rows are sent, in this order. It is
+ * how a server answers a pull without first gathering the rows. */
+rankcall_code rankcall_dgl_sender_send_rows(rankcall_dgl_sender *sender, const rankcall_dgl_message *message,
+                                            const int64_t *rows, size_t count, int32_t id, int64_t timeout_ms,
+                                            rankcall_error *error);
+
 /* Refuses further sends, and waits until every receiver's host has acknowledged all that is queued and the
  * end signal. RANKCALL_ERR_PEER names a receiver that went away before that. */
 rankcall_code rankcall_dgl_sender_finalize(rankcall_dgl_sender *sender, int64_t timeout_ms,
@@ -156,6 +162,57 @@ rankcall_code rankcall_dgl_receiver_finalize(rankcall_dgl_receiver *receiver, in
  * later. */
 void rankcall_dgl_message_release(rankcall_dgl_message *message);
 void rankcall_dgl_free(void *data);
+
+/* ---- A node ---- */
+
+/* One process of a distributed DGL job, with a connection to each of its peers and one from each. It fails
+ * as soon as any peer dies. It then tells its peers the cause, and closes its sender and its receiver, whose
+ * calls give RANKCALL_ERR_DGL_CLOSED from then on. So the failure spreads through the whole job. */
+typedef struct rankcall_dgl_node rankcall_dgl_node;
+
+/* `peer_role` is "server" or "client". A sender and a receiver can have one node, and stay yours. */
+rankcall_code rankcall_dgl_node_create(rankcall_dgl_sender *sender, rankcall_dgl_receiver *receiver,
+                                       const char *peer_role, rankcall_dgl_node **node,
+                                       rankcall_error *error);
+
+/* Ends every wait, stops the watching and frees the node. */
+rankcall_code rankcall_dgl_node_destroy(rankcall_dgl_node *node, rankcall_error *error);
+
+/* Ends the waits that are in progress. Later ones are not affected. */
+rankcall_code rankcall_dgl_node_cancel(rankcall_dgl_node *node, rankcall_error *error);
+
+/* Waits until the node has failed, and then gives RANKCALL_ERR_PEER, as often as it is called. The message is
+ * the job's first failure, such as "client 3 has died", with the id under which its receiver was connected.
+ */
+rankcall_code rankcall_dgl_node_wait(rankcall_dgl_node *node, int64_t timeout_ms, rankcall_error *error);
+
+/* Ends the job for a cause of your own, of which 400 bytes are kept, unless the node has failed already. */
+rankcall_code rankcall_dgl_node_fail(rankcall_dgl_node *node, const char *cause, rankcall_error *error);
+
+/* Rows of a table that is partitioned over machines. */
+typedef struct rankcall_dgl_pull {
+    size_t struct_size;
+    const int64_t *ids;
+    const int64_t *owners; /* The machine of each id. */
+    size_t count;
+    const int64_t *local_rows; /* For each id that this machine owns, its row in this machine's part. */
+    size_t local_count;
+    void *result; /* Gets the rows, in the order of the ids. */
+    size_t result_size;
+    int32_t machine; /* This one. */
+    int32_t machines;
+    int32_t servers_per_machine; /* Machine m has the servers from m times this on. Any of them will do. */
+    int32_t padding;
+} rankcall_dgl_pull;
+
+/* Sends `request` to each other machine that owns some of the ids, with those as its tensor, and fills the
+ * result. The one tensor that `request` has is this machine's part of the table, and is not sent.
+ *
+ * After RANKCALL_ERR_DGL_FULL or _EMPTY, a call with the same arguments goes on. A call with another msg_seq
+ * gives that pull up, and drops its responses. Any other message that comes meanwhile fails the node. */
+rankcall_code rankcall_dgl_node_pull(rankcall_dgl_node *node, const rankcall_dgl_message *request,
+                                     const rankcall_dgl_pull *pull, int64_t timeout_ms,
+                                     rankcall_error *error);
 
 #ifdef __cplusplus
 }

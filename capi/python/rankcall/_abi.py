@@ -834,6 +834,22 @@ class ConsoleConfig(Sized):
     )
 
 
+class DglPull(Sized):
+    _fields_ = (
+        ("ids", POINTER(c_int64)),
+        ("owners", POINTER(c_int64)),
+        ("count", c_size_t),
+        ("local_rows", POINTER(c_int64)),
+        ("local_count", c_size_t),
+        ("result", c_void_p),
+        ("result_size", c_size_t),
+        ("machine", c_int32),
+        ("machines", c_int32),
+        ("servers_per_machine", c_int32),
+        ("padding", c_int32),
+    )
+
+
 Send = ctypes.CFUNCTYPE(c_int32, c_void_p, POINTER(Offer))
 
 
@@ -892,6 +908,12 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "controller_wait_log": (c_int32, c_void_p, c_int64, POINTER(Error)),
     "dgl_free": (None, c_void_p),
     "dgl_message_release": (None, POINTER(DglMessage)),
+    "dgl_node_cancel": (c_int32, c_void_p, POINTER(Error)),
+    "dgl_node_create": (c_int32, c_void_p, c_void_p, c_char_p, POINTER(c_void_p), POINTER(Error)),
+    "dgl_node_destroy": (c_int32, c_void_p, POINTER(Error)),
+    "dgl_node_fail": (c_int32, c_void_p, c_char_p, POINTER(Error)),
+    "dgl_node_pull": (c_int32, c_void_p, POINTER(DglMessage), POINTER(DglPull), c_int64, POINTER(Error)),
+    "dgl_node_wait": (c_int32, c_void_p, c_int64, POINTER(Error)),
     "dgl_receiver_address": (c_int32, c_void_p, c_char_p, c_size_t, POINTER(c_size_t), POINTER(Error)),
     "dgl_receiver_cancel": (c_int32, c_void_p, POINTER(Error)),
     "dgl_receiver_create": (c_int32, POINTER(DglConfig), POINTER(c_void_p), POINTER(Error)),
@@ -911,6 +933,8 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "dgl_sender_finalize": (c_int32, c_void_p, c_int64, POINTER(Error)),
     "dgl_sender_send": (c_int32, c_void_p, c_void_p, c_size_t, c_int32, c_int64, POINTER(Error)),
     "dgl_sender_send_message": (c_int32, c_void_p, POINTER(DglMessage), c_int32, c_int64, POINTER(Error)),
+    "dgl_sender_send_rows": (c_int32, c_void_p, POINTER(DglMessage), POINTER(c_int64), c_size_t, c_int32,
+        c_int64, POINTER(Error)),
     "engine_cancel": (c_int32, c_void_p, POINTER(Error)),
     "engine_create": (c_int32, POINTER(EngineConfig), POINTER(c_void_p), POINTER(Error)),
     "engine_declare_back": (c_int32, c_void_p, c_int32, POINTER(Error)),
