@@ -1,4 +1,5 @@
-"""DGL's socket communicator, and the first and last steps of dgl.distributed. DGL itself is not needed.
+"""DGL's socket communicator, and the first and last steps of dgl.distributed. Only `install`, which puts
+the communicator under an unchanged DistDGL job, needs DGL itself.
 
 Times are in seconds, and None is for ever.
 """
@@ -15,6 +16,7 @@ from ._errors import (
     QueueFull,
     StatusError,
 )
+from ._install import install
 from ._message import RPCMessage
 from ._receiver import Receiver
 from ._sender import ADDED, Sender
@@ -37,4 +39,5 @@ __all__ = [
     "Server",
     "StatusError",
     "Tensor",
+    "install",
 ]
