@@ -235,7 +235,7 @@ test-torch-oldest: library $(OLDEST_TORCH)/ready
 test-dgl: library $(DGL)/ready
 	@$(call need,ip,iproute2)
 	$(WITH_PACKAGE) unshare --map-root-user --net sh -c \
-	    'ip link set lo up && exec $(DGL)/bin/python -m pytest -o pythonpath=tests/python tests/dgl'
+	    'ip link set lo up && exec $(DGL)/bin/python -m pytest -o "pythonpath=tests/python tests/bench tests/manual" tests/dgl'
 
 test-paddle: library bytecode $(PADDLE)/ready
 	@$(call need,ip,iproute2)
@@ -273,6 +273,7 @@ bench-python: library $(TORCH)/ready
 
 bench-dgl: library $(DGL)/ready bench-dgl-c
 	@$(WITH_PACKAGE) $(DGL)/bin/python tests/bench/dgl_messages.py
+	@cd tests/bench && $(WITH_PACKAGE) DGLBACKEND=pytorch unshare --map-root-user $(abspath $(DGL))/bin/python -m distdgl $(ROUNDS)
 
 COMPARE := $(PYTHON) -B tests/bench/compare.py
 RPC_BENCH = $(abspath $(BUILD))/bin/rpc_bench

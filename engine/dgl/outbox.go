@@ -230,7 +230,7 @@ func (o *outbox) fail(cause error) {
 	}
 	failure := &PeerError{Role: "receiver", ID: o.id, Address: o.address, Cause: cause}
 	o.err = failure
-	if !errors.Is(cause, ErrClosed) && (!o.ending || o.lost) {
+	if !errors.Is(cause, ErrClosed) && !o.ending {
 		o.failures.report(failure)
 	}
 	o.release(o.queued)

@@ -48,9 +48,10 @@ class Communicator:
         if exit_after is not None:
             # The main thread may wait for a sampler or in a collective, and nothing frees it from there.
             time.sleep(exit_after)
-            for stream in sys.stdout, sys.stderr:
-                with suppress(Exception):
-                    stream.flush()
+            with suppress(Exception):
+                sys.stdout.flush()
+            with suppress(Exception):  # No exception will say why, and the log may have no handler.
+                os.write(2, f"rankcall: exiting, since the DGL job has failed: {printable(cause)}\n".encode())
             os._exit(1)
 
     def blame(self, error: Error) -> NoReturn:
@@ -103,6 +104,10 @@ class Communicator:
     def finalize_sender(self) -> None:
         try:
             self._sender.finalize(None)
+        except PeerError as error:
+            # DGL's receiver closes without reading the end signal, which resets the connection.
+            if self.node.await_failure(0):
+                self.blame(error)
         except Error as error:
             self.blame(error)
         self._close_if_finished()

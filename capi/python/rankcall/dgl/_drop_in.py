@@ -1,4 +1,4 @@
-"""Replaces the parts of `dgl.distributed` that move bytes. Its services and its handshake stay as they are."""
+"""Replaces the parts of `dgl.distributed` that move bytes. Its services and its handshake stay."""
 
 from __future__ import annotations
 
@@ -71,7 +71,9 @@ class DropIn:
         policy: Any,
     ) -> Any:
         state = pickle.dumps(([0], [name]))
-        request = RPCMessage(service_id, rpc.incr_msg_seq(), client_id, 0, state, (local_data,), rpc.get_group_id())
+        request = RPCMessage(
+            service_id, rpc.incr_msg_seq(), client_id, 0, state, (local_data,), rpc.get_group_id()
+        )
         place = Placement(machine_id, machine_count, group_count)
         return _key_value.pull(self._current(), request, place, id_tensor, part_id, policy)
 

@@ -18,6 +18,7 @@ from ._sender import Sender
 
 _PULL_UNFINISHED = (Code.DGL_FULL, Code.DGL_EMPTY)
 _ANY_END = (*UNFINISHED, Code.HANDLE, Code.DGL_CLOSED)
+_FAILURE = {Code.PEER: PeerError}
 _Int64s = ctypes.POINTER(ctypes.c_int64)
 
 
@@ -43,7 +44,10 @@ class JobNode(Closable):
         """Returns the job's first failure, or None after the timeout or once the node is closed."""
         for ms in slices(timeout):
             try:
-                if invoke("dgl_node_wait", self._handle, ms, allow=_ANY_END) not in UNFINISHED:
+                if (
+                    invoke("dgl_node_wait", self._handle, ms, allow=_ANY_END, exceptions=_FAILURE)
+                    not in UNFINISHED
+                ):
                     break
             except PeerError as failure:
                 return str(failure)
@@ -55,7 +59,9 @@ class JobNode(Closable):
         text = cause.replace("\0", " ").encode(errors="backslashreplace")
         invoke("dgl_node_fail", self._handle, text, allow=(Code.HANDLE,))
 
-    def pull(self, request: RPCMessage, place: Placement, ids: Any, owners: Any, local_rows: Any, result: Any) -> None:
+    def pull(
+        self, request: RPCMessage, place: Placement, ids: Any, owners: Any, local_rows: Any, result: Any
+    ) -> None:
         """`request` has this machine's part of the table as its tensor."""
         keepalive: list[object] = []
         message, error = to_struct(request, keepalive), _abi.Error()
