@@ -93,6 +93,9 @@ func (r *connReader) readFrame(source *bufio.Reader) (more bool, err error) {
 	if isSmall(int(size)) {
 		return r.readSmall(source, int(size))
 	}
+	if writer := r.claimForPull(int(size)); writer != nil {
+		return r.readRows(source, int(size), writer)
+	}
 	return r.readLarge(source, int(size))
 }
 

@@ -79,10 +79,10 @@ func (t *Tensor) mismatch(wanted, got int64) error {
 type frame [][]byte
 
 // frames checks a message and encodes it: a header frame, then a frame for each tensor that has bytes.
-func (m *Message) frames() ([]frame, error) { return m.framesWith(nil) }
+func (m *Message) frames() ([]frame, error) { return m.encode(true) }
 
-// framesWith takes, unless it is nil, the bytes of the message's only tensor in place of that tensor's Data.
-func (m *Message) framesWith(pieces frame) ([]frame, error) {
+// encode is frames. Without hasData, it takes the tensors' sizes on trust, and only the header frame is of use.
+func (m *Message) encode(hasData bool) ([]frame, error) {
 	if len(m.Tensors) > MaxTensors {
 		return nil, errs.Argument("the message has %d tensors, and the limit is %d", len(m.Tensors), MaxTensors)
 	}
@@ -99,13 +99,10 @@ func (m *Message) framesWith(pieces frame) ([]frame, error) {
 	frames := slices.Grow(room.frames[:], len(m.Tensors))
 	b = le.AppendUint64(b, uint64(len(m.Tensors)))
 	for i := range m.Tensors {
-		t, body := &m.Tensors[i], pieces
-		if body == nil {
-			body = frame{t.Data}
-		}
+		t := &m.Tensors[i]
 		size, err := t.size()
-		if err == nil && size != body.size() {
-			err = t.mismatch(size, body.size())
+		if err == nil && hasData && size != int64(len(t.Data)) {
+			err = t.mismatch(size, int64(len(t.Data)))
 		}
 		if err != nil {
 			return nil, errs.Argument("tensor %d: %v", i, err)
@@ -116,7 +113,7 @@ func (m *Message) framesWith(pieces frame) ([]frame, error) {
 		}
 		b = append(b, 0)
 		if size > 0 {
-			frames = append(frames, body)
+			frames = append(frames, frame{t.Data})
 		}
 	}
 	b = le.AppendUint32(le.AppendUint32(b, uint32(m.GroupID)), uint32(len(frames)-1))

@@ -129,9 +129,10 @@ func (n *Node) Done() <-chan struct{} { return n.lifetime.Done() }
 // Err is nil until Done is closed. Then it is [ErrClosed], or an [action.ErrPeer] whose text is the job's first failure.
 func (n *Node) Err() error { return context.Cause(n.lifetime) }
 
-// Close stops the watching. It leaves the sender and the receiver as they are.
+// Close stops the watching, and gives up an unfinished pull. It leaves the sender and the receiver as they are.
 func (n *Node) Close() error {
 	n.ending.Do(func() { n.end(ErrClosed) })
 	n.watching.Wait()
+	n.receiver.abandonPull()
 	return nil
 }

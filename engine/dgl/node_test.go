@@ -2,6 +2,7 @@ package dgl
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"unsafe"
 
@@ -174,8 +175,9 @@ func TestAPullGivesTheRowsInTheOrderOfItsIDs(t *testing.T) {
 func TestAPullGoesOnAfterATimeoutAndALaterOneDropsItsResponses(t *testing.T) {
 	servers, clients := connectJob(t, 3, 1)
 	answer := func() { require.NoError(t, answerPull(testnet.Context(t), servers[0], 0, func(*Message) {})) }
-	givenUp, _ := pullOf(1, 1, 5, 6)
+	givenUp, _ := pullOf(1, 1, slices.Repeat([]int64{5, 6}, 50_000)...)
 	require.ErrorIs(t, clients[0].Pull(testnet.AtOnce(t), givenUp), ErrEmpty)
+	defer func() { assert.Equal(t, make([]byte, len(givenUp.Result)), givenUp.Result) }()
 	p, want := pullOf(2, 1, 7, 150, 8)
 	require.ErrorIs(t, clients[0].Pull(testnet.AtOnce(t), p), ErrEmpty)
 	answer()

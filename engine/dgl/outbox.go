@@ -28,8 +28,8 @@ const (
 	// directWriteTimeout is how long a direct write waits for room in the socket. If the receiver makes room that fast,
 	// waiting is cheaper than copying a large message into the queue.
 	directWriteTimeout = 5 * time.Millisecond
-	// maxPieces is the kernel's limit on the buffers of one system call.
-	maxPieces = 1024
+	// maxPieces bounds the buffers of one system call, well below the kernel's limit.
+	maxPieces = 256
 )
 
 // clockBase lets a send call time.Since, which reads only the monotonic clock and costs half as much as time.Now.

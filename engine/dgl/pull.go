@@ -1,17 +1,15 @@
 package dgl
 
-// This file has both ends of a pull from DGL's key-value store.
+// This file has a client's pull from DGL's key-value store.
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"unsafe"
 
-	"rankcall/engine/action"
 	"rankcall/engine/internal/errs"
+	"rankcall/engine/internal/monitor"
 )
 
 // Pull asks for rows of a table that is partitioned over machines.
@@ -29,32 +27,38 @@ type Pull struct {
 	Result []byte
 }
 
-// pullProgress is what a pull has done so far. It holds none of the caller's memory.
+// pullProgress is what a pull has done so far.
 type pullProgress struct {
-	seq int64
-	// places has, for each machine, the places in the result of the rows that are still to come from it.
-	places  [][]int32
+	*pullResult
 	unasked []int // The machines whose request has not been sent.
-	awaited int   // How many other machines have places.
+	// own has the places in the result of this machine's rows, until they are copied.
+	own []int32
 }
 
 // maxPullRows lets a place be an int32.
 const maxPullRows = 1<<31 - 1
 
 // Pull sends one request to each other machine that owns some of the rows, copies this machine's rows meanwhile, and
-// puts the responses in their places. If ctx ends, the error wraps [ErrFull] or [ErrEmpty], and a call with the same
-// pull goes on from there. A call with another gives that one up, and drops its responses as they come.
+// puts the responses in their places as they arrive.
+//
+// If ctx ends, the error wraps [ErrFull] or [ErrEmpty]. The result then goes on being filled, and a call with the same
+// pull waits for the rest. A call with another, or [Node.Close], gives that pull up and leaves its result alone.
 func (n *Node) Pull(ctx context.Context, p *Pull) error {
 	n.pulling.Lock()
 	defer n.pulling.Unlock()
+	if err := n.Err(); err != nil {
+		return err
+	}
 	rowSize, err := p.check()
 	if err != nil {
 		return err
 	}
 	if n.pull == nil || n.pull.seq != p.Request.MsgSeq {
-		if n.pull, err = p.split(); err != nil {
+		n.endPull()
+		if n.pull, err = p.split(rowSize); err != nil {
 			return err
 		}
+		n.receiver.pull.Store(n.pull.pullResult)
 	}
 	progress := n.pull
 	for ; len(progress.unasked) > 0; progress.unasked = progress.unasked[1:] {
@@ -62,24 +66,68 @@ func (n *Node) Pull(ctx context.Context, p *Pull) error {
 			return err
 		}
 	}
-	for i, place := range progress.places[p.Machine] {
+	for i, place := range progress.own {
+		if i%prefetchRows == 0 {
+			prefetch(p.Local.Data, rowSize, p.LocalRows[i:])
+		}
 		copy(p.Result[int(place)*rowSize:][:rowSize], p.Local.Data[int(p.LocalRows[i])*rowSize:])
 	}
-	progress.places[p.Machine] = nil
-	for progress.awaited > 0 {
-		response, _, err := n.receiver.RecvMessage(ctx)
-		if err != nil {
-			return err
-		}
-		err = progress.place(p, response, rowSize)
-		n.receiver.release(response)
-		if err != nil {
-			n.Fail(err.Error()) // The responses no longer match the requests.
+	progress.own = nil
+	for !progress.isComplete() {
+		if err := n.takeResponse(ctx); err != nil {
 			return err
 		}
 	}
-	n.pull = nil
+	n.endPull()
 	return nil
+}
+
+// takeResponse waits until the pull is complete, or a response has come that its reader did not put in place.
+func (n *Node) takeResponse(ctx context.Context) error {
+	r, result := n.receiver, n.pull.pullResult
+	var d delivery
+	r.mu.Lock()
+	isReady := r.mu.Await(ctx, func() bool {
+		if result.isComplete() {
+			return true
+		}
+		d = r.tryReceive(anySender, true)
+		return d.ready()
+	})
+	r.mu.Unlock()
+	if d.changed {
+		r.mu.Announce()
+	}
+	if !isReady {
+		return monitor.Unfinished(ctx, ErrEmpty)
+	}
+	if d.message == nil {
+		return d.err
+	}
+	d.message.Data = d.frame // That is the allocation.
+	defer r.release(d.message)
+	if result.isStale(d.message) {
+		return nil
+	}
+	writer, err := result.claim(d.message)
+	if err != nil {
+		n.Fail(err.Error()) // The responses no longer match the requests.
+		return err
+	}
+	writer.write(d.message.Tensors[0].Data)
+	writer.finish()
+	return nil
+}
+
+func (n *Node) endPull() {
+	n.receiver.abandonPull()
+	n.pull = nil
+}
+
+func (r *Receiver) abandonPull() {
+	if result := r.pull.Swap(nil); result != nil {
+		result.abandon()
+	}
 }
 
 func (p *Pull) check() (rowSize int, err error) {
@@ -97,33 +145,7 @@ func (p *Pull) check() (rowSize int, err error) {
 	return rowSize, nil
 }
 
-// rowSize checks a tensor, and returns the bytes for each index of its first dimension.
-func (t *Tensor) rowSize() (int, error) {
-	if len(t.Shape) == 0 {
-		return 0, errs.Argument("a table must not be a scalar")
-	}
-	row := Tensor{Code: t.Code, Bits: t.Bits, Shape: t.Shape[1:]}
-	rowSize, rowErr := row.size()
-	size, err := t.size()
-	if err == nil && size != int64(len(t.Data)) {
-		err = t.mismatch(size, int64(len(t.Data)))
-	}
-	if err != nil || rowErr != nil {
-		return 0, errs.Argument("the table: %v", cmp.Or(err, rowErr))
-	}
-	return int(rowSize), nil
-}
-
-func (t *Tensor) checkRows(rows []int64) error {
-	for _, row := range rows {
-		if uint64(row) >= uint64(t.Shape[0]) {
-			return errs.Argument("there is no row %d in a table of %d", row, t.Shape[0])
-		}
-	}
-	return nil
-}
-
-func (p *Pull) split() (*pullProgress, error) {
+func (p *Pull) split(rowSize int) (*pullProgress, error) {
 	counts := make([]int, p.Machines)
 	for i, owner := range p.Owners {
 		if uint64(owner) >= uint64(p.Machines) {
@@ -134,7 +156,12 @@ func (p *Pull) split() (*pullProgress, error) {
 	if counts[p.Machine] != len(p.LocalRows) {
 		return nil, errs.Argument("this machine owns %d of the ids, and %d have a local row", counts[p.Machine], len(p.LocalRows))
 	}
-	progress, room := &pullProgress{seq: p.Request.MsgSeq, places: make([][]int32, p.Machines)}, make([]int32, len(p.IDs))
+	progress := &pullProgress{pullResult: &pullResult{
+		serviceID: p.Request.ServiceID, seq: p.Request.MsgSeq, serversPerMachine: p.ServersPerMachine,
+		row: Tensor{Code: p.Local.Code, Bits: p.Local.Bits, Shape: slices.Clone(p.Local.Shape[1:])}, rowSize: rowSize,
+		memory: p.Result, places: make([][]int32, p.Machines),
+	}}
+	room := make([]int32, len(p.IDs))
 	for machine, count := range counts {
 		progress.places[machine], room = room[:0:count], room[count:]
 		if count > 0 && machine != p.Machine {
@@ -144,6 +171,7 @@ func (p *Pull) split() (*pullProgress, error) {
 	for place, owner := range p.Owners {
 		progress.places[owner] = append(progress.places[owner], int32(place))
 	}
+	progress.own, progress.places[p.Machine] = progress.places[p.Machine], nil
 	progress.awaited = len(progress.unasked)
 	if err := p.Local.checkRows(p.LocalRows); err != nil {
 		return nil, err
@@ -152,43 +180,18 @@ func (p *Pull) split() (*pullProgress, error) {
 }
 
 func (n *Node) ask(ctx context.Context, p *Pull, machine int) error {
-	ids := make([]int64, len(n.pull.places[machine]))
-	for i, place := range n.pull.places[machine] {
+	n.pull.mu.Lock()
+	places := n.pull.places[machine]
+	n.pull.mu.Unlock()
+	ids := make([]int64, len(places))
+	for i, place := range places {
 		ids[i] = p.IDs[place]
 	}
 	request := p.Request
 	request.ServerID = int32(machine*p.ServersPerMachine + rand.IntN(p.ServersPerMachine))
-	data := unsafe.Slice((*byte)(unsafe.Pointer(&ids[0])), 8*len(ids))
+	data := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(ids))), 8*len(ids))
 	request.Tensors = []Tensor{{Code: Int, Bits: 64, Shape: []int64{int64(len(ids))}, Data: data}}
 	return n.sender.SendMessage(ctx, &request, int(request.ServerID))
-}
-
-// place copies a response's rows into the result.
-func (progress *pullProgress) place(p *Pull, response *Message, rowSize int) error {
-	refuse := func(format string, args ...any) error {
-		return errs.OfKind(action.ErrPeer, fmt.Sprintf("server %d has answered a pull with ", response.ServerID)+fmt.Sprintf(format, args...))
-	}
-	machine := int(response.ServerID) / p.ServersPerMachine
-	switch {
-	case response.ServiceID != p.Request.ServiceID:
-		return refuse("a response of service %d", response.ServiceID)
-	case response.MsgSeq != progress.seq: // It is for a pull that was given up.
-		return nil
-	case response.ServerID < 0 || machine >= p.Machines || len(progress.places[machine]) == 0 || len(response.Tensors) != 1:
-		return refuse("a response that was not asked for")
-	}
-	places, rows := progress.places[machine], &response.Tensors[0]
-	shape := slices.Concat([]int64{int64(len(places))}, p.Local.Shape[1:])
-	if rows.Code != p.Local.Code || rows.Bits != p.Local.Bits || !slices.Equal(rows.Shape, shape) {
-		return refuse("the shape %v and type %d of %d bits, for %v and type %d of %d bits",
-			rows.Shape, rows.Code, rows.Bits, shape, p.Local.Code, p.Local.Bits)
-	}
-	for i, place := range places {
-		copy(p.Result[int(place)*rowSize:][:rowSize], rows.Data[i*rowSize:])
-	}
-	progress.places[machine] = nil
-	progress.awaited--
-	return nil
 }
 
 func (r *Receiver) release(m *Message) {
@@ -196,31 +199,4 @@ func (r *Receiver) release(m *Message) {
 	for i := range m.Tensors {
 		r.config.Memory.Free(m.Tensors[i].Data)
 	}
-}
-
-// SendRows is [Sender.SendMessage] for a message whose one tensor is a table, of which it sends only these rows. They go
-// from the table to the socket, and are copied only if that has no room.
-func (s *Sender) SendRows(ctx context.Context, message *Message, rows []int64, id int) error {
-	if len(message.Tensors) != 1 {
-		return errs.Argument("rows come from one tensor, not from %d", len(message.Tensors))
-	}
-	table := &message.Tensors[0]
-	rowSize, err := table.rowSize()
-	if err == nil {
-		err = table.checkRows(rows)
-	}
-	if err != nil {
-		return err
-	}
-	body := make(frame, len(rows))
-	for i, row := range rows {
-		body[i] = table.Data[int(row)*rowSize:][:rowSize]
-	}
-	selection := *message
-	selection.Tensors = []Tensor{{Code: table.Code, Bits: table.Bits, Shape: slices.Concat([]int64{int64(len(rows))}, table.Shape[1:])}}
-	frames, err := selection.framesWith(body)
-	if err != nil {
-		return err
-	}
-	return s.send(ctx, frames, id)
 }

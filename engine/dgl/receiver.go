@@ -25,8 +25,9 @@ type Receiver struct {
 	accepting    context.Context
 	endAccepting context.CancelFunc
 	running      sync.WaitGroup
-	binding      sync.Mutex   // Held by Listen, whose look-up of a name must hold up nothing else.
-	failures     firstFailure // For the receiver's node.
+	binding      sync.Mutex                 // Held by Listen, whose look-up of a name must hold up nothing else.
+	failures     firstFailure               // For the receiver's node.
+	pull         atomic.Pointer[pullResult] // That node's running pull, or nil.
 	hasNode      atomic.Bool
 
 	// mu guards the fields below and the inboxes. Listen sets listener and inboxes once. An inbox's id is in free

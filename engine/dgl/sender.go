@@ -77,7 +77,7 @@ func (s *Sender) Send(ctx context.Context, data []byte, id int) error {
 	if len(data) == 0 {
 		return ErrNoBytes
 	}
-	return s.send(ctx, []frame{{data}}, id)
+	return s.send(ctx, []frame{{data}}, nil, id)
 }
 
 // SendMessage is [Sender.Send] for a message. Its frames are never interleaved with those of another send.
@@ -86,13 +86,18 @@ func (s *Sender) SendMessage(ctx context.Context, message *Message, id int) erro
 	if err != nil {
 		return err
 	}
-	return s.send(ctx, frames, id)
+	return s.send(ctx, frames, nil, id)
 }
 
-func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
-	var size int64
+// send sends the frames, and then last unless that is nil.
+func (s *Sender) send(ctx context.Context, frames []frame, last *selection, id int) error {
+	var framesSize int64
 	for _, f := range frames {
-		size += f.size()
+		framesSize += f.size()
+	}
+	size := framesSize
+	if last != nil {
+		size += last.size()
 	}
 	limit := s.config.QueueSize
 	if size > limit {
@@ -100,7 +105,7 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 	}
 	var wasPut bool
 	defer func() {
-		if wasPut && size >= blockSize { // put released the lock, so other sends may be waiting for it to finish.
+		if wasPut && (size >= blockSize || last != nil) { // put released the lock, so other sends may be waiting for it to finish.
 			s.mu.Announce()
 		}
 	}()
@@ -128,10 +133,13 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 		return o.err
 	}
 	o.filling, o.usage.reserved = true, o.usage.reserved+size
-	if size >= blockSize && o.unsent > 0 && o.unsent <= batchBlocks*blockSize {
+	if size >= blockSize {
 		s.awaitEmptyQueue(o)
 	}
-	o.put(frames, size)
+	o.put(frames, framesSize)
+	if last != nil {
+		s.putSelection(o, last)
+	}
 	o.filling, o.usage.reserved, wasPut = false, o.usage.reserved-size, true
 	if s.ending {
 		o.end()
@@ -145,6 +153,9 @@ func (s *Sender) send(ctx context.Context, frames []frame, id int) error {
 // awaitEmptyQueue waits briefly for a short queue to empty. A large message can then be written directly, whereas
 // behind queued bytes it would have to be copied.
 func (s *Sender) awaitEmptyQueue(o *outbox) {
+	if o.unsent == 0 || o.unsent > batchBlocks*blockSize {
+		return
+	}
 	ctx, cancel := context.WithTimeout(s.ctx, directWriteTimeout)
 	defer cancel()
 	s.mu.Await(ctx, func() bool { return o.unsent == 0 })

@@ -208,8 +208,10 @@ typedef struct rankcall_dgl_pull {
 /* Sends `request` to each other machine that owns some of the ids, with those as its tensor, and fills the
  * result. The one tensor that `request` has is this machine's part of the table, and is not sent.
  *
- * After RANKCALL_ERR_DGL_FULL or _EMPTY, a call with the same arguments goes on. A call with another msg_seq
- * gives that pull up, and drops its responses. Any other message that comes meanwhile fails the node. */
+ * After RANKCALL_ERR_DGL_FULL, _EMPTY or a cancel the result goes on being filled, and a call with the same
+ * arguments waits for the rest. So after any error, keep the result's memory until a later pull has
+ * succeeded or the node is destroyed. A call with another msg_seq gives the pull up, and drops its
+ * responses. Any other message that comes meanwhile fails the node. */
 rankcall_code rankcall_dgl_node_pull(rankcall_dgl_node *node, const rankcall_dgl_message *request,
                                      const rankcall_dgl_pull *pull, int64_t timeout_ms,
                                      rankcall_error *error);

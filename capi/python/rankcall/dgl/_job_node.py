@@ -37,6 +37,7 @@ class JobNode(Closable):
 
     def __init__(self, sender: Sender, receiver: Receiver, peer_role: str) -> None:
         self._sender = sender
+        self._results: list[Any] = []  # The library may still fill that of a pull which was interrupted.
         self._pull = unchecked("dgl_node_pull")
         super().__init__(sender._checked_handle(), receiver._checked_handle(), peer_role.encode())
 
@@ -78,10 +79,12 @@ class JobNode(Closable):
             servers_per_machine=place.servers_per_machine,
         )
         arguments = self._handle, message, ctypes.byref(pull), FULL_SLICE, ctypes.byref(error)
+        self._results.append(result)
         while (code := self._pull(*arguments)) in _PULL_UNFINISHED:
             pass
         if code:
             raise exception(error)
+        self._results.clear()
 
     def send_rows(self, message: RPCMessage, rows: Any, id: int) -> None:
         """`message` has the whole table as its tensor."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import pickle
 from typing import Any
 
+import numpy
 import torch
 from dgl.distributed import kvstore, rpc
 
@@ -22,7 +24,7 @@ def pull(
     ids, owners = _as_ids(ids), _as_ids(owners)
     local_ids = torch.from_numpy(ids.numpy().compress(owners.numpy() == place.machine))
     local_rows = _as_ids(policy.to_local(local_ids)) if len(local_ids) else local_ids
-    result = torch.empty((len(ids), *local.shape[1:]), dtype=local.dtype)
+    result = _empty((len(ids), *local.shape[1:]), local)
     try:
         communicator.node.pull(request, place, ids, owners, local_rows, result)
     except Error as error:
@@ -46,6 +48,13 @@ def answer_pull(communicator: Communicator, request: Any, store: Any) -> bool:
     except Error as error:
         communicator.blame(error)
     return True
+
+
+def _empty(shape: tuple[int, ...], like: Any) -> Any:
+    """NumPy asks the kernel for huge pages. With small ones, a batch's page faults take longer than its copy."""
+    if not (size := math.prod(shape) * like.element_size()):
+        return like.new_empty(shape)
+    return torch.from_numpy(numpy.empty(size, numpy.uint8)).view(like.dtype).view(shape)
 
 
 def _as_ids(tensor: Any) -> Any:
