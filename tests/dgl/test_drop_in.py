@@ -9,10 +9,11 @@ from pathlib import Path
 import dgl
 import pytest
 from distdgl.graphsage import Size, partition
-from distdgl.launch import Job
+from distdgl.launch import WAIT_LIMIT, Job
 
 import rankcall
 import rankcall.dgl
+from manual import blocks
 from support import until
 
 # Every neighbour is taken, so that no two runs differ but for the order of their sums.
@@ -109,6 +110,36 @@ def test_all_name_a_killed_sampler_by_its_clients_id(start):
     assert job.wait() == [1, 1, 1, 1]
     for process in job.processes:
         assert f"the DGL job has failed: client {addresses.index(id)} has died (at {id}" in process.output
+
+
+# After the manual's lines, a process is a server or a client of DGL's plain RPC, without a graph.
+PLAIN = """
+import sys, dgl
+rankcall.dgl.install()
+if sys.argv[1] == "server":
+    dgl.distributed.start_server(0, "ip_config.txt", 1, 2, dgl.distributed.ServerState(None, None, None))
+else:
+    dgl.distributed.connect_to_server("ip_config.txt", 1)
+    1 / int(sys.argv[1])
+"""
+
+
+def test_a_client_that_raises_ends_the_job_instead_of_waiting_at_the_exit_barrier(python, network, tmp_path):
+    (tmp_path / "ip_config.txt").write_text(f"127.0.0.1 {network.ports()[0]}\n")
+    program = blocks("docs/dgl-python.md")[0] + PLAIN
+    variables = {"cwd": tmp_path, "DGLBACKEND": "pytorch", "DGL_DIST_MODE": "distributed"}
+    server, raising, exiting = (python("-c", program, role, **variables) for role in ("server", 0, 1))
+    for process in server, raising, exiting:
+        errors = process.communicate(timeout=WAIT_LIMIT)[1].decode()
+        assert re.search(r"job has failed: client [01] raised ZeroDivisionError", errors), errors
+    assert server.returncode == raising.returncode == 1
+
+
+def test_installing_too_late_is_refused(monkeypatch):
+    monkeypatch.setenv("DGL_DIST_MODE", "distributed")
+    monkeypatch.setattr(dgl.distributed.dist_context, "INITIALIZED", True)
+    with pytest.raises(rankcall.StateError, match=r"before dgl\.distributed\.initialize"):
+        rankcall.dgl.install()
 
 
 @pytest.mark.parametrize("version", ["1.1.3", "2.6a240101", "3.0"])

@@ -1,4 +1,4 @@
-"""Runs the examples of docs/dgl-python.md."""
+"""Runs the examples of docs/dgl-python.md that need no DGL."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from manual import blocks
 
 pytest.importorskip("numpy")
 
-PAIR, SERVER, CLIENT = blocks("docs/dgl-python.md")
+_, PAIR, SERVER, CLIENT = blocks("docs/dgl-python.md")
 
 
 def promised(example):

@@ -58,7 +58,8 @@ class Communicator:
         """Raises the job's first failure if this error follows from it."""
         is_consequence = isinstance(error, (PeerError, QueueClosed, NetworkError))
         if cause := self.node.await_failure(NAMING_TIMEOUT if isinstance(error, PeerError) else 0):
-            raise PeerError(f"the DGL job has failed: {cause}") from (None if is_consequence else error)
+            failure = PeerError(f"the DGL job has failed: {cause}")
+            raise failure from (None if is_consequence else error)
         raise error
 
     def connect_receiver(self, ip: str, port: int, id: int) -> bool:

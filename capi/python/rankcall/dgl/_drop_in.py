@@ -16,6 +16,9 @@ from ._communicator import Communicator
 from ._job_node import Placement
 from ._message import RPCMessage
 
+# An error, such as a collective's, may only echo another process's death. That news has this long to come.
+ECHO_TIMEOUT = 0.25
+
 _run_stock_sampler = dist_context.init_process
 _answer_stock_pull = kvstore.PullRequest.process_request
 
@@ -85,6 +88,8 @@ class DropIn:
     def fail(self, error: BaseException) -> None:
         """Without this, a client that has raised would wait at DGL's exit barrier, and the others for it."""
         if (communicator := self._communicator) and not communicator.is_finished:
+            if communicator.node.await_failure(ECHO_TIMEOUT):
+                return
             rank = rpc.get_rank()
             who = f"{communicator.own_role} {rank}" if rank >= 0 else "a client that had no id yet"
             communicator.node.fail(f"{who} raised {type(error).__name__}: {error}")
