@@ -33,7 +33,7 @@ def compare(case: str, measure: Callable[[Job], float], ours: Job, theirs: Job) 
     for index in range(ROUNDS + 1):
         times = {job: measure(job) for job in ((ours, theirs), (theirs, ours))[index % 2]}
         rounds.append(Round(ours=times[ours], theirs=times[theirs]))
-    return summarise(case, "dgl", "ms", rounds[1:])  # The first only warms up.
+    return summarise(case, "DGL", "ms", rounds[1:])  # The first only warms up.
 
 
 def main() -> None:

@@ -51,7 +51,7 @@ def answer_pull(communicator: Communicator, request: Any, store: Any) -> bool:
 
 
 def _empty(shape: tuple[int, ...], like: Any) -> Any:
-    """NumPy asks the kernel for huge pages. With small ones, a batch's page faults take longer than its copy."""
+    """NumPy asks the kernel for huge pages, which saves a batch thousands of page faults."""
     if not (size := math.prod(shape) * like.element_size()):
         return like.new_empty(shape)
     return torch.from_numpy(numpy.empty(size, numpy.uint8)).view(like.dtype).view(shape)
