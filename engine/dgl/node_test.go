@@ -75,6 +75,25 @@ func TestANodesOwnCauseReachesItsWholeJob(t *testing.T) {
 	}
 }
 
+func TestAClientThatIsSendingGetsTheCauseToo(t *testing.T) {
+	push := make([]byte, 8<<20)
+	for range 20 {
+		servers, clients := connectJob(t, 1, 1)
+		sent := testnet.Go(func() (err error) {
+			for i := 0; i < 8 && err == nil; i++ {
+				err = clients[0].sender.Send(t.Context(), push, 0)
+			}
+			return nil
+		})
+		r := servers[0].receiver
+		until(t, &r.mu, func() bool { return r.inboxes[0].bytes > 0 })
+		servers[0].Fail("client 3 has died")
+		testnet.Take(t, clients[0].Done())
+		require.EqualError(t, clients[0].Err(), "client 3 has died")
+		require.NoError(t, testnet.Take(t, sent))
+	}
+}
+
 func TestAJobThatEndsInOrderDoesNotFail(t *testing.T) {
 	servers, clients := connectJob(t, 2, 2)
 	nodes := append(servers, clients...)

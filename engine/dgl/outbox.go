@@ -57,7 +57,8 @@ type outbox struct {
 	dialling bool
 	conn     *endpoint.Conn // Nil until it has been dialled.
 	raw      syscall.RawConn
-	work     sync.Cond // Wakes the writer goroutine.
+	work     sync.Cond  // Wakes the writer goroutine.
+	watched  chan error // Gets what watch has read.
 
 	queued   []*block
 	unsent   int64         // The bytes that are queued or being written.
@@ -258,11 +259,14 @@ func (s *Sender) write(o *outbox) {
 		}
 		consumed := batch
 		_, err := consumed.WriteTo(o.conn.TCPConn)
+		if err != nil {
+			err = o.explain(withoutAddresses(err))
+		}
 
 		s.mu.Change(func() {
 			o.writing = false
 			if err != nil {
-				o.fail(cmp.Or(o.readErr, withoutAddresses(err)))
+				o.fail(cmp.Or(o.readErr, err))
 			}
 			o.release(taken)
 			if o.readErr != nil {
@@ -273,6 +277,19 @@ func (s *Sender) write(o *outbox) {
 	}
 	s.awaitAcknowledgement(o)
 	s.mu.Change(func() { o.finished = true })
+}
+
+// explain returns a failing node's last words in place of a write's error. Its reset can reach the writer before watch
+// has read them.
+func (o *outbox) explain(err error) error {
+	select {
+	case read := <-o.watched:
+		if _, isRelayed := errors.AsType[lastWords](read); isRelayed {
+			return read
+		}
+	case <-time.After(2 * lastWordsTimeout):
+	}
+	return err
 }
 
 // awaitAcknowledgement waits until the receiver's host has acknowledged every byte. The socket must stay open until
@@ -301,6 +318,7 @@ func (s *Sender) watch(o *outbox) {
 	case io.EOF:
 		err = errHungUp
 	}
+	o.watched <- err
 	s.mu.Change(func() {
 		if !o.writing {
 			o.fail(withoutAddresses(err))

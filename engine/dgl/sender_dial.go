@@ -103,7 +103,7 @@ func (s *Sender) dial(o *outbox, retryFor time.Duration) {
 			o.err = fmt.Errorf("receiver %d cannot be reached: %w", o.id, err)
 			return
 		}
-		o.conn = conn
+		o.conn, o.watched = conn, make(chan error, 1)
 		o.raw, _ = conn.SyscallConn()
 		s.running.Go(func() { s.write(o) })
 		s.running.Go(func() { s.watch(o) })

@@ -26,8 +26,16 @@ PULLS = """[
     graph.ndata["feature"][torch.tensor([1999, 0, 0, 1500, 3])].tolist(),
     graph.ndata["label"][torch.arange(0, 2000, 7)].tolist(),
     list(graph.ndata["feature"][torch.tensor([], dtype=torch.int64)].shape),
+    graph.ndata["label"][graph.get_partition_book().partid2nids(graph.rank())[:9]].tolist(),
     graph.in_degrees(torch.arange(990, 1010)).tolist(),
 ]"""
+
+IN_THREADS = """all(
+    __import__("multiprocessing.pool").pool.ThreadPool(3).map(
+        lambda start, labels=graph.ndata["label"]: labels[start:2000].equal(labels[0:2000][start:]),
+        range(200),
+    )
+)"""
 
 
 @pytest.fixture(autouse=True)
@@ -91,6 +99,7 @@ def test_a_job_reaches_stocks_loss_and_all_of_it_ends_with_a_killed_server(start
     losses, pulled = train(job)
     assert losses == pytest.approx(stock[0], rel=1e-3) and pulled == stock[1]
     assert losses[-1] < losses[0] * 0.6
+    assert job.run("evaluate", IN_THREADS) == [True, True]
     pids = samplers(job)
 
     job.trainers[0].tell("epoch")  # It waits in a barrier, and the other trainer for its input.

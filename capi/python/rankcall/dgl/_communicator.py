@@ -99,6 +99,8 @@ class Communicator:
         if received is None:
             return None
         message = received[0]
+        if self.node.is_stale(message):
+            return self.receive(timeout)
         self.last_received = message._replace(data=b"", tensors=()) if message.tensors else message
         return message._replace(tensors=list(map(_to_torch, message.tensors))) if message.tensors else message
 

@@ -50,7 +50,8 @@ class DropIn:
         sys.excepthook = functools.partial(self._on_uncaught, sys.excepthook)
 
     def _create(self, queue_size: int, threads: int) -> None:
-        if self._communicator is None or self._communicator.is_finished:
+        earlier = self._communicator
+        if earlier is None or earlier.is_finished or earlier.node.await_failure(0):
             # Only a client has counted the servers by now.
             peer_role = "server" if rpc.get_num_server() > 0 else "client"
             self._communicator = Communicator(queue_size, threads, peer_role, self.exit_after)

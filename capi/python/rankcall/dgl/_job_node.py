@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 from typing import Any, NamedTuple
 
 from .. import _abi
 from .._abi import Code
 from .._errors import PeerError
-from .._library import invoke, unchecked
+from .._library import Exceptions, invoke, unchecked
 from .._lifetime import UNFINISHED, Closable, slices
 from ._endpoint import FULL_SLICE
 from ._errors import exception
@@ -18,7 +19,7 @@ from ._sender import Sender
 
 _PULL_UNFINISHED = (Code.DGL_FULL, Code.DGL_EMPTY)
 _ANY_END = (*UNFINISHED, Code.HANDLE, Code.DGL_CLOSED)
-_FAILURE = {Code.PEER: PeerError}
+_FAILURE: Exceptions = {Code.PEER: PeerError}
 _Int64s = ctypes.POINTER(ctypes.c_int64)
 
 
@@ -37,7 +38,9 @@ class JobNode(Closable):
 
     def __init__(self, sender: Sender, receiver: Receiver, peer_role: str) -> None:
         self._sender = sender
+        self._pulling = threading.Lock()  # The library would give one pull up for another.
         self._results: list[Any] = []  # The library may still fill that of a pull which was interrupted.
+        self._interrupted: set[tuple[int, int]] = set()  # The services and numbers of such pulls.
         self._pull = unchecked("dgl_node_pull")
         super().__init__(sender._checked_handle(), receiver._checked_handle(), peer_role.encode())
 
@@ -79,12 +82,21 @@ class JobNode(Closable):
             servers_per_machine=place.servers_per_machine,
         )
         arguments = self._handle, message, ctypes.byref(pull), FULL_SLICE, ctypes.byref(error)
-        self._results.append(result)
-        while (code := self._pull(*arguments)) in _PULL_UNFINISHED:
-            pass
-        if code:
-            raise exception(error)
-        self._results.clear()
+        with self._pulling:
+            self._results.append(result)
+            try:
+                while (code := self._pull(*arguments)) in _PULL_UNFINISHED:
+                    pass
+            except BaseException:
+                self._interrupted.add((request.service_id, request.msg_seq))
+                raise
+            if code:
+                raise exception(error)
+            self._results.clear()
+
+    def is_stale(self, response: RPCMessage) -> bool:
+        """Whether it is for a pull that an exception interrupted. DGL would take it for a later answer."""
+        return bool(self._interrupted) and (response.service_id, response.msg_seq) in self._interrupted
 
     def send_rows(self, message: RPCMessage, rows: Any, id: int) -> None:
         """`message` has the whole table as its tensor."""

@@ -24,6 +24,8 @@ def pull(
     ids, owners = _as_ids(ids), _as_ids(owners)
     local_ids = torch.from_numpy(ids.numpy().compress(owners.numpy() == place.machine))
     local_rows = _as_ids(policy.to_local(local_ids)) if len(local_ids) else local_ids
+    if len(local_ids) == len(ids):  # This needs no peer, so it also works in a forked child.
+        return local.index_select(0, local_rows)
     result = _empty((len(ids), *local.shape[1:]), local)
     try:
         communicator.node.pull(request, place, ids, owners, local_rows, result)
