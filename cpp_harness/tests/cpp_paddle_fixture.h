@@ -36,6 +36,20 @@ struct Unread : rankcall::paddle::Transport {
     std::string lines;
 };
 
+// Settings whose sink throws at every line.
+struct ThrowingSink : rankcall::paddle::Transport {
+    ThrowingSink() {
+        log_level = RANKCALL_LOG_DEBUG;
+        log_user = this;
+        log_sink = [](void *user, int32_t, const char *) {
+            static_cast<ThrowingSink *>(user)->calls++;
+            throw std::runtime_error("the disk is full");
+        };
+    }
+
+    std::atomic<int> calls{0};
+};
+
 } // namespace paddle_test
 
 #define CHECK_THROWN(part, ...) CHECK_CONTAINS(paddle_test::Thrown([&] { __VA_ARGS__; }), part)

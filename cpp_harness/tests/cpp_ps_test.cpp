@@ -182,3 +182,128 @@ TEST(ps_clients_send_one_another_messages) {
     CHECK_CONTAINS(cause(101, "throw"), "bad shard");
     CHECK_CONTAINS(cause(102, ""), "no handler");
 }
+
+TEST(ps_flush_fails_for_a_push_that_found_the_queue_full) {
+    const LoopbackPort port;
+    Transport transport;
+    transport.max_body_size = transport.queue_size = 1024;
+    transport.connect_timeout_ms = -1;
+    BrpcPsClient client(Tables(), {port.address()}, 0, transport);
+    std::vector<BrpcPsClient::Status> pushes;
+    // The first push is taken, and not all of the others fit behind it.
+    for (int i = 0; i < 300; i++) {
+        pushes.push_back(client.push_dense_raw_gradient(kDense, ones, 3));
+    }
+    PsServer server(Tables(), port.address());
+    for (auto &push : pushes) {
+        push.wait();
+    }
+    CHECK_EQ(pushes[0].get(), 0);
+    CHECK_EQ(client.last_error()->code(), RANKCALL_ERR_BUSY);
+    CHECK_EQ(client.flush().get(), -1);
+    CHECK_EQ(client.flush().get(), 0);
+    client.finalize_worker();
+}
+
+TEST(ps_many_failed_pushes_hide_no_other_failure) {
+    using rankcall::detail::Ticket;
+    for (const Ticket::Kind kind : {Ticket::kOther, Ticket::kPush}) {
+        rankcall::detail::Failures failures;
+        for (int i = 0; i < 2000; i++) {
+            failures.Record(failures.NewTicket(Ticket::kPush),
+                            std::make_exception_ptr(std::runtime_error("early")));
+        }
+        const Ticket flush = failures.NewTicket(Ticket::kFlush);
+        failures.Record(failures.NewTicket(kind), std::make_exception_ptr(std::runtime_error("late")));
+        failures.MarkRead(flush);
+        CHECK_THROWN("late", failures.ThrowUnread());
+    }
+}
+
+TEST(ps_every_closure_may_wait_for_a_call) {
+    Job job;
+    Gate pushed;
+    const auto flush = [&](void *) {
+        pushed.Wait();
+        auto flushed = job.client.flush();
+        CHECK_EQ(Await(flushed), 0);
+    };
+    std::vector<BrpcPsClient::Status> pushes;
+    for (int i = 0; i < 40; i++) {
+        pushes.push_back(
+            job.client.push_dense_raw_gradient(kDense, ones, 3, new DownpourBrpcClosure(1, flush)));
+    }
+    pushed.Open();
+    for (auto &push : pushes) {
+        CHECK_EQ(Await(push), 0);
+    }
+}
+
+TEST(ps_the_promise_of_a_closure_carries_what_it_throws) {
+    Job job;
+    const auto promise = std::make_shared<std::promise<int32_t>>();
+    auto future = promise->get_future();
+    auto *closure = new DownpourBrpcClosure(1, [](void *) { throw std::runtime_error("in the closure"); });
+    closure->add_promise(promise);
+    job.client.push_dense_raw_gradient(kDense, ones, 3, closure);
+    CHECK_THROWN("in the closure", Await(future));
+    CHECK_THROWN("in the closure", job.client.finalize_worker());
+}
+
+TEST(ps_runs_the_other_commands) {
+    constexpr uint32_t kSteps = 4;
+    PsTables tables = Tables();
+    tables.declared.push_back(PsTable(kSteps, RANKCALL_PS_GLOBAL_STEP));
+    tables.declared[kGeo].name = "rows";
+    tables.declared[kGeo].rows = 2;
+    char directory[] = "cpp-ps-test-XXXXXX";
+    PsServerOptions options;
+    options.data_dir = mkdtemp(directory);
+    PsServer server(tables, "127.0.0.1:0", options);
+    BrpcPsClient client(tables, {server.address()});
+    const auto stat = [&](uint32_t table) {
+        rankcall_ps_stat counts{};
+        CHECK_EQ(client.print_table_stat(table, &counts).get(), 0);
+        return counts;
+    };
+
+    CHECK_EQ(client.start_profiler().get(), 0);
+    int64_t steps = 3;
+    client.push_global_step(kSteps, &steps);
+    client.push_global_step(kSteps, &steps);
+    CHECK_EQ(stat(kSteps).steps, 6);
+    std::string profile;
+    CHECK_EQ(client.stop_profiler(&profile).get(), 0);
+    CHECK_CONTAINS(profile, "calls");
+
+    const uint64_t keys[] = {5, 8};
+    const float row[5] = {0, 1, 0, 2, 0}, *pushed[] = {row};
+    client.push_sparse_raw_gradient(kSparse, &keys[0], pushed, 1);
+    CHECK_EQ(client.save("day", "0").get(), 0);
+    client.push_sparse_raw_gradient(kSparse, &keys[1], pushed, 1);
+    CHECK_EQ(client.merge(kSparse, "day").get(), 0);
+    CHECK_EQ(stat(kSparse).rows, 2);
+    CHECK_EQ(client.load("day", "0").get(), 0);
+    CHECK_EQ(stat(kSparse).rows, 1);
+    CHECK_EQ(client.shrink(kSparse).get(), 0);
+    CHECK_EQ(stat(kSparse).rows, 0);
+
+    CHECK_EQ(client.recv_and_save_table(kGeo, directory), 0);
+    CHECK_EQ(access((std::string(directory) + "/rows").c_str(), R_OK), 0);
+    client.finalize_worker();
+    CHECK_EQ(std::system((std::string("rm -r ") + directory).c_str()), 0);
+}
+
+TEST(ps_survives_a_sink_that_throws) {
+    paddle_test::ThrowingSink sink;
+    {
+        PsServerOptions options;
+        options.transport = &sink;
+        PsServer first(Tables(), "127.0.0.1:0", options), server = std::move(first);
+        CHECK_THROWN("handle", first.address());
+        BrpcPsClient client(Tables(), {server.address()}, 0, sink);
+        CHECK_EQ(client.save("day", "0").get(), -1);
+        CHECK_EQ(client.stop_server().get(), 0);
+    }
+    CHECK(sink.calls > 0);
+}

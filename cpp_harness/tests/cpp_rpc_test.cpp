@@ -139,3 +139,36 @@ TEST(rpc_may_be_destroyed_by_a_callback_without_finalize) {
     CHECK_CONTAINS(log.lines, "before the response came");
     CHECK_THROWN("cancelled", unanswered.get());
 }
+
+TEST(rpc_a_removed_service_frees_its_callback) {
+    Alone job;
+    const auto held = std::make_shared<int>();
+    void *service =
+        job.server->add_service([&, held](auto &head, auto &in) { job.server->send_response(head, in); });
+    job.Call(service).get();
+    job.server->remove_service(service);
+    WaitUntil([&] { return held.use_count() == 1; });
+    CHECK_THROWN("has been removed", job.Call(service));
+    job.server->finalize();
+}
+
+TEST(rpc_a_consumer_may_fail_later_and_hold_its_service) {
+    Alone job;
+    std::promise<RpcMessageHead> came;
+    auto head = came.get_future();
+    auto *service =
+        static_cast<RpcService *>(job.server->add_service([&](auto &head, auto &) { came.set_value(head); }));
+    BinaryArchive request;
+    auto call = job.server->send_request_consumer(0, 5, service->remote_pointer(0), request, nullptr);
+    const RpcMessageHead held = Await(head);
+    CHECK(held.consumer_id == 5 && held.service == service);
+    job.server->send_failure(held, "no such shard");
+    CHECK_THROWN("no such shard", call.get());
+
+    service->increase_request();
+    auto removal = InBackground([&] { job.server->remove_service(service); });
+    CHECK(StillBlocked(removal));
+    service->decrease_request();
+    Await(removal);
+    job.server->finalize();
+}

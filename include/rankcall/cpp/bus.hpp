@@ -20,7 +20,8 @@ public:
     explicit MessageBus(const Transport &transport) {
         const auto state = state_.get();
         state->transport = transport;
-        detail::Call(rankcall_bus_create, &transport, &state->bus);
+        const rankcall_transport guarded = detail::WithGuardedSink(state->transport);
+        detail::Call(rankcall_bus_create, &guarded, &state->bus);
     }
 
     // Takes the carrier's place: `handler` gets the messages with this dst_id, in order, on a thread of its

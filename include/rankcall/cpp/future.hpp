@@ -30,8 +30,6 @@ inline std::string Describe(const std::exception_ptr &failure) {
 struct Ticket {
     enum Kind { kOther, kPush, kFlush };
 
-    bool operator<(const Ticket &other) const { return number < other.number; }
-
     uint64_t number = 0;
     Kind kind = kOther;
 };
@@ -44,29 +42,34 @@ public:
 
     void Record(Ticket ticket, std::exception_ptr failure) {
         const std::lock_guard<std::mutex> lock(mutex_);
-        if (unread_.size() < kMaxUnread && !IsFlushed(ticket)) {
-            unread_.emplace(ticket, std::move(failure));
+        if (ticket.kind == Ticket::kPush && ticket.number < flushed_) {
+            return;
+        }
+        Unread &unread = ListOf(ticket);
+        unread.emplace(ticket.number, std::move(failure));
+        // The latest stays, because reading a flush may remove all that came before it.
+        if (unread.size() > kMaxUnread) {
+            unread.erase(std::prev(unread.end(), 2));
         }
     }
     void Record(std::exception_ptr failure) { Record(NewTicket(), std::move(failure)); }
 
     void MarkRead(Ticket ticket) {
         const std::lock_guard<std::mutex> lock(mutex_);
-        unread_.erase(ticket);
+        ListOf(ticket).erase(ticket.number);
         if (ticket.kind == Ticket::kFlush) {
             flushed_ = std::max(flushed_, ticket.number);
-            for (auto entry = unread_.begin(); entry != unread_.end();) {
-                entry = IsFlushed(entry->first) ? unread_.erase(entry) : std::next(entry);
-            }
+            pushes_.erase(pushes_.begin(), pushes_.lower_bound(flushed_));
         }
     }
 
     // Throws the earliest unread failure. That counts as having told of all of them.
     void ThrowUnread() {
-        std::map<Ticket, std::exception_ptr> unread;
+        Unread unread;
         {
             const std::lock_guard<std::mutex> lock(mutex_);
-            unread.swap(unread_);
+            unread.swap(others_);
+            unread.merge(std::exchange(pushes_, {}));
         }
         if (!unread.empty()) {
             std::rethrow_exception(unread.begin()->second);
@@ -103,14 +106,16 @@ public:
     }
 
 private:
+    using Unread = std::map<uint64_t, std::exception_ptr>;
+
     static constexpr size_t kMaxUnread = 1024;
 
-    bool IsFlushed(Ticket ticket) const { return ticket.kind == Ticket::kPush && ticket.number < flushed_; }
+    Unread &ListOf(Ticket ticket) { return ticket.kind == Ticket::kPush ? pushes_ : others_; }
 
     std::atomic<uint64_t> tickets_{0};
-    std::mutex mutex_; // Guards the fields below.
-    std::map<Ticket, std::exception_ptr> unread_;
-    uint64_t flushed_ = 0; // The number of the latest flush that has been read.
+    std::mutex mutex_;       // Guards the fields below.
+    Unread pushes_, others_; // They are apart, so that many failed pushes cannot crowd out a failed save.
+    uint64_t flushed_ = 0;   // The number of the latest flush that has been read.
     std::optional<Error> last_;
 };
 

@@ -39,10 +39,11 @@ public:
         config.servers = addresses.data();
         config.server_count = addresses.size();
         config.listen = listen.empty() ? nullptr : listen.c_str();
-        config.transport = &transport;
+        state->transport = transport;
+        const rankcall_transport guarded = detail::WithGuardedSink(state->transport);
+        config.transport = &guarded;
         config.id = client_id;
         detail::Call(rankcall_ps_client_create, &config, &state->client);
-        state->transport = transport;
         state->server_count = servers.size();
         if (!listen.empty()) {
             state->puller.Start([pulling = state.get()] { return pulling->PullMessage(); });
@@ -156,7 +157,13 @@ public:
     Status flush() {
         const auto job = std::make_shared<Job>(state_.get());
         job->Start(rankcall_ps_client_flush);
-        job->ticket.kind = job->refusal ? detail::Ticket::kOther : detail::Ticket::kFlush;
+        if (!job->refusal) {
+            job->ticket.kind = detail::Ticket::kFlush;
+            const std::lock_guard<std::mutex> lock(job->state->mutex);
+            if (const auto refused = std::exchange(job->state->refused_push, nullptr)) {
+                job->deliver = [refused](const rankcall_outcome &) { std::rethrow_exception(refused); };
+            }
+        }
         return FinishInPool(job);
     }
 
@@ -207,7 +214,7 @@ public:
     // Waits for all calls and closes the client. It throws the first failure that nobody has read.
     void finalize_worker(int64_t timeout_ms = -1) {
         const auto state = state_.get();
-        if (state->waiters.RunsThisThread() || state->handler.RunsThisThread()) {
+        if (state->InClosure() || state->handler.RunsThisThread()) {
             throw Error(RANKCALL_ERR_STATE, "finalize_worker would wait for the callback that has called it");
         }
         rankcall_error error;
@@ -301,6 +308,8 @@ private:
             rankcall_ps_client_answer(client, message.id, failure ? failure->c_str() : nullptr, nullptr);
         }
 
+        bool InClosure() const noexcept { return waiters.RunsThisThread() || nested.RunsThisThread(); }
+
         void CountJob(int change) {
             const std::lock_guard<std::mutex> lock(mutex);
             jobs += change;
@@ -319,6 +328,7 @@ private:
             puller.Stop([this] { rankcall_ps_client_cancel(client, nullptr); });
             rankcall_ps_client_destroy(client, nullptr);
             waiters.Finish();
+            nested.Finish();
             handler.Finish();
             failures->LogUnread("a BrpcPsClient", transport);
         }
@@ -329,11 +339,13 @@ private:
         const std::shared_ptr<detail::Failures> failures = std::make_shared<detail::Failures>();
         std::atomic<bool> closed{false};
         detail::Puller puller;
-        detail::Pool waiters{16}, handler{1};
+        // The calls that closures make have their own threads, so that every closure may wait for one.
+        detail::Pool waiters{16}, nested{16}, handler{1};
 
         std::mutex mutex; // Guards the fields below.
         std::condition_variable job_ended;
-        int64_t jobs = 0; // The calls whose outcome is not on record yet.
+        int64_t jobs = 0;                // The calls whose outcome is not on record yet.
+        std::exception_ptr refused_push; // The first since the latest flush.
         std::map<int, std::shared_ptr<MsgHandlerFunc>> handlers;
     };
 
@@ -366,6 +378,9 @@ private:
             } catch (...) {
                 // A flush knows nothing of what a closure throws, so it must not count as reading this.
                 state->failures->Record({ticket.number}, std::current_exception());
+                if (closure != nullptr) {
+                    closure->Fail(std::current_exception());
+                }
                 End();
                 throw;
             }
@@ -426,11 +441,15 @@ private:
         const auto job = std::make_shared<Job>(state_.get());
         job->closure = std::move(closure);
         job->Start(function, arguments...);
-        // A push is numbered after its start and a flush before, so a flush has waited for all lower numbers.
-        // It does not know of a push that was refused.
-        if (!job->refusal) {
-            job->ticket = job->state->failures->NewTicket(detail::Ticket::kPush);
+        // The library's flush does not know of a push that was refused, so ours is told here.
+        if (job->refusal) {
+            const std::lock_guard<std::mutex> lock(job->state->mutex);
+            if (!job->state->refused_push) {
+                job->state->refused_push = std::make_exception_ptr(*job->refusal);
+            }
         }
+        // A push is numbered after its start and a flush before, so a flush has waited for all lower numbers.
+        job->ticket = job->state->failures->NewTicket(detail::Ticket::kPush);
         return FinishInPool(job);
     }
 
@@ -444,7 +463,8 @@ private:
     static Status FinishInPool(const std::shared_ptr<Job> &job) {
         const auto promise = std::make_shared<std::promise<int32_t>>();
         Status status(promise->get_future(), job->state->failures, job->ticket);
-        job->state->waiters.Add([job, promise] {
+        detail::Pool &pool = job->state->InClosure() ? job->state->nested : job->state->waiters;
+        pool.Add([job, promise] {
             try {
                 promise->set_value(job->Finish());
             } catch (...) {

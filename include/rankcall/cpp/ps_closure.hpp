@@ -50,6 +50,17 @@ private:
         return value;
     }
 
+    // Takes the place of Run's end when there is an exception, so that nobody waits for a promise for ever.
+    void Fail(const std::exception_ptr &failure) noexcept {
+        for (const auto &promise : promises_) {
+            try {
+                promise->set_exception(failure);
+            } catch (const std::future_error &) {
+                // The promise has its value already.
+            }
+        }
+    }
+
     std::function<void(void *)> callback_;
     std::vector<std::shared_ptr<std::promise<int32_t>>> promises_;
     bool failed_ = false;

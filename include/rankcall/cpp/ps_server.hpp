@@ -2,6 +2,8 @@
 #ifndef RANKCALL_CPP_PS_SERVER_HPP
 #define RANKCALL_CPP_PS_SERVER_HPP
 
+#include <memory>
+
 #include "../ps.h"
 #include "transport.hpp"
 
@@ -46,19 +48,32 @@ public:
         const rankcall_ps_tables view = tables.View();
         options.tables = &view;
         options.listen = listen.c_str();
-        detail::Call(rankcall_ps_server_create, &options, server_.out());
+        if (options.transport != nullptr) {
+            state_->transport = *options.transport;
+        }
+        const rankcall_transport guarded = detail::WithGuardedSink(state_->transport);
+        options.transport = &guarded;
+        detail::Call(rankcall_ps_server_create, &options, state_->server.out());
     }
 
-    std::string address() const { return detail::Text(rankcall_ps_server_address, server_.get()); }
+    std::string address() const { return detail::Text(rankcall_ps_server_address, Get()); }
 
     // Returns whether a client has stopped the server in time.
     bool wait(int64_t timeout_ms = -1) {
-        return detail::CallAllowing({RANKCALL_ERR_TIMEOUT}, rankcall_ps_server_wait, server_.get(),
-                                    timeout_ms) == RANKCALL_OK;
+        return detail::CallAllowing({RANKCALL_ERR_TIMEOUT}, rankcall_ps_server_wait, Get(), timeout_ms) ==
+               RANKCALL_OK;
     }
 
 private:
-    detail::Handle<rankcall_ps_server, rankcall_ps_server_destroy> server_;
+    // The library keeps the address of `transport`, which a move must not change.
+    struct State {
+        rankcall_transport transport = Transport();
+        detail::Handle<rankcall_ps_server, rankcall_ps_server_destroy> server;
+    };
+
+    rankcall_ps_server *Get() const noexcept { return state_ ? state_->server.get() : nullptr; }
+
+    std::unique_ptr<State> state_ = std::make_unique<State>();
 };
 
 } // namespace rankcall::paddle

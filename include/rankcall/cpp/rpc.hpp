@@ -27,7 +27,7 @@ struct RpcMessageHead {
 
 using RpcCallback = std::function<void(const RpcMessageHead &, BinaryArchive &)>;
 
-// What add_service points to. It lives as long as its server.
+// What add_service points to. It lives until it is removed, or its server is destroyed.
 class RpcService {
 public:
     // Requests name a service by the caller's own pointer, whichever rank they go to.
@@ -94,8 +94,8 @@ public:
             const std::lock_guard<std::mutex> lock(state->mutex);
             uint64_t handle = 0;
             detail::Call(rankcall_rpc_add_service, rpc, &handle, timeout_ms, added.out());
-            const auto [entry, is_new] = state->services.try_emplace(handle);
-            service = &entry->second;
+            const auto [entry, is_new] = state->services.try_emplace(handle, std::make_shared<RpcService>());
+            service = entry->second.get();
             // A call that resumes one that timed out keeps the first callback, which may be running.
             if (is_new) {
                 service->rpc_ = rpc;
@@ -113,8 +113,10 @@ public:
     void remove_service(void *service, int64_t timeout_ms = -1) {
         const auto state = state_.get();
         state->RefuseInCallback("remove_service");
-        detail::Call(rankcall_rpc_remove_service, state->Created(), state->HandleOf(service), timeout_ms,
-                     nullptr);
+        rankcall_rpc *const rpc = state->Created();
+        const uint64_t handle = state->HandleOf(service);
+        detail::Call(rankcall_rpc_remove_service, rpc, handle, timeout_ms, nullptr);
+        state->TakeService(handle);
         state->failures->ThrowUnread();
     }
     void finalize(int64_t timeout_ms = -1) {
@@ -205,7 +207,8 @@ private:
                 config.rank = settings.rank;
                 config.connections = settings.connections;
                 config.connection_type = settings.connection_type.c_str();
-                config.transport = &settings.transport;
+                const rankcall_transport guarded = detail::WithGuardedSink(settings.transport);
+                config.transport = &guarded;
                 detail::Call(rankcall_rpc_create, &config, &rpc);
                 const size_t threads =
                     std::max(static_cast<size_t>(std::max(settings.threads, 1)), table.size());
@@ -233,9 +236,27 @@ private:
             const std::lock_guard<std::mutex> lock(mutex);
             const auto found = handles.find(service);
             if (found == handles.end()) {
-                throw Error(RANKCALL_ERR_ARGUMENT, "the service is not from this server's add_service");
+                throw Error(RANKCALL_ERR_ARGUMENT,
+                            "the service is not from this server's add_service, or has been removed");
             }
             return found->second;
+        }
+
+        // The caller drops the service, so what its callback has captured is destroyed without the lock.
+        std::shared_ptr<RpcService> TakeService(uint64_t handle) {
+            const std::lock_guard<std::mutex> lock(mutex);
+            auto entry = services.extract(handle);
+            if (!entry) {
+                return nullptr;
+            }
+            handles.erase(entry.mapped().get());
+            return std::move(entry.mapped());
+        }
+
+        std::shared_ptr<RpcService> FindService(uint64_t handle) {
+            const std::lock_guard<std::mutex> lock(mutex);
+            const auto found = services.find(handle);
+            return found == services.end() ? nullptr : found->second;
         }
 
         std::shared_ptr<Call> TakeCall(uint64_t tag) {
@@ -278,16 +299,14 @@ private:
             head.server_id = message.server_id;
             head.consumer_id = message.consumer_id;
             head.id = message.id;
-            {
-                const std::lock_guard<std::mutex> lock(mutex);
-                head.service = &services.at(message.service);
-            }
+            const std::shared_ptr<RpcService> service = FindService(message.service);
+            head.service = service.get();
             BinaryArchive payload;
             payload.Write(message.data, message.size);
             if (message.type == RANKCALL_RPC_REQUEST) {
-                handlers.Add([self = shared_from_this(), head, payload = std::move(payload)]() mutable {
-                    self->Serve(head, payload);
-                });
+                // The share keeps a service that is removed while its callback runs.
+                handlers.Add([self = shared_from_this(), service, head,
+                              payload = std::move(payload)]() mutable { self->Serve(head, payload); });
                 return;
             }
             head.message_type = RpcMessageHead::RESPONSE;
@@ -301,7 +320,9 @@ private:
 
         void Serve(const RpcMessageHead &head, BinaryArchive &payload) noexcept {
             int32_t withdrawn = 0;
-            if (rankcall_rpc_is_withdrawn(rpc, head.id, &withdrawn, nullptr) != RANKCALL_OK || withdrawn) {
+            // Only a request whose caller has given up can outlast its service.
+            if (head.service == nullptr ||
+                rankcall_rpc_is_withdrawn(rpc, head.id, &withdrawn, nullptr) != RANKCALL_OK || withdrawn) {
                 rankcall_rpc_fail(rpc, head.id, "the request was withdrawn", nullptr);
                 return;
             }
@@ -370,7 +391,7 @@ private:
         Settings settings;
         rankcall_rpc *rpc = nullptr;
         bool closed = false;
-        std::map<uint64_t, RpcService> services;
+        std::map<uint64_t, std::shared_ptr<RpcService>> services;
         std::map<const void *, uint64_t> handles;
         std::map<uint64_t, std::shared_ptr<Call>> calls;
 

@@ -2,6 +2,7 @@
 #ifndef RANKCALL_CPP_TRANSPORT_HPP
 #define RANKCALL_CPP_TRANSPORT_HPP
 
+#include <exception>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,26 @@ struct Transport : rankcall_transport {
 } // namespace rankcall::paddle
 
 namespace rankcall::detail {
+
+// The same settings with a sink that drops what theirs throws, which would otherwise end one of our threads
+// or, in a destructor, the process. `kept` must outlive the object that is given the result.
+inline rankcall_transport WithGuardedSink(rankcall_transport &kept) noexcept {
+    rankcall_transport guarded = kept;
+    if (kept.log_sink != nullptr) {
+        guarded.log_user = &kept;
+        guarded.log_sink = [](void *user, int32_t level, const char *line) {
+            const auto &original = *static_cast<const rankcall_transport *>(user);
+            try {
+                original.log_sink(original.log_user, level, line);
+            } catch (...) {
+                if (!std::current_exception()) {
+                    throw; // The thread is being cancelled, and to stop that would abort the process.
+                }
+            }
+        };
+    }
+    return guarded;
+}
 
 // The pointers hold for as long as `texts` is unchanged.
 inline std::vector<const char *> CStrings(const std::vector<std::string> &texts) {
