@@ -1,4 +1,4 @@
-/* RC_GO, the only way to call Go. docs/embedding.md lists the hazards that it guards against. */
+/* RC_GO, the only way to call Go. docs/architecture.md lists the hazards that it guards against. */
 #ifndef RC_CORE_GUARD_H
 #define RC_CORE_GUARD_H
 

@@ -1,7 +1,7 @@
 package control
 
 // The chaos files run the production cores of the controller and the worker, with the engine, on fake time and a
-// fake network, under faults that are drawn from a seed. docs/failover.md says what they check.
+// fake network, under faults that are drawn from a seed. docs/testing.md says what they check.
 
 import (
 	"cmp"

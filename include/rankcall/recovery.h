@@ -1,7 +1,7 @@
 /* The relay: it tells one machine's supervisors when to kill their ranks and when to start them again.
  *
  * A supervisor forks, so it cannot load this library. It exchanges lines of JSON with the relay instead,
- * which docs/supervisor.md describes. Waits, logs and text are as in control.h.
+ * which docs/architecture.md describes. Waits, logs and text are as in control.h.
  */
 #ifndef RANKCALL_RECOVERY_H
 #define RANKCALL_RECOVERY_H

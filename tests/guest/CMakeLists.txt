@@ -1,5 +1,5 @@
 # The library as a guest in a host process: one process for each case and each way of loading.
-# docs/embedding.md says which hazard each case covers.
+# docs/architecture.md says which hazard each case covers.
 include(declarations.cmake)
 
 set(library $<TARGET_FILE:rankcall::rankcall>)
