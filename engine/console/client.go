@@ -24,21 +24,21 @@ import (
 var (
 	ErrNotRunning = errors.New("no job is running")
 	ErrNotOwner   = errors.New("only the user who started the job can do that")
-	// ErrNotReady is for a job that has its directory and no console, as while it starts, restarts or ends.
+	// ErrNotReady means that the directory is in use but no console answers, as while the job starts, restarts or ends.
 	ErrNotReady = errors.New("the job is starting, restarting or ending")
 
-	errNoConsole = errors.New("no console answers")
-	errStranger  = errors.New("another program has the console's port")
+	errNoConsole        = errors.New("no console answers")
+	errWrongCertificate = errors.New("another program has the console's port")
 )
 
 const (
 	retryPause     = 100 * time.Millisecond
 	connectTimeout = 10 * time.Second
-	// maxAnswer is room for 512 bytes for each rank of the largest world.
+	// maxAnswer bounds the bytes of an answer. It allows 512 bytes for each rank of the largest world.
 	maxAnswer = 512 << 20
 )
 
-// Client talks to the console of whichever attempt has a job's directory.
+// Client talks to the console of whichever attempt is using a job's directory.
 type Client struct {
 	Dir jobdir.Dir
 	// Patience is how long a call waits for a job that is not ready.
@@ -56,7 +56,7 @@ func (c Client) Do(ctx context.Context, command Command) (string, error) {
 	return string(text), err
 }
 
-// AwaitEnd returns once no attempt has the directory.
+// AwaitEnd returns once no attempt is using the directory.
 func (c Client) AwaitEnd(ctx context.Context) error {
 	for c.Dir.IsInUse() || c.answers(ctx) {
 		if !monitor.Sleep(ctx, retryPause) {
@@ -71,7 +71,7 @@ func (c Client) answers(ctx context.Context) bool {
 	return err == nil
 }
 
-// ask tries again if an attempt ends under it. Every command is safe to repeat.
+// ask sends a request, and sends it again if the attempt ends before it answers. Every command is safe to repeat.
 func (c Client) ask(ctx context.Context, method, path string) ([]byte, error) {
 	var deadline time.Time
 	for {
@@ -119,14 +119,15 @@ func (c Client) readContact(asOwner bool) (to contact, err error) {
 	if err == nil {
 		err = readJSON(readerContactPath(c.Dir, attempt), &to)
 	}
-	// A copy of a running job's directory has its contacts too.
+	// A copy of a running job's directory has its contact files too, and must not lead to that job.
 	if errors.Is(err, fs.ErrNotExist) || err == nil && !to.Directory.Matches(c.Dir.Identity()) {
 		return to, errNoConsole
 	}
 	if err != nil || !asOwner {
 		return to, err
 	}
-	// A console writes this file first, and removes it last.
+	// A console writes the owner's contact before the reader's, and removes it last. So if only the reader's exists,
+	// the owner's could not be written.
 	switch err = readJSON(ownerContactPath(c.Dir, attempt), &to); {
 	case errors.Is(err, fs.ErrPermission):
 		return to, ErrNotOwner
@@ -144,7 +145,8 @@ func isFile(path string) bool {
 	return err == nil
 }
 
-// explain tells a console that has gone from one that is out of reach.
+// explain turns a failed request into errNoConsole if the console has gone, or else into an error that says why it
+// cannot be reached.
 func (c Client) explain(to contact, failure error) error {
 	here, _ := os.Hostname()
 	address, _ := netip.ParseAddrPort(to.Address)
@@ -154,8 +156,8 @@ func (c Client) explain(to contact, failure error) error {
 		}
 		return fmt.Errorf("the job runs on %s alone, and listens only on loopback: give the command there", to.Host)
 	}
-	signsOfAnEnd := []error{errStranger, syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EPIPE, io.EOF, io.ErrUnexpectedEOF}
-	if !c.Dir.IsInUse() || slices.ContainsFunc(signsOfAnEnd, func(sign error) bool { return errors.Is(failure, sign) }) {
+	consoleGoneErrors := []error{errWrongCertificate, syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EPIPE, io.EOF, io.ErrUnexpectedEOF}
+	if !c.Dir.IsInUse() || slices.ContainsFunc(consoleGoneErrors, func(gone error) bool { return errors.Is(failure, gone) }) {
 		return errNoConsole
 	}
 	return fmt.Errorf("the job is running, but %s on %s does not answer: %w", to.Address, to.Host, failure)
@@ -186,7 +188,7 @@ func (to contact) dial(ctx context.Context, network, address string) (net.Conn, 
 		VerifyConnection: func(state tls.ConnectionState) error {
 			expected, _ := pem.Decode([]byte(to.Certificate))
 			if expected == nil || !slices.Equal(expected.Bytes, state.PeerCertificates[0].Raw) {
-				return errStranger
+				return errWrongCertificate
 			}
 			return nil
 		},

@@ -35,7 +35,7 @@ var statusOfOutcome = map[Outcome]int{
 }
 
 const (
-	// maxCommands is how many commands may be without an answer.
+	// maxCommands is how many commands may be waiting for their answer at once.
 	maxCommands = 16
 	// sendTimeout is how long a client has to read its answer.
 	sendTimeout = 30 * time.Second
@@ -99,7 +99,8 @@ func (q *commandQueue) add(command Command) *request {
 	return r
 }
 
-// withdraw is for a client that has left. A command that has been taken goes on, and still counts until its answer.
+// withdraw drops the command of a client that has disconnected. A command that has been taken goes on, and counts
+// towards maxCommands until it is answered.
 func (q *commandQueue) withdraw(r *request) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

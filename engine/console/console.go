@@ -27,12 +27,14 @@ import (
 )
 
 const (
-	// handoverTimeout is how long the console of the attempt before may take to close. It may have been killed.
+	// handoverTimeout is how long to wait for the previous attempt's console to close. The wait has a limit because
+	// that console may have been killed.
 	handoverTimeout = 2 * time.Second
 	handoverPause   = 20 * time.Millisecond
-	// historyInterval is how much of the chart is lost with the console's machine.
+	// historyInterval is the time between two writes of the history file. If the console's machine is lost, the step
+	// times of at most this long are lost with it.
 	historyInterval = 30 * time.Second
-	// answerGrace is how long a console that closes goes on sending the answers that it has.
+	// answerGrace is how long a closing console goes on sending the answers that it already has.
 	answerGrace = time.Second
 )
 
@@ -54,14 +56,14 @@ type Config struct {
 	Logger *zap.Logger
 }
 
-// Console is the operator's way into one attempt at a job. It is safe for concurrent use.
+// Console serves the status and takes the operator's commands for one attempt at a job. It is safe for concurrent use.
 type Console struct {
 	config     Config
 	dir        jobdir.Dir
 	log        *zap.Logger
 	controller *control.Controller
 
-	contact                 contact // Without a token.
+	contact                 contact // Its Token is empty.
 	readerToken, ownerToken string
 	server                  *httpserver.Server
 	commands                commandQueue
@@ -134,39 +136,40 @@ func requireToken(next http.Handler, tokens ...string) http.Handler {
 	})
 }
 
-// run does all the writing to the directory.
+// run publishes the contacts and saves the history until ctx ends. No other goroutine writes to the directory.
 func (c *Console) run(ctx context.Context) {
 	c.publishContacts()
 	defer c.withdrawContacts()
 	if !c.awaitPredecessors(ctx) {
 		return
 	}
-	inherited := c.inherit()
-	c.running.Go(func() { c.page.keepTrying(ctx) })
-	inherited.PagePort, inherited.PageSecret = c.page.serveDefault(inherited.PagePort, inherited.PageSecret)
+	carried := c.loadHandover()
+	c.running.Go(func() { c.page.retryUntilBound(ctx) })
+	carried.PagePort, carried.PageSecret = c.page.serveDefault(carried.PagePort, carried.PageSecret)
 
 	var saved time.Time // Of the newest step time in the file.
 	for first := true; ; first = false {
 		isClosing := ctx.Err() != nil
-		inherited.Past = c.controller.Past()
-		if newest := newestTime(inherited); first || !newest.Equal(saved) {
+		carried.Past = c.controller.Past()
+		if newest := newestTime(carried); first || !newest.Equal(saved) {
 			saved = newest
-			// Only the chart depends on it, and the job's own writes report a disk's failure.
-			_ = writeJSON(c.dir.Private(historyFile), likeCheckpoints, inherited)
+			// A failure is ignored, because only the chart depends on this file, and the job's own writes report a
+			// failing disk.
+			_ = writeJSON(c.dir.Private(historyFile), likeCheckpoints, carried)
 		}
 		if isClosing {
-			c.page.close() // The next console wants its port as soon as the contacts have gone.
+			c.page.close() // The next console binds this port as soon as the contacts have gone.
 			return
 		}
 		monitor.Sleep(ctx, historyInterval)
 	}
 }
 
-func newestTime(i inheritance) time.Time {
-	if len(i.StepTimes) == 0 {
+func newestTime(h handover) time.Time {
+	if len(h.StepTimes) == 0 {
 		return time.Time{}
 	}
-	return i.StepTimes[len(i.StepTimes)-1].Time
+	return h.StepTimes[len(h.StepTimes)-1].Time
 }
 
 func (c *Console) publishContacts() {
@@ -214,22 +217,22 @@ func (c *Console) awaitPredecessors(ctx context.Context) bool {
 	}
 }
 
-// inherit has the controller go on from the history of earlier attempts.
-func (c *Console) inherit() (inherited inheritance) {
-	if err := readJSON(c.dir.Private(historyFile), &inherited); err != nil {
+// loadHandover reads what earlier attempts have left, and has the controller go on from their history.
+func (c *Console) loadHandover() (carried handover) {
+	if err := readJSON(c.dir.Private(historyFile), &carried); err != nil {
 		if !errors.Is(err, fs.ErrNotExist) {
 			c.log.Warn("console: the job's step times begin afresh", zap.Error(err))
 		}
-		return inheritance{}
+		return handover{}
 	}
 	var incidents jobdir.IncidentLog
 	_ = incidents.Update(c.dir)
-	inherited.Paused = !incidents.HasFailedSince(newestTime(inherited).Add(-handoverTimeout))
-	c.controller.Continue(inherited.Past)
-	return inherited
+	carried.Paused = !incidents.HasFailedSince(newestTime(carried).Add(-handoverTimeout))
+	c.controller.Continue(carried.Past)
+	return carried
 }
 
-// status is the controller's, with what the directory and the keeper add.
+// status returns the controller's status, with what the directory and the keeper add to it.
 func (c *Console) status() *control.Status {
 	found := c.survey.latest()
 	s := c.controller.Status()

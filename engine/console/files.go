@@ -36,10 +36,10 @@ func ownerContactPath(d jobdir.Dir, attempt string) string {
 	return d.Private(contactPrefix + attempt + ".owner.json")
 }
 
-// inheritance is what one attempt's console leaves to the next.
-type inheritance struct {
+// handover is what one attempt's console leaves to the next.
+type handover struct {
 	history.Past
-	// With these the page keeps its default address, so that a browser follows the job through a restart.
+	// The next attempt reuses the page's port and secret, so that a browser follows the job through a restart.
 	PagePort   uint16 `json:"page_port"`
 	PageSecret string `json:"page_secret"`
 }
@@ -49,7 +49,8 @@ const (
 	onlyOwner       fs.FileMode = 0o600
 )
 
-// writeJSON replaces a file in one step. It writes nothing that only the owner may read unless that holds.
+// writeJSON replaces a file atomically. With the mode onlyOwner, it writes nothing if the file system would let other
+// users read the file.
 func writeJSON(path string, mode fs.FileMode, value any) error {
 	draft, err := os.OpenFile(path+"."+rand.Text(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {

@@ -35,8 +35,8 @@ type pageServer struct {
 	closed bool
 }
 
-// claim tries the user's address, if there is one. That it is in use is no error: the attempt before may still have it,
-// and a job must not fail to restart for want of its page.
+// claim tries to bind the user's address, if there is one. An address that is in use is not an error, because the
+// previous attempt may still have it, and a missing page must not keep a job from restarting.
 func (p *pageServer) claim(address string) error {
 	p.given = address
 	if address == "" {
@@ -48,8 +48,8 @@ func (p *pageServer) claim(address string) error {
 	return nil
 }
 
-// keepTrying returns once the user's address, if there is one, is bound.
-func (p *pageServer) keepTrying(ctx context.Context) {
+// retryUntilBound returns once the user's address, if there is one, is bound.
+func (p *pageServer) retryUntilBound(ctx context.Context) {
 	for first := true; p.given != "" && p.url() == ""; first = false {
 		_, err := p.serve(p.given, "")
 		if err != nil && first {

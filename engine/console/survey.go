@@ -14,11 +14,11 @@ import (
 )
 
 const (
-	// surveyPatience is how long a status waits for new findings, before it makes do with the last.
-	surveyPatience = 500 * time.Millisecond
-	// firstPatience is the same while there are none.
-	firstPatience = 5 * time.Second
-	keeperTimeout = 2 * time.Second
+	// surveyTimeout is how long a status request waits for new findings, before it uses the previous ones.
+	surveyTimeout = 500 * time.Millisecond
+	// firstSurveyTimeout is the longer wait that applies until the first survey has ended.
+	firstSurveyTimeout = 5 * time.Second
+	keeperTimeout      = 2 * time.Second
 )
 
 // stored is a snapshot or a checkpoint.
@@ -46,7 +46,8 @@ func (f findings) addTo(s *control.Status) {
 	s.Incidents, s.Totals.Incidents = append([]history.Incident{}, f.incidents...), f.incidentCount
 }
 
-// surveyor looks only when somebody asks, and on another goroutine, because the disk may be what the job hangs on.
+// surveyor reads the directory and asks the keeper, but only when a status is requested. It does so on another
+// goroutine, so that the status is still served while the disk hangs.
 type surveyor struct {
 	dir       jobdir.Dir
 	keeper    string
@@ -64,15 +65,15 @@ func (s *surveyor) latest() findings {
 		s.running = make(chan struct{})
 		go s.run(s.found)
 	}
-	running, patience := s.running, firstPatience
+	running, timeout := s.running, firstSurveyTimeout
 	if s.hasFound {
-		patience = surveyPatience
+		timeout = surveyTimeout
 	}
 	s.mu.Unlock()
 
 	select {
 	case <-running:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -94,7 +95,7 @@ func (s *surveyor) run(found findings) {
 	s.found, s.hasFound, s.running = found, true, nil
 }
 
-// newestSnapshot returns the last that was known if the keeper is only slow.
+// newestSnapshot asks the keeper for its newest snapshot. If the keeper does not answer in time, it returns last.
 func (s *surveyor) newestSnapshot(last *stored) *stored {
 	if s.keeper == "" {
 		return nil

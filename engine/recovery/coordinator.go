@@ -1,6 +1,6 @@
 package recovery
 
-// This file has machine 0's further work: calling the rounds.
+// This file runs the coordinator's rounds. Only machine 0's relay does that.
 
 import (
 	"context"
@@ -39,15 +39,16 @@ func (r *Relay) callRounds() {
 		case next != directive:
 			directive = next
 		case coordinator.Waiting():
-			r.awaitNews(decide.SettleTime / 10)
+			r.awaitEvent(decide.SettleTime / 10)
 		default:
-			r.awaitNews(roundInterval)
+			r.awaitEvent(roundInterval)
 		}
 	}
 }
 
-// awaitNews waits for the controller's next event, and discards all that there are: the round will show what they mean.
-func (r *Relay) awaitNews(limit time.Duration) {
+// awaitEvent waits for the controller's next event, and then discards all queued events. They serve only to start the
+// next round early, and that round finds out what has happened.
+func (r *Relay) awaitEvent(limit time.Duration) {
 	ctx, cancel := context.WithTimeout(r.lifetime, limit)
 	defer cancel()
 	for {

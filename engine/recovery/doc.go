@@ -7,7 +7,7 @@
 // # Glossary
 //
 //	attempt    One start of all ranks. The first has the number 0.
-//	guarded    A rank is so from when its training begins until that has ended normally, across restarts.
+//	guarded    Said of a rank from the start of its training until the normal end of that, across restarts.
 //	trouble    A sign that an attempt has failed, or that the job is to end.
 //	directive  What all supervisors are to do now: run an attempt, kill it, or let the job end.
 //	round      One action of the controller: the directive to every relay, and a summary from each.
@@ -17,7 +17,7 @@
 //  1. Rank 2 dies. Its supervisor reports that as a trouble. The other ranks' collectives break, and
 //     their supervisors send those errors as consequences.
 //  2. The relays raise a fault, which makes the coordinator call a round at once.
-//  3. The coordinator takes the most telling trouble as the cause, and directs "kill".
+//  3. The coordinator takes the trouble of the highest precedence as the cause, and directs "kill".
 //  4. Each supervisor kills its child's process group, and says when that is gone.
 //  5. Once all have, the coordinator directs "run" for the next attempt. So two attempts never overlap.
 //

@@ -70,11 +70,11 @@ type Relay struct {
 	goroutines sync.WaitGroup
 	done       chan struct{}
 
-	mu      monitor.Monitor
-	machine *decide.Machine
-	notes   map[string]bool
-	hasNews bool // A supervisor has said something since the coordinator was last alerted.
-	silence int  // How many round intervals have passed since the last round.
+	mu           monitor.Monitor
+	machine      *decide.Machine
+	notes        map[string]bool
+	hasUpdate    bool // A supervisor has said something since the coordinator was last alerted.
+	missedRounds int  // How many round intervals have passed since the last round.
 }
 
 // NewRelay starts a relay.
@@ -155,27 +155,29 @@ func (r *Relay) answer(_ context.Context, request control.Request) ([]byte, erro
 	var summary decide.Summary
 	r.mu.Change(func() {
 		r.machine.Apply(directive)
-		summary, r.silence = r.machine.Summary(), 0
+		summary, r.missedRounds = r.machine.Summary(), 0
 	})
 	return json.Marshal(summary)
 }
 
-// alertCoordinator has a round called whenever a supervisor has said something.
+// alertCoordinator raises a fault whenever a supervisor has sent a message, so that the coordinator calls a round at
+// once.
 func (r *Relay) alertCoordinator() {
-	for r.mu.Until(r.lifetime, func() bool { return r.hasNews }) && r.lifetime.Err() == nil {
-		r.mu.Change(func() { r.hasNews = false })
-		_ = r.worker.RaiseFault("news") // If it is not heard, the next regular round is soon enough.
+	for r.mu.Until(r.lifetime, func() bool { return r.hasUpdate }) && r.lifetime.Err() == nil {
+		r.mu.Change(func() { r.hasUpdate = false })
+		_ = r.worker.RaiseFault("news") // If this fails, the next regular round is soon enough.
 	}
 }
 
 // watchCoordinator ends the job on this machine once the rounds have stopped. It counts ticks and not time, so that a
 // job that is suspended as a whole can go on.
 func (r *Relay) watchCoordinator() {
-	// A round waits a heartbeat timeout for a lost machine, and the round after it should still bring the news.
+	// One round may wait a whole heartbeat timeout for a lost machine. The limit leaves time for the next round, which
+	// tells this relay the real cause.
 	limit := int(2*r.config.HeartbeatTimeout/roundInterval) + 3
 	for monitor.Sleep(r.lifetime, roundInterval) {
 		r.mu.Change(func() {
-			if r.silence++; r.silence > limit {
+			if r.missedRounds++; r.missedRounds > limit {
 				r.machine.Apply(r.machine.Directive().Abandon("the machine of rank 0 is lost"))
 			}
 		})

@@ -62,7 +62,7 @@ func (r *Relay) serve(conn net.Conn) {
 		r.mu.Change(func() { r.take(m) })
 	}
 	if state != nil {
-		r.mu.Change(func() { r.machine.Leave(state.Rank); r.hasNews = true })
+		r.mu.Change(func() { r.machine.Leave(state.Rank); r.hasUpdate = true })
 	}
 }
 
@@ -78,7 +78,7 @@ func (r *Relay) parse(line []byte) (m message, err error) {
 	return m, nil
 }
 
-// take runs with the lock held.
+// take applies a supervisor's message. The caller holds r.mu.
 func (r *Relay) take(m message) {
 	if m.State != nil {
 		r.machine.Update(*m.State)
@@ -89,7 +89,7 @@ func (r *Relay) take(m message) {
 	if m.Note != "" {
 		r.notes[m.Note] = true
 	}
-	r.hasNews = true
+	r.hasUpdate = true
 }
 
 // sendDirectives sends the directive whenever it changes. An attempt's Kill may overtake its Run, but nothing except

@@ -8,20 +8,20 @@ import (
 )
 
 const (
-	// MaxStepTimes and MaxIncidents are how many of each are kept, the newest.
+	// Only the newest MaxStepTimes step times and MaxIncidents incidents are kept.
 	MaxStepTimes = 600
 	MaxIncidents = 100
 
 	// pointSpan is the least time that a [StepTime] covers, unless it is the newest.
 	pointSpan = 500 * time.Millisecond
-	// usualWindow is how many step times the usual one is the median of.
+	// The usual step time is the median of the last usualWindow step times.
 	usualWindow = 15
 	// A step that takes more than slowFactor times the usual time has been held up, and the excess is not useful.
 	slowFactor = 2
-	// reportDelay is how long the news of a step may take: a heartbeat, and as much again to spare.
+	// reportDelay is how long the report of a step may take to arrive. It allows for two heartbeats.
 	reportDelay = 2 * time.Second
-	// A trouble that follows another within echoWindow belongs to the same incident.
-	echoWindow = 5 * time.Second
+	// A trouble that follows another within mergeWindow belongs to the same incident.
+	mergeWindow = 5 * time.Second
 )
 
 // StepTime is the mean time of some consecutive steps.
@@ -61,7 +61,7 @@ type Steps struct {
 	Took     time.Duration
 }
 
-// Past is what a [Recorder] can go on from.
+// Past is the part of a [Recorder]'s history that a later attempt goes on from.
 type Past struct {
 	StepTimes []StepTime `json:"step_times"`
 	// The two sums run up to the newest step time.
@@ -102,7 +102,7 @@ func (r *Recorder) Interrupt() { r.interrupted = true }
 func (r *Recorder) Add(now time.Time, steps Steps) {
 	took, usual := steps.Took.Seconds(), r.usualSeconds()
 	if r.interrupted && r.hasSteps() {
-		r.bridge(now.Add(-steps.Took), steps)
+		r.addGap(now.Add(-steps.Took), steps)
 	}
 	r.past.TotalSeconds += took
 	if expected := usual * float64(steps.Count); r.hasSteps() && took > slowFactor*expected {
@@ -113,15 +113,15 @@ func (r *Recorder) Add(now time.Time, steps Steps) {
 	r.addPoint(StepTime{Time: now, Step: steps.To, Steps: steps.Count, Seconds: took / float64(steps.Count)})
 	r.interrupted, r.past.Paused = false, false
 
-	// An earlier report may be of steps from before the trouble.
+	// A report that comes within reportDelay may be of steps from before the incident, so it does not end the incident.
 	if incident := r.ongoing(); incident != nil && now.Sub(incident.Time) > reportDelay {
 		incident.Ongoing, incident.LostSeconds = false, max(r.waste()-r.wasteBefore, 0)
 	}
 }
 
-// bridge accounts for the time between the newest step time and the start of the next steps. Nobody has reported the
+// addGap accounts for the time between the newest step time and the start of the next steps. Nobody has reported the
 // steps in between, so their numbers must tell whether the job went on or back.
-func (r *Recorder) bridge(start time.Time, next Steps) {
+func (r *Recorder) addGap(start time.Time, next Steps) {
 	if r.past.Paused { // If the job has gone back, that was the user's choice.
 		return
 	}
@@ -170,9 +170,10 @@ func (r *Recorder) usualSeconds() float64 {
 	return recent[(len(recent)-1)/2]
 }
 
-// Trouble begins an incident, unless it echoes the last. In a job that reports no steps, an incident has no cost.
+// Trouble begins an incident, unless the last one began within mergeWindow. In a job that reports no steps, an incident
+// has no cost.
 func (r *Recorder) Trouble(now time.Time, kind, cause string) {
-	if n := len(r.incidents); n > 0 && now.Sub(r.incidents[n-1].Time) < echoWindow {
+	if n := len(r.incidents); n > 0 && now.Sub(r.incidents[n-1].Time) < mergeWindow {
 		return
 	}
 	incident, waste := Incident{Time: now, Kind: kind, Cause: cause, Ongoing: r.hasSteps()}, r.waste()

@@ -13,7 +13,7 @@ import (
 	"rankcall/engine/internal/history"
 )
 
-// The kinds of incident that somebody has asked for.
+// These kinds of incident are deliberate stops, and not failures.
 const (
 	KindStopped   = "stopped"
 	KindSignalled = "signalled"
@@ -41,7 +41,7 @@ type IncidentLog struct {
 	offset    int64 // Where the first line that has not been read begins.
 }
 
-// Update reads the lines that have been added. It skips those that make no sense, such as one that a crash has cut.
+// Update reads the lines that have been added. It skips malformed lines, such as one that a crash has cut short.
 func (l *IncidentLog) Update(d Dir) error {
 	file, err := os.Open(d.Private("incidents.jsonl"))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -108,7 +108,7 @@ func (l *IncidentLog) Newest(now time.Time) []history.Incident {
 	return newest
 }
 
-// HasFailedSince reports whether an incident that nobody asked for has come since a time, and none that somebody did.
+// HasFailedSince reports whether the job has had an incident since a time, and none of those was a deliberate stop.
 func (l *IncidentLog) HasFailedSince(since time.Time) bool {
 	later := slices.DeleteFunc(slices.Clone(l.newest), func(each history.Incident) bool { return each.Time.Before(since) })
 	return len(later) > 0 && !slices.ContainsFunc(later, func(each history.Incident) bool {

@@ -1,5 +1,5 @@
 // Package jobdir reads the directory of a job that rankcall.torch guards. The job's ranks write it, in
-// capi/python/rankcall/torch/_directory.py and _incidents.py.
+// capi/python/rankcall/torch/_directory.py and _incident_file.py.
 package jobdir
 
 import (
@@ -68,7 +68,8 @@ func (d Dir) Attempt() (string, error) {
 // the ranks again. On a file system whose locks do not reach across machines, it sees only this machine's.
 func (d Dir) IsInUse() bool { return d.isLocked() || d.hasLauncher() }
 
-// isLocked takes no lock itself.
+// isLocked reports whether any process holds a lock on the lock file. It takes no lock itself, so it cannot keep a job
+// out.
 func (d Dir) isLocked() bool {
 	file, err := os.Open(d.Private("lock"))
 	if err != nil {
@@ -79,8 +80,8 @@ func (d Dir) isLocked() bool {
 	return unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
 }
 
-// Identity tells a directory from its copies. On another machine it may have another path, or on some file systems
-// another inode.
+// Identity tells a directory from its copies. Either field is enough for a match, because on another machine the same
+// directory may have another path or, on some file systems, another inode.
 type Identity struct {
 	Path  string `json:"path"`
 	Inode uint64 `json:"inode"`
@@ -101,16 +102,16 @@ func (d Dir) HasUnendedAttempt() bool {
 	return err == nil
 }
 
-// Checkpoint is a file or a folder that is whole.
+// Checkpoint describes a checkpoint that has been written completely. It is a file or a folder.
 type Checkpoint struct {
 	Name    string    `json:"name"`
 	Step    int64     `json:"step"`
 	Written time.Time `json:"written"`
-	// Provisional says that it has only what rank 0 knew.
+	// Provisional says that the checkpoint has only rank 0's state.
 	Provisional bool `json:"provisional"`
 }
 
-// Checkpoints lists the oldest first.
+// Checkpoints lists the directory's checkpoints, the oldest first.
 func (d Dir) Checkpoints() ([]Checkpoint, error) {
 	entries, err := os.ReadDir(string(d))
 	checkpoints := []Checkpoint{}

@@ -9,9 +9,10 @@ import (
 
 // launcher is the torchrun that may restart a job.
 type launcher struct {
-	// Directory is the inode of the job's directory, so that a copy of that has no launcher.
+	// Directory is the inode of the job's directory. It keeps a copy of the directory from seeming to have a launcher.
 	Directory uint64
-	// A pid means something only in its namespace, and only the start time tells it from a later holder.
+	// These three identify the process. A pid is valid only in its namespace, and only the start time tells the process
+	// from a later one with the same pid.
 	Namespace string
 	PID       int
 	Started   string

@@ -8,9 +8,10 @@ import (
 const (
 	// MaxFailures is how often a job may fail without getting further.
 	MaxFailures = 3
-	// SettleTime is how long a consequence waits for the news of its cause, which may take a longer way.
+	// SettleTime is how long the coordinator waits, after a [Consequence], for the report of its cause, which may
+	// arrive later.
 	SettleTime = time.Second
-	// KillTimeout is how long killed processes have to go. One that is stuck in a driver may never.
+	// KillTimeout is how long killed processes have to exit. A process that is stuck in a driver may never do so.
 	KillTimeout = time.Minute
 )
 
@@ -30,8 +31,8 @@ type Coordinator struct {
 	trouble *Trouble      // The first cause that has been heard of in this attempt.
 	since   time.Duration // When the attempt's first trouble was heard of, or Kill was directed.
 
-	furthest Position // At any failure.
-	failures int      // Since the job last got further.
+	furthest Position // The furthest position at which the job has failed.
+	failures int      // How often the job has failed since furthest last changed.
 }
 
 func NewCoordinator(world, machines int) *Coordinator {
@@ -82,7 +83,7 @@ func (c *Coordinator) Decide(now time.Duration, summaries []*Summary) Directive 
 }
 
 func (c *Coordinator) handleFailure(now time.Duration, allGuarded bool) {
-	// The news that a rank has become guarded may be on its way too.
+	// Wait for late reports: that of a consequence's cause, or that a rank has become guarded.
 	if (c.trouble.Kind == Consequence || !allGuarded) && now < c.since+SettleTime {
 		return
 	}

@@ -39,7 +39,7 @@ func (m *Machine) Apply(next Directive) {
 // Update takes what a supervisor says of its rank.
 func (m *Machine) Update(rank Rank) { m.ranks[rank.Rank] = rank }
 
-// Report takes a trouble. One that is left over from an earlier attempt has been dealt with.
+// Report records a trouble. One from an earlier attempt has been dealt with already, and is ignored unless it is final.
 func (m *Machine) Report(trouble *Trouble) {
 	if trouble.Attempt == m.directive.Attempt || trouble.Kind.isFinal() {
 		m.trouble = firstCause(m.trouble, trouble)

@@ -15,7 +15,7 @@ const (
 	Abandoned Kind = "abandoned"
 	// Fatal means that a restart would be wrong, as when the script has asked to exit.
 	Fatal Kind = "fatal"
-	// Died means that the rank's process has ended without a word.
+	// Died means that the rank's process has ended without reporting an error.
 	Died Kind = "died"
 	// Raised means that the rank's own code has failed.
 	Raised Kind = "raised"
@@ -55,7 +55,7 @@ type Trouble struct {
 	At      Position `json:"at"`
 }
 
-// firstCause returns the more telling of two troubles, or the earlier if they are alike. Either may be nil.
+// firstCause returns the trouble whose kind has precedence, or the earlier if the kinds are equal. Either may be nil.
 func firstCause(earlier, later *Trouble) *Trouble {
 	if earlier == nil || later != nil && slices.Index(kinds, later.Kind) < slices.Index(kinds, earlier.Kind) {
 		return later
