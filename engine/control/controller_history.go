@@ -1,6 +1,6 @@
 package control
 
-// This file tells package history what the ranks report, and hands its findings out.
+// This file passes the ranks' progress to package history, and returns what that has recorded.
 
 import (
 	"time"
@@ -31,7 +31,7 @@ type jobHistory struct {
 // wallTime is the time of day. It includes the controller's own pauses, because the job's time goes on during those.
 func (c *controllerCore) wallTime() time.Time { return c.startedAt.Add(c.clock.Real()).UTC() }
 
-// timeSteps takes a rank's change of step.
+// timeSteps records a change of step, if it is that of the timed rank.
 func (c *controllerCore) timeSteps(rank int32, before, after wire.Progress) {
 	h, now := &c.history, c.clock.Real()
 	if h.timedRank < 0 {
@@ -53,7 +53,8 @@ func (c *controllerCore) timeSteps(rank int32, before, after wire.Progress) {
 	h.steppedAt, h.hasStepped = now, true
 }
 
-// stopTiming is for a rank that is no longer present.
+// stopTiming is called when a rank is no longer present. If it was the timed rank, the next to report a step takes
+// over.
 func (h *jobHistory) stopTiming(rank int32) {
 	if rank == h.timedRank {
 		h.timedRank = -1

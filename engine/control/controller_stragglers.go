@@ -1,6 +1,6 @@
 package control
 
-// This file is where a straggler is reported. Package straggler decides which ranks are.
+// This file reports stragglers. Package straggler decides which ranks are stragglers.
 
 import (
 	"cmp"
@@ -12,7 +12,7 @@ import (
 	"rankcall/engine/control/internal/wire"
 )
 
-// timingBeats is for how many heartbeats a step's first timing waits for those of the other ranks.
+// timingBeats is how many heartbeats the controller waits for all ranks' timings of a step, once the first has come.
 const timingBeats = 3
 
 // Straggler is a rank that the others have been waiting for, step after step.
@@ -43,7 +43,7 @@ func (c *controllerCore) stragglerOf(finding straggler.Finding) Straggler {
 	return s
 }
 
-// noteTimings takes the timings of a beat, which may be none.
+// noteTimings records the timings of a beat, which may be none, and reports any new stragglers.
 func (c *controllerCore) noteTimings(rank int32, timings []wire.Timing) {
 	now := c.clock.Now()
 	c.slowRanks.Add(now, rank, timings)

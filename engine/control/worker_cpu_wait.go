@@ -33,7 +33,7 @@ func (m *cpuWaitMeter) sinceLastCall() time.Duration {
 	return m.total - before
 }
 
-// read returns the second of the file's three numbers, or zero.
+// read returns the thread's total time on the run queue, which is the second number in schedstat, or zero if it cannot.
 func (m *cpuWaitMeter) read() time.Duration {
 	var buffer [64]byte
 	size, err := unix.Pread(m.fd, buffer[:], 0)

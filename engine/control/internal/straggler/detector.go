@@ -15,21 +15,22 @@ const (
 	maxSample = 255
 )
 
-// Finding is a rank that is named.
+// Finding is a rank that the detector has named as a straggler.
 type Finding struct {
 	Rank     int32
 	Slowdown float64 // How much longer it works on a step than is usual: 0.2 is 20% longer.
 	Step     int64   // The step at which it was named.
 }
 
-// Detector gathers the ranks' timings of each step, and then compares every rank's work with the median. Of two middle
-// values it takes the one that is further from the rank's own, so up to half of the ranks can be named, and one of two.
+// Detector gathers the ranks' timings of each step, and then compares every rank's work with the median. With an even
+// number of ranks, it compares with whichever middle value is further from the rank's own. So up to half of the ranks
+// can be named as stragglers, even in a world of two.
 //
 // Invariant: every step in byNumber is also in open.
 type Detector struct {
 	worldSize int
 	timeout   time.Duration
-	clearness float64
+	threshold float64 // See thresholdFor.
 
 	ranks    []rankState // By rank. It is nil until a timing comes, since many jobs mark no waits.
 	open     []*openStep // The steps that have not been judged, in the order of their first timings.
@@ -52,12 +53,12 @@ type rankTiming struct {
 	work, queued, total time.Duration
 }
 
-// NewDetector takes how long a step's first timing waits for those of the other ranks.
+// NewDetector makes a detector. timeout is how long it waits for all ranks' timings of a step, once the first has come.
 func NewDetector(worldSize int, timeout time.Duration) Detector {
-	return Detector{worldSize: worldSize, timeout: timeout, clearness: clearnessFor(worldSize)}
+	return Detector{worldSize: worldSize, timeout: timeout, threshold: thresholdFor(worldSize)}
 }
 
-// Add takes the timings of one beat.
+// Add records the timings of one beat.
 func (d *Detector) Add(now time.Duration, rank int32, timings []wire.Timing) {
 	if len(timings) == 0 {
 		return
@@ -108,7 +109,7 @@ func (d *Detector) compare(step *openStep) (named []Finding) {
 		}
 		r.add(timing.work, usualWork, (lowQueued+highQueued)/2, usualTotal)
 		switch {
-		case !r.named && r.isSlow(d.clearness):
+		case !r.named && r.isSlow(d.threshold):
 			r.named, r.namedAt = true, step.number
 			named = append(named, Finding{timing.rank, r.slowdown(), r.namedAt})
 		case r.named && r.hasRecovered():
@@ -130,7 +131,8 @@ func middles(timings []rankTiming, value func(rankTiming) time.Duration) (low, h
 	return sample[(len(sample)-1)/2], sample[len(sample)/2]
 }
 
-// Forget is for a rank that is no longer present. It is not named any more, and starts afresh if it returns.
+// Forget clears the record of a rank that is no longer present. The rank is no longer named, and starts afresh if it
+// returns.
 func (d *Detector) Forget(rank int32) {
 	if d.ranks != nil {
 		d.ranks[rank].record = record{}

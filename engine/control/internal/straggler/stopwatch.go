@@ -17,8 +17,8 @@ const (
 	Waiting                 // The loop waits for other ranks.
 )
 
-// Stopwatch times the steps of one loop. It keeps only those that had a wait, since the work of any other step may
-// hide one. The zero value is ready to use.
+// Stopwatch times the steps of one loop. It keeps only the steps in which a wait was marked, because in any other step
+// an unmarked wait may have been counted as work. The zero value is ready to use.
 //
 // Invariant: it holds at most [wire.MaxTimings] timings.
 type Stopwatch struct {
@@ -57,8 +57,8 @@ func (s *Stopwatch) Switch(now time.Duration, step int64, next Activity) {
 	s.hasWaited = s.hasWaited || next == Waiting
 }
 
-// keep thins the timings out if steps come faster than beats can carry them. A step's number alone decides how soon
-// it is left out, so all ranks keep much the same steps, whenever they beat.
+// keep stores a timing. If steps come faster than beats can carry them, it keeps only a sample. Whether a step is in
+// the sample depends on a hash of its number, so all ranks keep much the same steps, whenever they beat.
 func (s *Stopwatch) keep(timing wire.Timing) {
 	isLeftOut := func(t wire.Timing) bool { return bits.LeadingZeros64(scramble(t.Step)) < s.thinning }
 	if !isLeftOut(timing) {

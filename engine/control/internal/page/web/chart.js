@@ -53,7 +53,7 @@ export function showChart({ points, incidents, now }) {
   );
 }
 
-/** Where numbers would overlap, only the newer incident has its own. */
+/** Draws a line for each incident. Where two numbers would overlap, only the newer incident's is shown. */
 function incidentMarkers(incidents, x) {
   let freeUpTo = Infinity;
   return [...incidents].reverse().map(({ time, id }) => {

@@ -1,11 +1,12 @@
 // Says in words what is wrong with a job, the worst first, and sums it up in a headline.
 
-import { CONDITIONS, groupBy, PATIENCE_SECONDS } from "./job.js";
+import { CONDITIONS, groupBy, MIN_WAIT_SECONDS } from "./job.js";
 import { age, capital, count, duration, number, rankNames, ranksAndHosts, shorten } from "./words.js";
 
 const LEVELS = ["bad", "warning", "neutral"];
 const LINES_PER_FINDING = 4;
-// An evaluation or a checkpoint also holds training up, so a wait is only a warning until it is this much too long.
+// An evaluation or a checkpoint also holds training up, so a wait is only a warning until it is this many times the
+// limit.
 const ALARM_FACTOR = 6;
 const GUARDS_ACTION = /^(torch\.|dump_)/;
 
@@ -39,7 +40,7 @@ export function findingsOf(job) {
   const incident = job.incidents.at(-1);
   const starting = !job.points.length && !job.step;
   const slowestFirst = (a, b) => b.straggler.slowdown - a.straggler.slowdown;
-  const levelOfWait = (seconds) => (incident?.ongoing || seconds > ALARM_FACTOR * job.patience ? "bad" : "warning");
+  const levelOfWait = (seconds) => (incident?.ongoing || seconds > ALARM_FACTOR * job.waitLimit ? "bad" : "warning");
   const behind = inCondition("behind");
   const findings = [
     role === "superseded" &&
@@ -48,27 +49,27 @@ export function findingsOf(job) {
     aboutRanks(levelOfWait(behind[0]?.still_ms / 1000), behind, "is not moving", "are not moving"),
     incident?.ongoing &&
       aboutJob("bad", `Interrupted: ${shorten(incident.cause, 140)}`, `${age(job.now - incident.time)} ago`),
-    job.idle > job.patience &&
+    job.idle > job.waitLimit &&
       aboutJob(
         levelOfWait(job.idle),
         `No step for ${age(job.idle)}`,
-        `one usually takes ${duration(job.usual)}. ${whereabouts(job)}`,
+        `one usually takes ${duration(job.usual)}. ${describePositions(job)}`,
       ),
     aboutRanks("warning", inCondition("reconnecting"), "is reconnecting", "are reconnecting"),
     aboutRanks("warning", inCondition("slow"), "is slow", "are slow", slowestFirst),
     aboutRanks(starting ? "neutral" : "warning", inCondition("absent"), "has not joined", "have not joined"),
-    action?.result === "running" && action.elapsed_ms > PATIENCE_SECONDS * 1000 && aboutWait(job),
-    // A Guard's own actions fail whenever a rank is busy for a moment, and it makes up for that.
+    action?.result === "running" && action.elapsed_ms > MIN_WAIT_SECONDS * 1000 && aboutWait(job),
+    // A Guard's own actions fail whenever a rank is busy for a moment. The Guard handles that, so it is not shown.
     action?.result === "failed" &&
       !(job.status.directory && GUARDS_ACTION.test(action.name)) &&
-      aboutJob("warning", `The last action, “${shorten(action.name, 64)}”, failed`, culprits(job)),
+      aboutJob("warning", `The last action, “${shorten(action.name, 64)}”, failed`, describeFailure(job)),
   ].filter(Boolean);
   return findings.sort((a, b) => LEVELS.indexOf(a.level) - LEVELS.indexOf(b.level));
 }
 
 const aboutJob = (level, title, detail) => ({ level, title, lines: [{ text: title, detail }] });
 
-/** Has a line for each host. With an `order`, it has one for each rank instead, since their details differ. */
+/** Makes a finding with a line for each host. With an `order` it has one for each rank, since their details differ. */
 function aboutRanks(level, members, singular, plural, order) {
   if (!members.length) return null;
   const sentence = (some) => `${capital(ranksAndHosts(some))} ${some.length === 1 ? singular : plural}`;
@@ -96,14 +97,14 @@ function aboutWait({ awaited, status: { action } }) {
   return { level: "warning", title, lines: [{ condition: "awaited", text: title, detail, query: "awaited" }] };
 }
 
-function culprits({ members, status: { action } }) {
-  const guilty = action.ranks.filter(({ state }) => !["ok", "pending", "not_sent"].includes(state));
-  const named = guilty.map(({ rank }) => members[rank]).sort((a, b) => a.rank - b.rank);
+function describeFailure({ members, status: { action } }) {
+  const failing = action.ranks.filter(({ state }) => !["ok", "pending", "not_sent"].includes(state));
+  const named = failing.map(({ rank }) => members[rank]).sort((a, b) => a.rank - b.rank);
   return named.length ? `because of ${ranksAndHosts(named)}` : action.cause;
 }
 
-/** The smallest group comes first, since the odd ones out are the likeliest cause of a hang. */
-function whereabouts({ connected }) {
+/** Says where the ranks are. The smallest group comes first, since it is the likeliest cause of a hang. */
+function describePositions({ connected }) {
   const groups = [...groupBy(connected, (member) => `${member.step} ${member.phase}`).values()];
   if (groups.length === 1) return `All connected ranks are at ${position(connected[0])}.`;
   groups.sort((a, b) => a.length - b.length);

@@ -11,9 +11,9 @@ export const CONDITIONS = {
   fine: { sign: "\u00a0", name: "fine" },
 };
 
-// A wait is worth a warning once it has passed both of these.
-export const PATIENCE_SECONDS = 10;
-const PATIENCE_STEPS = 3;
+// A wait gets a warning once it has lasted this many seconds, and as long as this many usual steps.
+export const MIN_WAIT_SECONDS = 10;
+const MIN_WAIT_STEPS = 3;
 // The usual step time is the median of this many, as it is for the controller.
 const USUAL_WINDOW = 15;
 const WAITING_PHASE = "wait";
@@ -47,8 +47,9 @@ export function readJob(status) {
   const inPhase = connected.filter((member) => member.phase_limit_ms);
   const isUnlimited = inPhase.some((member) => member.phase_limit_ms < 0);
   const phaseLimit = isUnlimited ? Infinity : highest(inPhase, "phase_limit_ms") / 1000;
-  const patience = Math.max(PATIENCE_SECONDS, PATIENCE_STEPS * (usual ?? 0), phaseLimit);
-  // The newest step may be from an earlier launch, but the ranks' own waits are not.
+  const waitLimit = Math.max(MIN_WAIT_SECONDS, MIN_WAIT_STEPS * (usual ?? 0), phaseLimit);
+  // The newest step time may be from an earlier launch, so the idle time is limited to how long the ranks have stood
+  // still.
   const idle = points.length ? Math.min(now - points.at(-1).time, highest(connected, "still_ms") / 1000) : 0;
 
   for (const member of members) {
@@ -59,7 +60,7 @@ export function readJob(status) {
   const awaited = awaitedMembers(status);
   const stragglers = status.stragglers.map((straggler) => Object.assign(members[straggler.rank], { straggler }));
   for (const [condition, marked] of Object.entries({
-    behind: membersBehind(connected, patience),
+    behind: membersBehind(connected, waitLimit),
     slow: stragglers,
     awaited,
   })) {
@@ -82,7 +83,7 @@ export function readJob(status) {
     points,
     usual,
     idle,
-    patience,
+    waitLimit,
     incidents: status.incidents.map((each, index) => ({
       ...each,
       time: secondsOf(each.time),
@@ -97,15 +98,18 @@ function awaitedMembers({ action, ranks }) {
   return awaited.map(({ rank }) => ranks[rank]).sort((a, b) => a.rank - b.rank);
 }
 
-/** The hindmost of the ranks that have long stood still, while others have gone further or say that they wait. */
-function membersBehind(connected, patience) {
+/**
+ * Returns the ranks that the others wait for. They have stood still for long, and others are ahead or say that they
+ * wait.
+ */
+function membersBehind(connected, waitLimit) {
   const works = (member) => member.phase !== WAITING_PHASE;
-  const still = connected.filter((member) => member.still_ms > patience * 1000);
+  const still = connected.filter((member) => member.still_ms > waitLimit * 1000);
   const lead = highest(connected, "step");
   const behind = still.filter((member) => member.step < lead);
   const waitedFor = connected.every(works) ? [] : still.filter(works);
   const suspects = [behind.filter(works), waitedFor, behind].find((some) => some.length) ?? [];
-  // The others may only be held up by these, and thousands of them would hide the cause.
+  // Only those at the lowest step are shown. The rest may merely be waiting for them, and would hide the cause.
   const lowest = suspects.reduce((least, member) => Math.min(least, member.step), Infinity);
   return suspects.filter((member) => member.step === lowest);
 }

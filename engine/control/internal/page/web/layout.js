@@ -1,4 +1,5 @@
-// Decides where each rank's square goes. Hosts flow like words, and the squares are as large as the height allows.
+// Decides where each rank's square goes. The hosts' blocks fill rows from left to right, and the squares are as large
+// as the height allows.
 
 const PITCHES = [44, 32, 22, 16, 10, 8, 6, 5, 4, 3, 2];
 const WANTED_HEIGHT = 540;

@@ -2,9 +2,9 @@
 
 const INTERVAL_MS = 1000;
 const TIMEOUT_MS = 15000;
-// A request that has taken this long makes the picture stale, although it has not failed yet.
+// Once a request has taken this long, the page is marked as stale, although the request has not failed yet.
 const LATE_MS = 4000;
-// A restart in place takes less than this.
+// The job counts as gone after this long without an answer. A restart in place takes less time.
 const GONE_MS = 5000;
 
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -41,7 +41,7 @@ export async function poll(onStatus, onSilence) {
       if (status) onStatus(status);
       else onSilence(isGone());
     } catch (error) {
-      reportError(error); // One picture that cannot be drawn must not stop the next.
+      reportError(error); // A status that cannot be drawn must not stop the polling.
     }
     // A large world is asked less often, so that watching it takes little from its controller.
     await sleep(

@@ -9,7 +9,7 @@ export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
 export const shorten = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
-/** Control characters, and those that reverse the direction of text, could disguise the words around them. */
+/** Replaces control characters, and those that reverse the direction of text, since they could disguise other words. */
 export const harmless = (text) => text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, " ");
 
 export function duration(seconds) {
