@@ -81,7 +81,8 @@ type frame [][]byte
 // frames checks a message and encodes it: a header frame, then a frame for each tensor that has bytes.
 func (m *Message) frames() ([]frame, error) { return m.encode(true) }
 
-// encode is frames. Without hasData, it takes the tensors' sizes on trust, and only the header frame is of use.
+// encode does the work of frames. Without hasData, it does not check the tensors' Data against their shapes, and only
+// the header frame may be used.
 func (m *Message) encode(hasData bool) ([]frame, error) {
 	if len(m.Tensors) > MaxTensors {
 		return nil, errs.Argument("the message has %d tensors, and the limit is %d", len(m.Tensors), MaxTensors)

@@ -13,13 +13,15 @@ import (
 )
 
 const (
-	// namingTimeout is how long the death of a sender waits for the same news from the other direction, which has an id.
+	// A failed incoming connection does not say which peer it came from. namingTimeout is how long a node then waits
+	// for an outgoing connection to fail too, since that one has the peer's id.
 	namingTimeout = time.Second
-	// lastWordsTimeout is how long a failing node may take to tell its peers why, and they to read it.
-	lastWordsTimeout = 200 * time.Millisecond
-	// lastWordsPrefix begins the only bytes that ever go from a receiver to a sender. DGL's senders never read them.
-	lastWordsPrefix = "rankcall: "
-	maxCause        = 400
+	// relayTimeout is how long a failing node may take to send its cause to its peers, and how long they may take to
+	// read it.
+	relayTimeout = 200 * time.Millisecond
+	// relayPrefix begins the only bytes that ever go from a receiver to a sender. DGL's senders never read them.
+	relayPrefix = "rankcall: "
+	maxCause    = 400
 )
 
 // Node is one process of a distributed DGL job, with a connection to each of its peers and one from each. It fails as
@@ -68,10 +70,10 @@ func (f firstFailure) report(err *PeerError) {
 	}
 }
 
-// lastWords is the cause that a peer has given for its end.
-type lastWords string
+// relayedCause is the cause that a peer has given for its end.
+type relayedCause string
 
-func (w lastWords) Error() string { return "it has failed, because " + string(w) }
+func (c relayedCause) Error() string { return "it has failed, because " + string(c) }
 
 func (n *Node) watch() {
 	var unnamed *PeerError
@@ -79,8 +81,8 @@ func (n *Node) watch() {
 	for {
 		select {
 		case failure := <-n.sender.failures:
-			if words, isRelayed := errors.AsType[lastWords](failure); isRelayed {
-				n.Fail(string(words))
+			if cause, isRelayed := errors.AsType[relayedCause](failure); isRelayed {
+				n.Fail(string(cause))
 			} else {
 				n.Fail(fmt.Sprintf("%s %d has died (at %s: %v)", n.peerRole, failure.ID, failure.Address, failure.Cause))
 			}
@@ -102,19 +104,20 @@ func (n *Node) watch() {
 func (n *Node) Fail(cause string) {
 	n.ending.Do(func() {
 		cause = strings.ToValidUTF8(cause[:min(len(cause), maxCause)], "")
-		// The peers hear it first, because this process may exit as soon as it knows.
-		n.receiver.tellSenders(lastWordsPrefix + cause)
+		// The peers are told before this process is, because it may exit as soon as it learns of the failure.
+		n.receiver.tellSenders(relayPrefix + cause)
 		n.end(errs.OfKind(action.ErrPeer, cause))
 		_ = n.receiver.Close()
 		_ = n.sender.Close()
 	})
 }
 
-// tellSenders writes to every connection. Nothing else ever has, so the kernel takes the text at once.
+// tellSenders writes text to every sender's connection. Nothing else is ever written in that direction, so the kernel
+// takes the text at once.
 func (r *Receiver) tellSenders(text string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	deadline := time.Now().Add(lastWordsTimeout)
+	deadline := time.Now().Add(relayTimeout)
 	for id := range r.inboxes {
 		if conn := r.inboxes[id].conn; conn != nil {
 			_ = conn.SetWriteDeadline(deadline)

@@ -279,15 +279,15 @@ func (s *Sender) write(o *outbox) {
 	s.mu.Change(func() { o.finished = true })
 }
 
-// explain returns a failing node's last words in place of a write's error. Its reset can reach the writer before watch
-// has read them.
+// explain returns the cause that a failing node has relayed, or else the write's own error. It waits briefly for watch,
+// because the node's reset can reach the writer before watch has read the cause.
 func (o *outbox) explain(err error) error {
 	select {
 	case read := <-o.watched:
-		if _, isRelayed := errors.AsType[lastWords](read); isRelayed {
+		if _, isRelayed := errors.AsType[relayedCause](read); isRelayed {
 			return read
 		}
-	case <-time.After(2 * lastWordsTimeout):
+	case <-time.After(2 * relayTimeout):
 	}
 	return err
 }
@@ -314,7 +314,7 @@ func (s *Sender) watch(o *outbox) {
 	_, err := o.conn.Read(make([]byte, 1))
 	switch err {
 	case nil:
-		err = readLastWords(o.conn)
+		err = readRelayedCause(o.conn)
 	case io.EOF:
 		err = errHungUp
 	}
@@ -330,12 +330,12 @@ func (s *Sender) watch(o *outbox) {
 	})
 }
 
-// readLastWords reads what follows the first byte that a receiver has written.
-func readLastWords(conn *endpoint.Conn) error {
-	_ = conn.SetReadDeadline(time.Now().Add(lastWordsTimeout))
-	rest, _ := io.ReadAll(io.LimitReader(conn, int64(len(lastWordsPrefix)+maxCause)))
-	if cause, ok := strings.CutPrefix(string(rest), lastWordsPrefix[1:]); ok {
-		return lastWords(strings.ToValidUTF8(cause, ""))
+// readRelayedCause reads what follows the first byte that a receiver has written.
+func readRelayedCause(conn *endpoint.Conn) error {
+	_ = conn.SetReadDeadline(time.Now().Add(relayTimeout))
+	rest, _ := io.ReadAll(io.LimitReader(conn, int64(len(relayPrefix)+maxCause)))
+	if cause, ok := strings.CutPrefix(string(rest), relayPrefix[1:]); ok {
+		return relayedCause(strings.ToValidUTF8(cause, ""))
 	}
 	return errors.New("it sent bytes, which no receiver does")
 }

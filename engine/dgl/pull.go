@@ -35,7 +35,7 @@ type pullProgress struct {
 	own []int32
 }
 
-// maxPullRows lets a place be an int32.
+// maxPullRows bounds a pull, so that a row's place in the result fits in an int32.
 const maxPullRows = 1<<31 - 1
 
 // Pull sends one request to each other machine that owns some of the rows, copies this machine's rows meanwhile, and
@@ -104,7 +104,7 @@ func (n *Node) takeResponse(ctx context.Context) error {
 	if d.message == nil {
 		return d.err
 	}
-	d.message.Data = d.frame // That is the allocation.
+	d.message.Data = d.frame // release must free the whole frame, of which Data was only a part.
 	defer r.release(d.message)
 	if result.isStale(d.message) {
 		return nil

@@ -1,7 +1,7 @@
 package dgl
 
-// This file puts the responses to a pull into its result. A large one goes there as it arrives, and is never whole
-// anywhere else.
+// This file puts the responses to a pull into its result. A large response is copied there piece by piece as it
+// arrives, so it needs no buffer of its own.
 
 import (
 	"fmt"
@@ -22,7 +22,8 @@ type pullResult struct {
 	row               Tensor // The type and the shape of one row.
 	rowSize           int
 
-	// memoryMu is read-locked while memory is written, which several may do at once since their places differ.
+	// Writers of memory hold memoryMu's read lock. They may run at once, because they write different rows. abandon
+	// takes the write lock.
 	memoryMu sync.RWMutex
 	memory   []byte // The caller's. It is nil once the pull is over.
 
@@ -116,7 +117,8 @@ func (r *connReader) claimForPull(size int) *rowWriter {
 	if err != nil || len(h.awaited) != 1 || h.awaited[0].size != int64(size) {
 		return nil
 	}
-	writer, _ := result.claim(&h.Message) // The pull finds what is wrong when it receives the whole message.
+	// An error is ignored here, because the pull finds it again when it receives the whole message.
+	writer, _ := result.claim(&h.Message)
 	if writer != nil {
 		if header := r.in.frames[0]; !isSmall(len(header)) {
 			r.in.memory.Free(header)

@@ -26,7 +26,7 @@ type Receiver struct {
 	endAccepting context.CancelFunc
 	running      sync.WaitGroup
 	binding      sync.Mutex                 // Held by Listen, whose look-up of a name must hold up nothing else.
-	failures     firstFailure               // For the receiver's node.
+	failures     firstFailure               // Tells the receiver's node of the first sender that failed.
 	pull         atomic.Pointer[pullResult] // That node's running pull, or nil.
 	hasNode      atomic.Bool
 

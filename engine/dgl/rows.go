@@ -11,8 +11,9 @@ import (
 	"rankcall/engine/internal/errs"
 )
 
-// chunks hold rows on their way to or from a socket. One fits in a core's cache, so that copy costs little. To give
-// the kernel the rows where they lie takes twice as long, because it waits for each in turn.
+// chunks are buffers for rows on their way to or from a socket. A chunk fits in a core's cache, so the extra copy costs
+// little. Passing the scattered rows straight to the kernel takes twice as long, because it waits for each row's cache
+// misses in turn.
 var chunks = sync.Pool{New: func() any { return new([blockSize]byte) }}
 
 // rowSize checks a tensor, and returns the bytes for each index of its first dimension.
@@ -43,8 +44,8 @@ func (t *Tensor) checkRows(rows []int64) error {
 
 const (
 	cacheLine = 64
-	// prefetchRows is how many rows are fetched together. The processor fetches ahead by itself within longer ones than
-	// maxPrefetchedRow.
+	// prefetchRows is how many rows are prefetched together. Rows longer than maxPrefetchedRow bytes are left to the
+	// processor's own prefetcher.
 	prefetchRows     = 64
 	maxPrefetchedRow = 2 << 10
 )

@@ -20,7 +20,7 @@ type Sender struct {
 	ctx     context.Context // Ends with Close.
 	stop    context.CancelFunc
 	running sync.WaitGroup
-	// failures is for the sender's node. It gets a receiver that went away before it was sent the end signal.
+	// failures tells the sender's node of the first receiver that went away before it was sent the end signal.
 	failures firstFailure
 	hasNode  atomic.Bool
 

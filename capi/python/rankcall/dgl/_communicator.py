@@ -1,4 +1,4 @@
-"""One process's communicator in a DistDGL job, with the calls that DGL makes of its own."""
+"""One process's communicator in a DistDGL job, with the calls that DGL makes of its own communicator."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ from ._message import RPCMessage
 from ._receiver import Receiver
 from ._sender import Sender
 
-# How long a call that has failed waits for the node to say who is to blame. The node takes up to a second.
+# How long a failed call waits for the node to name the process that failed first. The node takes up to a
+# second.
 NAMING_TIMEOUT = 1.5
 
 
@@ -46,11 +47,11 @@ class Communicator:
             return
         logger.error("the DGL job has failed: %s", printable(cause))
         if exit_after is not None:
-            # The main thread may wait for a sampler or in a collective, and nothing frees it from there.
+            # The main thread may be waiting for a sampler or in a collective, where it cannot be interrupted.
             time.sleep(exit_after)
             with suppress(Exception):
                 sys.stdout.flush()
-            with suppress(Exception):  # No exception will say why, and the log may have no handler.
+            with suppress(Exception):  # No traceback will follow, and the log may have no handler.
                 os.write(2, f"rankcall: exiting, since the DGL job has failed: {printable(cause)}\n".encode())
             os._exit(1)
 
@@ -116,7 +117,7 @@ class Communicator:
         self._close_if_finished()
 
     def finalize_receiver(self) -> None:
-        """Waits for every sender's end. What they had still sent is dropped, where DGL would hang on it."""
+        """Waits until every sender has ended. Unread messages are dropped, whereas DGL would hang on them."""
         try:
             while self._is_listening and not self._receiver.closed:
                 self._receiver.recv_message()

@@ -16,8 +16,9 @@ from ._communicator import Communicator
 from ._job_node import Placement
 from ._message import RPCMessage
 
-# An error, such as a collective's, may only echo another process's death. That news has this long to come.
-ECHO_TIMEOUT = 0.25
+# An error, such as a collective's, may only be the result of another process's death. So a process waits this
+# long to learn of such a death before it names itself as the cause.
+CAUSE_TIMEOUT = 0.25
 
 _run_stock_sampler = dist_context.init_process
 _answer_stock_pull = kvstore.PullRequest.process_request
@@ -52,7 +53,7 @@ class DropIn:
     def _create(self, queue_size: int, threads: int) -> None:
         earlier = self._communicator
         if earlier is None or earlier.is_finished or earlier.node.await_failure(0):
-            # Only a client has counted the servers by now.
+            # Only a client has set the number of servers by now, which tells the two roles apart.
             peer_role = "server" if rpc.get_num_server() > 0 else "client"
             self._communicator = Communicator(queue_size, threads, peer_role, self.exit_after)
 
@@ -87,9 +88,9 @@ class DropIn:
         return _answer_stock_pull(request, server_state)
 
     def fail(self, error: BaseException) -> None:
-        """Without this, a client that has raised would wait at DGL's exit barrier, and the others for it."""
+        """Fails the job for an uncaught error, or else the client would hang at DGL's exit barrier."""
         if (communicator := self._communicator) and not communicator.is_finished:
-            if communicator.node.await_failure(ECHO_TIMEOUT):
+            if communicator.node.await_failure(CAUSE_TIMEOUT):
                 return
             rank = rpc.get_rank()
             who = f"{communicator.own_role} {rank}" if rank >= 0 else "a client that had no id yet"
@@ -117,7 +118,7 @@ def install(exit_after: float | None) -> None:
 
 
 def _run_sampler(exit_after: float | None, *arguments: Any) -> None:
-    """A sampler is spawned, so it starts with DGL as it is."""
+    """Runs a sampler. It is a spawned process, so the drop-in has to be installed in it again."""
     install(exit_after)
     try:
         _run_stock_sampler(*arguments)

@@ -32,14 +32,15 @@ class Placement(NamedTuple):
 
 
 class JobNode(Closable):
-    """include/rankcall/dgl.h describes it. Its arrays are contiguous PyTorch tensors, and ids are int64."""
+    """Wraps rankcall_dgl_node. Its arrays are contiguous PyTorch tensors, and its ids are int64."""
 
     _kind = "dgl_node"
 
     def __init__(self, sender: Sender, receiver: Receiver, peer_role: str) -> None:
         self._sender = sender
-        self._pulling = threading.Lock()  # The library would give one pull up for another.
-        self._results: list[Any] = []  # The library may still fill that of a pull which was interrupted.
+        self._pulling = threading.Lock()  # A second pull would make the library abandon the first.
+        # These are kept alive, because the library may still write to an interrupted pull's result.
+        self._results: list[Any] = []
         self._interrupted: set[tuple[int, int]] = set()  # The services and numbers of such pulls.
         self._pull = unchecked("dgl_node_pull")
         super().__init__(sender._checked_handle(), receiver._checked_handle(), peer_role.encode())
@@ -95,7 +96,7 @@ class JobNode(Closable):
             self._results.clear()
 
     def is_stale(self, response: RPCMessage) -> bool:
-        """Whether it is for a pull that an exception interrupted. DGL would take it for a later answer."""
+        """Whether it answers an interrupted pull. DGL would take it for the answer to a later request."""
         return bool(self._interrupted) and (response.service_id, response.msg_seq) in self._interrupted
 
     def send_rows(self, message: RPCMessage, rows: Any, id: int) -> None:

@@ -53,7 +53,7 @@ def answer_pull(communicator: Communicator, request: Any, store: Any) -> bool:
 
 
 def _empty(shape: tuple[int, ...], like: Any) -> Any:
-    """NumPy asks the kernel for huge pages, which saves a batch thousands of page faults."""
+    """Allocates through NumPy, which asks for huge pages and so saves a batch thousands of page faults."""
     if not (size := math.prod(shape) * like.element_size()):
         return like.new_empty(shape)
     return torch.from_numpy(numpy.empty(size, numpy.uint8)).view(like.dtype).view(shape)

@@ -1,4 +1,4 @@
-"""Between the names of element types, and DLPack's code and bits."""
+"""Converts between the names of element types and DLPack's code and bits."""
 
 from __future__ import annotations
 
