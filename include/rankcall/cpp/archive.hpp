@@ -117,7 +117,8 @@ template <typename T>
 inline constexpr bool kIsSet =
     kIsOneOf<T, std::set, std::multiset, std::unordered_set, std::unordered_multiset>;
 
-// Any bytes are a valid value of such a type, which is not so of a bool.
+// Any bytes are a valid value of these types, so arrays of them are copied whole. That does not hold for
+// bool.
 template <typename T>
 inline constexpr bool kIsNumber = std::is_arithmetic_v<T> && !std::is_same_v<T, bool>;
 
@@ -168,7 +169,8 @@ detail::IfArchivable<T> operator>>(BinaryArchive &archive, T &value) {
         }
     } else {
         using Element = typename T::value_type;
-        // The count comes from a peer, so it is held against the bytes that are there before it is used.
+        // The count comes from a peer, so it is checked against the remaining bytes before anything is
+        // allocated.
         const size_t count = archive.GetRaw<uint64_t>();
         archive.PrepareRead(count, detail::kIsNumber<Element> ? sizeof(Element) : 1);
         value.clear();

@@ -35,7 +35,7 @@ private:
     rankcall_code code_;
 };
 
-// What the classes are built from. It may change in any release.
+// The classes' implementation. Anything in this namespace may change in any release.
 namespace detail {
 
 // Calls a C function, adding its last argument. Returns RANKCALL_OK or one of `outcomes`, and throws the

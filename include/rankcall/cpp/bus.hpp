@@ -85,7 +85,7 @@ public:
         detail::Call(rankcall_bus_barrier, state->bus, timeout_ms, nullptr);
     }
 
-    // Rank 0 counts each rank once, so there it needs the rank that has come.
+    // On rank 0, `from` must be the rank that has arrived, because rank 0 counts each rank only once.
     void IncreaseBarrierCount(int64_t from = 0) {
         detail::Call(rankcall_bus_increase_barrier_count, state_.get()->bus,
                      detail::Narrow<int32_t>(from, "rank"));

@@ -23,7 +23,7 @@ inline int64_t DglTimeoutMs(int timeout) noexcept {
     return timeout == 0 ? -1 : timeout;
 }
 
-// The codes that are outcomes already have DGL's numbers.
+// Converts a code to DGL's status. The queue's error codes already have DGL's numbers.
 inline dgl::STATUS DglStatus(rankcall_code code, dgl::STATUS success) noexcept {
     if (code == RANKCALL_ERR_CANCELLED) {
         return RANKCALL_ERR_DGL_CLOSED;

@@ -133,7 +133,7 @@ private:
                                               TTP_MSG_OP_UPGRADE_ROLLBACK,
                                               TTP_MSG_OP_LAUNCH_STORE_SERVER};
 
-    // Returns a share by value, which keeps the core alive for the whole call.
+    // Returns a copy of the shared_ptr, which keeps the core alive for the whole call.
     std::shared_ptr<detail::EngineCore> Core() const {
         if (!core_) {
             throw Error(RANKCALL_ERR_HANDLE, "the engine has been moved from");

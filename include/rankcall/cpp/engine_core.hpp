@@ -13,7 +13,8 @@
 
 namespace rankcall::detail {
 
-// Every call in progress holds a share of this, so that it outlives an engine that is destroyed meanwhile.
+// Every call in progress holds a shared_ptr to this, so that it outlives an engine that is destroyed
+// meanwhile.
 class EngineCore {
 public:
     explicit EngineCore(ActionEngineOptions options) : options_(std::move(options)) {
@@ -28,7 +29,7 @@ public:
     rankcall_engine *Get() const noexcept { return handle_.get(); }
 
     // Ends the running action and waits for the hooks. From inside a hook it cannot wait, so the handle is
-    // then freed with the last share. Either way, no function of the user's begins afterwards.
+    // then freed when the last shared_ptr goes. Either way, no function of the user's begins afterwards.
     void Close() noexcept {
         closed_ = true;
         if (rankcall_engine_destroy(Get(), nullptr) == RANKCALL_ERR_STATE) {
@@ -126,7 +127,8 @@ private:
         return function;
     }
 
-    // The library keeps the address of the hook's copy, which a list never changes.
+    // The library keeps the address of the hook's copy. The copies are in a std::list, which never moves
+    // them.
     template <typename Hook, typename Function, typename Runner>
     void Register(std::list<Hook> &hooks, Function function, int16_t type, Runner runner, const Hook &hook) {
         std::list<Hook> added{hook};

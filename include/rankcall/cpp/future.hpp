@@ -26,7 +26,8 @@ inline std::string Describe(const std::exception_ptr &failure) {
     }
 }
 
-// Names a piece of background work. Reading a flush counts as reading the pushes before it.
+// Identifies one background call. Reading the result of a flush counts as reading those of the pushes before
+// it.
 struct Ticket {
     enum Kind { kOther, kPush, kFlush };
 
@@ -47,7 +48,8 @@ public:
         }
         Unread &unread = ListOf(ticket);
         unread.emplace(ticket.number, std::move(failure));
-        // The latest stays, because reading a flush may remove all that came before it.
+        // When there are too many, the second newest is dropped. The newest must stay, because reading a
+        // flush may remove all that came before it.
         if (unread.size() > kMaxUnread) {
             unread.erase(std::prev(unread.end(), 2));
         }
@@ -63,7 +65,7 @@ public:
         }
     }
 
-    // Throws the earliest unread failure. That counts as having told of all of them.
+    // Throws the earliest unread failure. All unread failures then count as read.
     void ThrowUnread() {
         Unread unread;
         {
@@ -95,7 +97,7 @@ public:
         }
     }
 
-    // The cause of the latest false or -1, which cannot carry one themselves.
+    // Records why the latest call returned false or -1, since those values cannot carry a cause.
     void SetLast(const Error &error) {
         const std::lock_guard<std::mutex> lock(mutex_);
         last_ = error;
@@ -139,8 +141,9 @@ inline rankcall_outcome Await(const FutureHandle &future) {
 
 namespace rankcall::paddle {
 
-// A std::future that notes whether its result has been read. A failure that has not is thrown when its object
-// is finalized. Once it has been moved into a plain std::future, reading it is no longer noted.
+// A std::future that records whether its result has been read. An unread failure is thrown when the object
+// that made the future is finalized. Once it has been moved into a plain std::future, reading it is no longer
+// recorded.
 template <typename T>
 class Future : public std::future<T> {
 public:

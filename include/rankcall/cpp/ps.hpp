@@ -221,7 +221,8 @@ public:
         const rankcall_code code = rankcall_ps_client_finalize(state->client, timeout_ms, nullptr, &error);
         state->AwaitJobs();
         state->failures->ThrowUnread();
-        // Each failed call is on our own record, and has been thrown above unless its future was read.
+        // The other codes are those of failed calls. Each of them is in `failures`, and has been thrown above
+        // unless its future was read.
         if (code == RANKCALL_ERR_TIMEOUT || code == RANKCALL_ERR_CANCELLED || code == RANKCALL_ERR_FORKED ||
             code == RANKCALL_ERR_INTERNAL) {
             throw Error(code, error.message);
@@ -321,7 +322,7 @@ private:
         }
 
         void Close() noexcept {
-            // Calls that nobody waits for get a moment to end. Those that miss it fail, and are logged.
+            // Calls that nobody waits for get this long to end. Those that take longer fail, and are logged.
             constexpr int64_t kDrainLimitMs = 2000;
             rankcall_ps_client_drain(client, kDrainLimitMs, nullptr, nullptr);
             closed = true;
@@ -339,7 +340,8 @@ private:
         const std::shared_ptr<detail::Failures> failures = std::make_shared<detail::Failures>();
         std::atomic<bool> closed{false};
         detail::Puller puller;
-        // The calls that closures make have their own threads, so that every closure may wait for one.
+        // Calls that are made from a closure finish on the `nested` threads, so that a closure can wait for
+        // such a call even when all `waiters` are busy.
         detail::Pool waiters{16}, nested{16}, handler{1};
 
         std::mutex mutex; // Guards the fields below.
@@ -448,7 +450,8 @@ private:
                 job->state->refused_push = std::make_exception_ptr(*job->refusal);
             }
         }
-        // A push is numbered after its start and a flush before, so a flush has waited for all lower numbers.
+        // A push gets its ticket after it has started, and a flush before. So a flush has waited for every
+        // push with a lower number.
         job->ticket = job->state->failures->NewTicket(detail::Ticket::kPush);
         return FinishInPool(job);
     }

@@ -50,7 +50,8 @@ private:
         return value;
     }
 
-    // Takes the place of Run's end when there is an exception, so that nobody waits for a promise for ever.
+    // Gives the promises the exception that ended the push or its callback, so that nobody waits for them for
+    // ever.
     void Fail(const std::exception_ptr &failure) noexcept {
         for (const auto &promise : promises_) {
             try {

@@ -90,7 +90,8 @@ public:
         detail::FutureHandle added;
         RpcService *service = nullptr;
         {
-            // A request may come before the work ends, and the lock keeps it until the service is listed.
+            // A request may arrive before add_service has ended. The lock holds it up until the service is in
+            // `services`.
             const std::lock_guard<std::mutex> lock(state->mutex);
             uint64_t handle = 0;
             detail::Call(rankcall_rpc_add_service, rpc, &handle, timeout_ms, added.out());
@@ -304,7 +305,7 @@ private:
             BinaryArchive payload;
             payload.Write(message.data, message.size);
             if (message.type == RANKCALL_RPC_REQUEST) {
-                // The share keeps a service that is removed while its callback runs.
+                // The captured shared_ptr keeps alive a service that is removed while its callback runs.
                 handlers.Add([self = shared_from_this(), service, head,
                               payload = std::move(payload)]() mutable { self->Serve(head, payload); });
                 return;

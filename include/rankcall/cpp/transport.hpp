@@ -22,8 +22,9 @@ struct Transport : rankcall_transport {
 
 namespace rankcall::detail {
 
-// The same settings with a sink that drops what theirs throws, which would otherwise end one of our threads
-// or, in a destructor, the process. `kept` must outlive the object that is given the result.
+// Returns the same settings with a log sink that drops any exception from the user's sink. Such an exception
+// would otherwise end one of our threads or, in a destructor, the process. `kept` must outlive the object
+// that is given the result.
 inline rankcall_transport WithGuardedSink(rankcall_transport &kept) noexcept {
     rankcall_transport guarded = kept;
     if (kept.log_sink != nullptr) {
@@ -51,7 +52,8 @@ inline std::vector<const char *> CStrings(const std::vector<std::string> &texts)
     return pointers;
 }
 
-// Converts a number to the narrower type of the C ABI, where a cast would name another rank or table.
+// Converts a number to the narrower type of the C ABI. It throws if the number does not fit, because a plain
+// cast would name another rank or table.
 template <typename To, typename From>
 To Narrow(From value, const char *name) {
     const To narrow = static_cast<To>(value);
