@@ -1,4 +1,4 @@
-"""A machine's agent: the process that has its keeper, and has a snapshot written if no rank does."""
+"""A machine's agent: the process that runs its keeper, and has the last snapshot written if no rank does."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from ._incident_file import IncidentFile
 from ._log import log
 
 _POLL = 0.5
-# Ranks that are still connected after their run has ended are writing, unless they are frozen.
+# Ranks that stay connected after their run has ended are writing the checkpoint, unless they hang. The agent
+# leaves the writing to them for this long.
 SURVIVOR_TIMEOUT = 15.0
 RETRY_PAUSES = (5, 30, 120)
 
@@ -24,24 +25,25 @@ def watch(keeper: snapshot.Keeper, job: str, directory: Path, history: str, writ
 
     It has the newest snapshot written once the keeper has had no ranks for `write_delay` seconds.
     """
-    attended_at = checked_at = time.monotonic()
+    busy_at = checked_at = time.monotonic()
     newest, pauses, retry_at = None, list(RETRY_PAUSES), 0.0
     while not keeper.wait(_POLL):
         status, now = keeper.status(), time.monotonic()
         if status["state"] not in ("idle", "ended"):
-            attended_at = now
+            busy_at = now
         if status["state"] == "idle" and now > checked_at + 1:
             checked_at = now
             place = Directory(directory, None, history)
             if not place.is_current() or _end_after_stop(keeper, place, status["step"]):
                 return
         delay = write_delay if status["state"] == "idle" else SURVIVOR_TIMEOUT
-        if status["step"] < 0 or now < attended_at + delay:
+        if status["step"] < 0 or now < busy_at + delay:
             continue
         if newest != (status["step"], status["committed"]):
             newest, pauses, retry_at = (status["step"], status["committed"]), list(RETRY_PAUSES), now
         if now >= retry_at:
-            # In a process of its own, PyTorch takes its memory only for a while, and cannot crash the keeper.
+            # The writer is a separate process, so that PyTorch uses memory only while it runs, and cannot
+            # crash the keeper.
             failed = HelperProcess("writer", {"job": job, "directory": directory, "history": history}).wait()
             retry_at = time.monotonic() + pauses.pop(0) if failed and pauses else float("inf")
 
@@ -64,7 +66,8 @@ def main() -> None:
     def start() -> tuple[snapshot.Keeper | None, str]:
         try:
             keeper = snapshot.Keeper(arguments["job"], **settings)
-        except snapshot.KeeperRunning:  # That of the attempt before, which has taken over the settings.
+        # The previous attempt's keeper is running, and has taken over these settings.
+        except snapshot.KeeperRunning:
             return None, snapshot.status(arguments["job"]).get("address", "")
         return keeper, keeper.address or ""
 

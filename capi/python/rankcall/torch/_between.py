@@ -47,14 +47,14 @@ class Between:
         self._step, self._before = step, {name: self._fingerprints(capture, name) for name in capture.trees}
 
     def before_update(self) -> dict[str, Any] | str:
-        """Returns the snapshot's further extras, or else the name of the object that voids it."""
+        """Returns further extras for the snapshot, or the name of an object whose change invalidates it."""
         capture = self._state.capture()
-        again, expected, voiding = {}, {}, []
+        again, expected, invalidating = {}, {}, []
         for name, value in self._state.objects.items():
             now, before = self._fingerprints(capture, name), self._before[name]
             self._has_changed |= now != before
             if now.trained != before.trained:
-                voiding.append(name)
+                invalidating.append(name)
             elif now == before:
                 pass
             elif name in capture.optimizers:
@@ -63,22 +63,22 @@ class Between:
                 again[name] = _on_host(capture, capture.trees[name])
             else:
                 expected[name] = [before.rest, now.rest]
-        voiding += expected.keys() - self._changing
+        invalidating += expected.keys() - self._changing
         self._changing = set(expected)
-        if voiding:
-            return voiding[0]
+        if invalidating:
+            return invalidating[0]
         for name in expected.keys() - self._warned if self._state.rank == 0 else ():
             self._warned.add(name)
             log.warning("state[%r] changes between updates, so a resume may be refused: %s", name, ADVICE)
         return {"again": again, "expected": expected}
 
     def has_seen_changes(self, capture: Capture, step: int) -> bool:
-        """Between any two updates, or in some objects since the last."""
+        """Whether any object has changed between two updates, or a captured one has since the last update."""
         since = (self._fingerprints(capture, name) != self._before[name] for name in capture.trees)
         return self._has_changed or (step == self._step and any(since))
 
     def after_load(self, extras: dict[str, Any]) -> None:
-        """A scaler's change always ends a step, and the next backward pass needs it."""
+        """Restores a gradient scaler at once: it changes at a step's end, and the next backward needs it."""
         for name, saved in extras.get("again", {}).items():
             if is_a(self._state.objects[name], "GradScaler"):
                 self._state.objects[name].load_state_dict(saved)

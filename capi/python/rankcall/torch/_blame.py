@@ -22,7 +22,7 @@ _IDLE_THREADS = frozenset({"rankcall-guard", "rankcall-signals", "rankcall-reape
 
 
 def collect_stacks(controller: Controller) -> Stacks:
-    """The odd ranks come first."""
+    """Returns the ranks' stacks, with those of the likely culprits first."""
     stacks = controller.stacks(timeout=STACKS_TIMEOUT)
     if silent := stacks.report.ranks("silent"):
         stacks.add_signalled(controller.call(SIGNAL_ACTION, ranks=silent, timeout=SIGNAL_TIMEOUT))
@@ -33,7 +33,7 @@ def collect_stacks(controller: Controller) -> Stacks:
 
 
 def blame(stacks: Stacks) -> tuple[list[int], str]:
-    """Returns the odd ranks and a clause that names them, or nothing if the stacks do not tell."""
+    """Returns the likely culprits and a clause that names them, or nothing if the stacks do not tell."""
     if stacks.missing and stacks.groups:
         ranks, place = sorted(stacks.missing), "with no stack to show"
     elif groups := _odd_groups(stacks):
@@ -51,7 +51,11 @@ def blame(stacks: Stacks) -> tuple[list[int], str]:
 
 
 def _odd_groups(stacks: Stacks) -> list[StackGroup]:
-    """Narrows the main threads down by one sign after another. Returns none if no sign tells them apart."""
+    """Returns the groups of main threads that most likely cause the hang, or none if all look alike.
+
+    It prefers ranks that answered only to a signal, or else the smallest groups. Among those it prefers the
+    ones that are not waiting for other ranks.
+    """
     everyone = [group for group in stacks.groups if group.main and group.frames]
     odd = [group for group in everyone if group.ranks[0] in stacks.signalled] or everyone
     if len(odd) == len(everyone):

@@ -41,7 +41,7 @@ class _Ending(Exception):
 
 
 class Commands:
-    """Each command has a thread. They take turns at the controller, which runs one action at a time."""
+    """Runs each command on a thread. They take turns, since the controller runs one action at a time."""
 
     def __init__(self, controller: Controller, settings: ConsoleSettings) -> None:
         self._controller, self._settings = controller, settings
@@ -68,7 +68,7 @@ class Commands:
             self._console.close()
 
     def begin(self) -> None:
-        """All ranks have joined."""
+        """Starts taking commands. Call it once all ranks have joined."""
         self._has_world.set()
 
     def end(self) -> None:
@@ -79,7 +79,7 @@ class Commands:
 
     @contextmanager
     def turn(self) -> Iterator[bool]:
-        """Keeps the commands from the controller. Yields whether the attempt goes on."""
+        """Keeps all other threads from using the controller. Yields False if the attempt is ending."""
         with self._turn:
             yield not self._is_ending
 
@@ -124,7 +124,7 @@ class Commands:
         return "The job is stopping."
 
     def _write_newest(self, *, before_stop: bool) -> int | None:
-        """A rank does it if one can, since only a rank has the script's own `save` and classes."""
+        """Writes the newest state, if possible on a rank, which has the script's own `save` and classes."""
         with self._saving:
             while True:
                 with self._acting() as controller:

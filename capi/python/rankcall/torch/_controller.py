@@ -66,7 +66,7 @@ class Watch:
             self._end_job(trouble)
 
     def _close_console_at_finish(self) -> None:
-        """Rank 0 waits for this, so that nothing changes the directory after the Guard's block."""
+        """Rank 0 waits for the console to close, so that the directory does not change after its block."""
         news = select.poll()
         news.register(sys.stdin, select.POLLIN)
         news.poll()
@@ -74,7 +74,10 @@ class Watch:
             self._commands.close_console()
 
     def _await_failure(self) -> Event | None:
-        """Returns None if some rank never joins. A rank that leaves is trouble, so this always returns."""
+        """Returns the event that ends the attempt, or None if some rank never joins.
+
+        A rank that leaves counts as such an event, so this also returns when the job finishes.
+        """
         controller, join_deadline = self._controller, time.monotonic() + JOIN_TIMEOUT
         absent = set(range(controller.world_size))
         while True:
@@ -91,14 +94,14 @@ class Watch:
             elif event.kind == "joined":
                 absent.discard(event.rank)
                 if not absent:
-                    _mute_library()
+                    _silence_library_log()
                     self._commands.begin()
             elif event.kind == "overdue" and not _job_has_finished():
                 self._log_overdue(event)
             elif event.kind == "straggler" and self._settings.is_first:
                 log.warning("%s", printable(event.text))
             elif event.kind in ("lost", "fault", "stalled"):
-                _mute_library()
+                _silence_library_log()
                 return event
 
     def _log_overdue(self, event: Event) -> None:
@@ -114,7 +117,7 @@ class Watch:
             self._record(kind, cause)
 
         def record(lost: list[int]) -> None:
-            # A survivor's SIGTERM or broken collective is often known sooner than the death behind it.
+            # A survivor's SIGTERM or broken collective is often reported before the death that caused it.
             if trouble.kind == "fault" and (dead := sorted({*lost} - {trouble.rank})):
                 self._record("died", f"{name_ranks(dead)} {'were' if dead[1:] else 'was'} lost")
             else:
@@ -123,7 +126,7 @@ class Watch:
         end_job(self._controller, cause, self._settings.neighbours, record)
 
     def _record(self, kind: str, cause: str) -> None:
-        """Supervisors know the cause better, and record it themselves."""
+        """Records an incident, unless the job has supervisors, which know the cause better and record it."""
         if not self._settings.reporter:
             job = self._settings.console
             IncidentFile(job.directory).add(
@@ -131,7 +134,7 @@ class Watch:
             )
 
     def _await_departures(self) -> None:
-        """A worker that outlived its controller would complain of it."""
+        """Waits for the ranks to disconnect, since a worker logs a warning if its controller goes first."""
         deadline = time.monotonic() + DEPARTURE_TIMEOUT
         while time.monotonic() < deadline:
             if all(rank["state"] != "connected" for rank in self._controller.status()["ranks"]):
@@ -139,8 +142,8 @@ class Watch:
             time.sleep(0.1)
 
 
-def _mute_library() -> None:
-    """It would complain of ranks that are meant to leave, and of every round."""
+def _silence_library_log() -> None:
+    """Drops the library's warnings, which would be about expected departures and about every round."""
     logging.getLogger("rankcall").addFilter(_is_about_console)
 
 
@@ -164,7 +167,7 @@ def main() -> None:
     try:
         read_arguments()
         stop_slicing()
-        unchecked("controller_create")  # This loads the library while there is time.
+        unchecked("controller_create")  # Load the library now, while the rank is still setting up.
         settings: Settings = pickle.load(sys.stdin.buffer)
     except (EOFError, pickle.UnpicklingError):
         return  # The rank has died, or its set-up has failed.
@@ -180,5 +183,6 @@ def main() -> None:
     controller, watch = announce(start)
     with controller:
         watch.run()
-    # The interpreter's own end takes CPU from the next attempt, and complains if the address was never read.
+    # Skip the interpreter's shutdown. It would take CPU from the next attempt, and print an error if the
+    # address was never read.
     os._exit(0)

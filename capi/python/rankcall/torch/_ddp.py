@@ -9,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 
 def bare(value: Any) -> Any:
-    """Without the wrappers of DDP and torch.compile, the keys are those of the model itself."""
+    """Removes the wrappers of DDP and torch.compile, so that the keys are those of the model itself."""
     if isinstance(value, DistributedDataParallel):
         return bare(value.module)
     return bare(value._orig_mod) if type(value).__name__ == "OptimizedModule" else value
@@ -30,7 +30,7 @@ def managed(wrapper: Any) -> list[Any]:
 
 
 def keeps_equal(wrapper: Any) -> bool:
-    """A hook may let the replicas drift apart, as that of local SGD does. PyTorch's other hooks do not."""
+    """Whether DDP keeps the replicas equal. It does with PyTorch's own hooks, except that of local SGD."""
     modules = (getattr(hook, "__module__", "") for hook, _ in wrapper._comm_hooks)
     return all(each.startswith("torch.") and "localSGD" not in each for each in modules)
 
@@ -58,7 +58,8 @@ def fix_buckets(wrapper: Any) -> None:
         )
         or any(getattr(module, "sparse", False) for module in wrapper.modules())
     ):
-        # Something would notice a made-up pass. This order needs none, but overlaps less with the real ones.
+        # A dummy backward pass would have side effects here. The parameters' own order needs no pass, but
+        # gives less overlap of communication with computation.
         wrapper.reducer._push_all_rebuilt_params()
     else:
         wrapper.reducer.prepare_for_backward([])

@@ -16,7 +16,7 @@ def is_on_host(tensor: Any) -> bool:
 
 
 def module_of(device: Any) -> Any:
-    """Such as torch.cuda or torch.npu, which have the same calls."""
+    """Returns the device's module, such as torch.cuda or torch.npu. They all have the same calls."""
     return getattr(torch, device.type)
 
 
@@ -45,7 +45,7 @@ class Transfer:
         self._sources = [*flat, summary(flat)]
         sizes = [-(-len(each) // 64) * 64 for each in self._sources]
         if len(self._memory) < sum(sizes):
-            self._memory = pinned(0)  # The old memory goes first.
+            self._memory = pinned(0)  # Free the old memory before allocating the new.
             self._memory = pinned(sum(sizes))
         places = self._memory[: sum(sizes)].split(sizes)
         self._copies = [place[: len(each)] for place, each in zip(places, self._sources)]

@@ -104,7 +104,7 @@ def pauses(timeout: float) -> Iterator[None]:
 
 
 def sync(path: Path) -> None:
-    """Some file systems cannot sync a directory, and a parent may not be readable."""
+    """Syncs a file or a directory. A directory that cannot be read or synced is skipped."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -146,7 +146,7 @@ class Directory:
             owner = secrets.token_hex(16)
             (self.private / owner).write_text(owner)
             (self.private / owner).replace(self.private / "owner")
-            for trial in self._marked(self.private, "trial"):  # Nothing has replaced it.
+            for trial in self._marked(self.private, "trial"):  # No checkpoint has replaced it, so it is kept.
                 self._keep_trial(trial)
             for history in self.private.glob("history-*"):
                 self._history = history
@@ -160,7 +160,7 @@ class Directory:
         return Claim(owner, self._history.name, f"rankcall.torch-{job}")
 
     def join(self, claim: Claim, rank: int) -> None:
-        """Finds out now, and not when a rank has died, whether this rank could save."""
+        """Checks that this rank could save, so that a fault shows now and not when a rank has died."""
         self._history = self.private / claim.history
         if not any(self._owner() == claim.owner for _ in pauses(OWNER_TIMEOUT)):
             raise CheckpointError(
@@ -178,7 +178,7 @@ class Directory:
                 remove(trial)
 
     def require_owner(self, owner: str) -> None:
-        """Finds a second job where the file system's locks do not reach across machines."""
+        """Raises if another job has taken the directory, as it can where locks do not span machines."""
         if self._owner() not in (owner, None):
             raise CheckpointError(f"another job has taken {self.path}: each needs a directory of its own")
 
@@ -186,7 +186,8 @@ class Directory:
         """Keeps other launches from claiming the directory, until `release`. Only a supervisor calls it."""
         with suppress(OSError):  # The rank finds out what is wrong with the directory.
             self._lock = (self.private / "lock").open("ab")
-            any(try_lock(self._lock, _SUPERVISOR_BYTE) for _ in pauses(1))  # Another may be looking at it.
+            # Another launch may hold this lock briefly, to test it.
+            any(try_lock(self._lock, _SUPERVISOR_BYTE) for _ in pauses(1))
 
     @contextmanager
     def unclaimed(self) -> Iterator[bool]:
@@ -200,7 +201,7 @@ class Directory:
             yield try_lock(lock, kind=fcntl.LOCK_SH)
 
     def await_console_closed(self, owner: str) -> None:
-        """The console removes this file last."""
+        """Waits briefly until the console has closed, which it shows by removing its owner's contact file."""
         any(not (self.private / f"console-{owner}.owner.json").exists() for _ in pauses(CONSOLE_TIMEOUT))
 
     def release(self) -> None:
@@ -232,7 +233,7 @@ class Directory:
         return any(each.step == step and not each.provisional for each in self.checkpoints())
 
     def is_current(self) -> bool:
-        """Whether the history goes on."""
+        """Whether the history is still valid: the user has removed neither its folder nor its checkpoint."""
         try:
             # A checkpoint is named before it is marked, and pruned only after a newer one is.
             written = max(self._marked(self._history, "written"), default=None)
@@ -249,7 +250,7 @@ class Directory:
 
     @contextmanager
     def writing(self, what: str) -> Iterator[None]:
-        """Gives a failure to write its cause. PyTorch's own error for a full disk does not say so."""
+        """Turns a failed write into a CheckpointError which, unlike PyTorch's error, names a full disk."""
         try:
             yield
         except CheckpointError:
@@ -299,7 +300,7 @@ class Directory:
             self._prune(step, name)
 
     def depend_on(self, step: int) -> None:
-        """The history ends if the user removes this checkpoint while it is the newest."""
+        """Records that the history ends if the user removes this checkpoint while it is the newest."""
         (self._history / f"written-{step}").touch()
 
     def set_aside(self, checkpoint: Checkpoint) -> Path:

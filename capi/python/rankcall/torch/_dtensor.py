@@ -12,7 +12,7 @@ from .. import ArgumentError
 
 
 def is_a(value: object, kind: str) -> bool:
-    """Knows a class by its name, since to import it is slow, and not every PyTorch has it in one place."""
+    """Tests for a class by its name, since importing it is slow and its module differs between versions."""
     return any(each.__name__ == kind for each in type(value).__mro__)
 
 

@@ -25,7 +25,7 @@ SILENCE_TIMEOUT = 10.0
 
 
 def is_silence(cause: str) -> bool:
-    """Whether a rank was lost for this cause with its link whole, so that its process may still be there."""
+    """Whether a rank was lost for missing heartbeats and not for a broken link, so that it may be alive."""
     return cause.startswith("no heartbeat")
 
 
@@ -43,7 +43,7 @@ def end_job(
     order = _order(cause, [])
     report = controller.call(STOP_ACTION, order, timeout=ROUND_TIMEOUT)
     told, silent = report.ranks("ok"), report.ranks("silent")
-    # A survivor's SIGTERM or broken collective is often known sooner than the death behind it.
+    # A survivor's SIGTERM or broken collective is often reported before the death that caused it.
     if lost := report.ranks("lost"):
         order = _order(cause, lost)
         if told:

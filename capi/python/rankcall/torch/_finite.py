@@ -10,7 +10,7 @@ from ._tree import as_bytes
 
 
 class Finite:
-    """Infinities that were there at the start are by design, as in a mask, and may stay where they were."""
+    """Checks trained tensors. An infinity that was there at the start, as in a mask, may stay there."""
 
     def __init__(self, start: Capture) -> None:
         self._allowed: dict[str, Any] = {}
@@ -38,7 +38,7 @@ class Finite:
 
 
 def _surely_finite(values: Any) -> bool:
-    """One pass, which allocates nothing. A sum can also overflow, so False needs a closer look."""
+    """A quick test by the tensor's sum. A sum can overflow, so False calls for an exact check."""
     if not (values.is_floating_point() or values.is_complex()):
         return True
     # The tensor's own `isfinite` takes several operations, which cost more than a small tensor's sum.

@@ -21,7 +21,7 @@ PROBE_BYTES = 32 << 20
 
 
 def look_ahead(state: State, directory: Directory, step: int, *, has_own_format: bool) -> None:
-    """All ranks call it. It raises if the state cannot be pickled."""
+    """Warns if a save or a resume may fail, and raises if the state cannot be pickled. All ranks call it."""
     capture = state.capture()
     capture.pickled_trees()
     if state.rank == 0:

@@ -42,9 +42,10 @@ from ._waits import marking_waits
 from ._watched_directory import WatchedDirectory
 from ._world import gather, on_first_rank, require_process_group
 
-# How long after a stop the main thread has to reach a boundary, which may give a newer snapshot.
+# How long after a stop the main thread has to reach a step's end, which may give a newer snapshot.
 PARK_TIMEOUT = 3.0
-# How long a rank waits for the others to be told, who would otherwise take its end for the cause.
+# How long a stopping rank waits until the others have been told to stop. If it exited sooner, they would take
+# its exit for the cause.
 ORDER_TIMEOUT = 2.0
 # How long after the save the main thread has to leave the `with` block, before the process exits without it.
 UNWIND_TIMEOUT = 3.0
@@ -188,7 +189,7 @@ class Guard:
     def _on_step(self, step: int) -> None:
         self._links.set_progress(step)
         self._supervision.set_step(step)
-        if step == self._first_step + 1:  # Only now has the optimiser its state.
+        if step == self._first_step + 1:  # An optimiser has no state before its first step.
             has_own_format = self._load is not None or self._save is not None
             _forecast.look_ahead(self._state, self._directory, step, has_own_format=has_own_format)
 
@@ -270,7 +271,9 @@ class Guard:
                 generation.close()
         else:
             self._recorder = LiveRecorder(state, saver, job, self._stop, Finite(start))
-        self._recorder.held_up = lambda: self._links.phase("save", min(self._save_timeout, MAX_PHASE_LIMIT))
+        self._recorder.save_phase = lambda: self._links.phase(
+            "save", min(self._save_timeout, MAX_PHASE_LIMIT)
+        )
         on_demand = SaveOnDemand(self._recorder.save_on_demand)
         cleanup.callback(on_demand.close)
         cleanup.callback(self._recorder.close)
@@ -301,7 +304,8 @@ class Guard:
                 self._finish()
             else:
                 self._fail(error)
-                # Such as a DataLoader's complaint that its workers are gone.
+                # The error may only follow from the stop, as a DataLoader's does when its workers have been
+                # killed.
                 follows_the_stop = self._signals.received or not self._failed_first
                 stopped = self._await_save()
                 if follows_the_stop and isinstance(error, Exception):
@@ -320,11 +324,12 @@ class Guard:
             if self._failed_first and isinstance(error, CheckpointError):
                 raise
             raise stopped from error
-        if not self._stop.retire():
+        if not self._stop.finish():
             raise self._await_save()
         self._links.dismiss_controller()
         dist.barrier()  # No rank may leave before every controller expects it to.
-        self._supervision.finished()  # Before the snapshots go, or a restart would find nothing.
+        # This comes before the snapshots are dropped, or a restart would find nothing to resume from.
+        self._supervision.finished()
         self._recorder.finish()
         if self._state.rank == 0:
             self._incidents.note_finish()
@@ -345,7 +350,7 @@ class Guard:
 
     def _on_order(self, cause: str, lost: str) -> None:
         self._stop.lost = lost
-        self._stop.obey(cause)
+        self._stop.begin_locally(cause)
         self._stop.ordered.set()
 
     def _fail(self, error: BaseException) -> None:
@@ -362,14 +367,14 @@ class Guard:
         return self._stopped
 
     def _watch(self) -> None:
-        """Saves after a stop. The main thread may hang, or sit in a collective."""
+        """Saves after a stop. It has its own thread, because the main one may hang or be in a collective."""
         self._stop.decided.wait()
         if self._stop.cause is None:
             return
         cause = self._supervision.await_verdict(self._stop.cause)
         self._parked.wait(PARK_TIMEOUT)
         try:
-            step = self._recorder.salvage()
+            step = self._recorder.save_after_stop()
             outcome = "nothing new is saved" if step is None else f"step {step} is saved"
         except Exception as error:
             step, outcome = None, f"nothing new is saved ({describe(error)})"
@@ -383,7 +388,7 @@ class Guard:
         self._links.after_stop(is_saved=self._snapshots and step is not None)
         self._saved.set()
         if not self._left.wait(UNWIND_TIMEOUT):
-            # Nothing frees a thread that hangs, or waits in a collective.
+            # A main thread that hangs, or waits in a collective, cannot be interrupted.
             for stream in sys.stdout, sys.stderr:
                 with suppress(Exception):
                     stream.flush()
@@ -398,7 +403,7 @@ class Guard:
 
 
 def _newest(rank: snapshot.Rank) -> snapshot.Generation | None:
-    """A collective. All ranks get the same answer."""
+    """Returns the newest usable snapshot, if any. It is a collective, and all ranks get the same answer."""
     try:
         return rank.newest()
     except snapshot.LostError as error:

@@ -21,7 +21,7 @@ START_TIMEOUT = 120.0
 
 
 class HelperProcess:
-    """It reads its arguments, pickled, from its input: a key may have a password, or be among them."""
+    """A helper's process. Its arguments go through its standard input, since they may have a TLS key."""
 
     def __init__(self, role: str, arguments: dict[str, Any], errors: IO[bytes] | None = None) -> None:
         """Runs the module `_ROLE`. Its standard error is `errors`, or else this process's."""
@@ -79,7 +79,7 @@ class HelperProcess:
 
 
 def read_arguments() -> Any:
-    """The first thing that a helper does."""
+    """Ignores the stop signals and returns the helper's arguments. A helper calls it before anything else."""
     # A scheduler may signal every process of the job, and that is when this one is needed.
     for number in (
         signal.SIGHUP,

@@ -17,7 +17,8 @@ from ._log import log
 from ._messages import Changes
 from ._supervision import Supervised
 
-# PyTorch's compiler and what it brings. A script imports them unawares, as when it makes an optimiser.
+# PyTorch's compiler and the modules that it imports. A script imports them indirectly, as when it makes an
+# optimiser.
 LAZY_PARTS = "torch._dynamo"
 _LAZY_PREFIXES = "TORCH_", "TORCHDYNAMO", "TORCHINDUCTOR"
 
@@ -63,7 +64,8 @@ class ImportWatch:
         }
         if not missed:
             return
-        # A value that is new at every start, such as a temporary path, can never be caught up with.
+        # A variable causes only one new preload, because its value may differ at every start, as a temporary
+        # path does.
         if missed - given.keys() and not (self._supervision.attempt or _has_process_group()):
             changes = difference(self._baseline, os.environ)
             self._supervision.ask_for_new_preload({**self._given, **dict.fromkeys(self._unseen, changes)})

@@ -27,7 +27,7 @@ _MAX_CAUSE = 4000
 
 
 class IncidentFile:
-    """No method raises for a disk's failure: a job must not end for want of this file."""
+    """No method raises if the disk fails, because a job must not end just because this file is unwritable."""
 
     def __init__(self, directory: Path) -> None:
         self._private = directory / ".rankcall"
@@ -44,7 +44,7 @@ class IncidentFile:
                 self._running.unlink(missing_ok=True)
 
     def note_start(self, attempt: str, step: int) -> None:
-        """Ends the incidents that are open. An attempt that left no word is an incident too."""
+        """Closes the open incidents, after adding one if the previous attempt ended without any."""
         with _warning_only():
             if self._running.exists() or (self._private / "incidents.jsonl").exists():
                 self._resume(step)
@@ -89,7 +89,7 @@ class IncidentFile:
                 _append(file, {"event": "resumed", "time": _now(), "step": step, **cost})
 
     def _vanished(self, resumed_step: int) -> dict[str, Any]:
-        """The console's history has the last that is known of the attempt."""
+        """Makes the incident of an attempt that recorded none, from the console's history."""
         step, alive_at = resumed_step, self._running.stat().st_mtime
         with suppress(OSError, ValueError, LookupError, TypeError):
             history = self._private / "history.json"
@@ -124,7 +124,7 @@ def _incident(id: str, kind: str, cause: str, step: int, idle: float) -> dict[st
 
 
 def _launch() -> str | None:
-    """torchrun makes a folder with a random name for each launch, and one in that for each attempt."""
+    """Returns a name for this launch of torchrun: that of the random folder which holds its attempts."""
     folder, found, _ = os.environ.get("TORCHELASTIC_ERROR_FILE", "").rpartition("/attempt_")
     return os.path.basename(folder) if found else None
 
@@ -141,7 +141,7 @@ def _append(file: IO[bytes], entry: dict[str, Any]) -> None:
 
 
 def _read_tail(file: IO[bytes]) -> list[dict[str, Any]]:
-    """Skips the lines that make no sense, such as one that a crash has cut."""
+    """Reads the file's last entries. It skips malformed lines, such as one that a crash has cut short."""
     file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
     entries = []
     for line in file:

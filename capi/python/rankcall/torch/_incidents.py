@@ -18,7 +18,7 @@ def signal_cause(rank: int, name: str) -> str:
 
 
 def kind_of_fault(cause: str) -> str:
-    """A fault carries only its text to a controller."""
+    """Derives an incident's kind from a fault's text, which is all that a controller gets."""
     if cause == OWNER_STOP:
         return "stopped"
     return "signalled" if re.fullmatch(r"rank \d+ got SIG\S+", cause) else "raised"
@@ -31,7 +31,10 @@ class Incident(NamedTuple):
 
 
 def log_incidents(incidents: list[Incident], outcome: str, step: int | None = None) -> None:
-    """All but the last struck before the job was training again. It now goes on from `step`, if at all."""
+    """Logs a line for each incident. `step` is the one that the job goes on from, if it does.
+
+    There are several if a restart failed before the job was training again.
+    """
     ends = [*(each.since for each in incidents[1:]), time.monotonic()]
     for incident, end in zip(incidents, ends):
         is_last = incident is incidents[-1]

@@ -14,8 +14,8 @@ from ._supervision import Supervision
 from ._world import gather
 
 REBUILD_TIMEOUT = 1800.0
-# Supervised ranks are usually back so soon, and write the checkpoint themselves. An agent's writer would only
-# slow them down.
+# Supervised ranks are usually back within this time, and write the checkpoint themselves. The agent waits
+# that long, because its writer would only slow them down.
 RESTART_TIME = 10.0
 
 

@@ -27,14 +27,14 @@ from ._relay_link import Reporter
 from ._stack_signal import offer_main_stack
 from ._world import gather
 
-# However quick its steps are, a job must stand still this long before its stacks are logged unasked.
+# A step is not overdue before the job has stood still for this long, however quick its steps are.
 OVERDUE_AFTER = 10.0
 
 
 class Handlers(NamedTuple):
     """What a rank does when a controller calls. Each runs on another thread, perhaps several times."""
 
-    on_order: Callable[[str, str], None]  # To stop. It gets the cause, and the ranks that are lost.
+    on_order: Callable[[str, str], None]  # Stops the rank. It gets the cause and the lost ranks.
     on_save_request: Callable[[bytes], bytes]
 
 
@@ -139,8 +139,8 @@ class Links:
                         worker.handle_with_signal(KILL_ACTION, signal.SIGKILL)
 
     def after_stop(self, *, is_saved: bool) -> None:
-        """This rank has stopped, and has saved what it could. It also kills its machine's ranks that
-        SIGSTOP has stopped, because the machine may have no controller."""
+        """Call it once this rank has stopped and saved what it could. It also kills this machine's ranks that
+        SIGSTOP has stopped, because the machine may have no controller to do that."""
         if is_saved:
             self._progress.set_saved()
         if killed := _stopped_ranks.kill_stopped(self._neighbours):

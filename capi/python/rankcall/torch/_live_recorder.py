@@ -24,7 +24,7 @@ _CLOSE_POLL = 0.05
 
 
 class _Demand(NamedTuple):
-    """From `rankcall save` or `rankcall stop`."""
+    """A request from `rankcall save` or `rankcall stop`."""
 
     before_stop: bool
     outcome: Future[int]
@@ -36,9 +36,10 @@ class LiveRecorder(Recorder):
         self._group = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
         self._signal: str | None = None
         self._stopping = False  # Some rank has had a signal.
-        self._demand: _Demand | None = None  # Only one rank has it.
-        self._stops_on_demand = False  # Once the step that is marked is on disk.
-        self._is_only_demanded = False  # The job does not depend on the step that is marked.
+        self._demand: _Demand | None = None  # Only the rank that the controller asked has it.
+        self._stops_on_demand = False  # The job is to stop once the marked step is on disk.
+        # Only a demand wants the marked step, so a failure to write it must not stop the job.
+        self._is_only_demanded = False
         self._is_closed = False
         self._marked: tuple[int, Capture] | None = None
 
@@ -63,28 +64,28 @@ class LiveRecorder(Recorder):
             (step, capture), self._marked = self._marked, None
             self._stop.check()
             found = self.between.before_update()
-            (void,) = self._any(isinstance(found, str))
-            why_void = self._changed(found) if isinstance(found, str) else None
+            (is_invalid,) = self._any(isinstance(found, str))
+            why_invalid = self._changed(found) if isinstance(found, str) else None
             if not self._is_only_demanded:
-                self._count_void(why_void)
-            elif void:
+                self._count_unrecorded(why_invalid)
+            elif is_invalid:
                 self._refuse_demand(
-                    f"step {step} is not saved, because {why_void or 'the state changed after it'}"
+                    f"step {step} is not saved, because {why_invalid or 'the state changed after it'}"
                 )
-            if not void and isinstance(found, dict):
+            if not is_invalid and isinstance(found, dict):
                 capture.extras.update(found)
                 self._write(step, capture)
 
     def _write(self, step: int, capture: Capture) -> None:
         try:
-            with self.held_up() if self._is_only_demanded else nullcontext():
+            with self.save_phase() if self._is_only_demanded else nullcontext():
                 self.write_live(step, capture)
         except CheckpointError as error:  # Every rank gets it.
             self._refuse_demand(str(error))
             if self._is_only_demanded:
                 return
             raise
-        # A demand to stop that has come since the vote waits for the next.
+        # A demand to stop that has come since the ranks agreed on this write waits for the next step.
         if (demand := self._open_demand()) and demand.before_stop == self._stops_on_demand:
             demand.outcome.set_result(step)
         if self._stops_on_demand:
@@ -129,6 +130,6 @@ class LiveRecorder(Recorder):
     def is_due(self) -> bool:
         return super().is_due() or self._signal is not None
 
-    def salvage(self) -> int | None:
+    def save_after_stop(self) -> int | None:
         self._saver.await_write()
         return self.saved if self.saved >= 0 else None

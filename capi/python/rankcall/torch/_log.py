@@ -8,8 +8,8 @@ log = logging.getLogger("rankcall.torch")
 
 
 class _LastResort(logging.Handler):
-    """Python's own fallback, which the NullHandler of the parent logger switches off. A job that stops
-    should say why."""
+    """Prints to standard error if logging is not set up, so that a job that stops always says why. The
+    NullHandler of the parent logger switches off Python's own fallback."""
 
     def emit(self, record: logging.LogRecord) -> None:
         handlers = [*log.handlers, *logging.getLogger("rankcall").handlers, *logging.root.handlers]

@@ -57,7 +57,7 @@ class Loop:
         return self._turns(count, self._loaders())
 
     def make_turn_last(self) -> None:
-        """For a loop whose length is not known when it begins."""
+        """Ends the loop after the current turn. It is for a loop whose length is not known at its start."""
         self._is_last_turn = True
 
     def _loaders(self) -> str:
@@ -112,7 +112,8 @@ class Loop:
         self._count_step(force=last, after_update=False)
         if last:
             if self._state.on_devices:
-                # It stands for the next step's collectives, which would show a failure of the last.
+                # On a device, only the next collective shows that the last one failed. No step follows, so
+                # this barrier takes its place.
                 dist.barrier()
                 self._recorder.confirm()
             self._requests.note_state(self.step)
@@ -120,8 +121,8 @@ class Loop:
         self._stop.check()
 
     def _has_ended_turn(self) -> bool:
-        """A turn that is left early counts if its optimisers have stepped. To repeat a step does no harm,
-        and to skip one does."""
+        """Whether the open turn counts as a step, which it does once all its optimisers have stepped. In
+        doubt it does not, because repeating a step does no harm and skipping one does."""
         return self._place in (_Place.IN_TURN, _Place.LEFT_TURN) and len(self._stepped) >= len(self._hooks)
 
     def _leave_turn(self) -> None:
@@ -166,5 +167,5 @@ class Loop:
     def finish(self) -> None:
         """The loop has ended normally. It is a collective."""
         self._recorder.leave_loop()
-        is_torn = self._place in (_Place.IN_TURN, _Place.LEFT_TURN) and not self._has_ended_turn()
-        self._requests.settle(self.step + self._has_ended_turn(), is_torn=is_torn)
+        is_mid_step = self._place in (_Place.IN_TURN, _Place.LEFT_TURN) and not self._has_ended_turn()
+        self._requests.settle(self.step + self._has_ended_turn(), is_mid_step=is_mid_step)

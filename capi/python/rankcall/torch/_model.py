@@ -16,14 +16,14 @@ Holders = tuple[int, ...]  # In rising order. A tensor that only this rank has n
 
 
 def is_dense(value: Any) -> bool:
-    """Any other tensor stays in its tree, and is pickled."""
+    """Whether this is a tensor that is copied as bytes. Other tensors are pickled with their tree."""
     if type(value) not in (torch.Tensor, torch.nn.Parameter):
         return is_dtensor(value)
     return value.layout is torch.strided and not (value.is_quantized or value.is_meta or value.is_nested)
 
 
 def address(tensor: Any) -> object:
-    """What a state_dict's tensor has in common with the parameter, buffer or optimiser state that it is."""
+    """Returns a key that matches a state_dict's tensor with its parameter, buffer or optimiser state."""
     return (local(tensor).data_ptr(), tensor.shape) if is_dense(tensor) else id(tensor)
 
 
@@ -48,7 +48,7 @@ class Model:
         self._modules = [(name, _ddp.bare(module)) for name, module in modules]
         self._names: dict[int, str] = {}  # Of the parameters, by their ids.
         self._holders: dict[int, Holders] = {}  # Of those that DDP keeps equal.
-        # Those of them that DDP may not know, and would not keep so if they thawed.
+        # Those of them that were frozen at the start. DDP may not keep them equal once they are unfrozen.
         self._frozen: list[Any] = []
 
     @property
@@ -56,7 +56,7 @@ class Model:
         return [module for _, module in self._modules]
 
     def prepare(self) -> None:
-        """A collective."""
+        """Fixes DDP's buckets, and finds each parameter's name and holders. It is a collective."""
         for wrapper in self.wrappers:
             _ddp.fix_buckets(wrapper)
             if _ddp.keeps_equal(wrapper):
@@ -67,16 +67,16 @@ class Model:
                 self._names.setdefault(id(parameter), f"{name}.{path}" if index else path)
 
     def hookable_optimizers(self) -> list[Any]:
-        """A wrapper, such as accelerate's, may not have called its base's constructor."""
+        """Leaves out wrappers, such as accelerate's, that skip their base's constructor and take no hooks."""
         return [each for each in self.optimizers if hasattr(each, "_optimizer_step_post_hooks")]
 
-    def notice_thawed(self) -> None:
+    def notice_unfrozen(self) -> None:
         for parameter in self._frozen:
             if parameter.requires_grad:
                 self._holders.pop(id(parameter), None)
 
     def holders(self, parameter: Any) -> Holders:
-        """Of a parameter, and of an optimiser's state for it except under ZeRO."""
+        """Returns the ranks that share a parameter and, except under ZeRO, its optimiser state."""
         return self._holders.get(id(parameter), ())
 
     def parameters_of(self, optimizer: Any) -> dict[str, Any]:
@@ -96,7 +96,7 @@ class Model:
                     yield from ((each, holders) for each in tensors_in(state))
 
     def fingerprint(self) -> str:
-        """Of all that is trained."""
+        """Returns a hash of all parameters and optimiser state."""
         parts = [*(module for _, module in self._modules), *self.optimizers]
         with torch.no_grad():
             return fingerprint(
@@ -111,7 +111,7 @@ class Model:
         return not all(holders for _, holders in self.trained(module for _, module in self._modules))
 
     def is_sharded(self) -> bool:
-        """Leaving DTensors aside."""
+        """Whether the job uses ZeRO, or DDP over only some ranks. The caller checks for DTensors."""
         subgroups = (len(_ddp.ranks(each)) < dist.get_world_size() for each in self.wrappers)
         return any(map(is_zero, self.optimizers)) or any(subgroups)
 

@@ -77,8 +77,11 @@ def controller_ranks(places: list[Place]) -> list[int]:
 
 
 def _own_host(given: str | None) -> str:
-    """A collective. The master's name may be a loopback address on the master, which then asks the way to
-    another machine. The last resort is the host's own name, as in a job without MASTER_ADDR."""
+    """Returns the address at which the other machines reach this one. It is a collective.
+
+    On the master, MASTER_ADDR may resolve to loopback, so the master uses its route to another machine. The
+    last resort is the host's own name, as in a job without MASTER_ADDR.
+    """
     rank: int = dist.get_rank()
     hosts = gather(lambda: given or host_towards_master())
 

@@ -51,7 +51,7 @@ class SaveOnDemand:
             outcome.set_exception(error)
 
     def close(self) -> None:
-        """Waits for a write that is running. The directory is given up next."""
+        """Waits for a write that is running, since the Guard releases the directory next."""
         with self._lock:
             self._is_closed = True
         if self._outcome:

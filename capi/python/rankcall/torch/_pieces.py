@@ -27,7 +27,7 @@ FIRST_TENSOR = 4
 
 
 class Declarer:
-    """Keeps what seldom changes from step to step."""
+    """Lists the pieces of each snapshot, and caches those that seldom change between steps."""
 
     def __init__(self, job: Job, world_size: int) -> None:
         self._job, self._world_size = job.encode(), world_size

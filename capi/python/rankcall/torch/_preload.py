@@ -40,7 +40,7 @@ class Preload:
         self._threads: int | None = None  # How many PyTorch is to have again in a rank.
 
     def import_all(self) -> None:
-        # Or else a module that only asks whether there is a GPU would start CUDA.
+        # Without this, a module that only asks whether there is a GPU would start CUDA.
         os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
         with self._environment_of("numpy"), suppress(ImportError):
             importlib.import_module("numpy")
@@ -52,7 +52,9 @@ class Preload:
                     importlib.import_module(name)
             _import(f"{__package__}._guard")
             _import(f"{__package__}._process_group").replace_pytorchs()
-        if self._modules:  # They may compute something, and OpenMP hangs in a child once it has had threads.
+        # These modules may compute as they are imported, and OpenMP hangs in a forked child if the parent has
+        # started its threads.
+        if self._modules:
             self._threads = torch.get_num_threads()
             torch.set_num_threads(1)
         for name in self._modules:
@@ -63,8 +65,9 @@ class Preload:
                     f"{name} cannot be preloaded: importing it starts a device, a process group or "
                     "rankcall's library, and none of those survives a fork"
                 )
-        _set_variables(difference(os.environ, self._inherited))  # A script finds what it would find alone.
-        gc.freeze()  # Or else a rank's first collection would copy every page that has an object in it.
+        # The script must see the environment that it would have without a supervisor.
+        _set_variables(difference(os.environ, self._inherited))
+        gc.freeze()  # Without this, a rank's first collection would copy every page that holds an object.
         atexit.register(gc.unfreeze)  # Some extensions complain of objects that are never freed.
 
     @contextmanager

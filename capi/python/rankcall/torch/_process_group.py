@@ -42,7 +42,7 @@ def init_process_group(
     **options: Any,
 ) -> None:
     """As `torch.distributed.init_process_group`, with fresh keys in the store for each attempt."""
-    # PyTorch refuses these with its own words, and before it waits for any rank.
+    # These mistakes go straight to PyTorch, which reports them before it waits for any rank.
     is_mistake = (
         dist.is_initialized()
         or not isinstance(timeout, (timedelta, type(None)))
@@ -80,8 +80,8 @@ def replace_pytorchs() -> None:
 
 
 def _await_store(url: str, rank: int) -> None:
-    """Where rank 0 has the store, it may be a moment later than the others. PyTorch would pause for half a
-    second before it tried again."""
+    """Waits briefly until rank 0's store listens. If PyTorch found it not yet listening, it would pause for
+    half a second before it tried again."""
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         return
     with suppress(KeyError, ValueError):  # PyTorch says what is wrong.
@@ -99,8 +99,11 @@ def _await_store(url: str, rank: int) -> None:
 
 
 def agree_on_prefix(store: Any, rank: int, world_size: int, timeout: timedelta) -> str:
-    """Each rank asks under a random name, so no old answer can reach it. The restart count would not do as a
-    prefix, because each launcher keeps its own."""
+    """Returns a prefix for the store's keys that is new for this attempt, and the same on all ranks.
+
+    Each rank asks rank 0 under a random name, so no answer from an earlier attempt can reach it. The restart
+    count would not do as a prefix, because each launcher keeps its own.
+    """
     name = f"rankcall/{secrets.token_hex(8)}"
     if rank != 0:
         store.set(f"rankcall/asking/{rank}", name)
@@ -113,7 +116,8 @@ def agree_on_prefix(store: Any, rank: int, world_size: int, timeout: timedelta) 
     while unheard := [other for other in unheard if not store.add(f"{name}/heard/{other}", 0)]:
         if time.monotonic() > deadline:
             raise Timeout(f"rank {unheard[0]} did not call init_process_group in {timeout}")
-        for other in unheard:  # Again and again, since the question may be an earlier attempt's.
+        # Answer in every round, since the name that was read may be an earlier attempt's.
+        for other in unheard:
             store.set(f"{store.get(f'rankcall/asking/{other}').decode()}/answer", name)
         time.sleep(0.01)
     return name

@@ -28,8 +28,8 @@ def adopt_orphans() -> None:
 
 
 class RankProcess:
-    """It leads a session, and so a process group, which has its loader's workers too. A process that starts a
-    session of its own, as an agent does, is left alone."""
+    """A rank's process. It leads a session, and so a process group that also has its loader's workers. A
+    process that starts a session of its own, as an agent does, is never killed with it."""
 
     def __init__(self) -> None:
         """Forks. In the child `pid` is 0, and in each process `channel` leads to the other."""
@@ -51,7 +51,7 @@ class RankProcess:
         self.stopped_since: float | None = None
 
     def messages(self) -> Iterator[object]:
-        """Those that have arrived."""
+        """Yields the messages that have arrived, without waiting."""
         while self.is_listening:
             try:
                 data = self.channel.recv(MAX_MESSAGE, socket.MSG_DONTWAIT)
@@ -94,7 +94,7 @@ class RankProcess:
         return True
 
     def reap(self) -> None:
-        """Takes the news of all children, orphans included."""
+        """Reaps all children that have ended, orphans included, and notes whether the rank has stopped."""
         with suppress(ChildProcessError):
             while (news := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
                 pid, status = news

@@ -17,7 +17,7 @@ from ._state import Capture, State
 from ._stop import Stop
 from ._world import gather
 
-MAX_VOID_STEPS = 10
+MAX_UNRECORDED_STEPS = 10
 
 
 class Recorder:
@@ -28,23 +28,24 @@ class Recorder:
         self.between = Between(state)
         self.wanted: set[int] = set()  # Each of these steps, or a later one, is to be written.
         self.saved = -1  # The last step that this rank knows to be on disk.
-        self._void_steps = 0
-        # The loop waits inside it for a save on demand, so that the owner's command cannot stall the job.
-        self.held_up: Callable[[], AbstractContextManager[None]] = nullcontext
+        self._unrecorded_steps = 0
+        # Opens the phase in which the loop waits for a save on demand, so that the wait is not taken for a
+        # stall.
+        self.save_phase: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def mark(self, step: int, *, force: bool, after_update: bool) -> None:
         """Records the state after `step` steps. With `after_update`, that step may not have ended yet."""
         raise NotImplementedError
 
     def confirm(self) -> None:
-        """Settles the last mark, now that the next step has got as far as its update."""
+        """Commits or discards the last mark, now that the next step has got as far as its update."""
         raise NotImplementedError
 
     def on_signal(self, cause: str) -> None:
         raise NotImplementedError
 
-    def salvage(self) -> int | None:
-        """Gets what it can to the disk after a stop, and returns its step. It runs on another thread."""
+    def save_after_stop(self) -> int | None:
+        """Writes what it can after a stop, and returns the saved step. It runs on another thread."""
         raise NotImplementedError
 
     def save_on_demand(self, before_stop: bool) -> int | None:
@@ -55,20 +56,20 @@ class Recorder:
         """Writes a step that all ranks have marked with `force`, if this rank can do that alone."""
 
     def park(self) -> None:
-        """The training loop has stopped."""
+        """Called on the main thread when the training loop has been stopped."""
 
     def leave_loop(self) -> None:
         """The training loop has ended normally. This returns once it has on every rank."""
         dist.barrier()
 
     def finish(self) -> None:
-        """All ranks have done all that they wanted."""
+        """Called after a normal end, once every checkpoint that was asked for is written."""
 
     def close(self) -> None:
-        """The Guard's block ends."""
+        """Called when the Guard's block ends, in whatever way."""
 
     def forget_saved(self, step: int) -> None:
-        """The state may have changed since the step was saved."""
+        """Treats a step as not saved, because the state may have changed since it was."""
         self.saved = min(self.saved, step - 1)
 
     def is_due(self) -> bool:
@@ -76,7 +77,7 @@ class Recorder:
         return bool(self.wanted)
 
     def write_live(self, step: int, capture: Capture) -> None:
-        """A collective."""
+        """Writes the ranks' live state as this step. It is a collective."""
         gather(lambda: self.require_finite(step, capture))
         self._saver.write_together(step, capture.rank_state(), self._job)
         self.saved = step
@@ -85,11 +86,13 @@ class Recorder:
         if key := self._finite.first_fault(capture):
             raise CheckpointError(f"step {step} is not saved, because {key} has a NaN or an infinity")
 
-    def _count_void(self, why: str | None) -> None:
-        """A job must not train on for ever with nothing to resume from."""
-        self._void_steps = self._void_steps + 1 if why else 0
-        if self._void_steps >= MAX_VOID_STEPS:
-            raise StateError(f"none of the last {MAX_VOID_STEPS} steps could be recorded, because {why}")
+    def _count_unrecorded(self, why: str | None) -> None:
+        """Raises after too many unrecorded steps in a row, which would leave nothing to resume from."""
+        self._unrecorded_steps = self._unrecorded_steps + 1 if why else 0
+        if self._unrecorded_steps >= MAX_UNRECORDED_STEPS:
+            raise StateError(
+                f"none of the last {MAX_UNRECORDED_STEPS} steps could be recorded, because {why}"
+            )
 
     @staticmethod
     def _changed(name: str) -> str:

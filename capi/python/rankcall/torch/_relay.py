@@ -22,7 +22,7 @@ READER_TIMEOUT = 15.0
 
 
 def save_and_free(job: str, directory: str, history: str) -> None:
-    """A keeper whose state is not on disk stays, since it is the only copy."""
+    """Saves the keeper's snapshot and stops the keeper. If the save fails, it keeps the only copy."""
     place = Directory(Path(directory), None, history)
 
     def is_safe() -> bool:

@@ -24,7 +24,7 @@ class RelayLink:
         self._unread = b""
 
     def send(self, **message: object) -> None:
-        with suppress(OSError):  # Receiving finds that out.
+        with suppress(OSError):  # `directives` notices a closed link.
             self.socket.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
 
     def report(self, kind: str, cause: str, *, rank: int, attempt: int, loop: int, step: int) -> None:
@@ -32,7 +32,7 @@ class RelayLink:
         self.send(report={"kind": kind, "cause": cause, "rank": rank, "attempt": attempt, "at": at})
 
     def directives(self) -> Iterator[Directive]:
-        """Those that have arrived."""
+        """Yields the directives that have arrived, without waiting."""
         try:
             while self.is_open and (data := self.socket.recv(1 << 16, socket.MSG_DONTWAIT)):
                 *lines, self._unread = (self._unread + data).split(b"\n")
@@ -49,7 +49,7 @@ class RelayLink:
 
 
 class Reporter(NamedTuple):
-    """With it a controller, which has no link of its own, reports a trouble of the Guard that it watches."""
+    """Lets a controller, which has no link to the relay, report a trouble of the Guard that it watches."""
 
     relay: str
     attempt: int

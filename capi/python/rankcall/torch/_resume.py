@@ -43,7 +43,7 @@ def resume(
     """Loads the newest exact state that is whole. It is a collective, and returns None at a first start."""
     directory, rank = saver.directory, dist.get_rank()
     if generation and generation.world_size != dist.get_world_size():
-        # Only a checkpoint can be cut anew.
+        # Only a checkpoint can be resharded, so the snapshot is written as one first.
         other, generation = generation, None
         gather(lambda: saver.write(Snapshot(other), Job.of(other), rank))
     candidates = on_first_rank(directory.checkpoints)
@@ -79,14 +79,15 @@ def resume(
 
 
 def _preference(checkpoint: Checkpoint) -> tuple[bool, float]:
-    """An exact state is worth two steps more than a provisional one, and any number if that is doubtful."""
+    """A sort key. An exact state wins over a provisional one that is up to two steps newer, and over any that
+    is doubtful."""
     return not checkpoint.doubtful, checkpoint.step - 2.5 * checkpoint.provisional
 
 
 def _settle(directory: Directory, used: Checkpoint, damaged: dict[Checkpoint, str]) -> None:
     if used.name != MEMORY:
         directory.depend_on(used.step)
-    # Only now that something older has loaded is it certain that the fault is the file's.
+    # A file is set aside only now, because loading something older has shown that the fault is in the file.
     for checkpoint, fault in damaged.items():
         if checkpoint.name == MEMORY:
             log.warning("the snapshot is not used: %s", fault)
@@ -146,6 +147,6 @@ def _from_file(state: State, checkpoint: dict[str, Any], candidate: Checkpoint, 
 
 
 def _on_other_ranks(loaded: _Loaded, world_size: int) -> _Loaded:
-    """The ranks keep their random states, or all would draw the same numbers."""
+    """Adapts a state from another number of ranks. It drops the random states, or all would draw alike."""
     caveat = f", which is of {world_size} ranks, so it is not exact: each rank's own state comes from rank 0"
     return _Loaded(loaded.state_dicts, {"again": loaded.extras.get("again", {})}, caveat)

@@ -36,7 +36,7 @@ class SaveRequests:
         self._keep_unknown(start)
         # A step, and the fingerprint of what was trained at its end.
         self._noted: tuple[int, str] | None = None
-        self._must_not_vanish = False  # The program has asked for a save that has no file yet.
+        self._is_save_owed = False  # The program has asked for a save that has no file yet.
 
     def _want(self, step: int) -> None:
         if self._takes_part:
@@ -48,7 +48,7 @@ class SaveRequests:
         return is_regular
 
     def note_state(self, step: int) -> None:
-        """The live state is that of a step's end."""
+        """Records that the live state is that of this step's end, so that a later change can be detected."""
         self._noted = (step, self._state.model.fingerprint()) if self._takes_part else None
 
     def after_update(self, step: int) -> None:
@@ -65,14 +65,14 @@ class SaveRequests:
 
     def save_at_boundary(self, step: int, *, is_reached: bool) -> None:
         self._want(step)
-        self._must_not_vanish = True
+        self._is_save_owed = True
         if is_reached:  # The turn may be left with `break`.
             self.note_state(step)
 
     def save_after_loop(self, step: int) -> None:
         if self._takes_part and not self._saver.directory.has_exact(step):
             self._want(step)
-            self._must_not_vanish = True
+            self._is_save_owed = True
             self._recorder.save_now(step)
             if self._recorder.is_due() and self._noted in (None, (step, self._state.model.fingerprint())):
                 self.save_live(step)
@@ -80,7 +80,7 @@ class SaveRequests:
     def save_live(self, step: int) -> None:
         self._recorder.forget_saved(step)
         self._want(step)
-        self._must_not_vanish = not self._writes_alone
+        self._is_save_owed = not self._writes_alone
         if self._writes_alone:
             self._write_provisional(step)
         self.note_state(step)
@@ -101,12 +101,12 @@ class SaveRequests:
         ordered = {name: state[name] for name in objects}
         self._saver.write_provisional(step, dist.get_world_size(), ordered, doubtful=doubtful)
 
-    def settle(self, step: int, *, is_torn: bool) -> None:
+    def settle(self, step: int, *, is_mid_step: bool) -> None:
         """Writes what is still wanted at the job's normal end. It is a collective."""
 
         def has_changed() -> bool:
             noted_step, noted = self._noted or (-1, "")
-            return is_torn or (noted_step == step and noted != self._state.model.fingerprint())
+            return is_mid_step or (noted_step == step and noted != self._state.model.fingerprint())
 
         def decide() -> tuple[int, bool, bool]:
             due = self._recorder.is_due()
@@ -118,15 +118,15 @@ class SaveRequests:
         if not any(changed for _, _, changed in answers):
             self._recorder.write_live(answers[0][0], self._state.capture_to_store(is_written=True))
         else:
-            gather(lambda: self._fall_back(step, is_torn))
+            gather(lambda: self._fall_back(step, is_mid_step))
 
-    def _fall_back(self, step: int, is_torn: bool) -> None:
+    def _fall_back(self, step: int, is_mid_step: bool) -> None:
         if not self._recorder.is_due():
             return
-        if is_torn and self._recorder.salvage() == step:
+        if is_mid_step and self._recorder.save_after_stop() == step:
             return
         why = f"step {step} is not saved for all ranks: it has no snapshot, and the state has changed since"
-        if self._must_not_vanish:
+        if self._is_save_owed:
             raise CheckpointError(why)
         log.warning("%s", why)
 

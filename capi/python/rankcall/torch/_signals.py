@@ -51,9 +51,10 @@ class StopSignals:
 
     def _receive(self, number: int, _: object) -> None:
         self.received = True
-        with suppress(BlockingIOError):  # Again, in case something such as asyncio has taken the descriptor.
+        # Write it again, in case something such as asyncio has replaced the wake-up descriptor.
+        with suppress(BlockingIOError):
             os.write(self._writing, bytes([number]))
-        _mute_children()
+        _ignore_sigchld()
 
     def _listen(self, reading: int) -> None:
         with open(reading, "rb", buffering=0) as pipe:
@@ -78,8 +79,8 @@ def _handled_or_ignored() -> set[signal.Signals]:
 # raises wherever the main thread is: in the optimiser, or on its way into the code that keeps it alive.
 
 
-def _mute_children() -> None:
-    """Python runs pending handlers in order of number, so a stop signal's comes before SIGCHLD's."""
+def _ignore_sigchld() -> None:
+    """Disables the handler of SIGCHLD. This comes in time, since Python runs handlers in order of number."""
     if callable(signal.getsignal(signal.SIGCHLD)):
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
@@ -101,7 +102,7 @@ def children_deferred(*, drop: bool = False) -> Iterator[None]:
     try:
         yield
     finally:
-        if signal.getsignal(signal.SIGCHLD) is note:  # Or else it was muted meanwhile.
+        if signal.getsignal(signal.SIGCHLD) is note:  # Otherwise `_ignore_sigchld` has replaced it meanwhile.
             signal.signal(signal.SIGCHLD, handler)
     if arrived and not drop:
         handler(signal.SIGCHLD, None)

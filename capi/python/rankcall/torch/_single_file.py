@@ -30,7 +30,7 @@ def assemble(source: Source) -> dict[str, Any]:
 
 
 def _differences(other: RankState, first: RankState, common: Callable[[str], Any]) -> dict[str, Any]:
-    """Has the objects that differ from rank 0's. Their equal tensors are rank 0's own, so are stored once."""
+    """Returns a rank's objects that differ from rank 0's. Equal tensors are shared, and so stored once."""
     own = {}
     for key, item in other.items.items():
         if item.writer != 0:

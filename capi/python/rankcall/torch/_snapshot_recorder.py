@@ -27,12 +27,12 @@ from ._tree import as_bytes, is_plain
 
 _T = TypeVar("_T")
 
-_SLICE = 0.05  # A wait looks this often whether the job has stopped.
+_SLICE = 0.05  # How often a wait checks whether the job has stopped.
 # How long a rank that has stopped waits for the others to commit its last step.
 COMMIT_TIMEOUT = 2.0
 KEEPER_TIMEOUT = 20.0
-# A rank that has waited so long for the others to leave their loops lets them record no more, in case they
-# have more steps than it had, and are waiting for it.
+# A rank that has waited this long for the others to leave their loops ends the recording. They may have more
+# steps than it had, and be waiting for its part of a snapshot.
 UNEVEN_TIMEOUT = 5.0
 
 
@@ -173,7 +173,7 @@ class SnapshotRecorder(Recorder):
             raise snapshot.NoMemory(f"{error}; Guard(..., snapshots=False) does without them") from error
 
     def require_room(self, step: int, start: Capture) -> None:
-        """Has empty keepers show at the start that they can take two generations. All ranks call it."""
+        """Raises NoMemory unless the empty keepers have room for two generations. All ranks call it."""
         growth = self._state.model.expected_growth()
         self._rank.begin(step, force=True)
         try:
@@ -202,11 +202,11 @@ class SnapshotRecorder(Recorder):
         if not (draft := self._draft):
             return
         try:
-            why_void = self._complete(draft)
+            why_invalid = self._complete(draft)
         except BaseException:
             self._abort()
             raise
-        if why_void or self._faults:
+        if why_invalid or self._faults:
             self._abort()
         else:
             self._draft = None
@@ -216,7 +216,7 @@ class SnapshotRecorder(Recorder):
                 "step %d is not recorded, because %s has a NaN or an infinity", draft.step, self._faults[0]
             )
         self._warned = bool(self._faults)
-        self._count_void(why_void)
+        self._count_unrecorded(why_invalid)
 
     def _complete(self, draft: _Draft) -> str | None:
         """Returns why the draft must be given up, if it must."""
@@ -278,13 +278,13 @@ class SnapshotRecorder(Recorder):
         self.saved = max(self.saved, generation.step)
 
     def _await_writer(self) -> None:
-        with ExitStack() as excuse:
-            is_excused = False
+        with ExitStack() as phase:
+            is_in_phase = False
             while self._writer and self._writer.is_alive():
                 self._stop.check()
-                if self._is_saving_on_demand and not is_excused:  # The writer has to wait for that.
-                    excuse.enter_context(self.held_up())
-                    is_excused = True
+                if self._is_saving_on_demand and not is_in_phase:  # The writer has to wait for that.
+                    phase.enter_context(self.save_phase())
+                    is_in_phase = True
                 self._writer.join(_SLICE)
         self._raise_write_error()
 
@@ -311,7 +311,7 @@ class SnapshotRecorder(Recorder):
         with suppress(Error), self._rank.hold(COMMIT_TIMEOUT) as generation:
             generation.wait(COMMIT_TIMEOUT)
 
-    def salvage(self) -> int | None:
+    def save_after_stop(self) -> int | None:
         return self._write_newest(is_trial=False)
 
     def save_on_demand(self, before_stop: bool) -> int | None:
@@ -342,7 +342,7 @@ class SnapshotRecorder(Recorder):
         barrier.wait()
 
     def finish(self) -> None:
-        # The job's results do not depend on it. Keepers that miss it end by themselves.
+        # A failure here does not affect the job's results, and keepers that are not told end by themselves.
         with suppress(Error):
             self._rank.finish(timeout=KEEPER_TIMEOUT)
 

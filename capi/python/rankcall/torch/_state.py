@@ -39,7 +39,7 @@ class Capture:
     holders: dict[str, tuple[int, ...]] = field(default_factory=dict)  # Of the tensors that are shared.
 
     def frozen(self, names: list[str] | None = None) -> Capture:
-        """A copy of all objects or some that only an update can change. It shares the trained tensors."""
+        """Copies all objects or some. It shares the trained tensors, so is valid until the next update."""
         trees = pickle.loads(self.pickled_trees())
         tensors = {}
         for name in trees if names is None else names:
@@ -118,7 +118,7 @@ class State:
     def capture(self, names: list[str] | None = None) -> Capture:
         """Calls `state_dict`, which may be a collective, on all objects or on some."""
         capture = Capture()
-        self.model.notice_thawed()
+        self.model.notice_unfrozen()
         with torch.no_grad():
             for name in self.objects if names is None else names:
                 value = self.objects[name]
@@ -166,7 +166,8 @@ class State:
         tree = module.state_dict()
         buffers = {address(each) for each in module.buffers()}
         holders = {address(each): ranks for each, ranks in self.model.trained([module]) if ranks}
-        # A hook may give copies of the parameters, so these are known by what they are not.
+        # A hook may return copies of the parameters, so any tensor that is neither a buffer nor extra state
+        # counts as a parameter.
         trained = {
             id(value): holders.get(where, ())
             for key, value in (tree.items() if isinstance(tree, dict) else ())

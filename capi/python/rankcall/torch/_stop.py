@@ -19,8 +19,8 @@ class Stop:
         self.ordered = threading.Event()  # A controller has told all ranks to stop.
         self.decided = threading.Event()  # The rank has stopped, or has finished and never will.
 
-    def obey(self, cause: str) -> bool:
-        """Returns True to the first caller."""
+    def begin_locally(self, cause: str) -> bool:
+        """Stops this rank without telling the controllers. Returns True only to the first caller."""
         with self._lock:
             if self.decided.is_set():
                 return False
@@ -29,13 +29,13 @@ class Stop:
             return True
 
     def begin(self, cause: str) -> bool:
-        """As `obey`, and has the controllers stop the other ranks."""
-        if first := self.obey(cause):
+        """As `begin_locally`, and has the controllers stop the other ranks."""
+        if first := self.begin_locally(cause):
             self._tell_controllers(cause)
         return first
 
-    def retire(self) -> bool:
-        """Returns False if it is too late."""
+    def finish(self) -> bool:
+        """Rules out any later stop. Returns False if the rank has stopped already."""
         with self._lock:
             self.decided.set()
             return self.cause is None

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 
 class Process(NamedTuple):
-    """A pid means something only in its namespace, and only the start time tells it from a later holder."""
+    """Identifies a process. A pid is valid only in its namespace, and only the start time tells the process
+    from a later one with the same pid."""
 
     namespace: str
     pid: int

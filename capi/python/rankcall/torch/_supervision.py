@@ -92,8 +92,8 @@ class Supervised(Supervision):
         self.guards.apply(message)
         self._channel.send(pickle.dumps(message), socket.MSG_NOSIGNAL)
 
-    def _speaks_for_rank(self) -> bool:
-        """A process that the script has forked does not."""
+    def _may_report(self) -> bool:
+        """Only a guarded rank reports, and never a process that its script has forked."""
         return bool(self.guards.unfinished) and os.getpid() == self._pid
 
     def ask_for_new_preload(self, changes: dict[str, Changes]) -> NoReturn:
@@ -132,20 +132,20 @@ class Supervised(Supervision):
         self._send(Finished())
 
     def report(self, trouble: Trouble) -> None:
-        if self._speaks_for_rank():
+        if self._may_report():
             cause, text = trouble.cause[:MAX_CAUSE], trouble.traceback[-MAX_TRACEBACK:]
             self._send(trouble._replace(cause=cause, traceback=text))
 
     def report_error(self, error: BaseException, saved_step: int | None = None) -> None:
-        """A job that cannot write its checkpoints has got no further than the last that it did write."""
+        """Reports an error. After a CheckpointError, the job's progress counts only up to `saved_step`."""
         if self.guards.last:
             cause = f"rank {self.guards.last.rank} raised {describe(error)}"
             step = saved_step if isinstance(error, CheckpointError) else None
             self.report(Trouble(_kind_of(error), cause, "".join(traceback.format_exception(error)), step))
 
     def await_verdict(self, cause: str | None) -> str | None:
-        """The rank keeps its connections meanwhile, so its failure sets off no errors in the others."""
-        if not self._speaks_for_rank():
+        """Waits with the rank's connections open, so that its failure causes no errors in the other ranks."""
+        if not self._may_report():
             return cause
         if cause:
             self.report(Trouble("stopped" if cause == OWNER_STOP else "consequence", cause))
@@ -180,7 +180,7 @@ current = Supervision()
 
 
 def of_this_rank() -> Supervision:
-    """A supervisor stands for one rank, so it cannot look after ranks that its script starts."""
+    """Returns this rank's Supervision. It refuses ranks that a supervised script has started itself."""
     supervised_pid, parent = os.environ.get(RANK_VARIABLE), multiprocessing.parent_process()
     is_forked = current.has_supervisor and supervised_pid != str(os.getpid())
     if is_forked or (parent and supervised_pid == str(parent.pid)):

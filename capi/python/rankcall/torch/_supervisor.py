@@ -69,7 +69,7 @@ class Supervisor:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             if rank_side:
                 return rank_side
-            self._attend()
+            self._watch_attempt()
             if self._entry and not self._guards.unfinished:  # It had finished when it was killed.
                 self._guards.unfinished.add(self._entry.directory)
             self._process.close()
@@ -90,15 +90,15 @@ class Supervisor:
             self._relay.close()
         for directory in self._reserved.values():  # To close the file later would drop the rank's own lock.
             directory.release()
-        if isinstance(sys.stdout, io.TextIOWrapper):  # What is in a buffer dies with the rank.
+        if isinstance(sys.stdout, io.TextIOWrapper):  # Buffered output would be lost if the rank were killed.
             sys.stdout.reconfigure(line_buffering=True)
         return Supervised(self._process.channel, self._position, self._attempt, self._guards, self._incidents)
 
-    def _attend(self) -> None:
+    def _watch_attempt(self) -> None:
         """Returns when the next attempt is to begin."""
-        self._obey()  # Another rank may have failed before this one was forked.
+        self._apply_directive()  # Another rank may have failed before this one was forked.
         while True:
-            # The rank's last words are read after its end is known, so none is missed.
+            # Messages are read after reaping, so that those of a rank that has just ended are not missed.
             signals = self._signals.take()
             self._process.reap()
             for message in self._process.messages():
@@ -235,7 +235,7 @@ class Supervisor:
             return
         for directive in self._relay.directives():
             self._directive = directive
-            self._obey()
+            self._apply_directive()
         if not self._relay.is_open and self._directive.order != "end":
             self._lose_relay()
 
@@ -243,9 +243,9 @@ class Supervisor:
         if self._is_guarded and self._entry and self._entry.network.starts_agent:
             log.warning("this machine's relay has gone, so only the launcher can restart the job now")
         self._directive = Directive("end", self._attempt, {"cause": "", "kind": ""}, EXIT_STATUS)
-        self._obey()
+        self._apply_directive()
 
-    def _obey(self) -> None:
+    def _apply_directive(self) -> None:
         directive = self._directive
         if not (self._entry and directive.trouble) or self._is_next_attempt_due():
             return
@@ -263,13 +263,14 @@ class Supervisor:
         else:
             self._process.let_stop(cause)
 
-    def _speaks_of(self, entry: Entering, trouble: dict[str, Any]) -> bool:
-        """Whether this supervisor is the one that tells of a trouble. Rank 0 may be on a lost machine."""
+    def _is_reporter(self, entry: Entering, trouble: dict[str, Any]) -> bool:
+        """Whether this supervisor logs and records a trouble. That is rank 0's, except that after the loss of
+        a supervisor or a machine it is each machine's first, since rank 0's may be the one that is lost."""
         is_chosen = entry.network.starts_agent if trouble["kind"] == "abandoned" else entry.rank == 0
         return is_chosen and bool(trouble["cause"])
 
     def _record(self, entry: Entering, trouble: dict[str, Any]) -> None:
-        if self._speaks_of(entry, trouble):
+        if self._is_reporter(entry, trouble):
             loop, step, since = self._position.get()
             self._reached = step if loop else self._reached
             id = f"{entry.token}-{self._directive.attempt}-{self._directive.order}"
@@ -284,7 +285,7 @@ class Supervisor:
         if self._is_guarded and self._entry and trouble:
             if self._incidents:
                 log_incidents(self._incidents, "the restart was cut short")
-            if self._speaks_of(self._entry, trouble):
+            if self._is_reporter(self._entry, trouble):
                 log.warning("the job stops: %s", printable(trouble["cause"]))
             if (
                 self._process.was_killed

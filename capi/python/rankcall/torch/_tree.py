@@ -73,7 +73,7 @@ def is_plain(tensor: Any) -> bool:
 
 
 def summary(flat: Sequence[Any]) -> Any:
-    """About a five-hundredth of some flat byte tensors of one device, which changes if they do.
+    """A checksum of some flat byte tensors of one device, about a five-hundredth of their size.
 
     It is computed on that device, and does not wait for it.
     """
@@ -90,7 +90,7 @@ def summary(flat: Sequence[Any]) -> Any:
 def fingerprint(tree: Any, tensors: Sequence[Any]) -> str:
     """A hash of a tree and some tensors, which is the same in every process for the same values."""
     hashed = hashlib.blake2b(digest_size=16)
-    for part in _spelled(tree):
+    for part in _canonical_bytes(tree):
         hashed.update(part)
     for device in dict.fromkeys(tensor.device for tensor in tensors):
         short = summary([as_bytes(tensor) for tensor in tensors if tensor.device == device]).cpu()
@@ -98,16 +98,16 @@ def fingerprint(tree: Any, tensors: Sequence[Any]) -> str:
     return hashed.hexdigest()
 
 
-def _spelled(tree: Any) -> Iterator[bytes]:
-    """Unlike a pickle of the whole, this does not depend on which objects are one and the same."""
+def _canonical_bytes(tree: Any) -> Iterator[bytes]:
+    """Encodes a tree by value. Unlike a pickle, the result does not depend on which objects are shared."""
     if type(tree) in _ATOMS:
         yield f"{tree!r},".encode()
     elif isinstance(tree, (set, frozenset)):
-        yield from sorted(b"".join(_spelled(item)) for item in tree)
+        yield from sorted(b"".join(_canonical_bytes(item)) for item in tree)
     elif isinstance(tree, (dict, list, tuple)):
         yield b"["
         for item in tree.items() if isinstance(tree, dict) else tree:
-            yield from _spelled(item)
+            yield from _canonical_bytes(item)
         yield b"]"
     elif isinstance(tree, torch.Tensor):  # Its pickle would have an address in it.
         yield fingerprint(tuple(tree.shape), [tree.detach().to_dense()]).encode()
@@ -116,9 +116,9 @@ def _spelled(tree: Any) -> Iterator[bytes]:
 
 
 def same_tree(a: Any, b: Any) -> bool:
-    return b"".join(_spelled(a)) == b"".join(_spelled(b))
+    return b"".join(_canonical_bytes(a)) == b"".join(_canonical_bytes(b))
 
 
 def same_tensor(a: Any, b: Any) -> bool:
-    """Bit for bit."""
+    """Whether two tensors are equal bit for bit."""
     return bool(a.dtype == b.dtype and a.shape == b.shape and torch.equal(as_bytes(a), as_bytes(b)))

@@ -37,7 +37,7 @@ def marking_waits(state: State, progress: Progress) -> Iterator[None]:
 
 
 def _can_compare_ranks(state: State) -> bool:
-    """A wait that is not marked counts as work, and could get the rank that waits named.
+    """Whether all waits can be marked. An unmarked wait counts as work, and could get a healthy rank named.
 
     An accelerator's collectives do not block the host, and those of tensor parallelism and of compiled
     autograd are waited for in C++. Ranks with different modules, such as a pipeline's, are not meant to be

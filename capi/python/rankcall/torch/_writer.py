@@ -23,7 +23,8 @@ def write_newest(job: str, directory: Path, history: str, is_trial: bool = False
         place = Directory(directory, settings.keep, history)
         if settings.has_own_save or not place.is_current() or place.has_exact(generation.step):
             return
-        # Importing PyTorch takes seconds, and mostly a rank has done the work.
+        # These are imported late because PyTorch takes seconds to load, and usually a rank has written the
+        # step.
         from ._pieces import Snapshot
         from ._saver import Saver
 

@@ -126,7 +126,7 @@ class Guard(EpochGuard):
 
 
 def _unwrapped(value: Any) -> Any:
-    """accelerate's optimiser is called for every batch, and the one inside it only for an update."""
+    """Unwraps accelerate's optimiser, which steps in every batch. The inner one steps only in updates."""
     return value.optimizer if type(value).__name__ == "AcceleratedOptimizer" else value
 
 

@@ -45,7 +45,7 @@ class GuardCallback(Callback):  # type: ignore[misc]
             _check_trainer(trainer, pl_module)
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
-        """No hook spans the loop, and Lightning sets its own signal handlers after this one."""
+        """Wraps the fit loop, since no hook spans it and Lightning sets its signal handlers later."""
         if not trainer.fast_dev_run:
             trainer.fit_loop.run = functools.partial(self._run, trainer)
 
@@ -127,7 +127,7 @@ class _Fit:
             guard.end()
 
     def _forget_own_resume(self, own_step: int) -> None:
-        """The Guard's state has replaced whatever `ckpt_path` gave."""
+        """Clears Lightning's own resume, since the Guard's state has replaced whatever `ckpt_path` gave."""
         trainer, guard = self._trainer, self._guard
         for _, loop in loops_in(self._loop):
             loop._restarting = loop._loaded_from_state_dict = loop._resuming_from_checkpoint = False

@@ -97,7 +97,7 @@ class EpochGuard(Guard):
         self._own_cleanup.enter_context(wrapped(owner, method, call))
 
     def _copy_state(self) -> dict[str, Any]:
-        """The copy is on the host, because a device may have no room for it."""
+        """Copies the state to the host, because a device may have no room for a second copy."""
         capture = self._state.capture()
         saved = replace(
             capture.rank_state(),
@@ -107,7 +107,7 @@ class EpochGuard(Guard):
         return _from_rank_state(self._state, saved, "the state").state_dicts
 
     def rewind(self) -> None:
-        """Finishes a resume."""
+        """Finishes a resume by loading the state again, which undoes what the replay has changed."""
         if self._resumed:
             (state_dicts, random), self._resumed = self._resumed, None
             self._state.load(state_dicts, "the state that was resumed from")
@@ -119,7 +119,7 @@ class EpochGuard(Guard):
         return self._resumed is not None and self.place.drawn > 0
 
     def begin_epoch(self, epoch: int) -> None:
-        """Comes before the framework's hooks for that."""
+        """An adapter calls this before the framework runs its hooks for the epoch's start."""
         if self.is_replaying:
             self.restore_epochs_random()
         else:
@@ -132,7 +132,7 @@ class EpochGuard(Guard):
         _random.restore(self.place.random, self._state.devices)
 
     def begin_loaders(self, training: list[Any]) -> None:
-        """Comes before the epoch's iterator is made."""
+        """An adapter calls this before the epoch's iterator is made."""
         self.check_loaders(training)
         if not self._open_turns:
             loaders.restore(training, self.place.loaders)
@@ -232,7 +232,7 @@ class EpochGuard(Guard):
         self._undo_last_draw()
 
     def _undo_last_draw(self) -> None:
-        """What follows the training gets the random states that it would have had without a Guard."""
+        """Gives the code after the training the random states that it would have had without a Guard."""
         if self.place.random_at_end:
             _random.restore(self.place.random_at_end, self._state.devices)
 

@@ -13,7 +13,7 @@ from ... import ArgumentError, StateError
 
 @dataclass
 class Accessors:
-    """Makes two functions an object of a Guard's state."""
+    """Turns two functions into an object that can be part of a Guard's state."""
 
     state_dict: Callable[[], Any]
     load_state_dict: Callable[[Any], object]
@@ -52,7 +52,7 @@ def refuse(unsupported: Mapping[str, object]) -> None:
 
 
 def refuse_second_run(has_ended: bool, remedy: str) -> None:
-    """The second run would get the first one's state in place of its own, and train no further."""
+    """Refuses to train again, since a second run would resume from the first one's end and do nothing."""
     if has_ended:
         raise StateError(f"this Guard's job has trained to its end, and a directory holds one job: {remedy}")
 

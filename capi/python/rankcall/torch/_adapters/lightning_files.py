@@ -16,7 +16,7 @@ from typing import Any
 
 class TakenNames:
     def __init__(self, trainer: Any, notes: Path, step: Callable[[], int]) -> None:
-        """It is a collective. `step` gives the Guard's."""
+        """This is a collective. `step` returns the Guard's step."""
         self._notes, self._step = notes, step
         taken = self._read() if trainer.is_global_zero else {}
         self._free = trainer.strategy.broadcast({name for name, at in taken.items() if at >= step()})
@@ -30,7 +30,7 @@ class TakenNames:
         return taken
 
     def file_exists(self, original: Callable[..., bool], name: str, trainer: Any) -> bool:
-        """Stands in for ModelCheckpoint's, which asks only while it looks for a name to write under."""
+        """Replaces ModelCheckpoint's `file_exists`, which it calls only to find a name to write under."""
         if original(name, trainer) and name not in self._free:
             return True
         self._free.discard(name)

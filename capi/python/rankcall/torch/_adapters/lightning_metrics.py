@@ -17,7 +17,7 @@ _SETTINGS = "fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "enable_g
 
 
 def logged_values(trainer: Any) -> Accessors:
-    """Has the newest value under each name, and the sums of the training epoch so far."""
+    """Returns accessors for the newest value under each name, and for the training epoch's sums so far."""
     connector, results = trainer._logger_connector, trainer.fit_loop.epoch_loop._results
 
     def state_dict() -> dict[str, Any]:
@@ -62,7 +62,7 @@ def _rebuild(saved: dict[str, Any], strategy: Any) -> Any:
 
 
 def metric_states(module: Any) -> Accessors:
-    """Has the states of the module's torchmetrics, which are not in its `state_dict`."""
+    """Returns accessors for the states of the module's torchmetrics, which its `state_dict` lacks."""
     metrics = {name: each for name, each in module.named_modules() if isinstance(each, Metric)}
 
     def load_state_dict(saved: dict[str, Any]) -> None:

@@ -45,7 +45,7 @@ def loops_in(loop: Any, path: str = "fit_loop") -> Iterator[tuple[str, Any]]:
 
 
 def _progress(trainer: Any) -> Accessors:
-    """The loops' own `load_state_dict` would have them guess where they had stopped."""
+    """Keeps the loops' counters. Their own `load_state_dict` would make them guess where they had stopped."""
     fit_loop = trainer.fit_loop
     counters = {
         f"{path}.{name}": each
@@ -101,8 +101,8 @@ def _validation_loaders(loop: Any) -> Accessors:
 
 
 def _checkpoint_hooks(trainer: Any) -> Accessors:
-    """Has what `on_save_checkpoint` adds. It is called in every step, so only where `on_load_checkpoint`
-    would take something back."""
+    """Keeps what `on_save_checkpoint` adds to a checkpoint. That hook then runs in every step, so it is
+    called only on objects that also override `on_load_checkpoint`."""
     module = trainer.lightning_module
     hooks = [
         [

@@ -73,7 +73,7 @@ def unrepeatable(loaders: Iterable[Any]) -> str | None:
 
 
 def loads_independently(loader: Any) -> bool:
-    """Whether to load a batch leaves no trace in later ones, except through the global random states."""
+    """Whether loading a batch has no effect on later batches, except through the global random states."""
     plain = getattr(loader, "base_dataloader", loader)
     return (
         isinstance(plain, torch.utils.data.DataLoader)
@@ -85,7 +85,7 @@ def loads_independently(loader: Any) -> bool:
 
 @contextmanager
 def samplers_only() -> Iterator[None]:
-    """Has each loader give one batch again and again, while its sampler and its wrappers move on."""
+    """Skips loading: each loader repeats its first batch, while its sampler and its wrappers advance."""
     fetch, batches = _MapDatasetFetcher.fetch, {}
 
     def fetch_once(fetcher: Any, indexes: Any) -> Any:

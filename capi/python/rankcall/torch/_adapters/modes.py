@@ -9,8 +9,8 @@ from .glue import Accessors
 
 
 def modes_of(roots: list[Any]) -> Accessors:
-    """Has the mode of each module, what is frozen, and whether DDP broadcasts its buffers in the next
-    forward pass, which it does not after an evaluation."""
+    """Returns accessors for each module's mode, for which parameters are frozen, and for whether DDP
+    broadcasts its buffers in the next forward pass, which it does not after an evaluation."""
     owners = {
         "training": [each for root in roots for each in _ddp.bare(root).modules()],
         "requires_grad": [each for root in roots for each in root.parameters()],

@@ -15,13 +15,13 @@ from .._errors import CheckpointError
 from .._tree import as_bytes
 from . import loaders
 
-# accelerate and Lightning read one batch ahead, so two draws have made the batch in hand and the next.
+# accelerate and Lightning read one batch ahead, so a resume must repeat the last two draws exactly.
 _DRAWS_KEPT = 2
 _CHECKED_ELEMENTS = 4096  # Of each tensor in a batch.
 
 
 class Place:
-    """All attributes are state."""
+    """How far the job has got in its data. Every attribute is saved and restored."""
 
     def __init__(self) -> None:
         self.epoch = 0
@@ -86,7 +86,7 @@ class Place:
 
 
 def _checksum(batch: Any) -> Any:
-    """It stays a tensor, so that the host does not wait for a device."""
+    """Returns a batch's checksum as a tensor, so that the host need not wait for a device."""
     total, of_texts = torch.zeros((), dtype=torch.int64, device="cpu"), 0
     for leaf in _leaves(batch):
         if isinstance(leaf, str):
