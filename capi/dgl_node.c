@@ -20,6 +20,7 @@ static rankcall_code create_with_receiver(rc_object sender, rankcall_dgl_receive
 rankcall_code rankcall_dgl_node_create(rankcall_dgl_sender *sender, rankcall_dgl_receiver *receiver,
                                        const char *peer_role, rankcall_dgl_node **node,
                                        rankcall_error *error) {
+    RC_TRY(rc_guard_check(error));
     RC_NEED(node, error);
     *node = NULL;
     RC_USE_SERVICE(sender, RC_DGL_SENDER, error);
