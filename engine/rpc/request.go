@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"rankcall/engine/action"
 	"rankcall/engine/internal/brpc"
@@ -17,11 +18,12 @@ type Handler func(*Request)
 // Request is a call at the rank that serves it. Any goroutine may answer it, once.
 type Request struct {
 	Message
-	head    Head // The head as it arrived. The handler may change Message.Head.
-	server  *Server
-	call    *brpc.Request
-	handler Handler
-	simplex bool
+	head     Head // The head as it arrived. The handler may change Message.Head.
+	server   *Server
+	call     *brpc.Request
+	handler  Handler
+	simplex  bool
+	answered atomic.Bool
 }
 
 var (
@@ -52,24 +54,25 @@ func (r *Request) Fail(cause error) error {
 	return r.answerOnce(func() { r.call.Fail(transport.ErrInternal, cause) })
 }
 
-// answerOnce calls answer unless the request has been answered. It does so with the server's lock held, so that
-// Finalize cannot see the request as answered, and close the server, before the reply is queued.
+// answerOnce calls answer unless the request has been answered. The request stays in the server's unanswered until the
+// reply is queued, so that Finalize does not close the server before that. answer may write to a socket, so the server's
+// lock is not held meanwhile.
 func (r *Request) answerOnce(answer func()) error {
 	s := r.server
-	s.mu.Lock()
-	_, unanswered := s.unanswered[r]
-	if unanswered {
-		answer()
-		delete(s.unanswered, r)
-	}
-	closed, awaited := s.closed, len(s.unanswered) == 0 && s.collective != ""
-	s.mu.Unlock()
-	switch {
-	case closed:
+	s.answering.RLock()
+	defer s.answering.RUnlock()
+	if s.isClosed() {
 		return action.ErrClosed
-	case !unanswered:
+	}
+	if r.answered.Swap(true) {
 		return errAnswered
-	case awaited:
+	}
+	answer()
+	s.mu.Lock()
+	delete(s.unanswered, r)
+	awaited := len(s.unanswered) == 0 && s.collective != ""
+	s.mu.Unlock()
+	if awaited {
 		s.mu.Announce()
 	}
 	return nil

@@ -35,6 +35,9 @@ type Server struct {
 	listens   bool
 	done      chan struct{}
 
+	// answering is read-locked to answer a request, and locked to set closed. It is taken after listening, and before mu.
+	answering sync.RWMutex
+
 	// mu guards the fields below, and is announced when a count that a collective call waits for falls to zero.
 	// outstanding is the sum of the services' counts. A request is in unanswered from its arrival until its first
 	// answer. Only the collective call in progress changes initialised, added and the keys of services.
@@ -233,7 +236,9 @@ func (s *Server) Close() error {
 	}
 	defer close(s.done)
 	var unanswered map[*Request]struct{}
+	s.answering.Lock()
 	s.mu.Change(func() { unanswered, s.unanswered, s.closed = s.unanswered, nil, true })
+	s.answering.Unlock()
 	for r := range unanswered {
 		r.call.Fail(transport.ErrStopping, errClosing)
 	}

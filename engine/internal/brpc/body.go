@@ -92,8 +92,16 @@ func allocate(size int) []byte {
 		return spare
 	}
 	_, capacity := poolFor(size)
-	return make([]byte, size, capacity)
+	if capacity < skewedSize {
+		return make([]byte, size, capacity)
+	}
+	return make([]byte, skew+size, skew+capacity)[skew:]
 }
+
+// Large memory begins half a page in. Go would align it to a page, and the kernel would then copy it to just past the
+// start of a page, behind the frame's head. AMD's processors make such a copy seven times more slowly, because they take
+// addresses that are close within their pages for an overlap.
+const skewedSize, skew = 32 << 10, 2 << 10
 
 func recycle(memory []byte) {
 	if len(memory) >= pooledSize {

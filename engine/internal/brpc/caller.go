@@ -50,6 +50,7 @@ type Caller struct {
 	keptBytes    int        // The size of the replies in recent.
 	pendingCalls int        // Requests without an answer.
 	pendingBytes int
+	moreRequests bool // The bytes of a further request have been read already.
 	admitted     bool // At least one request has been admitted.
 	onLeave      func()
 }
@@ -105,6 +106,7 @@ func (c *Caller) admit(l *link, f *frame) (r *Request, overload, err error) {
 	if c.link != l {
 		return nil, nil, errSuperseded
 	}
+	c.moreRequests = l.reader.Buffered() > 0
 	for len(c.unread) > 0 && c.unread[0].frame <= f.meta.GetRepliesRead() {
 		c.forgetOldest()
 	}

@@ -261,7 +261,7 @@ func (c *Client) send(call *Call) {
 		}
 	}
 	call.sent, call.sends, c.lastSent = true, call.sends+1, max(c.lastSent, call.id)
-	c.link.send(&meta, call.Body)
+	c.link.send(&meta, call.Body, len(c.calls) == 1)
 }
 
 // deliver ends the call that a frame answers. The reply to an abandoned call is dropped.

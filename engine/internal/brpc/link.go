@@ -3,8 +3,10 @@ package brpc
 import (
 	"bufio"
 	"context"
+	"io"
 	"net"
 	"runtime"
+	"slices"
 	"time"
 
 	"rankcall/engine/internal/endpoint"
@@ -22,12 +24,14 @@ const (
 )
 
 // link is one connection. send never blocks: it adds the frame to a batch, and the link's writer goroutine writes each
-// batch with one system call.
+// batch with one system call. A small frame that nothing would share a batch with is written by send itself, because
+// waking the writer costs more than the write.
 //
 // Frames are written in the order of the calls to send. Once closed is set it stays set, and later frames are dropped.
 type link struct {
 	tcp    *endpoint.Conn
 	stream net.Conn // tcp itself, or TLS over it.
+	socket *socket  // Nil with TLS.
 	reader *bufio.Reader
 	wake   chan struct{}
 	ended  chan struct{} // The writer has returned.
@@ -61,21 +65,27 @@ func openLink(ctx context.Context, tcp *endpoint.Conn, security endpoint.Securit
 	if l.stream, l.stopWatching, err = security.Secure(ctx, tcp, dialled, func(error) { l.close() }); err != nil {
 		return nil, err
 	}
-	l.reader = bufio.NewReaderSize(l.stream, readBufferSize)
+	source := io.Reader(l.stream)
+	if !security.HasTLS() {
+		l.socket = newSocket(tcp)
+		source = l.socket
+	}
+	l.reader = bufio.NewReaderSize(source, readBufferSize)
 	go l.write()
 	return l, nil
 }
 
 // send queues a frame, and returns its number on this link, counted from 1. The caller keeps its own reference to the
-// body.
-func (l *link) send(meta *pb.Meta, body *Body) uint64 {
+// body. alone says that no other frame is expected soon.
+func (l *link) send(meta *pb.Meta, body *Body, alone bool) uint64 {
+	framesSent.Add(1)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.frames++
 	if l.closed {
 		return l.frames
 	}
-	before := len(l.next.bytes)
+	before, idle := len(l.next.bytes), l.backlog == 0
 	l.next.bytes = appendHead(l.next.bytes, meta, body)
 	l.backlog += len(l.next.bytes) - before + body.size()
 	if body.size() > copiedSize {
@@ -83,7 +93,12 @@ func (l *link) send(meta *pb.Meta, body *Body) uint64 {
 	} else if body != nil {
 		l.next.bytes = append(append(l.next.bytes, body.Message...), body.Attachment...)
 	}
-	if before == 0 {
+	if alone && idle && l.socket != nil && len(l.next.bodies) == 0 {
+		// The writer gets what the kernel does not take, and so meets any error.
+		written := l.socket.writeWithoutWaiting(l.next.bytes)
+		l.next.bytes, l.backlog = slices.Delete(l.next.bytes, 0, written), l.backlog-written
+	}
+	if before == 0 && l.backlog > 0 {
 		l.wakeWriter()
 	}
 	return l.frames

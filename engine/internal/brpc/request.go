@@ -75,5 +75,5 @@ func (r *Request) Recover() {
 // sendReply queues the reply on the request's link. It is called with r.Caller.mu held.
 func (r *Request) sendReply() {
 	meta := pb.Meta{Response: &r.reply.response, Compression: (*int32)(&r.reply.compression), CorrelationId: &r.id}
-	r.frame = r.link.send(&meta, r.reply.body)
+	r.frame = r.link.send(&meta, r.reply.body, r.Caller.pendingCalls == 0 && !r.Caller.moreRequests)
 }

@@ -106,7 +106,7 @@ func (s *Server) read(l *link) error {
 			from = s.callers.join(f.meta.Greeting, l, s.settings)
 		}
 		if f.meta.GetWelcome() {
-			l.send(&pb.Meta{Welcome: f.meta.Welcome}, nil)
+			l.send(&pb.Meta{Welcome: f.meta.Welcome}, nil, false)
 		}
 		if err := s.handle(from, l, f); err != nil {
 			return err
