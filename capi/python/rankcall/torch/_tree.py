@@ -75,15 +75,20 @@ def is_plain(tensor: Any) -> bool:
 def summary(flat: Sequence[Any]) -> Any:
     """A checksum of some flat byte tensors of one device, about a five-hundredth of their size.
 
-    It is computed on that device, and does not wait for it.
+    It has the sums of the bytes' rows and columns. The rows' alone would miss values that swap places, as
+    a sampler's indices do. It is computed on that device, and does not wait for it.
     """
-    parts = []
+    parts, columns = [], []
     for data in flat:
         whole = len(data) // _ROW * _ROW
         if whole:
-            rows = data[:whole] if data.storage_offset() % 8 == 0 else data[:whole].clone()
-            parts.append(rows.view(torch.int64).view(-1, _ROW // 8).sum(1).view(torch.uint8))
+            aligned = data[:whole] if data.storage_offset() % 8 == 0 else data[:whole].clone()
+            rows = aligned.view(torch.int64).view(-1, _ROW // 8)
+            parts.append(rows.sum(1).view(torch.uint8))
+            columns.append(rows.sum(0))
         parts.append(data[whole:])
+    if columns:
+        parts.append(torch.stack(columns).sum(0).view(torch.uint8))
     return torch.cat(parts)
 
 
