@@ -51,8 +51,12 @@ func NewNode(sender *Sender, receiver *Receiver, peerRole string) (*Node, error)
 	if peerRole != "server" && peerRole != "client" {
 		return nil, errs.Argument(`a node's peers are "server" or "client", not %.64q`, peerRole)
 	}
-	if sender.hasNode.Swap(true) || receiver.hasNode.Swap(true) {
-		return nil, errs.State("the sender or the receiver has a node already")
+	if sender.hasNode.Swap(true) {
+		return nil, errs.State("the sender has a node already")
+	}
+	if receiver.hasNode.Swap(true) {
+		sender.hasNode.Store(false)
+		return nil, errs.State("the receiver has a node already")
 	}
 	n := &Node{sender: sender, receiver: receiver, peerRole: peerRole}
 	n.lifetime, n.end = context.WithCancelCause(context.Background())

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"testing"
+	"time"
 	"unsafe"
 
 	"github.com/stretchr/testify/assert"
@@ -119,6 +120,26 @@ func TestAClientThatDiesBeforeItHasAnIDIsNamedByItsAddress(t *testing.T) {
 	assert.ErrorContains(t, server.Err(), "the client that sent from "+client.LocalAddr().String())
 }
 
+func TestAClientThatDiesBeforeItsFirstFrameFailsTheNodeWhenItsSlotExpires(t *testing.T) {
+	r := listen(t, Config{SlotTimeout: time.Millisecond}, 1)
+	server, err := NewNode(newSender(t, Config{}), r, "client")
+	require.NoError(t, err)
+	defer server.Close()
+	require.NoError(t, dialBare(t, r).Close())
+	testnet.Take(t, server.Done())
+	assert.ErrorContains(t, server.Err(), "no sender took its slot")
+}
+
+func TestARefusedNodeLeavesItsSenderFree(t *testing.T) {
+	servers, _ := connectJob(t, 1, 1)
+	sender := newSender(t, Config{})
+	_, err := NewNode(sender, servers[0].receiver, "client")
+	require.ErrorIs(t, err, action.ErrState)
+	node, err := NewNode(sender, listen(t, Config{}, 1), "client")
+	require.NoError(t, err)
+	assert.NoError(t, node.Close())
+}
+
 // tableOf is a machine's part of a table. The id 100*m + r is its row r, and that row is the id three times.
 func tableOf(machine int) Tensor {
 	table := Tensor{Code: Int, Bits: 16, Shape: []int64{100, 3}}
@@ -217,8 +238,11 @@ func TestAResponseThatDoesNotFitFailsTheJob(t *testing.T) {
 		servers, clients := connectJob(t, 3, 1)
 		p, _ := pullOf(1, 1, 5)
 		pulled := testnet.Go(func() error { return clients[0].Pull(testnet.Context(t), p) })
-		require.NoError(t, answerPull(testnet.Context(t), servers[0], 0, change))
+		answered := answerPull(testnet.Context(t), servers[0], 0, change)
 		assert.ErrorContains(t, testnet.Take(t, pulled), want)
+		if answered != nil { // The failure may come back to the server before its send has returned.
+			assert.ErrorIs(t, answered, ErrClosed)
+		}
 		testnet.Take(t, servers[2].Done())
 	}
 }

@@ -119,7 +119,8 @@ func (r *Receiver) startExpiry(in *inbox, departure PeerError) {
 }
 
 // expireSlot ends a free slot as if its sender had died. The caller holds r.mu.
-func (r *Receiver) expireSlot(in *inbox, err error) {
+func (r *Receiver) expireSlot(in *inbox, err *PeerError) {
+	r.failures.report(err)
 	in.timer, in.ended, in.err = nil, true, err
 	r.free = slices.DeleteFunc(r.free, func(id int) bool { return id == in.id })
 	if r.expiredErr == nil {
