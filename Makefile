@@ -149,10 +149,11 @@ lint-and-test:
 	$(MAKE) $(filter-out test-python,$(TESTS))
 	$(call meanwhile,test-python,lint-sources)
 
-# With -trimpath, this shares Go's cache with the build of the command.
+# With -trimpath, the build shares Go's cache with that of the command. The tests often wait, so more packages run
+# than there are cores, and none sleeps the second that the race detector would add at its exit.
 test-go:
 	CGO_ENABLED=0 go build -trimpath ./engine/...
-	go test -race ./...
+	GORACE=atexit_sleep_ms=0 go test -race -p $$((2 * $(JOBS))) ./...
 
 test-native: all
 	cd $(BUILD) && $(CTEST) --label-exclude slow
