@@ -43,8 +43,10 @@ sources = $(shell find capi cpp_harness docs include tests $(foreach e,$(1),-nam
 # $(call build,DIRECTORY,TARGET)
 build = cmake --build $(1) --parallel $(JOBS) --target $(2)
 
-# $(call together,COMMAND,COMMAND) runs both at once, and fails if either does.
-together = { $(1) & $(2); status=$$?; wait $$! && exit $$status; }
+# $(call together,COMMAND,COMMAND) runs both at once, and fails if either does. They are the ends of a pipe, which
+# carries the first's status, because a command in the background would ignore Ctrl-C.
+together = { { ($(1)) >&9 9>&-; echo $$?; } | \
+    { ($(2)) </dev/null 9>&-; second=$$?; read first && exit $$((first | second)); }; } 9>&1
 
 # $(call meanwhile,TARGETS,OTHER_TARGETS) gives the other targets the time that the first leave idle. Nothing in
 # those may fail for being slow, and neither list may build what the other does.
@@ -139,15 +141,18 @@ $(BUILD)/conda/%/ready:
 
 # ---- Tests ----
 
-TESTS := test-go test-native test-python
+NATIVE_TESTS = cd $(BUILD) && $(CTEST) --label-exclude slow
+PYTHON_TESTS = $(WITH_PACKAGE) $(PYTEST)/bin/pytest tests/python
 
-test: $(TESTS)
+# ctest and pytest each leave a core idle, so they run at once. pytest's output is shown last, to keep the two apart.
+test: test-go all bytecode $(PYTEST)/ready
+	$(call together,$(PYTHON_TESTS) >$(BUILD)/pytest.log 2>&1,$(NATIVE_TESTS)); \
+	    status=$$?; cat $(BUILD)/pytest.log; exit $$status
 
 # The same checks as `make lint test`, sooner. It leaves warnings as errors in $(BUILD), to build only once.
 lint-and-test:
 	$(MAKE) lint-build LINT_BUILD=$(BUILD)
-	$(MAKE) $(filter-out test-python,$(TESTS))
-	$(call meanwhile,test-python,lint-sources)
+	$(call meanwhile,test,lint-sources)
 
 # With -trimpath, the build shares Go's cache with that of the command. The tests often wait, so more packages run
 # than there are cores, and none sleeps the second that the race detector would add at its exit.
@@ -156,10 +161,10 @@ test-go:
 	GORACE=atexit_sleep_ms=0 go test -race -p $$((2 * $(JOBS))) ./...
 
 test-native: all
-	cd $(BUILD) && $(CTEST) --label-exclude slow
+	$(NATIVE_TESTS)
 
 test-python: library bytecode $(PYTEST)/ready
-	$(WITH_PACKAGE) $(PYTEST)/bin/pytest tests/python
+	$(PYTHON_TESTS)
 
 # The first two lines are tests that leave the cores half idle, beside work that only computes. The tests of the
 # third have tight limits or fill the cores, so they run alone. The soak is measured in time, so it is beside
