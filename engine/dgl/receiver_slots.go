@@ -37,6 +37,7 @@ func (r *Receiver) accept() {
 		if conn == nil {
 			return
 		}
+		setAdmission(conn, true) // It has inherited the listener's settings, if they changed during its handshake.
 		r.mu.Change(func() {
 			switch {
 			case r.accepting.Err() != nil:
@@ -137,31 +138,8 @@ func (in *inbox) stopTimer() {
 	}
 }
 
-// dropSYN is a socket filter that drops the packets that open a connection. It sees a packet from its TCP header on.
-var dropSYN = []unix.SockFilter{
-	{Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: 13},         // Load TCP's flags.
-	{Code: unix.BPF_JMP | unix.BPF_JSET | unix.BPF_K, K: 2, Jf: 1}, // Test SYN.
-	{Code: unix.BPF_RET | unix.BPF_K, K: 0},                        // Drop the packet.
-	{Code: unix.BPF_RET | unix.BPF_K, K: 1<<32 - 1},                // Keep all of it.
-}
-
-// updateAdmission lets connections in only while a slot is free. Otherwise a sender's connect waits, and its kernel
-// tries again. Closing the listener instead would give up the port, and would reset a sender that came right behind a
-// probe. If the kernel refuses the filter, late senders become surplus connections. The caller holds r.mu.
-func (r *Receiver) updateAdmission() {
-	raw, err := r.listener.SyscallConn()
-	if err != nil {
-		return
-	}
-	_ = raw.Control(func(fd uintptr) {
-		if len(r.free) > 0 {
-			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
-			return
-		}
-		program := unix.SockFprog{Len: uint16(len(dropSYN)), Filter: &dropSYN[0]}
-		_ = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &program)
-	})
-}
+// updateAdmission lets connections in only while a slot is free. The caller holds r.mu.
+func (r *Receiver) updateAdmission() { setAdmission(r.listener, len(r.free) > 0) }
 
 // stopAccepting closes the listener and the connections that have no slot. The caller holds r.mu.
 func (r *Receiver) stopAccepting() {

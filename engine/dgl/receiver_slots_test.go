@@ -2,6 +2,7 @@ package dgl
 
 import (
 	"context"
+	"errors"
 	"io"
 	"strings"
 	"syscall"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"rankcall/engine/action"
 	"rankcall/engine/internal/endpoint"
@@ -55,6 +57,33 @@ func TestASenderConnectsOnlyWhenASlotIsFree(t *testing.T) {
 	require.NoError(t, lingering.Close())
 	require.NoError(t, s.ConnectReceiverFinalize(testnet.Context(t), 1))
 	requireDelivery(t, s, r, 0)
+}
+
+func TestASenderTooManyIsKeptOutWhereTheKernelRefusesTheFilter(t *testing.T) {
+	for _, address := range []string{"tcp://127.0.0.1:0", "tcp://[::1]:0"} {
+		t.Run(address, func(t *testing.T) {
+			r, err := NewReceiver(Config{})
+			require.NoError(t, err)
+			defer r.Close()
+			err = r.Listen(address, 1)
+			if errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.EAFNOSUPPORT) {
+				t.Skip("this machine has no IPv6")
+			}
+			require.NoError(t, err)
+			lingering := dialBare(t, r)
+			until(t, &r.mu, func() bool { return len(r.free) == 0 })
+			raw, err := r.listener.SyscallConn()
+			require.NoError(t, err)
+			require.NoError(t, raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0) }))
+
+			s := newSender(t, Config{})
+			require.NoError(t, s.ConnectReceiver(r.Address(), 0))
+			require.ErrorIs(t, s.ConnectReceiverFinalize(testnet.Briefly(t), 1), context.DeadlineExceeded)
+			require.NoError(t, lingering.Close())
+			require.NoError(t, s.ConnectReceiverFinalize(testnet.Context(t), 1))
+			requireDelivery(t, s, r, 0)
+		})
+	}
 }
 
 func TestARestartedSenderCannotConnect(t *testing.T) {
