@@ -67,7 +67,13 @@ func (r *Request) answerOnce(answer func()) error {
 	if r.answered.Swap(true) {
 		return errAnswered
 	}
+	defer s.forget(r) // Even if a failure's cause panics as it is asked for its text.
 	answer()
+	return nil
+}
+
+// forget takes a request out of unanswered.
+func (s *Server) forget(r *Request) {
 	s.mu.Lock()
 	delete(s.unanswered, r)
 	awaited := len(s.unanswered) == 0 && s.collective != ""
@@ -75,7 +81,6 @@ func (r *Request) answerOnce(answer func()) error {
 	if awaited {
 		s.mu.Announce()
 	}
-	return nil
 }
 
 func (s *Server) serve(call *brpc.Request) {

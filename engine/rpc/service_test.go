@@ -84,6 +84,7 @@ func TestHandlersThatFail(t *testing.T) {
 			assert.ErrorIs(t, r.Fail(nil), action.ErrArgument)
 			assert.NoError(t, r.Fail(errors.New("no such key")))
 		}},
+		{"the handler panicked", true, func(r *Request) { _ = r.Fail((*transport.PeerError)(nil)) }},
 		{"past the limit of 1024", true, func(r *Request) { assert.ErrorIs(t, r.Reply(make([]byte, 1024)), action.ErrArgument) }},
 	} {
 		_, err := call(t, g.add(t, c.handler, c.simplex)[0], 0, "")

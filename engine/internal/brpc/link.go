@@ -48,8 +48,9 @@ type link struct {
 // batch is a run of frames. bytes has the heads and the small bodies. Large bodies are not copied: each is in bodies,
 // with the offset in bytes at which it belongs.
 type batch struct {
-	bytes  []byte
-	bodies []placedBody
+	bytes    []byte
+	bodies   []placedBody
+	isShared bool // It has more than one frame.
 }
 
 type placedBody struct {
@@ -78,7 +79,7 @@ func openLink(ctx context.Context, tcp *endpoint.Conn, security endpoint.Securit
 // send queues a frame, and returns its number on this link, counted from 1. The caller keeps its own reference to the
 // body. alone says that no other frame is expected soon.
 func (l *link) send(meta *pb.Meta, body *Body, alone bool) uint64 {
-	framesSent.Add(1)
+	noteSending()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.frames++
@@ -86,7 +87,7 @@ func (l *link) send(meta *pb.Meta, body *Body, alone bool) uint64 {
 		return l.frames
 	}
 	before, idle := len(l.next.bytes), l.backlog == 0
-	l.next.bytes = appendHead(l.next.bytes, meta, body)
+	l.next.bytes, l.next.isShared = appendHead(l.next.bytes, meta, body), before > 0
 	l.backlog += len(l.next.bytes) - before + body.size()
 	if body.size() > copiedSize {
 		l.next.bodies = append(l.next.bodies, placedBody{len(l.next.bytes), body.share()})
@@ -114,20 +115,19 @@ func (l *link) wakeWriter() {
 func (l *link) write() {
 	defer close(l.ended)
 	var current batch
-	// taken counts the frames taken so far. lastShared is its value after the last batch that had several frames.
-	var taken, lastShared uint64
+	unbatchedWrites := 0 // Since the last batch that had several frames.
 	for range l.wake {
-		if taken-lastShared < maxUnbatchedWrites { // Yield, so that goroutines that are about to send share this write.
+		if unbatchedWrites < maxUnbatchedWrites { // Yield, so that goroutines that are about to send share this write.
 			runtime.Gosched()
 		}
 		l.mu.Lock()
 		current, l.next = l.next, current
 		closed, size := l.closed, l.backlog
-		if l.frames > taken+1 {
-			lastShared = l.frames
-		}
-		taken = l.frames
 		l.mu.Unlock()
+		unbatchedWrites++
+		if current.isShared {
+			unbatchedWrites = 0
+		}
 		if closed {
 			return
 		}

@@ -30,7 +30,7 @@ func newSocket(tcp *endpoint.Conn) *socket {
 
 // Read is the connection's own Read, but cheaper for a small buffer.
 func (s *socket) Read(buffer []byte) (n int, err error) {
-	defer framesSent.Load()
+	defer noteReceived()
 	if len(buffer) > readBufferSize {
 		return s.Conn.Read(buffer)
 	}
@@ -80,7 +80,3 @@ func keepPreemption() {
 		_, _, _ = unix.Syscall(unix.SYS_GETPID, 0, 0, 0)
 	}
 }
-
-// framesSent is written before a frame is sent, and read after bytes are received. That shows the race detector that a
-// handler runs after its caller, if both are in one process. Only ordinary system calls would show that by themselves.
-var framesSent atomic.Uint64

@@ -1,0 +1,6 @@
+//go:build !race
+
+package brpc
+
+func noteSending()  {}
+func noteReceived() {}
