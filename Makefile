@@ -144,7 +144,8 @@ $(BUILD)/conda/%/ready:
 NATIVE_TESTS = cd $(BUILD) && $(CTEST) --label-exclude slow
 PYTHON_TESTS = $(WITH_PACKAGE) $(PYTEST)/bin/pytest tests/python
 
-# ctest and pytest each leave a core idle, so they run at once. pytest's output is shown last, to keep the two apart.
+# ctest and pytest each leave a core idle, so they run at once. pytest's output is shown last, to keep the two apart,
+# and until then it is in $(BUILD)/pytest.log.
 test: test-go all bytecode $(PYTEST)/ready
 	$(call together,$(PYTHON_TESTS) >$(BUILD)/pytest.log 2>&1,$(NATIVE_TESTS)); \
 	    status=$$?; cat $(BUILD)/pytest.log; exit $$status
