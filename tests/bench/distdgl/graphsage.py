@@ -120,8 +120,11 @@ def main() -> None:
     trainer = Trainer(Size(*json.loads(sys.argv[1])), json.loads(sys.argv[2]))
     for line in sys.stdin:
         name, *arguments = json.loads(line)
-        print("result", json.dumps(getattr(trainer, name)(*arguments)), flush=True)
+        print("result", json.dumps(getattr(trainer, name)(*arguments)))
 
 
+if __name__ in ("__main__", "__mp_main__"):  # A spawned sampler has the second name.
+    # A trainer and its sampler share a log, so each writes a line at once, and none lands inside another.
+    sys.stdout.reconfigure(line_buffering=True, write_through=False)  # type: ignore[union-attr]
 if __name__ == "__main__":
     main()

@@ -122,14 +122,7 @@ class Job:
                 "RANK": str(machine),
                 "JOB_COMMUNICATOR": communicator,
             }
-            command = [
-                *machines[machine],
-                sys.executable,
-                "-u",
-                str(PROGRAM),
-                json.dumps(size),
-                json.dumps(embedding),
-            ]
+            command = [*machines[machine], sys.executable, str(PROGRAM), *map(json.dumps, (size, embedding))]
             self.processes.append(Process(command, common | own, home / f"{role}-{machine}.log"))
             cleanup.callback(self.processes[-1].end)
         self.servers, self.trainers = self.processes[:2], self.processes[2:]
