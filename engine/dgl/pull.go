@@ -9,7 +9,6 @@ import (
 	"unsafe"
 
 	"rankcall/engine/internal/errs"
-	"rankcall/engine/internal/monitor"
 )
 
 // Pull asks for rows of a table that is partitioned over machines.
@@ -85,22 +84,7 @@ func (n *Node) Pull(ctx context.Context, p *Pull) error {
 // takeResponse waits until the pull is complete, or a response has come that its reader did not put in place.
 func (n *Node) takeResponse(ctx context.Context) error {
 	r, result := n.receiver, n.pull.pullResult
-	var d delivery
-	r.mu.Lock()
-	isReady := r.mu.Await(ctx, func() bool {
-		if result.isComplete() {
-			return true
-		}
-		d = r.tryReceive(anySender, true)
-		return d.ready()
-	})
-	r.mu.Unlock()
-	if d.changed {
-		r.mu.Announce()
-	}
-	if !isReady {
-		return monitor.Unfinished(ctx, ErrEmpty)
-	}
+	d := r.awaitDelivery(ctx, anySender, true, result.isComplete)
 	if d.message == nil {
 		return d.err
 	}

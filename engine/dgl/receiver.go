@@ -100,9 +100,14 @@ type delivery struct {
 
 func (d *delivery) ready() bool { return d.frame != nil || d.err != nil }
 
-func (r *Receiver) receive(ctx context.Context, from *int, asMessage bool) (d delivery) {
+// awaitDelivery waits for the next delivery. It returns an empty one as soon as isNeedless, which runs with r.mu held,
+// reports true.
+func (r *Receiver) awaitDelivery(ctx context.Context, from *int, asMessage bool, isNeedless func() bool) (d delivery) {
 	r.mu.Lock()
 	ready := r.mu.Await(ctx, func() bool {
+		if isNeedless() {
+			return true
+		}
 		d = r.tryReceive(from, asMessage)
 		return d.ready()
 	})
@@ -113,6 +118,11 @@ func (r *Receiver) receive(ctx context.Context, from *int, asMessage bool) (d de
 	if !ready {
 		d.err = monitor.Unfinished(ctx, ErrEmpty)
 	}
+	return d
+}
+
+func (r *Receiver) receive(ctx context.Context, from *int, asMessage bool) delivery {
+	d := r.awaitDelivery(ctx, from, asMessage, func() bool { return false })
 	if m := d.message; m != nil {
 		m.Data = d.frame[:copy(d.frame, m.Data)] // Memory promises that Data starts where its allocation does.
 	}
