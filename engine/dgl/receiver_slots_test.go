@@ -47,16 +47,22 @@ func TestAConnectionWithoutAValidFrameFreesItsSlot(t *testing.T) {
 	}
 }
 
-func TestASenderConnectsOnlyWhenASlotIsFree(t *testing.T) {
-	r := listen(t, Config{}, 1)
-	lingering := dialBare(t, r)
-	require.NoError(t, r.Wait(testnet.Context(t), anyPort, 1), "a real sender is silent too")
+// requireSenderWaitsForSlot checks that a new sender connects only once lingering has given up the one slot.
+func requireSenderWaitsForSlot(t *testing.T, r *Receiver, lingering io.Closer) {
+	t.Helper()
 	s := newSender(t, Config{})
 	require.NoError(t, s.ConnectReceiver(r.Address(), 0))
 	require.ErrorIs(t, s.ConnectReceiverFinalize(testnet.Briefly(t), 1), context.DeadlineExceeded)
 	require.NoError(t, lingering.Close())
 	require.NoError(t, s.ConnectReceiverFinalize(testnet.Context(t), 1))
 	requireDelivery(t, s, r, 0)
+}
+
+func TestASenderConnectsOnlyWhenASlotIsFree(t *testing.T) {
+	r := listen(t, Config{}, 1)
+	lingering := dialBare(t, r)
+	require.NoError(t, r.Wait(testnet.Context(t), anyPort, 1), "a real sender is silent too")
+	requireSenderWaitsForSlot(t, r, lingering)
 }
 
 func TestASenderTooManyIsKeptOutWhereTheKernelRefusesTheFilter(t *testing.T) {
@@ -75,13 +81,7 @@ func TestASenderTooManyIsKeptOutWhereTheKernelRefusesTheFilter(t *testing.T) {
 			raw, err := r.listener.SyscallConn()
 			require.NoError(t, err)
 			require.NoError(t, raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0) }))
-
-			s := newSender(t, Config{})
-			require.NoError(t, s.ConnectReceiver(r.Address(), 0))
-			require.ErrorIs(t, s.ConnectReceiverFinalize(testnet.Briefly(t), 1), context.DeadlineExceeded)
-			require.NoError(t, lingering.Close())
-			require.NoError(t, s.ConnectReceiverFinalize(testnet.Context(t), 1))
-			requireDelivery(t, s, r, 0)
+			requireSenderWaitsForSlot(t, r, lingering)
 		})
 	}
 }
