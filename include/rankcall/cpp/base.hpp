@@ -57,6 +57,12 @@ void Call(Function function, Arguments... arguments) {
     CallAllowing({}, function, arguments...);
 }
 
+inline void RequirePointer(const void *pointer, const char *name) {
+    if (pointer == nullptr) {
+        throw Error(RANKCALL_ERR_ARGUMENT, std::string(name) + " is null");
+    }
+}
+
 // A struct of the C ABI, ready to be filled in.
 template <typename Struct>
 Struct Sized() noexcept {

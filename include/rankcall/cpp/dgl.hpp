@@ -166,7 +166,7 @@ public:
 
     // Recv into a string, which costs a copy and leaves nothing to free.
     STATUS RecvBytes(std::string *bytes, int *send_id = nullptr, int timeout = 0) {
-        Require(bytes);
+        detail::RequirePointer(bytes, "the message to fill");
         Message msg;
         const STATUS status = Recv(&msg, send_id, timeout);
         if (status == REMOVE_SUCCESS) {
@@ -179,7 +179,7 @@ public:
     // Takes the next whole message, without copying its tensors. If nothing more will come, it throws
     // RANKCALL_ERR_DGL_CLOSED.
     RPCStatus Recv(RPCMessage *msg, int timeout = 0) {
-        Require(msg);
+        detail::RequirePointer(msg, "the message to fill");
         auto message = detail::Sized<rankcall_dgl_message>();
         if (detail::CallAllowing({RANKCALL_ERR_DGL_EMPTY}, rankcall_dgl_receiver_recv_message, handle_.get(),
                                  RANKCALL_DGL_ANY_SENDER, detail::DglTimeoutMs(timeout), &message,
@@ -202,16 +202,10 @@ public:
     const std::string &NetType() const { return detail::DglNetType(); }
 
 private:
-    static void Require(const void *message) {
-        if (message == nullptr) {
-            throw Error(RANKCALL_ERR_ARGUMENT, "the message to fill is null");
-        }
-    }
-
     static void Free(Message *msg) { rankcall_dgl_free(std::exchange(msg->data, nullptr)); }
 
     STATUS Take(Message *msg, int from, int *send_id, int timeout) {
-        Require(msg);
+        detail::RequirePointer(msg, "the message to fill");
         void *data = nullptr;
         size_t size = 0;
         const rankcall_code code =

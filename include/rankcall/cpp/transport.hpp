@@ -64,12 +64,6 @@ To Narrow(From value, const char *name) {
     return narrow;
 }
 
-inline void RequirePointer(const void *pointer, const char *name) {
-    if (pointer == nullptr) {
-        throw Error(RANKCALL_ERR_ARGUMENT, std::string(name) + " is null");
-    }
-}
-
 } // namespace rankcall::detail
 
 #endif
