@@ -61,7 +61,7 @@ func (r *Request) answerOnce(answer func()) error {
 	s := r.server
 	s.answering.RLock()
 	defer s.answering.RUnlock()
-	if s.isClosed() {
+	if s.closed { // It cannot change while answering is held.
 		return action.ErrClosed
 	}
 	if r.answered.Swap(true) {
