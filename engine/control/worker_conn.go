@@ -31,8 +31,6 @@ const (
 	registerTimeout = 6 * time.Second
 	// closeTimeout is how long Close lets the last frames take.
 	closeTimeout = time.Second
-	// drainTimeout is how long the reader goes on after a failed write, in case a refusal that says why has come.
-	drainTimeout = 100 * time.Millisecond
 	// tlsSettleDelay is the pause between the hello's answer and the first frame, under TLS. If a frame reaches a
 	// MindIO controller while it is still writing that answer, it uses its TLS state from two threads.
 	tlsSettleDelay = 20 * time.Millisecond
@@ -107,8 +105,8 @@ func (w *Worker) connectOnce(at int, dialTimeout time.Duration) (joined bool, er
 	var helpers sync.WaitGroup
 	helpers.Go(func() {
 		defer w.update(func(*workerCore) { w.writing = false })
-		if w.write(ctx, link) != nil {
-			_ = socket.SetReadDeadline(time.Now().Add(drainTimeout))
+		if w.write(ctx, link) != nil { // The reader ends once it has read what has come, such as an op or a refusal.
+			_ = socket.CloseRead()
 		} else { // A close with bytes unread would reset the connection, and lose the last frames.
 			_ = socket.CloseWrite()
 		}

@@ -2,6 +2,7 @@ package reactor
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -31,7 +32,8 @@ type Conn struct {
 	server  *Server
 	peer    Peer
 	fd      int32 // -1 once closed.
-	blocked bool  // The kernel has no room, and the loop is watching for some.
+	blocked bool  // The kernel has no room, and the loop is watching for some. It stays set once a send has failed.
+	sendErr error // Why the kernel first refused a send.
 	address netip.AddrPort
 	secure  *secureLayer
 
@@ -45,6 +47,8 @@ func (c *Conn) Address() netip.AddrPort { return c.address }
 
 // Send writes head and then body, and queues what the kernel will not take yet. It keeps body, which must not
 // change, but not head. After an error the caller must close the connection.
+//
+// A peer that has gone is no error here. Its bytes stay queued, and Broken follows when all that it sent has been read.
 func (c *Conn) Send(head, body []byte) (queued bool, err error) {
 	if !c.blocked && len(c.wire) == 0 && len(head)+len(body) <= chunkSize {
 		err := c.sendAtOnce(head, body)
@@ -89,7 +93,7 @@ func (c *Conn) sendAtOnce(head, body []byte) (err error) {
 	return err
 }
 
-// flush writes until nothing is left or the kernel is full.
+// flush writes until nothing is left or the kernel takes no more.
 func (c *Conn) flush() error {
 	for len(c.wire) > 0 || len(c.queue) > 0 {
 		if len(c.wire) == 0 {
@@ -98,10 +102,13 @@ func (c *Conn) flush() error {
 			}
 		}
 		n, err := c.transfer(unix.SYS_SENDTO, c.wire)
-		if err == unix.EAGAIN {
+		if err != nil {
+			if err != unix.EAGAIN && c.sendErr == nil {
+				// Closing now would discard the peer's last bytes. After the shutdown, reads return those and then end.
+				c.sendErr = os.NewSyscallError("send", err)
+				_ = unix.Shutdown(int(c.fd), unix.SHUT_RDWR)
+			}
 			return c.setBlocked(true)
-		} else if err != nil {
-			return os.NewSyscallError("send", err)
 		}
 		c.wire = c.wire[n:]
 	}
@@ -200,6 +207,7 @@ func (c *Conn) read() int {
 // ended handles the end of the peer's stream. During a TLS handshake it lets the handshake first read the bytes that
 // came before the end, because an alert among them explains more than cause does.
 func (c *Conn) ended(cause error) {
+	cause = cmp.Or(c.sendErr, cause) // The kernel reports an error only once, so the send may have had it.
 	if c.secure == nil || !c.secure.handshaking {
 		c.fail(cause)
 		return
