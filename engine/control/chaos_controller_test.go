@@ -135,5 +135,6 @@ func (l *chaosLink) drained() {
 }
 
 func (l *chaosLink) Secure([]byte)           { panic("the simulation has no TLS") }
+func (l *chaosLink) Drain(error)             { panic("no send fails in the simulation") }
 func (l *chaosLink) Close()                  { l.socket.close() }
 func (l *chaosLink) Address() netip.AddrPort { return netip.AddrPort{} }

@@ -33,6 +33,7 @@ var (
 type link interface {
 	Send(head, body []byte) (queued bool, err error)
 	Secure(early []byte)
+	Drain(cause error)
 	Close()
 	Address() netip.AddrPort
 }
@@ -198,14 +199,19 @@ func (p *peer) nextSeq() uint32 {
 	return p.seq - 1
 }
 
-// send returns true only if the kernel has taken all the bytes. If it fails, the peer is closed when it returns.
+// send returns true only if the kernel has taken all the bytes. If it fails, a pending peer is closed at once. Any
+// other is read to its end first, because its rank may have sent an answer or a fault just before it exited.
 func (p *peer) send(head, body []byte) (sent bool) {
 	if p.link == nil {
 		return false
 	}
 	queued, err := p.link.Send(head, body)
-	if err != nil {
+	switch {
+	case err == nil:
+	case p.pending != nil:
 		p.Broken(err)
+	default:
+		p.link.Drain(err)
 	}
 	p.backlogged = queued
 	return !queued && err == nil

@@ -141,6 +141,7 @@ func (l *fakeLink) Send(head, body []byte) (queued bool, err error) {
 }
 
 func (l *fakeLink) Secure([]byte)           { panic("the simulation has no TLS") }
+func (l *fakeLink) Drain(cause error)       { l.peer.Broken(cause) }
 func (l *fakeLink) Close()                  { l.closed = true }
 func (l *fakeLink) Address() netip.AddrPort { return netip.MustParseAddrPort("127.0.0.1:4000") }
 

@@ -216,15 +216,21 @@ func (w *Worker) RaiseFault(text string) (err error) {
 	return err
 }
 
-// awaitFaultsSent waits until the kernel has all faults, for up to closeTimeout. The caller holds the lock.
+// awaitFaultsSent waits until the controller's host has all faults, for up to closeTimeout. It is not enough that this
+// kernel has them, because an exit may reset the connection. The caller holds the lock.
 func (w *Worker) awaitFaultsSent() {
-	expired := false
-	timer := time.AfterFunc(closeTimeout, func() { w.update(func(*workerCore) { expired = true }) })
-	defer timer.Stop()
-	for w.connecting && !expired && w.ctx.Err() == nil &&
-		(len(w.core.unsentFaults) > 0 || len(w.core.outbox) > 0 || len(w.direct.unsent) > 0 || w.direct.writerBusy) {
-		w.changed.Wait()
+	deadline := time.Now().Add(closeTimeout)
+	for w.connecting && w.ctx.Err() == nil && w.isSending() && time.Now().Before(deadline) {
+		w.mu.Unlock()
+		time.Sleep(time.Millisecond) // The kernel gives no signal of an acknowledgement.
+		w.mu.Lock()
 	}
+}
+
+// isSending reports whether anything has yet to reach the controller's host. The caller holds the lock.
+func (w *Worker) isSending() bool {
+	return len(w.core.unsentFaults) > 0 || len(w.core.outbox) > 0 || len(w.direct.unsent) > 0 || w.direct.writerBusy ||
+		w.socket != nil && w.socket.Unacknowledged() > 0
 }
 
 // Close sends what is waiting to go, for up to a second, and disconnects. If a fault is waiting, the worker first has

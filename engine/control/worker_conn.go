@@ -275,7 +275,6 @@ func (w *Worker) write(ctx context.Context, link net.Conn) error {
 		}
 		w.mu.Lock()
 		w.direct.writerBusy = false
-		w.changed.Broadcast()
 		w.mu.Unlock()
 	}
 	return nil

@@ -271,7 +271,7 @@ func TestFinalizeWaitsUntilTheReceiversHostHasEverything(t *testing.T) {
 	o := s.outboxes[0]
 	require.NoError(t, o.conn.SetWriteBuffer(1<<20))
 	sent := 0
-	for ; o.unacknowledged() < 100<<10; time.Sleep(time.Millisecond) { // Until the window has closed.
+	for ; o.conn.Unacknowledged() < 100<<10; time.Sleep(time.Millisecond) { // Until the window has closed.
 		require.NoError(t, s.Send(testnet.Context(t), make([]byte, 8<<10), 0))
 		sent += 8<<10 + lengthSize
 	}

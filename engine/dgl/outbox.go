@@ -209,19 +209,13 @@ func (o *outbox) end() {
 	}
 }
 
-func (o *outbox) unacknowledged() int64 {
-	bytes := 0
-	_ = o.raw.Control(func(fd uintptr) { bytes, _ = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) })
-	return int64(bytes)
-}
-
 // fail records the cause, frees the queue and interrupts the connection's goroutines. Only the first call has an
 // effect.
 func (o *outbox) fail(cause error) {
 	if o.err != nil || o.finished {
 		return
 	}
-	missed := o.unsent + o.unacknowledged()
+	missed := o.unsent + o.conn.Unacknowledged()
 	if o.ending {
 		missed -= lengthSize
 	}
@@ -297,7 +291,7 @@ func (o *outbox) explain(err error) error {
 func (s *Sender) awaitAcknowledgement(o *outbox) {
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		s.mu.Lock()
-		done := o.err != nil || o.unacknowledged() == 0
+		done := o.err != nil || o.conn.Unacknowledged() == 0
 		s.mu.Unlock()
 		if done {
 			return

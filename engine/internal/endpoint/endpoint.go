@@ -139,6 +139,15 @@ func (c *Conn) Close() error {
 	return c.TCPConn.Close()
 }
 
+// Unacknowledged is how many of the bytes that were written the peer's host has yet to acknowledge. A reset discards them.
+func (c *Conn) Unacknowledged() int64 {
+	bytes := 0
+	if raw, err := c.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { bytes, _ = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) })
+	}
+	return int64(bytes)
+}
+
 // Abort resets the connection, which tells the peer that not all of its bytes were used.
 func (c *Conn) Abort() {
 	_ = c.SetLinger(0)

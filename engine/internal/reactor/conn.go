@@ -32,8 +32,8 @@ type Conn struct {
 	server  *Server
 	peer    Peer
 	fd      int32 // -1 once closed.
-	blocked bool  // The kernel has no room, and the loop is watching for some. It stays set once a send has failed.
-	sendErr error // Why the kernel first refused a send.
+	blocked bool  // The kernel has no room, and the loop is watching for some.
+	sendErr error // The cause that Drain was given.
 	address netip.AddrPort
 	secure  *secureLayer
 
@@ -46,10 +46,11 @@ type Conn struct {
 func (c *Conn) Address() netip.AddrPort { return c.address }
 
 // Send writes head and then body, and queues what the kernel will not take yet. It keeps body, which must not
-// change, but not head. After an error the caller must close the connection.
-//
-// A peer that has gone is no error here. Its bytes stay queued, and Broken follows when all that it sent has been read.
+// change, but not head. After an error the caller must drain or close the connection.
 func (c *Conn) Send(head, body []byte) (queued bool, err error) {
+	if c.sendErr != nil {
+		return false, c.sendErr
+	}
 	if !c.blocked && len(c.wire) == 0 && len(head)+len(body) <= chunkSize {
 		err := c.sendAtOnce(head, body)
 		return c.blocked, err
@@ -93,7 +94,7 @@ func (c *Conn) sendAtOnce(head, body []byte) (err error) {
 	return err
 }
 
-// flush writes until nothing is left or the kernel takes no more.
+// flush writes until nothing is left or the kernel is full.
 func (c *Conn) flush() error {
 	for len(c.wire) > 0 || len(c.queue) > 0 {
 		if len(c.wire) == 0 {
@@ -102,13 +103,10 @@ func (c *Conn) flush() error {
 			}
 		}
 		n, err := c.transfer(unix.SYS_SENDTO, c.wire)
-		if err != nil {
-			if err != unix.EAGAIN && c.sendErr == nil {
-				// Closing now would discard the peer's last bytes. After the shutdown, reads return those and then end.
-				c.sendErr = os.NewSyscallError("send", err)
-				_ = unix.Shutdown(int(c.fd), unix.SHUT_RDWR)
-			}
+		if err == unix.EAGAIN {
 			return c.setBlocked(true)
+		} else if err != nil {
+			return os.NewSyscallError("send", err)
 		}
 		c.wire = c.wire[n:]
 	}
@@ -180,7 +178,7 @@ func (c *Conn) serve(events uint32) {
 	}
 	if events&unix.EPOLLOUT != 0 && c.blocked && c.open() {
 		if err := c.flush(); err != nil {
-			c.fail(err)
+			c.Drain(err)
 		} else if !c.blocked {
 			c.peer.Flushed()
 		}
@@ -207,7 +205,7 @@ func (c *Conn) read() int {
 // ended handles the end of the peer's stream. During a TLS handshake it lets the handshake first read the bytes that
 // came before the end, because an alert among them explains more than cause does.
 func (c *Conn) ended(cause error) {
-	cause = cmp.Or(c.sendErr, cause) // The kernel reports an error only once, so the send may have had it.
+	cause = cmp.Or(c.sendErr, cause) // The kernel reports an error only once, so a send may have had it.
 	if c.secure == nil || !c.secure.handshaking {
 		c.fail(cause)
 		return
@@ -224,6 +222,14 @@ func (c *Conn) fail(cause error) {
 		c.Close()
 		c.peer.Broken(cause)
 	}
+}
+
+// Drain ends a connection on which a send has failed. It drops what is queued, but the Peer still gets all that has
+// come, and then Broken. A peer's exit makes sends fail, and Close would discard what it sent just before.
+func (c *Conn) Drain(cause error) {
+	c.sendErr = cmp.Or(c.sendErr, cause)
+	c.queue, c.wire, c.blocked = nil, nil, false
+	_ = unix.Shutdown(int(c.fd), unix.SHUT_RDWR) // This wakes the loop, whose reads end after the last byte.
 }
 
 // Close drops what is queued and closes the connection.

@@ -104,7 +104,7 @@ func (l *secureLayer) decrypt() {
 	l.unread = nil
 	if c.open() && !c.blocked && len(c.wire) > 0 { // TLS has answered something by itself.
 		if err := c.flush(); err != nil {
-			c.fail(err)
+			c.Drain(err)
 		}
 	}
 }

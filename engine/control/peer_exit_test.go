@@ -1,6 +1,6 @@
 package control
 
-// A peer that has gone makes sends fail. What it sent before it went is still in the socket, and must count.
+// These tests end a link as a process's exit does. What the process sent just before must still count.
 
 import (
 	"testing"
@@ -17,23 +17,35 @@ import (
 	"rankcall/engine/internal/testnet"
 )
 
-// bareWorker joins as rank 0. Its exit sends some frames and resets the link, as a process does that exits with bytes
-// unread. The controller has a send fail before it can read those frames.
+var bareIntroduction = encodeFrame(wire.TypeIntroduction, wire.EncodeJSON(wire.Introduction{Version: wire.Version, Incarnation: "bare"}))
+
+func (c *cluster) whileNotReading(do func()) {
+	c.server.Lock()
+	defer c.server.Unlock()
+	do()
+}
+
+// reset closes a socket as a process does that exits with bytes unread.
+func (c *cluster) reset(socket testnet.Conn) {
+	require.NoError(c.t, socket.SetLinger(0))
+	require.NoError(c.t, socket.Close())
+}
+
+// bareWorker joins as rank 0. Its exit sends some frames and resets the link. The controller has a send fail before it
+// can read those frames.
 func (c *cluster) bareWorker() (exit func(frames []byte)) {
 	socket := testnet.Dial(c.t, c.Address())
-	link := c.answered(c.send(socket, acclink.AppendHello(nil, 0)))
-	c.send(link, encodeFrame(wire.TypeIntroduction, wire.EncodeJSON(wire.Introduction{Version: wire.Version, Incarnation: "bare"})))
+	link := c.send(c.answered(c.send(socket, acclink.AppendHello(nil, 0))), bareIntroduction)
 	c.next(EventJoined)
 	require.NoError(c.t, c.WaitForCommand(testnet.Context(c.t)))
 	return func(frames []byte) {
-		c.server.Lock()
-		defer c.server.Unlock()
-		c.send(link, frames)
-		require.NoError(c.t, socket.SetLinger(0))
-		require.NoError(c.t, socket.Close())
-		for p := c.core.members[0].peer; c.core.transmit(p, wire.TypeBeat, p.nextSeq(), nil); {
-			time.Sleep(ms)
-		}
+		c.whileNotReading(func() {
+			c.send(link, frames)
+			c.reset(socket)
+			for p := c.core.members[0].peer; c.core.transmit(p, wire.TypeBeat, p.nextSeq(), nil); {
+				time.Sleep(ms)
+			}
+		})
 	}
 }
 
@@ -84,4 +96,42 @@ func TestAnOpOutlivesAFailedSendToItsController(t *testing.T) {
 		require.NoError(t, c.Close())
 		eventually(t, "the exit", func() bool { return w.Err() != nil })
 	})
+}
+
+func hasFailed(l link) bool {
+	_, err := l.Send([]byte{0}, nil)
+	return err != nil
+}
+
+func TestAConnectionThatWasResetBeforeItsWelcomeDoesNotJoin(t *testing.T) {
+	c := listen(t, nil, 1)
+	socket := testnet.Dial(t, c.Address())
+	c.answered(c.send(socket, acclink.AppendHello(nil, 0)))
+	c.whileNotReading(func() {
+		c.send(socket, bareIntroduction)
+		c.reset(socket)
+		for p := c.core.pendingConns.Front().Value.(*peer); !hasFailed(p.link); {
+			time.Sleep(ms)
+		}
+	})
+	eventually(t, "the rejection", func() bool { return c.Status().Totals.Rejected == 1 })
+}
+
+func TestRaisingAFaultWaitsForTheControllersHost(t *testing.T) {
+	c := listen(t, nil, 1)
+	w := c.join(0)
+	requests := make(chan Request, 1)
+	require.NoError(t, w.Receive("save", func(request Request) { requests <- request }))
+	_, err := c.Begin(Named("save", nil), func(*action.Report, error) {})
+	require.NoError(t, err)
+	c.whileNotReading(func() {
+		// The worker's kernel takes all of this reply, but the controller's has room for only a part.
+		w.Reply(<-requests, make([]byte, 512<<10), nil)
+		began := time.Now()
+		require.NoError(t, w.RaiseFault("out of memory"))
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		assert.True(t, w.socket.Unacknowledged() == 0 || time.Since(began) >= closeTimeout, "an exit would lose the fault")
+	})
+	assert.Equal(t, "out of memory", c.next(EventFault).Text)
 }
