@@ -45,6 +45,11 @@ func (c *cluster) answered(conn net.Conn) net.Conn {
 	return conn
 }
 
+// newIntroduction is the first frame of a new process of rank 0.
+func newIntroduction() []byte {
+	return encodeFrame(wire.TypeIntroduction, wire.EncodeJSON(newWorkerCore(0).self))
+}
+
 // register joins as a MindIO processor does.
 func (c *cluster) register(conn net.Conn, rank int32) net.Conn {
 	c.send(conn, encodeFrame(mindio.TypeRegister, mindio.EncodeRegister(rank)))
@@ -130,7 +135,7 @@ func TestBadInputCostsOnlyItsConnection(t *testing.T) {
 				c.awaitClosed(c.send(c.answered(c.sayHello(0)), registration))
 			}},
 			{"a duplicate worker", "already connected", false, func(c *cluster) {
-				intro := encodeFrame(wire.TypeIntroduction, wire.EncodeJSON(newWorkerCore(0).self))
+				intro := newIntroduction()
 				c.awaitClosed(c.send(c.answered(c.sayHello(0)), intro))
 				c.awaitClosed(c.send(c.answered(c.sayHello(0)), intro))
 			}},
@@ -192,7 +197,7 @@ func TestPeersThatNeverReadOrSayNothingDelayNobody(t *testing.T) {
 			c.dial()
 			c.sayHello(1)
 		}
-		c.send(c.answered(c.sayHello(0)), encodeFrame(wire.TypeIntroduction, wire.EncodeJSON(newWorkerCore(0).self)))
+		c.send(c.answered(c.sayHello(0)), newIntroduction())
 		c.join(1)
 		require.NoError(t, c.WaitForWorld(testnet.Context(t)))
 
@@ -212,10 +217,10 @@ func TestPeersThatNeverReadOrSayNothingDelayNobody(t *testing.T) {
 		// What waits for it is bounded.
 		for i := 0; !strings.Contains(fmt.Sprint(c.warnings()), "not reading"); i++ {
 			require.Less(t, i, 1000)
-			c.server.Lock()
-			assert.NoError(t, c.core.begin(Named("echo", make([]byte, 1<<20)).OnRanks(0), func(*action.Report, error) {}))
-			c.core.cancel()
-			c.server.Unlock()
+			c.whileLocked(func() {
+				assert.NoError(t, c.core.begin(Named("echo", make([]byte, 1<<20)).OnRanks(0), func(*action.Report, error) {}))
+				c.core.cancel()
+			})
 		}
 		c.mustCall(Named("echo", nil).OnRanks(1))
 	})

@@ -83,6 +83,13 @@ func (c *cluster) mustCall(call Call) *action.Report {
 	return report
 }
 
+// whileLocked keeps the controller from reading its links while do runs, and lets do use its core.
+func (c *cluster) whileLocked(do func()) {
+	c.server.Lock()
+	defer c.server.Unlock()
+	do()
+}
+
 // next skips events of other kinds.
 func (c *cluster) next(kind EventKind) Event {
 	c.t.Helper()

@@ -17,14 +17,6 @@ import (
 	"rankcall/engine/internal/testnet"
 )
 
-var bareIntroduction = encodeFrame(wire.TypeIntroduction, wire.EncodeJSON(wire.Introduction{Version: wire.Version, Incarnation: "bare"}))
-
-func (c *cluster) whileNotReading(do func()) {
-	c.server.Lock()
-	defer c.server.Unlock()
-	do()
-}
-
 // reset closes a socket as a process does that exits with bytes unread.
 func (c *cluster) reset(socket testnet.Conn) {
 	require.NoError(c.t, socket.SetLinger(0))
@@ -35,11 +27,11 @@ func (c *cluster) reset(socket testnet.Conn) {
 // can read those frames.
 func (c *cluster) bareWorker() (exit func(frames []byte)) {
 	socket := testnet.Dial(c.t, c.Address())
-	link := c.send(c.answered(c.send(socket, acclink.AppendHello(nil, 0))), bareIntroduction)
+	link := c.send(c.answered(c.send(socket, acclink.AppendHello(nil, 0))), newIntroduction())
 	c.next(EventJoined)
 	require.NoError(c.t, c.WaitForCommand(testnet.Context(c.t)))
 	return func(frames []byte) {
-		c.whileNotReading(func() {
+		c.whileLocked(func() {
 			c.send(link, frames)
 			c.reset(socket)
 			for p := c.core.members[0].peer; c.core.transmit(p, wire.TypeBeat, p.nextSeq(), nil); {
@@ -107,8 +99,8 @@ func TestAConnectionThatWasResetBeforeItsWelcomeDoesNotJoin(t *testing.T) {
 	c := listen(t, nil, 1)
 	socket := testnet.Dial(t, c.Address())
 	c.answered(c.send(socket, acclink.AppendHello(nil, 0)))
-	c.whileNotReading(func() {
-		c.send(socket, bareIntroduction)
+	c.whileLocked(func() {
+		c.send(socket, newIntroduction())
 		c.reset(socket)
 		for p := c.core.pendingConns.Front().Value.(*peer); !hasFailed(p.link); {
 			time.Sleep(ms)
@@ -124,7 +116,7 @@ func TestRaisingAFaultWaitsForTheControllersHost(t *testing.T) {
 	require.NoError(t, w.Receive("save", func(request Request) { requests <- request }))
 	_, err := c.Begin(Named("save", nil), func(*action.Report, error) {})
 	require.NoError(t, err)
-	c.whileNotReading(func() {
+	c.whileLocked(func() {
 		// The worker's kernel takes all of this reply, but the controller's has room for only a part.
 		w.Reply(<-requests, make([]byte, 512<<10), nil)
 		began := time.Now()

@@ -189,9 +189,7 @@ func TestAWorkerThatWakesReadsOnBeforeItBegins(t *testing.T) {
 				c.whileStopped(w, func() {
 					_, err := c.Begin(Named("rollback", make([]byte, 4096)), func(*action.Report, error) {})
 					require.NoError(t, err)
-					c.server.Lock()
-					defer c.server.Unlock()
-					end(c.core)
+					c.whileLocked(func() { end(c.core) })
 				})
 				require.NoError(t, c.WaitForWorld(testnet.Context(t)))
 				c.mustCall(Named("echo", nil))

@@ -38,9 +38,7 @@ func TestAWorkerBeatsAndReconnectsWhileItsHandlerRuns(t *testing.T) {
 		require.NoError(t, w.Handle("save", func(context.Context, Request) ([]byte, error) {
 			runs.Add(1)
 			for step := range int64(3) {
-				c.server.Lock()
-				c.core.members[0].peer.Broken(errReset)
-				c.server.Unlock()
+				c.whileLocked(func() { c.core.members[0].peer.Broken(errReset) })
 				assert.NoError(t, w.SetProgress(step+1, "saving"))
 				assert.Eventually(t, func() bool { return c.Status().Ranks[0].Step == step+1 }, testnet.Timeout, ms)
 			}
